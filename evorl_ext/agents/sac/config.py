@@ -1,0 +1,66 @@
+"""SAC's settings and hyperparameters."""
+
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from evorl_ext.agents.config import AgentConfig, traced
+
+if TYPE_CHECKING:
+    from evorl_ext.agents.sac.agent import SAC
+
+
+class SACConfig(AgentConfig):
+    ONLINE: ClassVar[bool] = True
+    RUN_LENGTH: ClassVar[tuple[str, ...]] = ("decay_steps",)
+
+    name: str = "sac"
+    hidden_sizes: tuple[PositiveInt, ...] = Field(
+        (256, 256), min_length=1, description="Widths of the hidden layers."
+    )
+    network: Literal["mlp"] = Field("mlp", description="Dense, LayerNorm and ReLU layers.")
+    critic: Literal["categorical", "scalar"] = Field(
+        "categorical", description="A distribution over atoms, or a plain Q head."
+    )
+    num_bins: int = Field(101, ge=2, description="Atoms of the categorical critic.")
+    n_step: int = Field(1, ge=1, description="Rewards summed before bootstrapping.")
+    noise_repeat_max: int = Field(16, ge=1, description="Most steps for which exploration noise is held.")
+
+    v_min: float = traced(-5.0, "The lowest atom.")
+    v_max: float = traced(5.0, "The highest atom.")
+    scale_rewards: bool = traced(True, "Divide rewards so that observed returns stay within `v_max`.")
+    tau: float = traced(0.01, "Polyak rate.", ge=0, le=1)
+    actor_period: int = traced(2, "Updates per actor and temperature step.", ge=1)
+    log_alpha: float | None = traced(
+        None, "Log of the temperature, in the rewards' own units; unset learns it.", le=80
+    )
+    target_entropy: float | None = traced(None, "What a learned temperature aims for; unset uses the next.")
+    target_sigma: float = traced(0.15, "Aim for the entropy of a Gaussian with this std.", ge=0)
+    peak_lr: float = traced(3e-4, "The learning rate after warm-up.", gt=0)
+    init_lr: float | None = traced(None, "The first learning rate; unset is `peak_lr`.", ge=0)
+    end_lr: float | None = traced(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
+    warmup_steps: int = traced(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
+    decay_steps: int | None = traced(None, "The update that reaches `end_lr`; unset is the run's length.", ge=0)
+
+    @model_validator(mode="after")
+    def _support_makes_sense(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max})")
+        if self.scale_rewards and self.v_max <= 0:
+            raise ValueError("scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false")
+        return self
+
+    def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "SAC":
+        from evorl_ext.agents.sac.agent import SAC
+        from evorl_ext.agents.sac.heads import CategoricalHead, ScalarHead
+
+        return SAC(
+            obs_dim,
+            action_dim,
+            actor_sizes=self.actor_hidden_sizes or self.hidden_sizes,
+            critic_sizes=self.hidden_sizes,
+            head=CategoricalHead(self.num_bins) if self.critic == "categorical" else ScalarHead(),
+            n_step=self.n_step,
+            noise_repeat_max=self.noise_repeat_max,
+            unused=unused,
+        )

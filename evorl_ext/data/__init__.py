@@ -1,0 +1,1 @@
+"""Datasets, their file formats, and the replay buffer."""

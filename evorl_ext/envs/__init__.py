@@ -1,0 +1,1 @@
+"""One environment interface, and its adapters."""

@@ -1,0 +1,99 @@
+"""The environment interface. It describes one environment; `vmap` makes a batch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evorl_ext.trees import Tree, when
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """Continuous actions, with a bound for each entry."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One action out of `size`, as a scalar integer."""
+
+    size: int
+
+
+class EnvState(NamedTuple):
+    simulator: Tree
+    obs: jax.Array  # what to act on next
+    time: jax.Array  # steps taken in this episode
+
+
+class Outcome(NamedTuple):
+    """What a step led to."""
+
+    next_obs: jax.Array  # the true one, at an episode's end too
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array  # never together with `terminated`
+
+    @property
+    def done(self) -> jax.Array:
+        return self.terminated | self.truncated
+
+
+class Env(ABC):
+    """An adapter fills in `start` and `advance`, and gets time limits and resets from here."""
+
+    obs_dim: int
+    actions: Box | Discrete
+    max_steps: int
+    backend: str | None = None
+
+    @abstractmethod
+    def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
+        """The simulator's first state, and its observation."""
+
+    @abstractmethod
+    def advance(
+        self, key: jax.Array, simulator: Tree, action: jax.Array
+    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+        """The simulator's next state, its observation, the reward and whether the episode terminated."""
+
+    def reset(self, key: jax.Array) -> EnvState:
+        simulator, obs = self.start(key)
+        # Python scalars in a state are weakly typed, which would make the second round recompile.
+        simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
+        return EnvState(simulator, jnp.ravel(obs).astype(jnp.float32), jnp.int32(0))
+
+    def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
+        """One step, with no reset. A non-finite action or observation ends the episode with a NaN reward."""
+        simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
+        obs, time = jnp.ravel(obs).astype(jnp.float32), state.time + 1
+        reward = jnp.asarray(reward, jnp.float32).reshape(())
+        terminated = jnp.asarray(terminated, bool).reshape(())
+        # Comparisons with NaN are false, so a broken simulator would otherwise look like a survivor.
+        broken = ~(jnp.isfinite(obs).all() & jnp.isfinite(action).all() & jnp.isfinite(reward))
+        truncated = ((time >= self.max_steps) | broken) & ~terminated
+        state = EnvState(jax.tree.map(_cast, simulator, state.simulator), obs, time)
+        return state, Outcome(obs, jnp.where(broken, jnp.nan, reward), terminated, truncated)
+
+    def step_and_reset(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
+        """One step; if it ends the episode, the state returned is a fresh first state."""
+        step_key, reset_key = jax.random.split(key)
+        state, outcome = self.step(step_key, state, action)
+        return when(outcome.done, lambda _: self.reset(reset_key), state), outcome
+
+
+def _cast(leaf: Tree, like: Tree) -> jax.Array:
+    dtype = jnp.asarray(like).dtype
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return leaf
+    return jax.lax.convert_element_type(leaf, dtype).reshape(jnp.shape(like))

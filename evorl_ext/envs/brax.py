@@ -1,0 +1,60 @@
+"""brax environments. Its own wrappers reuse one first state and drop the final observation."""
+
+import contextlib
+import io
+import warnings
+
+import jax
+import numpy as np
+
+from evorl_ext.envs.base import Box, Env
+from evorl_ext.errors import InputError, suggest
+from evorl_ext.trees import Tree
+
+# Importing brax prints that warp is missing, which would spoil JSON on standard output.
+with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    from brax import envs
+
+# All of these take actions in [-1, 1]; those with other motor ranges rescale inside `step`.
+NAMES = (
+    "ant",
+    "halfcheetah",
+    "hopper",
+    "humanoid",
+    "humanoidstandup",
+    "inverted_double_pendulum",
+    "inverted_pendulum",
+    "pusher",
+    "reacher",
+    "swimmer",
+    "walker2d",
+)
+
+
+class BraxEnv(Env):
+    def __init__(self, name: str, max_steps: int | None = None, backend: str | None = None) -> None:
+        if name not in NAMES:
+            known = [f"brax:{known}" for known in NAMES]
+            raise InputError(f"env: unknown environment 'brax:{name}'. {suggest(f'brax:{name}', known)}")
+        self.backend = backend or "generalized"
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message=".*not actively being maintained")
+                env = envs.get_environment(name, backend=self.backend)
+        except ValueError as error:
+            raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
+        # Jitted so that the physics is traced once, however often it is used.
+        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        self.max_steps = max_steps or 1000
+        self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size
+        self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
+
+    def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
+        state = self._reset(key)
+        return state, state.obs
+
+    def advance(
+        self, key: jax.Array, simulator: Tree, action: jax.Array
+    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+        state = self._step(simulator, action)
+        return state, state.obs, state.reward, state.done

@@ -1,0 +1,24 @@
+"""Environments by name. An adapter is imported only when it is used, as each takes seconds."""
+
+from evorl_ext.envs.base import Env
+from evorl_ext.errors import InputError, suggest
+
+FAMILIES = ("gymnax", "brax")
+
+
+def make_env(name: str, max_steps: int | None = None, backend: str | None = None) -> Env:
+    """`name` is `gymnax:<id>` or `brax:<name>`."""
+    family, colon, task = name.partition(":")
+    if not colon:
+        raise InputError(f"env: '{name}' needs its library in front, as in gymnax:Pendulum-v1 or brax:hopper.")
+    if family == "brax":
+        from evorl_ext.envs.brax import BraxEnv
+
+        return BraxEnv(task, max_steps, backend)
+    if family == "gymnax":
+        if backend is not None:
+            raise InputError(f"env_options.backend: only brax has backends. Set it to null for {name}.")
+        from evorl_ext.envs.gymnax import GymnaxEnv
+
+        return GymnaxEnv(task, max_steps)
+    raise InputError(f"env: unknown environment library '{family}' in '{name}'. {suggest(family, FAMILIES)}")

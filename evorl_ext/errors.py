@@ -1,0 +1,22 @@
+"""The errors that a user is expected to meet."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input. The message names the key, file or row, and the mend."""
+
+
+class DivergedError(RuntimeError):
+    """Every member of a population went non-finite, so there is nobody left to copy."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or all of them when none is near."""
+    by_lower = {option.lower(): option for option in known}
+    typed = str(name).lower()
+    near = difflib.get_close_matches(typed, by_lower, n=1) or [o for o in by_lower if typed and typed in o]
+    if near:
+        return f"Did you mean '{by_lower[near[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}."

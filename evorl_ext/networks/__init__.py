@@ -1,0 +1,1 @@
+"""Flax modules, distributions, normalisers and the policies made of them."""

@@ -1,0 +1,1 @@
+"""Runs a per-member function over all members on the hardware at hand."""

@@ -1,0 +1,33 @@
+"""Asks JAX for one CPU device per core."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+import jax
+
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def request_cpu_devices(at_least: int = 1) -> bool:
+    """Ask, unless the user chose a number. False if it is too late, as JAX has started."""
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if chosen or jax.config.values["jax_num_cpu_devices"] > 0:
+        return True
+    try:
+        jax.config.update("jax_num_cpu_devices", max(usable_cores(), at_least))
+    except RuntimeError:
+        return False
+    return True

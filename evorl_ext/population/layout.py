@@ -1,0 +1,98 @@
+"""How members are spread over devices, and run within one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from evorl_ext.errors import InputError
+from evorl_ext.trees import Tree
+
+AXIS = "population"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Population:
+    """Per-member arrays have `slots` rows: the members, then padding that fills the last device."""
+
+    size: int
+    layout: Literal["vmap", "map"]
+    mesh: Mesh
+
+    @classmethod
+    def create(
+        cls, size: int, layout: Literal["auto", "vmap", "map"] = "auto", devices: int | None = None
+    ) -> "Population":
+        available = jax.devices()
+        if devices is not None and devices > len(available):
+            raise InputError(
+                f"population.devices is {devices}, but JAX has {len(available)} {available[0].platform} "
+                "device(s). Lower it, or set it to auto."
+            )
+        each = math.ceil(size / (devices or len(available)))
+        used = available[: math.ceil(size / each)]  # a device with only padding is no help
+        if layout == "auto":
+            # A CPU's batched matrix products are slower than the same products in turn.
+            layout = "map" if used[0].platform == "cpu" else "vmap"
+        return cls(size, layout, Mesh(np.array(used), (AXIS,)))
+
+    @property
+    def slots(self) -> int:
+        return math.ceil(self.size / self.mesh.size) * self.mesh.size
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """For `jax.jit`. XLA aborts the process when one CPU device waits 40 s for another."""
+        if self.mesh.devices.flat[0].platform != "cpu":
+            return {}
+        week = 7 * 24 * 3600
+        return {f"xla_cpu_collective_call_{event}": week for event in ("warn_stuck_seconds", "terminate_timeout_seconds")}
+
+    def keys(self, key: jax.Array) -> jax.Array:
+        """A key per slot, which depends on the member's index and on nothing about the layout."""
+        return jax.vmap(lambda index: jax.random.fold_in(key, index))(jnp.arange(self.slots))
+
+    def map(self, function: Callable[..., T], members: tuple[Tree, ...], shared: tuple[Tree, ...] = ()) -> T:
+        """`function(*member, *shared)` for each slot. All members read the same `shared`."""
+
+        def on_device(members: tuple[Tree, ...], shared: tuple[Tree, ...]) -> T:
+            def one(member: tuple[Tree, ...]) -> T:
+                return function(*member, *shared)
+
+            return jax.vmap(one)(members) if self.layout == "vmap" else jax.lax.map(one, members)
+
+        # Without the check, a member's loops may start from constants, as they would alone.
+        return jax.shard_map(
+            on_device,
+            mesh=self.mesh,
+            in_specs=(PartitionSpec(AXIS), PartitionSpec()),
+            out_specs=PartitionSpec(AXIS),
+            check_vma=False,
+        )(members, shared)
+
+    def pad(self, tree: T) -> T:
+        """From `size` rows to `slots`; padding repeats the last member."""
+        index = np.minimum(np.arange(self.slots), self.size - 1)
+        return tree if self.slots == self.size else jax.tree.map(lambda leaf: leaf[index], tree)
+
+    def members(self, tree: T) -> T:
+        """From `slots` rows to `size`, with all of them on every device."""
+        return jax.tree.map(lambda leaf: leaf[: self.size], self.replicate(tree))
+
+    def shard(self, tree: T) -> T:
+        """Inside a compiled function: keep each slot on its own device."""
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec(AXIS)))
+
+    def replicate(self, tree: T) -> T:
+        """Inside a compiled function: keep the whole of `tree` on every device."""
+        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec()))
+
+    def place(self, tree: T) -> T:
+        """Put host arrays on every device. CPU devices share an aligned array's memory."""
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))

@@ -1,0 +1,1 @@
+"""Config, the host loop and the run folder."""

@@ -1,0 +1,29 @@
+"""The base of every config section."""
+
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+
+FLOAT32_MAX = 3.4e38
+INT32_MAX = 2**31 - 1
+
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown keys, and numbers that a compiled step cannot hold."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+            raise ValueError("this key does not take true or false")
+        return value
+
+    @field_validator("*")
+    @classmethod
+    def _fits_32_bits(cls, value: Any) -> Any:
+        if isinstance(value, int | float) and abs(value) > (INT32_MAX if type(value) is int else FLOAT32_MAX):
+            raise ValueError("the number does not fit in 32 bits")
+        return value

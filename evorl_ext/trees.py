@@ -1,0 +1,39 @@
+"""Small pytree and control-flow helpers that every layer shares."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+T = TypeVar("T")
+Tree = Any
+
+
+def when(condition: jax.Array, change: Callable[[T], T], value: T) -> T:
+    """`change(value)` if `condition`, else `value`.
+
+    Under `vmap`, `lax.cond` always runs both branches. A loop of zero or one turns
+    runs only when some lane needs it.
+    """
+    return jax.lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (jnp.zeros((), bool), change(carry[1])),
+        (jnp.asarray(condition, bool), value),
+    )[1]
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    """Leaf by leaf `jnp.where`, for a scalar condition."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the first axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def all_finite(tree: Tree) -> jax.Array:
+    """Whether no floating-point leaf holds a NaN or an infinity."""
+    floats = [x for x in map(jnp.asarray, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()

@@ -1,0 +1,1 @@
+"""Training as pure `init` and `step` functions."""

@@ -1,0 +1,150 @@
+"""Replay reference records through the package's own functions.
+
+    python scripts/check_reference.py [FILE ...]
+
+With no file, it replays those in tests/reference. A record's error is the largest
+|got - expected| / (1 + |expected|); the exit status is 1 if any is 1e-4 or more.
+"""
+
+import argparse
+import json
+import sys
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from evorl_ext.agents.base import Agent
+from evorl_ext.agents.iql.agent import IQLState
+from evorl_ext.agents.iql.config import IQLConfig
+from evorl_ext.agents.rebrac.agent import ReBRACState
+from evorl_ext.agents.rebrac.config import ReBRACConfig
+from evorl_ext.agents.sac.agent import learning_rate, target_entropy
+from evorl_ext.agents.sac.config import SACConfig
+from evorl_ext.agents.sac.heads import Backup, CategoricalHead
+from evorl_ext.data.batch import Batch
+
+TOLERANCE = 1e-4
+RECORDS = Path(__file__).resolve().parent.parent / "tests" / "reference"
+Tree = dict[str, Any]
+
+
+def run_updates(agent: Agent, state: Any, batches: Tree, hyperparams: dict[str, float]) -> tuple[Any, Tree]:
+    def replay(state: Any, hyperparams: Tree) -> tuple[Any, Tree]:
+        def update(state: Any, batch: Tree) -> tuple[Any, Tree]:
+            return agent.update(jax.random.key(0), state, Batch(**batch), hyperparams)
+
+        return jax.lax.scan(update, state, batches)
+
+    return jax.jit(replay)(state, hyperparams)
+
+
+def sizes(record: Tree) -> tuple[int, int, int]:
+    """Updates, observation size and action size."""
+    updates, _, obs_dim = record["batch"]["obs"].shape
+    return updates, obs_dim, record["batch"]["action"].shape[-1]
+
+
+def numbered(networks: tuple[Tree, ...], suffix: str = "") -> Tree:
+    return {f"critic{i}{suffix}": network for i, network in enumerate(networks)}
+
+
+def replay_rebrac(settings: Tree, record: Tree) -> Tree:
+    updates, obs_dim, action_dim = sizes(record)
+    width, init = settings.pop("width", 256), record["init"]
+    config = ReBRACConfig(hidden_sizes=(width,) * 3, **settings)
+    state = ReBRACState.start(init["actor"], (init["critic0"], init["critic1"]))
+    agent = config.build(obs_dim, action_dim)
+    state, losses = run_updates(agent, state, record["batch"], config.hyperparams(updates))
+    actors = {"actor": state.actor.params, "actor_target": state.actor_target}
+    critics = numbered(state.critic_params) | numbered(state.critic_targets, "_target")
+    return {"loss": losses, "final": actors | critics}
+
+
+def replay_iql(settings: Tree, record: Tree) -> Tree:
+    updates, obs_dim, action_dim = sizes(record)
+    width, init = settings.pop("width", 256), record["init"]
+    config = IQLConfig(hidden_sizes=(width,) * 3, **settings)
+    actor = {"log_std": init["actor"].pop("log_std"), "mean": init["actor"]}
+    state = IQLState.start(actor, (init["critic0"], init["critic1"]), init["value"])
+    agent = config.build(obs_dim, action_dim)
+    state, losses = run_updates(agent, state, record["batch"], config.hyperparams(updates))
+    actor = state.actor.params["mean"] | {"log_std": state.actor.params["log_std"]}
+    critics = numbered(state.critics.params) | numbered(state.critic_targets, "_target")
+    return {"loss": losses, "final": {"actor": actor, "value": state.value.params} | critics}
+
+
+def replay_categorical(settings: Tree, record: Tree) -> Tree:
+    given, action_dim = record["input"], settings.pop("action_dim")
+    support = given["support"]
+    # A record gives the paper's learning rates by leaving them out.
+    defaults = {"init_lr": 3e-4, "end_lr": 1.5e-4, "scale_rewards": False}
+    config = SACConfig(**defaults | settings | {"v_min": float(support[0]), "v_max": float(support[-1])})
+    hyperparams = config.hyperparams(len(given["step"]))
+    terminated = given["done"] * (1 - given["truncated"])
+    backup = Backup(given["reward"], (1 - terminated) * hyperparams["discount"], given["alpha_log_prob"])
+    return {
+        "expected": {
+            "target_probs": CategoricalHead(len(support)).target(given["log_probs"], backup, hyperparams)[0],
+            "lr_factor": learning_rate(given["step"], hyperparams) / hyperparams["peak_lr"],
+            "target_entropy": target_entropy(action_dim, hyperparams),
+        }
+    }
+
+
+REPLAYS: dict[str, Callable[[Tree, Tree], Tree]] = {
+    "rebrac": replay_rebrac,
+    "iql": replay_iql,
+    "categorical": replay_categorical,
+}
+
+
+def error_of(got: Any, expected: np.ndarray) -> float:
+    """NaN matches NaN alone; a missing or misshapen value is infinitely wrong."""
+    if got is None or np.shape(got) != expected.shape:
+        return np.inf
+    got, expected = np.asarray(got, np.float64), expected.astype(np.float64)
+    error = np.nan_to_num(np.abs(got - expected) / (1 + np.abs(expected)), nan=np.inf, posinf=np.inf)
+    return float(np.max(np.where(np.isnan(got) & np.isnan(expected), 0, error), initial=0))
+
+
+def check(path: Path) -> tuple[float, str]:
+    """A record's error, and the key where it is largest."""
+    with np.load(path, allow_pickle=False) as file:
+        arrays = dict(file)
+    settings = json.loads(str(arrays.pop("config")))
+    algorithm = settings.pop("algorithm")
+    if algorithm not in REPLAYS:
+        raise ValueError(f"unknown algorithm '{algorithm}'")
+    expected = {key: value for key, value in arrays.items() if key.startswith(("loss/", "final/", "expected/"))}
+    if not expected:
+        raise ValueError("it holds no expected values")
+    given = {key: jnp.asarray(value, jnp.float32) for key, value in arrays.items() if key not in expected}
+    with jax.default_matmul_precision("highest"):  # accelerators round products by default
+        got = flatten_dict(REPLAYS[algorithm](settings, unflatten_dict(given, sep="/")), sep="/")
+    return max((error_of(got.get(key), value), key) for key, value in expected.items())
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    files = parser.parse_args(argv).files or sorted(RECORDS.glob("*.npz"))
+    passed = 0
+    for path in files:
+        try:
+            error, key = check(path)
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as problem:
+            print(f"FAIL {path.name}: cannot be replayed: {problem!r}")
+            continue
+        passed += error < TOLERANCE
+        print(f"{'ok  ' if error < TOLERANCE else 'FAIL'} {path.name}: error {error:.2e} at {key}")
+    return 0 if files and passed == len(files) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
