@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -45,14 +45,6 @@ class Population:
     @property
     def slots(self) -> int:
         return math.ceil(self.size / self.mesh.size) * self.mesh.size
-
-    @property
-    def compiler_options(self) -> dict[str, Any]:
-        """For `jax.jit`. XLA aborts the process when one CPU device waits 40 s for another."""
-        if self.mesh.devices.flat[0].platform != "cpu":
-            return {}
-        week = 7 * 24 * 3600
-        return {f"xla_cpu_collective_call_{event}": week for event in ("warn_stuck_seconds", "terminate_timeout_seconds")}
 
     def keys(self, key: jax.Array) -> jax.Array:
         """A key per slot, which depends on the member's index and on nothing about the layout."""

@@ -1,0 +1,87 @@
+"""The `evorl-ext` command. Each command imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evorl_ext import __version__
+from evorl_ext.errors import DivergedError, InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"evorl-ext {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Reinforcement learning with populations: one compiled run tunes and trains the agent."""
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="See 'evorl-ext presets'.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value ...]", help="Such as population.size=16.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/.")
+    ] = None,
+) -> None:
+    """Train a population and save its policies."""
+    from evorl_ext.cli.display import make_reporter, summary_text
+    from evorl_ext.runs.api import train_with
+
+    run = train_with(make_reporter(), config, overrides or (), out)
+    print(summary_text(run.summary, str(run.path)))
+
+
+@app.command()
+def presets(as_json: AsJson = False) -> None:
+    """List the presets."""
+    from evorl_ext.runs.config.presets import preset_descriptions
+
+    described = preset_descriptions()
+    width = max(map(len, described))
+    table = "\n".join(f"{name:<{width}}  {text}" for name, text in described.items())
+    print(json.dumps(described) if as_json else table)
+
+
+@app.command()
+def evaluate(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    member: Annotated[int | None, typer.Option(help="Whom to score; by default the winner.")] = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, max=2**31 - 1, help="Picks the episodes; by default the run's seed.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a saved policy on episodes that it was not trained or chosen on."""
+    from evorl_ext.cli.display import make_reporter, score_text
+    from evorl_ext.runs.evaluate import evaluate_run
+
+    result = evaluate_run(run, member, episodes, seed, make_reporter())
+    text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
+    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    """Exits with 0 when done, 2 on bad input, and 1 on anything else."""
+    try:
+        app(argv, prog_name="evorl-ext")
+    except (InputError, DivergedError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

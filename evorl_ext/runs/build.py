@@ -1,0 +1,25 @@
+"""From a checked config to a job that is ready to compile."""
+
+import jax
+
+from evorl_ext.population.devices import request_cpu_devices, usable_cores
+from evorl_ext.population.layout import Population
+from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
+from evorl_ext.runs.evaluate import env_of
+from evorl_ext.runs.job import Job
+from evorl_ext.runs.pbt_job import PBTJob
+from evorl_ext.runs.reporter import Reporter
+
+
+def build_job(config: RunConfig, reporter: Reporter) -> Job:
+    wanted = config.population
+    in_time = request_cpu_devices(wanted.devices or 1)
+    on_cpu = jax.default_backend() == "cpu"
+    if not in_time and on_cpu and wanted.devices is None and jax.device_count() < min(usable_cores(), wanted.size):
+        reporter.note(
+            "JAX had already started with one CPU device, which is slower. "
+            f"Set JAX_NUM_CPU_DEVICES={usable_cores()} before starting Python to use every core."
+        )
+    population = Population.create(wanted.size, wanted.layout, wanted.devices)
+    assert isinstance(config, PBTRunConfig)
+    return PBTJob(config, env_of(config), population, reporter)

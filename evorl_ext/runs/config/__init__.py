@@ -1,0 +1,1 @@
+"""Reading and checking a run's config. Nothing here imports JAX."""

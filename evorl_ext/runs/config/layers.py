@@ -1,0 +1,132 @@
+"""Stacks a preset, a file and overrides into one nested dict. A later layer wins."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evorl_ext.errors import InputError, suggest
+from evorl_ext.runs.config import yaml_text
+from evorl_ext.runs.config.presets import preset_files
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
+Key = tuple[str, ...]
+
+_SPACE = ("pbt", "space")
+_DISCOUNTS = ("discount", "discount_g")
+_TEXT_KEYS = ("data.path", "description")
+_DEEPEST = 6
+
+
+def stack(source: Source, overrides: Overrides = ()) -> tuple[dict[str, Any], list[str]]:
+    """The merged config, and notes on what was taken out of the search."""
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    layers = _read(source, ())
+    layers += [overrides] if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    config: dict[str, Any] = {}
+    notes: list[str] = []
+    for layer in layers:
+        entries = list(_entries(layer, ()))
+        if len(keys := [key for key, _ in entries]) != len(set(keys)):
+            raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")
+        # Within a layer the agent comes last, so that a fixed value wins over a range.
+        for key, value in sorted(entries, key=lambda entry: entry[0][0] == "agent"):
+            notes += _drop_rivals(config, key, value)
+            _assign(config, key, value)
+    return config, notes
+
+
+def _read(source: Source, seen: tuple[Path, ...]) -> list[Mapping[str, Any]]:
+    """A source's layers, its `base` first."""
+    if isinstance(source, Mapping):
+        layer = dict(source)
+    else:
+        path = _locate(os.fspath(source), seen[-1].parent if seen else Path())
+        if path in seen:
+            raise InputError(f"base: {path} is its own base.")
+        seen += (path,)
+        try:
+            layer = yaml_text.parse(path.read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        if not isinstance(layer, dict):
+            problem = "is empty" if layer is None else "does not hold 'key: value' lines"
+            raise InputError(f"The config {path} {problem}.")
+    base = layer.pop("base", None)
+    return [layer] if base is None else [*_read(str(base), seen), layer]
+
+
+def _locate(name: str, folder: Path) -> Path:
+    presets = preset_files()
+    if name in presets:
+        return presets[name]
+    path = folder / os.path.expanduser(name)
+    if os.path.isdir(path) and name:
+        raise InputError(f"{path} is a folder. Name a preset or a YAML file, such as {path / 'config.yaml'}.")
+    if os.path.isfile(path):
+        return path.resolve()
+    if name.endswith((".yaml", ".yml")) or os.sep in name:
+        raise InputError(f"There is no config file {path}.")
+    raise InputError(f"Unknown preset '{name}'. {suggest(name, presets)}")
+
+
+def _parse_override(text: str) -> dict[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise InputError(f"'{text}' is not an override. Write key=value, as in population.size=16.")
+    if not value:
+        raise InputError(f"{key} has no value after '='. To unset it, write {key}=null.")
+    if key in _TEXT_KEYS and value != "null":
+        return {key: value}
+    return {key: yaml_text.parse(value, f"The value of {key}")}
+
+
+def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]:
+    """Leaves by their full key. A whole range counts as a leaf: it replaces the one below it."""
+    for name, value in layer.items():
+        key = (*prefix, *str(name).split("."))
+        if len(key) > _DEEPEST:
+            raise InputError(f"Unknown key {'.'.join(key)}: it is nested too deeply.")
+        if not isinstance(value, Mapping):
+            yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
+        elif key[:-1] == _SPACE and ("choices" in value or {"low", "high"} <= value.keys()):
+            yield key, dict(value)
+        elif key == _SPACE and not value:
+            yield key, None
+        else:
+            yield from _entries(value, key)
+
+
+def _assign(config: dict[str, Any], key: Key, value: Any) -> None:
+    section = config
+    for depth, name in enumerate(key[:-1], 1):
+        if section.get(name) is None:
+            section[name] = {}
+        section = section[name]
+        if not isinstance(section, dict):
+            raise InputError(f"Unknown key {'.'.join(key)}: {'.'.join(key[:depth])} is a value, not a section.")
+    if value is None and _SPACE in (key, key[:-1]):
+        if section.pop(key[-1], None) is None and key != _SPACE:
+            raise InputError(f"{'.'.join(key)} is null, but is not searched. {suggest(key[-1], section)}")
+    else:
+        section[key[-1]] = value
+
+
+def _drop_rivals(config: dict[str, Any], key: Key, value: Any) -> list[str]:
+    """A hyperparameter is either fixed or searched, under one of its names."""
+    fixes = len(key) == 2 and key[0] == "agent"
+    if not (fixes or (len(key) > 2 and key[:2] == _SPACE and value is not None)):
+        return []
+    name = key[1] if fixes else key[2]
+    agent, pbt = (config.get(section) for section in ("agent", "pbt"))
+    space = pbt.get("space") if isinstance(pbt, dict) else None
+    notes = []
+    for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
+        if isinstance(agent, dict) and rival != "name":
+            agent.pop(rival, None)
+        if isinstance(space, dict) and rival in space and (fixes or rival != name):
+            del space[rival]
+            notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the search.")
+    return notes

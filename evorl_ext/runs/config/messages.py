@@ -1,0 +1,67 @@
+"""Turns pydantic's findings into one message that names the key."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from evorl_ext.errors import InputError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], raw: Any, prefix: str = "", also_known: Iterable[str] = ()) -> Model:
+    """`raw` as a `model`, whose keys start with `prefix`. Typos are matched to `also_known` too."""
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        # A typo is the likely cause of a missing key, so it comes first.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_describe(model, first, prefix, list(also_known))) from None
+
+
+def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, also_known: list[str]) -> str:
+    path, annotation = [prefix] if prefix else [], model
+    holder: Any = model
+    for part in problem["loc"]:
+        if get_origin(annotation) is dict:
+            annotation = get_args(annotation)[1]
+        elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            holder, field = annotation, annotation.model_fields.get(part)
+            annotation = field.annotation if field else None  # type: ignore[assignment]
+        else:
+            break  # the rest names a list's item or a union's branch
+        path.append(str(part))
+    key, given = ".".join(path), problem["input"]
+
+    match problem["type"]:
+        case "extra_forbidden":
+            section = "".join(f"{part}." for part in path[:-1])
+            elsewhere = [known for known in [*also_known, *all_keys(model)] if known.endswith(f".{path[-1]}")]
+            hint = suggest(path[-1], holder.model_fields)
+            if elsewhere:
+                return f"Unknown key {key}. Did you mean '{elsewhere[0]}'?"
+            return f"Unknown key {key}. " + hint.replace("mean '", f"mean '{section}")
+        case "missing":
+            return f"{key} is missing from the config."
+        case "literal_error":
+            options = [o for kind in (annotation, *get_args(annotation)) for o in get_args(kind) if isinstance(o, str)]
+            return f"{key}: unknown value {given!r}. {suggest(given, options)}"
+        case "model_type" | "dict_type":
+            example = "{low: 0.1, high: 1} or {choices: [...]}" if ".space." in key else "a section of keys"
+            return f"{key} must be {example}, not {given!r}."
+        case "tuple_type":
+            return f"{key} must be a list, such as [64, 64], not {given!r}."
+        case "value_error":
+            text = str(problem["ctx"]["error"])
+            return (f"{key}: " if key else "") + text + ("" if text.endswith(("?", ".")) else ".")
+    return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}, but got {given!r}."
+
+
+def all_keys(model: type[BaseModel], prefix: str = "") -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        kind = field.annotation
+        is_section = isinstance(kind, type) and issubclass(kind, BaseModel)
+        keys += all_keys(kind, f"{prefix}{name}.") if kind and is_section else [prefix + name]
+    return keys

@@ -1,0 +1,106 @@
+"""A whole run's config, and the checks that span its sections."""
+
+import math
+from typing import Any, Self
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from evorl_ext.agents.config import AgentConfig
+from evorl_ext.runs.config.sections import (
+    DataConfig,
+    EnvOptions,
+    FitnessConfig,
+    OnlineConfig,
+    PBTConfig,
+    PopulationConfig,
+)
+from evorl_ext.schema import INT32_MAX, Section
+
+
+class RunConfig(Section):
+    """What every kind of run has."""
+
+    description: str = Field("", description="A line about the run.")
+    seed: int = Field(0, ge=0, description="Decides everything random.")
+    env: str | None = Field(description="`gymnax:<id>`, `brax:<name>` or null.")
+    env_options: EnvOptions = EnvOptions()
+    population: PopulationConfig = PopulationConfig()
+    fitness: FitnessConfig = FitnessConfig()
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, in a form that `train` accepts."""
+        return self.model_dump(mode="json")
+
+
+class PBTRunConfig(RunConfig):
+    agent: SerializeAsAny[AgentConfig]
+    data: DataConfig = DataConfig()
+    online: OnlineConfig = OnlineConfig()
+    pbt: PBTConfig = PBTConfig()
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        searched = self.pbt.space.get("variant")
+        return searched.extremes if searched else self.agent.variants
+
+    @property
+    def steps_per_round(self) -> int:
+        """Steps of each training environment."""
+        return math.ceil(self.pbt.updates_per_round / self.online.updates_per_step)
+
+    def fixed(self) -> dict[str, list[Any]]:
+        """Each hyperparameter that is not searched, with its value in each variant."""
+        searched = {"discount" if name == "discount_g" else name for name in self.pbt.space}
+        rows = [self.agent.values(self.pbt.updates, variant) for variant in self.variants]
+        return {name: [row[name] for row in rows] for name in rows[0] if name not in searched}
+
+    def resolved(self) -> dict[str, Any]:
+        whole = super().resolved()
+        traced = self.agent.hyperparameter_names()
+        static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in self.pbt.space}
+        # What differs between the variants is left to them.
+        whole["agent"] = static | {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
+        whole["pbt"]["space"] = {
+            name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
+            for name, entry in self.pbt.space.items()
+        }
+        del whole["data" if self.agent.ONLINE else "online"]
+        return whole
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.agent.ONLINE:
+            self._check_online()
+        else:
+            self._check_offline()
+        if self.pbt.updates > INT32_MAX:
+            raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
+        if self.env is None and self.fitness.method == "episodes":
+            raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=none")
+        if self.fitness.method == "none" and self.pbt.exploit != "none":
+            raise ValueError("fitness.method=none ranks nobody, so it needs pbt.exploit=none")
+        return self
+
+    def _check_online(self) -> None:
+        name = self.agent.name
+        if self.data != DataConfig():
+            key = next(iter(self.data.model_dump(exclude_defaults=True)))
+            raise ValueError(f"data.{key}: {name} gathers its own data. For a dataset, use an offline preset")
+        if self.env is None:
+            raise ValueError(f"env: {name} learns online, so it needs an environment")
+        steps = max(self.steps_per_round, self.online.random_steps)
+        needed = self.population.size * self.online.num_envs * steps
+        if self.online.buffer_size < needed:
+            raise ValueError(
+                f"online.buffer_size ({self.online.buffer_size:,}) cannot hold the {needed:,} steps "
+                "that the population adds at once. Raise it"
+            )
+
+    def _check_offline(self) -> None:
+        name, data = self.agent.name, self.data
+        if self.online != OnlineConfig():
+            raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
+        if data.path is None and (data.collect_episodes is None or self.env is None):
+            raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
+        if self.env is not None and (data.action_low, data.action_high) != (None, None):
+            raise ValueError("data.action_low and data.action_high are for env=null; an env has its own bounds")

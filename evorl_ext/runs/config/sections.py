@@ -1,0 +1,108 @@
+"""The config's sections, other than the agent's."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from evorl_ext.schema import Section
+
+
+class EnvOptions(Section):
+    backend: Literal["generalized", "spring", "positional", "mjx"] | None = Field(
+        None, description="brax's physics; unset is `generalized`. Backends are different tasks."
+    )
+    max_steps: PositiveInt | None = Field(
+        None, description="The time limit; unset is the environment's own, and 1,000 in brax."
+    )
+
+
+class PopulationConfig(Section):
+    size: PositiveInt = Field(8, description="Members.")
+    layout: Literal["auto", "vmap", "map"] = Field(
+        "auto", description="How a device runs its members; `auto` is `map` on a CPU and `vmap` elsewhere."
+    )
+    devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all.")
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+
+class DataConfig(Section):
+    path: str | None = Field(None, min_length=1, description="The dataset.")
+    collect_episodes: PositiveInt | None = Field(
+        None, description="With no `path`, record this many episodes of random actions."
+    )
+    normalize_obs: bool = Field(False, description="Centre observations and divide them by std + 1e-3.")
+    reward_scale: float = Field(1.0, gt=0, description="Multiplies rewards for training.")
+    reward_shift: float = Field(0.0, description="Is then added to them.")
+    action_low: float | tuple[float, ...] | None = Field(
+        None, description="Lower action bound with `env: null`; unset is the dataset's least."
+    )
+    action_high: float | tuple[float, ...] | None = Field(
+        None, description="Upper action bound with `env: null`; unset is the dataset's greatest."
+    )
+
+
+class OnlineConfig(Section):
+    num_envs: PositiveInt = Field(4, description="Environments per member.")
+    updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
+    random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
+    buffer_size: PositiveInt = Field(1_000_000, description="Transitions in the shared replay buffer.")
+
+
+class FitnessConfig(Section):
+    method: Literal["episodes", "none"] = Field("episodes", description="How members are ranked.")
+    episodes: PositiveInt = Field(32, description="Episodes per member and round.")
+    test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
+
+
+class SpaceEntry(Section):
+    """`{low: 1e-4, high: 1, scale: log}` or `{choices: [...]}`."""
+
+    low: float | None = None
+    high: float | None = None
+    scale: Literal["linear", "log"] = "linear"
+    choices: tuple[Any, ...] | None = Field(None, min_length=1)
+
+    @field_validator("scale", mode="before")
+    @classmethod
+    def _uniform_is_linear(cls, value: Any) -> Any:
+        return "linear" if value == "uniform" else value
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.choices is not None:
+            if self.low is not None or self.high is not None or self.scale == "log":
+                raise ValueError("give either choices or a range, not both")
+            if any(choice in self.choices[:i] for i, choice in enumerate(self.choices)):
+                raise ValueError("a choice is listed twice")
+        elif self.low is None or self.high is None:
+            raise ValueError("give low and high, or choices")
+        elif self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
+        elif self.scale == "log" and self.low <= 0:
+            raise ValueError(f"a log scale needs low above 0, not {self.low:g}")
+        return self
+
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        """The values that must be valid for all of them to be."""
+        return self.choices or (self.low, self.high)
+
+
+class PBTConfig(Section):
+    rounds: PositiveInt = Field(20, description="Rounds of training and selection.")
+    updates_per_round: PositiveInt = Field(1000, description="Updates per member and round.")
+    warmup_rounds: int = Field(1, ge=0, description="First rounds, after which only diverged members are replaced.")
+    exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
+    explore: Literal["perturb", "scale"] = Field("perturb", description="How a copy's values move.")
+    fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
+    mutation_size: float = Field(0.2, ge=0, le=1, description="Largest step of `perturb` or `scale`.")
+    resample_probability: float = Field(0.1, ge=0, le=1, description="Chance that `perturb` draws afresh.")
+    space: dict[str, SpaceEntry] = Field({}, description="The searched hyperparameters.")
+
+    @property
+    def updates(self) -> int:
+        return self.rounds * self.updates_per_round

@@ -1,0 +1,109 @@
+"""The host loop: it wakes once a round, to write what the compiled step did."""
+
+import platform
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import jax
+
+from evorl_ext import __version__
+from evorl_ext.errors import DivergedError
+from evorl_ext.networks.policy import Policy
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.run import RunConfig
+from evorl_ext.runs.evaluate import score
+from evorl_ext.runs.folder import FORMAT_VERSION, METRICS, RunFolder
+from evorl_ext.runs.job import Job
+from evorl_ext.runs.policies import save_policies
+from evorl_ext.runs.reporter import Reporter
+from evorl_ext.trees import Tree, take
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
+
+
+def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree], tuple[Tree, Tree]]]:
+    """The first state, and the compiled round, which reuses its argument's memory.
+
+    The inputs travel beside the state: returning them from the program would copy the dataset.
+    """
+    workflow, inputs = job.workflow, job.inputs
+
+    def init(key: jax.Array, inputs: Tree) -> Tree:
+        return workflow.init(key, inputs)._replace(inputs=None)
+
+    def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        state, metrics = workflow.step(state._replace(inputs=inputs))
+        return state._replace(inputs=None), metrics
+
+    key = jax.random.key(seed)
+    state = compiler.compile("the population's start", init, key, inputs)(key, inputs)
+    compiled = compiler.compile("a round", step, state, inputs, donate_argnums=0)
+    return state, lambda state: compiled(state, inputs)
+
+
+def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
+    """Train, save the policies, score the winner, and return the summary."""
+    compiler = Compiler(reporter)
+    state, step = start(job, config.seed, compiler)
+    reporter.begin(job.rounds)
+    try:
+        for done in range(1, job.rounds + 1):
+            state, metrics = step(state)
+            metrics = jax.device_get(metrics)
+            line = {"round": done, "seconds": round(time.perf_counter() - began, 3)} | job.line(metrics)
+            folder.append_metrics([line])
+            reporter.round(line)
+            _report_divergence(line, folder, reporter)
+    finally:
+        reporter.end()
+
+    policies, best, details = job.finish(state._replace(inputs=job.inputs), folder.metrics(), compiler)
+    save_policies(folder, policies, best)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "best_member": best,
+        **_test(job, config, take(policies, best), compiler),
+        **details,
+        "rounds": job.rounds,
+        "seconds": round(time.perf_counter() - began, 3),
+        "compile_seconds": round(compiler.seconds, 3),
+        **_setting(job, config),
+    }
+    folder.write_summary(summary)
+    return summary
+
+
+def _report_divergence(line: dict[str, Any], folder: RunFolder, reporter: Reporter) -> None:
+    if len(line["diverged"]) == len(line["fitness"]):
+        raise DivergedError(
+            f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
+            f"Lower the learning rates or loss weights; {folder.path / METRICS} has the rounds so far."
+        )
+    for member in line["diverged"]:
+        parent = line["parent"][member]
+        fate = "it ranks last" if parent == member else f"it is replaced by a copy of member {parent}"
+        reporter.note(f"Warning: member {member} diverged in round {line['round']}; {fate}.")
+
+
+def _test(job: Job, config: RunConfig, winner: Policy, compiler: Compiler) -> dict[str, Any]:
+    result = {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
+    return {
+        "test_return": result.get("mean_return"),
+        "test_standard_error": result.get("standard_error"),
+        "test_episodes": result.get("episodes", 0),
+        "test_steps": result.get("steps", 0),
+    }
+
+
+def _setting(job: Job, config: RunConfig) -> dict[str, Any]:
+    population = job.workflow.population
+    versions = {"evorl_ext": __version__, "python": platform.python_version()}
+    return {
+        "env": config.env,
+        "backend": job.env.backend if job.env else None,
+        "layout": population.layout,
+        "devices": [f"{device.device_kind}:{device.id}" for device in population.mesh.devices.flat],
+        "versions": versions | {name: version(name) for name in _LIBRARIES},
+    }

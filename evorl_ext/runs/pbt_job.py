@@ -1,0 +1,135 @@
+"""Builds a PBT workflow from a config, and puts its results in the user's terms."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from evorl_ext.agents.base import OnlineAgent
+from evorl_ext.envs.base import Box, Env
+from evorl_ext.errors import InputError
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import ActorPolicy
+from evorl_ext.population.layout import Population
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.run import PBTRunConfig
+from evorl_ext.runs.folder import plain
+from evorl_ext.runs.job import Finalists
+from evorl_ext.runs.offline_task import offline_task
+from evorl_ext.runs.reporter import Reporter
+from evorl_ext.search.space import Choices, Range, Space
+from evorl_ext.workflows.fitness import EpisodeFitness
+from evorl_ext.workflows.offline import OfflineTrainer
+from evorl_ext.workflows.online import OnlineTrainer
+from evorl_ext.workflows.pbt import PBT, PBTInputs, PBTMetrics, PBTState
+from evorl_ext.workflows.trainer import Task, Trainer
+
+
+class PBTJob:
+    def __init__(self, config: PBTRunConfig, env: Env | None, population: Population, reporter: Reporter) -> None:
+        self.config, self.env, self.rounds = config, env, config.pbt.rounds
+        agent, pbt = config.agent, config.pbt
+        if env is not None and not isinstance(env.actions, Box):
+            raise InputError(f"env: {config.env} has discrete actions, and {agent.name} needs continuous ones.")
+        task = _online_task(env) if agent.ONLINE else offline_task(config, env, reporter)
+
+        fixed = config.fixed()
+        unused = frozenset(name for name, values in fixed.items() if all(v is None or v == 0 for v in values))
+        self.agent = agent.build(np.size(task.scaling.obs_mean), np.size(task.scaling.action_low), unused)
+        fitness = EpisodeFitness(env, config.fitness.episodes) if env and self._ranked else None
+        self.workflow = PBT(self._trainer(), fitness, population, pbt.exploit, pbt.explore)
+        self.inputs = population.place(
+            PBTInputs(
+                task=task,
+                fixed={name: self._encode(name, values) for name, values in fixed.items()},
+                space=self._space(),
+                warmup_rounds=np.int32(pbt.warmup_rounds),
+                fraction=np.float32(pbt.fraction),
+                step=np.float32(pbt.mutation_size),
+                resample=np.float32(pbt.resample_probability),
+            )
+        )
+
+    def line(self, metrics: PBTMetrics) -> dict[str, Any]:
+        return plain(
+            {
+                "fitness": metrics.fitness if self._ranked else [None] * len(metrics.fitness),
+                "parent": metrics.parent,
+                "diverged": np.flatnonzero(metrics.diverged),
+                **metrics.losses,
+                "fitness_steps": metrics.fitness_steps.sum(dtype=np.int64),
+                "hyperparams": self._decode(metrics.hyperparams),
+            }
+        )
+
+    def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
+        config, size = self.config, self.config.population.size
+        actors, fitness, hyperparams, scaling = jax.device_get(
+            (self.agent.actor_params(state.members.agent), state.fitness, state.hyperparams, state.inputs.task.scaling)
+        )
+        best = int(np.nanargmax(fitness))
+        policies = ActorPolicy(
+            self.agent.actor,
+            jax.tree.map(lambda leaf: leaf[:size], actors),
+            jax.tree.map(lambda leaf: np.tile(leaf, (size, 1)), scaling),
+        )
+        fitness_steps, divergences = np.sum([(line["fitness_steps"], len(line["diverged"])) for line in lines], axis=0)
+        steps_per_env = config.online.random_steps + self.rounds * config.steps_per_round
+        shown = [*(["variant"] if len(config.variants) > 1 else []), *config.pbt.space]
+        summary = {
+            "best_fitness": fitness[best] if self._ranked else None,
+            "fitness_method": config.fitness.method,
+            "hyperparams": {name: values[best] for name, values in self._decode(hyperparams).items()},
+            "searched": list(dict.fromkeys(shown)),
+            "divergences": divergences,
+            "updates": size * config.pbt.updates,
+            "env_steps": size * config.online.num_envs * steps_per_env if config.agent.ONLINE else 0,
+            "fitness_episodes": size * self.rounds * config.fitness.episodes if self._ranked else 0,
+            "fitness_steps": fitness_steps,
+        }
+        return Finalists(policies, best, plain(summary))
+
+    @property
+    def _ranked(self) -> bool:
+        return self.config.fitness.method != "none"
+
+    def _trainer(self) -> Trainer:
+        config = self.config
+        updates, batch_size = config.pbt.updates_per_round, config.agent.batch_size
+        if not config.agent.ONLINE:
+            return OfflineTrainer(self.agent, updates, batch_size)
+        assert self.env is not None
+        return OnlineTrainer(cast(OnlineAgent, self.agent), self.env, updates, batch_size, **dict(config.online))
+
+    def _space(self) -> Space:
+        space: Space = {}
+        for name, entry in self.config.pbt.space.items():
+            if entry.choices is not None:
+                space[name] = Choices(self._encode(name, entry.choices))
+            else:
+                integer = name != "discount_g" and self.config.agent.is_integer(name)
+                space[name] = Range(np.float32(entry.low), np.float32(entry.high), entry.scale == "log", integer)
+        return space
+
+    def _encode(self, name: str, values: Any) -> np.ndarray:
+        if name == "variant":
+            values = range(len(values))
+        elif name != "discount_g":
+            values = [self.config.agent.encode(name, value) for value in values]
+        return np.array(values, np.float32)
+
+    def _decode(self, hyperparams: dict[str, Any]) -> dict[str, list[Any]]:
+        def decode(name: str, number: float | None) -> Any:
+            if number is None or name == "discount_g":
+                return number
+            return self.config.variants[int(number)] if name == "variant" else self.config.agent.decode(name, number)
+
+        return {name: [decode(name, number) for number in numbers] for name, numbers in plain(hyperparams).items()}
+
+
+def _online_task(env: Env | None) -> Task:
+    assert env is not None
+    assert isinstance(env.actions, Box)
+    mean, std = np.zeros(env.obs_dim, np.float32), np.ones(env.obs_dim, np.float32)
+    return Task(Scaling(mean, std, env.actions.low, env.actions.high))

@@ -1,0 +1,45 @@
+"""Runs a policy for whole episodes."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.envs.base import Env, EnvState
+from evorl_ext.networks.policy import Policy
+from evorl_ext.trees import Tree
+
+
+class Episodes(NamedTuple):
+    returns: jax.Array
+    lengths: jax.Array
+
+
+class _Rollout(NamedTuple):
+    env: EnvState
+    carry: Tree
+    running: jax.Array
+    episodes: Episodes
+    time: jax.Array
+
+
+def run_episodes(env: Env, policy: Policy, key: jax.Array, count: int) -> Episodes:
+    """`count` episodes side by side. The same key gives every policy the same first states."""
+    reset_key, policy_key, step_key = jax.random.split(key, 3)
+
+    def step(rollout: _Rollout) -> _Rollout:
+        action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
+        keys = jax.random.split(jax.random.fold_in(step_key, rollout.time), count)
+        state, outcome = jax.vmap(env.step)(keys, rollout.env, action)
+        returns, lengths = rollout.episodes
+        episodes = Episodes(returns + jnp.where(rollout.running, outcome.reward, 0), lengths + rollout.running)
+        return _Rollout(state, carry, rollout.running & ~outcome.done, episodes, rollout.time + 1)
+
+    start = _Rollout(
+        env=jax.vmap(env.reset)(jax.random.split(reset_key, count)),
+        carry=jax.vmap(policy.reset)(jax.random.split(policy_key, count)),
+        running=jnp.ones(count, bool),
+        episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
+        time=jnp.int32(0),
+    )
+    return jax.lax.while_loop(lambda rollout: rollout.running.any(), step, start).episodes

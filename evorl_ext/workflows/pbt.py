@@ -1,0 +1,158 @@
+"""Population-based training (Jaderberg et al. 2017, arXiv 1711.09846), for any agent."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from evorl_ext.agents.base import Metrics
+from evorl_ext.population.layout import Population
+from evorl_ext.search import space as spaces
+from evorl_ext.search.exploit import truncation
+from evorl_ext.search.explore import Explore, explore
+from evorl_ext.trees import Tree, all_finite, select, take
+from evorl_ext.workflows.fitness import Fitness, Score
+from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.trainer import Member, Task, Trainer
+
+Values = dict[str, jax.Array]
+
+
+class PBTInputs(NamedTuple):
+    """What a run reads and never changes. It is an argument, so new values need no new program."""
+
+    task: Task
+    fixed: dict[str, ArrayLike]  # each hyperparameter that is not searched, with a value per variant
+    space: spaces.Space
+    warmup_rounds: ArrayLike = 0
+    fraction: ArrayLike = 0.2
+    step: ArrayLike = 0.2
+    resample: ArrayLike = 0.1
+
+
+class PBTState(NamedTuple):
+    """Members as they were scored. The copies that `parent` names are made when the next round starts."""
+
+    key: jax.Array
+    round: jax.Array  # rounds done
+    members: Member  # a row per slot; the next three have a row per member
+    hyperparams: Values
+    fitness: jax.Array
+    parent: jax.Array
+    buffer: Tree
+    inputs: PBTInputs
+
+
+class PBTMetrics(NamedTuple):
+    """A row per member."""
+
+    fitness: jax.Array
+    hyperparams: Values
+    parent: jax.Array
+    diverged: jax.Array
+    fitness_steps: jax.Array
+    losses: Metrics
+
+
+@dataclass(frozen=True)
+class PBT:
+    trainer: Trainer
+    fitness: Fitness | None  # with none, members train and are not ranked
+    population: Population
+    exploit: Literal["truncation", "none"] = "truncation"
+    explore: Explore = "perturb"
+
+    def init(self, key: jax.Array, inputs: PBTInputs) -> PBTState:
+        population = self.population
+        index = jnp.arange(population.size, dtype=jnp.int32)
+        keys = population.keys(Stream.HYPERPARAMS.key(key))[: population.size]
+
+        def draw(key: jax.Array, index: jax.Array) -> Values:
+            searched = spaces.sample(key, inputs.space)
+            searched.pop("variant", None)  # members take the variants in turn, so that all are tried
+            return _complete(searched, index, inputs)
+
+        hyperparams = jax.vmap(draw)(keys, index)
+
+        def init_member(key: jax.Array, hyperparams: Values, task: Task) -> tuple[Member, Tree, jax.Array]:
+            member, steps = self.trainer.init(key, hyperparams, task)
+            return member, steps, all_finite(steps)
+
+        members, *gathered = population.map(
+            init_member, (population.keys(Stream.INIT.key(key)), population.pad(hyperparams)), (inputs.task,)
+        )
+        buffer = self.trainer.share(self.trainer.empty_buffer(), *population.members(gathered))
+        fitness = jnp.zeros(population.size, jnp.float32)
+        return self._placed(PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs))
+
+    def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
+        """One round: make last round's copies, train, score, and choose the next copies."""
+        population, inputs = self.population, state.inputs
+        if self.exploit != "none":
+            state = self._copy_parents(state)
+
+        keys = population.keys(Stream.TRAIN.key(state.key, state.round))
+        members, *gathered = population.map(
+            self._member_round,
+            (keys, state.members, population.pad(state.hyperparams)),
+            (inputs.task, state.buffer, Stream.FITNESS.key(state.key, state.round)),
+        )
+        steps, losses, score, healthy = population.members(gathered)
+        fitness = jnp.where(healthy, score.fitness, jnp.nan)
+
+        parent = state.parent
+        if self.exploit != "none":
+            key = Stream.EXPLOIT.key(state.key, state.round)
+            parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
+        state = state._replace(
+            round=state.round + 1,
+            members=members,
+            fitness=fitness,
+            parent=parent,
+            buffer=self.trainer.share(state.buffer, steps, healthy),
+        )
+        return self._placed(state), PBTMetrics(fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses)
+
+    def _member_round(
+        self, key: jax.Array, member: Member, hyperparams: Values, task: Task, buffer: Tree, fitness_key: jax.Array
+    ) -> tuple[Member, Tree, Metrics, Score, jax.Array]:
+        member, steps, losses = self.trainer.train(key, member, hyperparams, task, buffer)
+        score = Score(jnp.float32(0), jnp.int32(0))
+        if self.fitness is not None:
+            score = self.fitness(fitness_key, self.trainer.agent, member.agent, task)
+        # A broken critic counts even while its actor still scores well.
+        return member, steps, losses, score, all_finite((member.agent, steps, score.fitness))
+
+    def _copy_parents(self, state: PBTState) -> PBTState:
+        population, inputs = self.population, state.inputs
+
+        def mutate(key: jax.Array, values: Values, is_copy: jax.Array) -> Values:
+            moved = explore(key, values, inputs.space, self.explore, inputs.step, inputs.resample)
+            variant = moved.pop("variant", values["variant"])
+            return select(is_copy, _complete(moved, variant, inputs), values)
+
+        hyperparams = jax.vmap(mutate)(
+            population.keys(Stream.EXPLORE.key(state.key, state.round))[: population.size],
+            take(state.hyperparams, state.parent),
+            state.parent != jnp.arange(population.size),
+        )
+        agents = population.shard(take(state.members.agent, population.pad(state.parent)))
+        return state._replace(members=state.members._replace(agent=agents), hyperparams=hyperparams)
+
+    def _placed(self, state: PBTState) -> PBTState:
+        """Pin where each part lives, so that every round sees the same layout."""
+        common = self.population.replicate(state._replace(members=Member(None)))
+        return common._replace(members=self.population.shard(state.members))
+
+
+def _complete(searched: Values, variant: jax.Array, inputs: PBTInputs) -> Values:
+    """A member's hyperparameters: its variant's, under the searched ones."""
+    variants = max((jnp.size(values) for values in inputs.fixed.values()), default=1)
+    variant = variant.astype(jnp.int32) % variants
+    fixed = {
+        name: jnp.broadcast_to(jnp.asarray(values, jnp.float32), variants)[variant]
+        for name, values in inputs.fixed.items()
+    }
+    return spaces.with_derived(fixed | searched | {"variant": variant.astype(jnp.float32)})
