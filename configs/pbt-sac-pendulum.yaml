@@ -16,7 +16,7 @@ online:
   random_steps: 200
   buffer_size: 200_000
 pbt:
-  rounds: 15
+  rounds: 12
   updates_per_round: 100
   warmup_rounds: 1
   space:

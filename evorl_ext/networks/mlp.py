@@ -10,13 +10,8 @@ import jax.numpy as jnp
 from evorl_ext.trees import Tree
 
 
-def _dense(features: int, fan_in: int, name: str) -> nn.Dense:
-    bound = 1 / math.sqrt(fan_in)
-
-    def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
-    return nn.Dense(features, kernel_init=uniform, bias_init=uniform, name=name)
+def _dense(features: int, name: str) -> nn.Dense:
+    return nn.Dense(features, kernel_init=nn.initializers.zeros, name=name)  # `create` draws the weights
 
 
 class MLP(nn.Module):
@@ -30,7 +25,7 @@ class MLP(nn.Module):
     def __call__(self, x: jax.Array, dropout: tuple[jax.Array, jax.Array] | None = None) -> jax.Array:
         """`dropout` is a key and a rate; flax's own layer cannot take a traced rate."""
         for i, width in enumerate(self.hidden_sizes):
-            x = _dense(width, x.shape[-1], f"dense{i}")(x)
+            x = _dense(width, f"dense{i}")(x)
             if self.norm == "none":
                 x = nn.relu(x)
             else:
@@ -40,12 +35,20 @@ class MLP(nn.Module):
                 key, rate = dropout
                 keep = jax.random.uniform(jax.random.fold_in(key, i), x.shape, x.dtype) >= rate
                 x = jnp.where(keep, x / (1 - rate), 0)
-        return _dense(self.outputs, x.shape[-1], f"dense{len(self.hidden_sizes)}")(x)
+        return _dense(self.outputs, f"dense{len(self.hidden_sizes)}")(x)
 
     @nn.nowrap
     def create(self, key: jax.Array, inputs: int) -> Tree:
-        """Fresh parameters, as a plain dict."""
-        return self.init(key, jnp.zeros(inputs, jnp.float32))["params"]
+        """Fresh parameters, as a plain dict: kernels and biases are uniform in +-1/sqrt(fan_in)."""
+        params = self.init(key, jnp.zeros(inputs, jnp.float32))["params"]
+        shapes = list(zip((inputs, *self.hidden_sizes), (*self.hidden_sizes, self.outputs), strict=True))
+        # One draw for all layers, as each draw costs a CPU about 0.1 s to compile.
+        noise = jax.random.uniform(key, (sum((i + 1) * o for i, o in shapes),), jnp.float32, -1, 1)
+        for layer, (fan_in, fan_out) in enumerate(shapes):
+            own, noise = jnp.split(noise, [(fan_in + 1) * fan_out])
+            own = own.reshape(fan_in + 1, fan_out) / math.sqrt(fan_in)
+            params[f"dense{layer}"] = {"kernel": own[:-1], "bias": own[-1]}
+        return params
 
     @nn.nowrap
     def run(self, params: Tree, x: jax.Array, dropout: tuple[jax.Array, jax.Array] | None = None) -> Any:

@@ -85,6 +85,18 @@ class Population:
         """Inside a compiled function: keep the whole of `tree` on every device."""
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec()))
 
+    def shardings(self, state: Tree) -> Tree:
+        """Where each leaf of a workflow's state lives: `members` is sharded, and the rest is everywhere."""
+
+        def fill(tree: Tree, *axes: str) -> Tree:
+            return jax.tree.map(lambda _: NamedSharding(self.mesh, PartitionSpec(*axes)), tree)
+
+        return fill(state)._replace(members=fill(state.members, AXIS))
+
+    def pin(self, state: T) -> T:
+        """Inside a compiled function: hold `state` to `shardings`, so that no round recompiles."""
+        return jax.lax.with_sharding_constraint(state, self.shardings(state))
+
     def place(self, tree: T) -> T:
         """Put host arrays on every device. CPU devices share an aligned array's memory."""
         return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))

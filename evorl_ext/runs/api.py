@@ -32,7 +32,11 @@ class Run:
 
 
 def train(
-    config: Source, overrides: Overrides = (), out: str | os.PathLike[str] | None = None, *, quiet: bool = False
+    config: Source,
+    overrides: Overrides = (),
+    out: str | os.PathLike[str] | None = None,
+    *,
+    quiet: bool = False,
 ) -> Run:
     """Run a preset, a YAML file or a dict, with `overrides` such as `["population.size=16"]`.
 
@@ -41,7 +45,9 @@ def train(
     return train_with(Reporter() if quiet else PlainReporter(), config, overrides, out)
 
 
-def train_with(reporter: Reporter, source: Source, overrides: Overrides, out: str | os.PathLike[str] | None) -> Run:
+def train_with(
+    reporter: Reporter, source: Source, overrides: Overrides, out: str | os.PathLike[str] | None
+) -> Run:
     began = time.perf_counter()
     config, notes = load_config(source, overrides)
     folder = RunFolder.for_new_run(out, "run" if isinstance(source, Mapping) else Path(source).stem)

@@ -1,7 +1,9 @@
 """Compiles ahead of time, so that the user sees what is compiling and a round cannot recompile."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -14,9 +16,17 @@ class Compiler:
         self._reporter = reporter
         self.seconds = 0.0
 
-    def compile(self, what: str, function: Callable[..., Any], *args: Any, **jit_options: Any) -> Any:
+    @contextmanager
+    def compiling(self, what: str) -> Iterator[Callable[[jax.stages.Lowered], Future[Any]]]:
+        """Gives a function that compiles in the background, while the next program is traced."""
         self._reporter.note(f"Compiling {what} ...")
         start = time.perf_counter()
-        compiled = jax.jit(function, **jit_options).lower(*args).compile()
+        with ThreadPoolExecutor() as pool:
+            yield lambda lowered: pool.submit(lowered.compile)
         self.seconds += time.perf_counter() - start
-        return compiled
+
+    def run(self, what: str, function: Callable[..., Any], *args: Any) -> Any:
+        """Compile a function that is needed once, and call it."""
+        with self.compiling(what) as submit:
+            compiled = submit(jax.jit(function).lower(*args))
+        return compiled.result()(*args)

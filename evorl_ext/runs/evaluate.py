@@ -26,8 +26,8 @@ def env_of(config: RunConfig) -> Env | None:
 
 def score(env: Env, policy: Policy, seed: int, episodes: int, compiler: Compiler) -> dict[str, Any]:
     key = Stream.TEST.key(jax.random.key(seed))
-    run = compiler.compile("the test episodes", lambda p, k: run_episodes(env, p, k, episodes), policy, key)
-    returns, lengths = jax.device_get(run(policy, key))
+    played = compiler.run("the test episodes", lambda p, k: run_episodes(env, p, k, episodes), policy, key)
+    returns, lengths = jax.device_get(played)
     returns = returns.astype(np.float64)
     return plain(
         {
@@ -40,7 +40,11 @@ def score(env: Env, policy: Policy, seed: int, episodes: int, compiler: Compiler
 
 
 def evaluate_run(
-    path: str | os.PathLike[str], member: int | None, episodes: int | None, seed: int | None, reporter: Reporter
+    path: str | os.PathLike[str],
+    member: int | None,
+    episodes: int | None,
+    seed: int | None,
+    reporter: Reporter,
 ) -> dict[str, Any]:
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
     folder = RunFolder.open(path)

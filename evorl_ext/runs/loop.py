@@ -38,12 +38,21 @@ def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree
         return state._replace(inputs=None), metrics
 
     key = jax.random.key(seed)
-    state = compiler.compile("the population's start", init, key, inputs)(key, inputs)
-    compiled = compiler.compile("a round", step, state, inputs, donate_argnums=0)
-    return state, lambda state: compiled(state, inputs)
+    with compiler.compiling("the population's start and its training round") as submit:
+        traced = jax.jit(init).trace(key, inputs)
+        first = submit(traced.lower())
+        shapes = jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            traced.out_info,
+            workflow.population.shardings(traced.out_info),
+        )
+        each = submit(jax.jit(step, donate_argnums=0).lower(shapes, inputs))
+    return first.result()(key, inputs), lambda state: each.result()(state, inputs)
 
 
-def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
+def run_job(
+    job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float
+) -> dict[str, Any]:
     """Train, save the policies, score the winner, and return the summary."""
     compiler = Compiler(reporter)
     state, step = start(job, config.seed, compiler)
@@ -88,7 +97,9 @@ def _report_divergence(line: dict[str, Any], folder: RunFolder, reporter: Report
 
 
 def _test(job: Job, config: RunConfig, winner: Policy, compiler: Compiler) -> dict[str, Any]:
-    result = {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
+    result = (
+        {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
+    )
     return {
         "test_return": result.get("mean_return"),
         "test_standard_error": result.get("standard_error"),

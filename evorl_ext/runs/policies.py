@@ -19,7 +19,12 @@ def save_policies(folder: RunFolder, policies: Any, best_member: int) -> None:
     """`policies` is one policy whose arrays have a row per member."""
     kind = next(name for name, cls in _KINDS.items() if isinstance(policies, cls))
     structure, arrays = policies.to_stored()
-    about = {"format_version": FORMAT_VERSION, "kind": kind, "structure": structure, "best_member": best_member}
+    about = {
+        "format_version": FORMAT_VERSION,
+        "kind": kind,
+        "structure": structure,
+        "best_member": best_member,
+    }
     # Host arrays carry no device layout, so they load on any machine.
     ocp.save(folder.path.resolve() / POLICIES, jax.device_get(arrays), custom_metadata=about)
 
@@ -44,7 +49,9 @@ def load_member(folder: RunFolder, member: int | None) -> tuple[Policy, int]:
         raise InputError(f"{folder.path} has no member {member}: choose from 0 to {size - 1}.")
     arrays = jax.tree.map(jnp.asarray, take(arrays, member))
     if not all_finite(arrays):
-        raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")
+        raise InputError(
+            f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another."
+        )
     return _KINDS[about["kind"]].from_stored(about["structure"], arrays), member
 
 

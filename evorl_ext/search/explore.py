@@ -11,7 +11,9 @@ from evorl_ext.search.space import Choices, Range, Space, keys_by_name
 Explore = Literal["perturb", "scale"]
 
 
-def perturb(key: jax.Array, value: jax.Array, within: Range, step: ArrayLike, resample: ArrayLike) -> jax.Array:
+def perturb(
+    key: jax.Array, value: jax.Array, within: Range, step: ArrayLike, resample: ArrayLike
+) -> jax.Array:
     """A uniform step in the range's unit coordinate, reflected at its ends, or a fresh draw."""
     move, coin, fresh = jax.random.uniform(key, (3,), jnp.float32)
     unit = within.to_unit(value) + step * (2 * move - 1)
@@ -24,7 +26,12 @@ def scale(key: jax.Array, value: jax.Array, within: Range, step: ArrayLike) -> j
 
 
 def explore(
-    key: jax.Array, values: dict[str, jax.Array], space: Space, rule: Explore, step: ArrayLike, resample: ArrayLike
+    key: jax.Array,
+    values: dict[str, jax.Array],
+    space: Space,
+    rule: Explore,
+    step: ArrayLike,
+    resample: ArrayLike,
 ) -> dict[str, jax.Array]:
     """One member's searched values after a mutation, with independent noise for each."""
     moved = {}

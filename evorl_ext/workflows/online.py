@@ -50,7 +50,9 @@ class OnlineTrainer:
         def collect(keys: jax.Array, member: Member, recent: Recent) -> tuple[Member, Recent]:
             envs, carry = member.worker
             action, carry = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
-            member, rows = self._act(keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
+            member, rows = self._act(
+                keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task
+            )
             return member, recent.add(rows)
 
         def update(carry: tuple[Member, Recent], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
@@ -90,7 +92,9 @@ class OnlineTrainer:
         before, carry = member.worker
         scaling = task.scaling
         envs, outcome = jax.vmap(self.env.step_and_reset)(
-            jax.random.split(key, self.num_envs), before, to_bounds(action, scaling.action_low, scaling.action_high)
+            jax.random.split(key, self.num_envs),
+            before,
+            to_bounds(action, scaling.action_low, scaling.action_high),
         )
         state, carry = self.agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
         obs, next_obs = scaling.to_agent(before.obs), scaling.to_agent(outcome.next_obs)

@@ -85,7 +85,9 @@ class PBT:
         )
         buffer = self.trainer.share(self.trainer.empty_buffer(), *population.members(gathered))
         fitness = jnp.zeros(population.size, jnp.float32)
-        return self._placed(PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs))
+        return population.pin(
+            PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs)
+        )
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         """One round: make last round's copies, train, score, and choose the next copies."""
@@ -113,10 +115,18 @@ class PBT:
             parent=parent,
             buffer=self.trainer.share(state.buffer, steps, healthy),
         )
-        return self._placed(state), PBTMetrics(fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses)
+        return population.pin(state), PBTMetrics(
+            fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses
+        )
 
     def _member_round(
-        self, key: jax.Array, member: Member, hyperparams: Values, task: Task, buffer: Tree, fitness_key: jax.Array
+        self,
+        key: jax.Array,
+        member: Member,
+        hyperparams: Values,
+        task: Task,
+        buffer: Tree,
+        fitness_key: jax.Array,
     ) -> tuple[Member, Tree, Metrics, Score, jax.Array]:
         member, steps, losses = self.trainer.train(key, member, hyperparams, task, buffer)
         score = Score(jnp.float32(0), jnp.int32(0))
@@ -140,11 +150,6 @@ class PBT:
         )
         agents = population.shard(take(state.members.agent, population.pad(state.parent)))
         return state._replace(members=state.members._replace(agent=agents), hyperparams=hyperparams)
-
-    def _placed(self, state: PBTState) -> PBTState:
-        """Pin where each part lives, so that every round sees the same layout."""
-        common = self.population.replicate(state._replace(members=Member(None)))
-        return common._replace(members=self.population.shard(state.members))
 
 
 def _complete(searched: Values, variant: jax.Array, inputs: PBTInputs) -> Values:

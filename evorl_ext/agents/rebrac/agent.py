@@ -76,7 +76,9 @@ class ReBRAC:
         critics, total = [], jnp.float32(0)
         for critic in state.critics:
             loss, grads = jax.value_and_grad(critic_loss)(critic.params)
-            critics.append(descend(critic, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused))
+            critics.append(
+                descend(critic, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused)
+            )
             total += loss
 
         state, actor_loss = when(

@@ -40,14 +40,18 @@ class SACConfig(AgentConfig):
     init_lr: float | None = traced(None, "The first learning rate; unset is `peak_lr`.", ge=0)
     end_lr: float | None = traced(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
     warmup_steps: int = traced(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
-    decay_steps: int | None = traced(None, "The update that reaches `end_lr`; unset is the run's length.", ge=0)
+    decay_steps: int | None = traced(
+        None, "The update that reaches `end_lr`; unset is the run's length.", ge=0
+    )
 
     @model_validator(mode="after")
     def _support_makes_sense(self) -> Self:
         if self.v_min >= self.v_max:
             raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max})")
         if self.scale_rewards and self.v_max <= 0:
-            raise ValueError("scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false")
+            raise ValueError(
+                "scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false"
+            )
         return self
 
     def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "SAC":

@@ -45,7 +45,12 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
         case "missing":
             return f"{key} is missing from the config."
         case "literal_error":
-            options = [o for kind in (annotation, *get_args(annotation)) for o in get_args(kind) if isinstance(o, str)]
+            options = [
+                o
+                for kind in (annotation, *get_args(annotation))
+                for o in get_args(kind)
+                if isinstance(o, str)
+            ]
             return f"{key}: unknown value {given!r}. {suggest(given, options)}"
         case "model_type" | "dict_type":
             example = "{low: 0.1, high: 1} or {choices: [...]}" if ".space." in key else "a section of keys"

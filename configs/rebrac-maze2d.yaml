@@ -1,0 +1,21 @@
+description: ReBRAC's published settings for D4RL maze2d (umaze, medium, large); needs data.path
+env: null  # no JAX version of this simulator, so members are seeds and are not ranked
+population:
+  size: 4
+fitness:
+  method: none
+data:
+  path: null
+  action_low: -1
+  action_high: 1
+agent:
+  name: rebrac
+  actor_bc: 0.003
+  critic_bc: 0.001
+  actor_lr: 3e-4
+  critic_lr: 3e-4
+  batch_size: 256
+pbt:
+  rounds: 200
+  updates_per_round: 5000
+  exploit: none
