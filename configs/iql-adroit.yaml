@@ -1,4 +1,4 @@
-description: IQL's published settings for Adroit; needs data.path
+description: IQL with its published defaults and actor dropout, for Adroit; needs data.path
 env: null  # no JAX version of this simulator, so members are seeds and are not ranked
 population:
   size: 4
@@ -11,7 +11,6 @@ data:
   normalize_obs: true
 agent:
   name: iql
-  expectile: 0.8
   dropout: 0.1
 pbt:
   rounds: 200

@@ -8,7 +8,7 @@ data:
   reward_scale: 0.1
 agent:
   name: iql
-  hidden_sizes: [64, 64]
+  hidden_sizes: [64, 64, 64]
   batch_size: 128
   tau: 0.05
   actor_lr: 1e-3
@@ -16,14 +16,14 @@ agent:
   value_lr: 1e-3
 pbt:
   rounds: 20
-  updates_per_round: 750
+  updates_per_round: 1250
   warmup_rounds: 1
   space:
     discount_g: {low: 3, high: 6}
     expectile: {low: 0.5, high: 0.95}
-    beta: {low: 0.5, high: 50, scale: log}
+    beta: {low: 1, high: 100, scale: log}
     actor_loss_weight: {low: 0.2, high: 5, scale: log}
     critic_loss_weight: {low: 0.2, high: 5, scale: log}
 fitness:
-  episodes: 64
+  episodes: 128
   test_episodes: 1000

@@ -22,5 +22,5 @@ pbt:
     actor_loss_weight: {low: 0.2, high: 5, scale: log}
     critic_loss_weight: {low: 0.2, high: 5, scale: log}
 fitness:
-  episodes: 64
+  episodes: 128
   test_episodes: 1000

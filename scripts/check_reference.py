@@ -121,9 +121,7 @@ def check(path: Path) -> tuple[float, str]:
     algorithm = settings.pop("algorithm")
     if algorithm not in REPLAYS:
         raise ValueError(f"unknown algorithm '{algorithm}'")
-    expected = {
-        key: value for key, value in arrays.items() if key.startswith(("loss/", "final/", "expected/"))
-    }
+    expected = {key: value for key, value in arrays.items() if key.startswith(("loss/", "final/", "expected/"))}
     if not expected:
         raise ValueError("it holds no expected values")
     given = {key: jnp.asarray(value, jnp.float32) for key, value in arrays.items() if key not in expected}

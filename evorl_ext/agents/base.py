@@ -19,9 +19,7 @@ class Agent(Protocol):
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> Tree: ...
 
-    def update(
-        self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Hyperparams
-    ) -> tuple[Tree, Metrics]: ...
+    def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Hyperparams) -> tuple[Tree, Metrics]: ...
 
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
         """The action to be scored on: no exploration."""

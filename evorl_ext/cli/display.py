@@ -43,17 +43,13 @@ def make_reporter() -> Reporter:
 def score_text(mean: float | None, error: float | None, episodes: int, env: str, backend: str | None) -> str:
     score = "a non-finite return" if mean is None else f"{mean:.1f}"
     spread = "" if error is None else f" (standard error {error:.1f})"
-    return f"{score}{spread} on {episodes:,} fresh episodes of {env}" + (
-        f", {backend} backend" if backend else ""
-    )
+    return f"{score}{spread} on {episodes:,} fresh episodes of {env}" + (f", {backend} backend" if backend else "")
 
 
 def summary_text(summary: dict[str, Any], path: str) -> str:
     member = summary["best_member"]
     ranked = summary["fitness_method"] != "none"
-    lines = [
-        f"Winner: member {member}" if ranked else f"Members were not ranked; member {member} is the default"
-    ]
+    lines = [f"Winner: member {member}" if ranked else f"Members were not ranked; member {member} is the default"]
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         lines.append(f"Score:  {score_text(*(summary[key] for key in keys))}")
@@ -61,8 +57,7 @@ def summary_text(summary: dict[str, Any], path: str) -> str:
     for name in shown:
         value = summary["hyperparams"][name]
         lines.append(
-            f"  {name:<{max(map(len, shown))}}  "
-            + (f"{value:.6g}" if isinstance(value, float) else f"{value}")
+            f"  {name:<{max(map(len, shown))}}  " + (f"{value:.6g}" if isinstance(value, float) else f"{value}")
         )
     if summary["divergences"]:
         lines.append(f"Members diverged {summary['divergences']} time(s); see 'diverged' in metrics.jsonl.")

@@ -10,9 +10,7 @@ import typer
 from evorl_ext import __version__
 from evorl_ext.errors import DivergedError, InputError
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
@@ -65,9 +63,7 @@ def presets(as_json: AsJson = False) -> None:
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     member: Annotated[int | None, typer.Option(help="Whom to score; by default the winner.")] = None,
-    episodes: Annotated[
-        int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")
-    ] = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, max=2**31 - 1, help="Picks the episodes; by default the run's seed.")
     ] = None,
@@ -78,9 +74,7 @@ def evaluate(
     from evorl_ext.runs.evaluate import evaluate_run
 
     result = evaluate_run(run, member, episodes, seed, make_reporter())
-    text = score_text(
-        *(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend"))
-    )
+    text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
     print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.")
 
 

@@ -61,16 +61,12 @@ class Columns:
     def flags(self, key: str) -> np.ndarray:
         values = self.vector(key)
         if (bad := np.flatnonzero((values != 0) & (values != 1))).size:
-            raise InputError(
-                f"'{key}' is {values[bad[0]]:g} in row {bad[0]} (from 0); a flag must be 0 or 1."
-            )
+            raise InputError(f"'{key}' is {values[bad[0]]:g} in row {bad[0]} (from 0); a flag must be 0 or 1.")
         return values == 1
 
     def _array(self, key: str) -> h5py.Dataset:
         if key not in self:
-            raise InputError(
-                f"there is no '{key}' array. The file holds: {', '.join(self.keys()) or 'nothing'}."
-            )
+            raise InputError(f"there is no '{key}' array. The file holds: {', '.join(self.keys()) or 'nothing'}.")
         if not isinstance(self._file.get(key, getlink=True), h5py.HardLink):
             raise InputError(f"'{key}' is a link, which is never followed. Store the array itself.")
         array = self._file[key]

@@ -11,9 +11,7 @@ def read(columns: Columns) -> Dataset:
     obs = columns.matrix("observations")
     next_obs = columns.matrix("next_observations") if "next_observations" in columns else None
     if next_obs is not None and next_obs.shape != obs.shape:
-        raise InputError(
-            f"'next_observations' has shape {next_obs.shape} but 'observations' has {obs.shape}."
-        )
+        raise InputError(f"'next_observations' has shape {next_obs.shape} but 'observations' has {obs.shape}.")
     return from_steps(
         obs=obs,
         action=columns.matrix("actions"),

@@ -47,10 +47,7 @@ def from_steps(
     last = flagged.copy()
     last[-1] = True  # the tail of a log may be unflagged
 
-    if next_obs is None:
-        rows = np.flatnonzero(~last | terminated)
-    else:
-        rows = np.arange(len(reward))
+    rows = np.flatnonzero(~last | terminated) if next_obs is None else np.arange(len(reward))
     if not len(rows):
         raise InputError("no step has a next observation, as every episode is one step long.")
     following = np.where(last[rows], rows, rows + 1)

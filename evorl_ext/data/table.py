@@ -41,9 +41,7 @@ class Table:
     action_dim: int = field(metadata={"static": True})
 
     @classmethod
-    def of(
-        cls, dataset: Dataset, scaling: Scaling, reward_scale: float = 1.0, reward_shift: float = 0.0
-    ) -> "Table":
+    def of(cls, dataset: Dataset, scaling: Scaling, reward_scale: float = 1.0, reward_shift: float = 0.0) -> "Table":
         obs_dim, action_dim = dataset.obs.shape[1], dataset.action.shape[1]
         rows = _aligned_empty(len(dataset), 2 * (obs_dim + action_dim) + 3)
         view = {name: rows[:, where] for name, where in _columns(obs_dim, action_dim).items()}

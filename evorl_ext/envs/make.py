@@ -10,9 +10,7 @@ def make_env(name: str, max_steps: int | None = None, backend: str | None = None
     """`name` is `gymnax:<id>` or `brax:<name>`."""
     family, colon, task = name.partition(":")
     if not colon:
-        raise InputError(
-            f"env: '{name}' needs its library in front, as in gymnax:Pendulum-v1 or brax:hopper."
-        )
+        raise InputError(f"env: '{name}' needs its library in front, as in gymnax:Pendulum-v1 or brax:hopper.")
     if family == "brax":
         from evorl_ext.envs.brax import BraxEnv
 

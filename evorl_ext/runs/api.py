@@ -45,9 +45,7 @@ def train(
     return train_with(Reporter() if quiet else PlainReporter(), config, overrides, out)
 
 
-def train_with(
-    reporter: Reporter, source: Source, overrides: Overrides, out: str | os.PathLike[str] | None
-) -> Run:
+def train_with(reporter: Reporter, source: Source, overrides: Overrides, out: str | os.PathLike[str] | None) -> Run:
     began = time.perf_counter()
     config, notes = load_config(source, overrides)
     folder = RunFolder.for_new_run(out, "run" if isinstance(source, Mapping) else Path(source).stem)

@@ -15,12 +15,7 @@ def build_job(config: RunConfig, reporter: Reporter) -> Job:
     wanted = config.population
     in_time = request_cpu_devices(wanted.devices or 1)
     on_cpu = jax.default_backend() == "cpu"
-    if (
-        not in_time
-        and on_cpu
-        and wanted.devices is None
-        and jax.device_count() < min(usable_cores(), wanted.size)
-    ):
+    if not in_time and on_cpu and wanted.devices is None and jax.device_count() < min(usable_cores(), wanted.size):
         reporter.note(
             "JAX had already started with one CPU device, which is slower. "
             f"Set JAX_NUM_CPU_DEVICES={usable_cores()} before starting Python to use every core."

@@ -33,9 +33,7 @@ def check_version(stored: Mapping[str, Any], where: Path) -> None:
     if not isinstance(version, int):
         raise InputError(f"{where} has no format_version, so evorl-ext did not write it.")
     if version > FORMAT_VERSION:
-        raise InputError(
-            f"{where} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade."
-        )
+        raise InputError(f"{where} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
 
 
 @dataclass(frozen=True)

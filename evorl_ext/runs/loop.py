@@ -50,9 +50,7 @@ def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree
     return first.result()(key, inputs), lambda state: each.result()(state, inputs)
 
 
-def run_job(
-    job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float
-) -> dict[str, Any]:
+def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
     """Train, save the policies, score the winner, and return the summary."""
     compiler = Compiler(reporter)
     state, step = start(job, config.seed, compiler)
@@ -97,9 +95,7 @@ def _report_divergence(line: dict[str, Any], folder: RunFolder, reporter: Report
 
 
 def _test(job: Job, config: RunConfig, winner: Policy, compiler: Compiler) -> dict[str, Any]:
-    result = (
-        {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
-    )
+    result = {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
     return {
         "test_return": result.get("mean_return"),
         "test_standard_error": result.get("standard_error"),

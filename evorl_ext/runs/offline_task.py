@@ -36,19 +36,13 @@ def offline_task(config: PBTRunConfig, env: Env | None, reporter: Reporter) -> T
     try:
         if dataset.discrete:
             raise InputError(f"its actions are discrete, and {config.agent.name} needs continuous ones.")
-        box = (
-            _given_bounds(dataset, data, reporter)
-            if env is None
-            else _env_bounds(dataset, env, str(config.env))
-        )
+        box = _given_bounds(dataset, data, reporter) if env is None else _env_bounds(dataset, env, str(config.env))
         _check_actions(dataset, box, config.env or "data.action_low and data.action_high", reporter)
     except InputError as error:
         raise InputError(f"Dataset {data.path}: {error}") from None
 
     returns = dataset.episode_returns
-    episodes = (
-        f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
-    )
+    episodes = f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
     reporter.note(f"Data: {len(dataset):,} transitions ({dataset.format}), {episodes}.")
     for warning in dataset.warnings:
         reporter.note(f"Warning: {warning}")
@@ -70,9 +64,7 @@ def _env_bounds(dataset: Dataset, env: Env, name: str) -> Box:
         ("actions", dataset.action.shape[1], env.actions.size),
     ):
         if found != wanted:
-            raise InputError(
-                f"its {what} have size {found}, but those of {name} have size {wanted}. Check env."
-            )
+            raise InputError(f"its {what} have size {found}, but those of {name} have size {wanted}. Check env.")
     return env.actions
 
 

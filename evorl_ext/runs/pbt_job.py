@@ -27,15 +27,11 @@ from evorl_ext.workflows.trainer import Task, Trainer
 
 
 class PBTJob:
-    def __init__(
-        self, config: PBTRunConfig, env: Env | None, population: Population, reporter: Reporter
-    ) -> None:
+    def __init__(self, config: PBTRunConfig, env: Env | None, population: Population, reporter: Reporter) -> None:
         self.config, self.env, self.rounds = config, env, config.pbt.rounds
         agent, pbt = config.agent, config.pbt
         if env is not None and not isinstance(env.actions, Box):
-            raise InputError(
-                f"env: {config.env} has discrete actions, and {agent.name} needs continuous ones."
-            )
+            raise InputError(f"env: {config.env} has discrete actions, and {agent.name} needs continuous ones.")
         task = _online_task(env) if agent.ONLINE else offline_task(config, env, reporter)
 
         fixed = config.fixed()
@@ -83,9 +79,7 @@ class PBTJob:
             jax.tree.map(lambda leaf: leaf[:size], actors),
             jax.tree.map(lambda leaf: np.tile(leaf, (size, 1)), scaling),
         )
-        fitness_steps, divergences = np.sum(
-            [(line["fitness_steps"], len(line["diverged"])) for line in lines], axis=0
-        )
+        fitness_steps, divergences = np.sum([(line["fitness_steps"], len(line["diverged"])) for line in lines], axis=0)
         steps_per_env = config.online.random_steps + self.rounds * config.steps_per_round
         shown = [*(["variant"] if len(config.variants) > 1 else []), *config.pbt.space]
         summary = {
@@ -111,9 +105,7 @@ class PBTJob:
         if not config.agent.ONLINE:
             return OfflineTrainer(self.agent, updates, batch_size)
         assert self.env is not None
-        return OnlineTrainer(
-            cast(OnlineAgent, self.agent), self.env, updates, batch_size, **dict(config.online)
-        )
+        return OnlineTrainer(cast(OnlineAgent, self.agent), self.env, updates, batch_size, **dict(config.online))
 
     def _space(self) -> Space:
         space: Space = {}
@@ -122,9 +114,7 @@ class PBTJob:
                 space[name] = Choices(self._encode(name, entry.choices))
             else:
                 integer = name != "discount_g" and self.config.agent.is_integer(name)
-                space[name] = Range(
-                    np.float32(entry.low), np.float32(entry.high), entry.scale == "log", integer
-                )
+                space[name] = Range(np.float32(entry.low), np.float32(entry.high), entry.scale == "log", integer)
         return space
 
     def _encode(self, name: str, values: Any) -> np.ndarray:
@@ -138,15 +128,9 @@ class PBTJob:
         def decode(name: str, number: float | None) -> Any:
             if number is None or name == "discount_g":
                 return number
-            return (
-                self.config.variants[int(number)]
-                if name == "variant"
-                else self.config.agent.decode(name, number)
-            )
+            return self.config.variants[int(number)] if name == "variant" else self.config.agent.decode(name, number)
 
-        return {
-            name: [decode(name, number) for number in numbers] for name, numbers in plain(hyperparams).items()
-        }
+        return {name: [decode(name, number) for number in numbers] for name, numbers in plain(hyperparams).items()}
 
 
 def _online_task(env: Env | None) -> Task:

@@ -49,9 +49,7 @@ def load_member(folder: RunFolder, member: int | None) -> tuple[Policy, int]:
         raise InputError(f"{folder.path} has no member {member}: choose from 0 to {size - 1}.")
     arrays = jax.tree.map(jnp.asarray, take(arrays, member))
     if not all_finite(arrays):
-        raise InputError(
-            f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another."
-        )
+        raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")
     return _KINDS[about["kind"]].from_stored(about["structure"], arrays), member
 
 

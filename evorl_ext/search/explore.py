@@ -11,9 +11,7 @@ from evorl_ext.search.space import Choices, Range, Space, keys_by_name
 Explore = Literal["perturb", "scale"]
 
 
-def perturb(
-    key: jax.Array, value: jax.Array, within: Range, step: ArrayLike, resample: ArrayLike
-) -> jax.Array:
+def perturb(key: jax.Array, value: jax.Array, within: Range, step: ArrayLike, resample: ArrayLike) -> jax.Array:
     """A uniform step in the range's unit coordinate, reflected at its ends, or a fresh draw."""
     move, coin, fresh = jax.random.uniform(key, (3,), jnp.float32)
     unit = within.to_unit(value) + step * (2 * move - 1)

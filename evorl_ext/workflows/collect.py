@@ -16,9 +16,7 @@ def collect_random(env: Env, key: jax.Array, episodes: int) -> Dataset:
         reset_key, action_key, step_key = jax.random.split(key, 3)
         actions = jax.random.uniform(action_key, (env.max_steps, box.size), np.float32, box.low, box.high)
 
-        def step(
-            state: EnvState, drawn: tuple[jax.Array, jax.Array]
-        ) -> tuple[EnvState, tuple[jax.Array, Outcome]]:
+        def step(state: EnvState, drawn: tuple[jax.Array, jax.Array]) -> tuple[EnvState, tuple[jax.Array, Outcome]]:
             after, outcome = env.step(drawn[0], state, drawn[1])
             return after, (state.obs, outcome)
 

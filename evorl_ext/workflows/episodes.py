@@ -32,9 +32,7 @@ def run_episodes(env: Env, policy: Policy, key: jax.Array, count: int) -> Episod
         keys = jax.random.split(jax.random.fold_in(step_key, rollout.time), count)
         state, outcome = jax.vmap(env.step)(keys, rollout.env, action)
         returns, lengths = rollout.episodes
-        episodes = Episodes(
-            returns + jnp.where(rollout.running, outcome.reward, 0), lengths + rollout.running
-        )
+        episodes = Episodes(returns + jnp.where(rollout.running, outcome.reward, 0), lengths + rollout.running)
         return _Rollout(state, carry, rollout.running & ~outcome.done, episodes, rollout.time + 1)
 
     start = _Rollout(

@@ -50,9 +50,7 @@ class OnlineTrainer:
         def collect(keys: jax.Array, member: Member, recent: Recent) -> tuple[Member, Recent]:
             envs, carry = member.worker
             action, carry = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
-            member, rows = self._act(
-                keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task
-            )
+            member, rows = self._act(keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
             return member, recent.add(rows)
 
         def update(carry: tuple[Member, Recent], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:

@@ -85,9 +85,7 @@ class PBT:
         )
         buffer = self.trainer.share(self.trainer.empty_buffer(), *population.members(gathered))
         fitness = jnp.zeros(population.size, jnp.float32)
-        return population.pin(
-            PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs)
-        )
+        return population.pin(PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs))
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         """One round: make last round's copies, train, score, and choose the next copies."""
@@ -96,12 +94,12 @@ class PBT:
             state = self._copy_parents(state)
 
         keys = population.keys(Stream.TRAIN.key(state.key, state.round))
-        members, *gathered = population.map(
+        results = population.map(
             self._member_round,
             (keys, state.members, population.pad(state.hyperparams)),
             (inputs.task, state.buffer, Stream.FITNESS.key(state.key, state.round)),
         )
-        steps, losses, score, healthy = population.members(gathered)
+        steps, losses, score, healthy = population.members(results[1:])
         fitness = jnp.where(healthy, score.fitness, jnp.nan)
 
         parent = state.parent
@@ -110,14 +108,12 @@ class PBT:
             parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
         state = state._replace(
             round=state.round + 1,
-            members=members,
+            members=results[0],
             fitness=fitness,
             parent=parent,
             buffer=self.trainer.share(state.buffer, steps, healthy),
         )
-        return population.pin(state), PBTMetrics(
-            fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses
-        )
+        return population.pin(state), PBTMetrics(fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses)
 
     def _member_round(
         self,

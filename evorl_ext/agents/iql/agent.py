@@ -86,9 +86,7 @@ class IQL:
         next_value = self.value(value.params, batch.next_obs)
         target = batch.reward + (1 - batch.terminated) * hyperparams["discount"] * next_value
         critic_loss, grads = jax.value_and_grad(self.critic_loss)(state.critics.params, batch, target)
-        critics = descend(
-            state.critics, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused, l2
-        )
+        critics = descend(state.critics, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused, l2)
         targets = polyak(state.critic_targets, critics.params, hyperparams["tau"])
 
         weights = advantage_weights(data_q - self.value(value.params, batch.obs), step, hyperparams)

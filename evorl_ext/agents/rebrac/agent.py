@@ -76,9 +76,7 @@ class ReBRAC:
         critics, total = [], jnp.float32(0)
         for critic in state.critics:
             loss, grads = jax.value_and_grad(critic_loss)(critic.params)
-            critics.append(
-                descend(critic, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused)
-            )
+            critics.append(descend(critic, grads, hyperparams["critic_lr"], "critic", hyperparams, self.unused))
             total += loss
 
         state, actor_loss = when(
@@ -91,9 +89,7 @@ class ReBRAC:
     def q_values(self, critics: tuple[Tree, ...], obs: jax.Array, action: jax.Array) -> jax.Array:
         return run_critics(self.critic, critics, obs, action)[..., 0]
 
-    def critic_target(
-        self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
-    ) -> jax.Array:
+    def critic_target(self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> jax.Array:
         noise = hyperparams["policy_noise"] * jax.random.normal(key, batch.action.shape, batch.action.dtype)
         noise = jnp.clip(noise, -hyperparams["noise_clip"], hyperparams["noise_clip"])
         action = jnp.clip(self._policy(state.actor_target, batch.next_obs) + noise, -1, 1)
@@ -139,9 +135,7 @@ class ReBRAC:
         scale = hyperparams["acbc_scale"] * (state.step > hyperparams["acbc_warmup_steps"])
         return 1 + scale * jnp.tanh(advantage / (jnp.abs(advantage).mean() + 1e-8))
 
-    def _actor_step(
-        self, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
-    ) -> tuple[ReBRACState, jax.Array]:
+    def _actor_step(self, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> tuple[ReBRACState, jax.Array]:
         gradient = jax.value_and_grad(self.actor_loss, has_aux=True)
         (loss, q_size), grads = gradient(state.actor.params, state, batch, hyperparams)
         actor = descend(state.actor, grads, hyperparams["actor_lr"], "actor", hyperparams, self.unused)

@@ -37,9 +37,7 @@ class ReBRACConfig(AgentConfig):
     actor_q: ActorQ = traced("min", "Which critic the actor climbs.")
     normalize_q: bool = traced(True, "Divide the actor's Q by a running mean of its size.")
     q_norm_rate: float = traced(1.0, "Rate of that running mean.", ge=0, le=1)
-    softmin_eta: float = traced(
-        0.0, "Share of the critics' mean, against their min, in the target.", ge=0, le=1
-    )
+    softmin_eta: float = traced(0.0, "Share of the critics' mean, against their min, in the target.", ge=0, le=1)
     softmin_ramp_steps: int = traced(1, "Updates over which that share grows from 0.", ge=1)
     acbc_scale: float = traced(0.0, "How far the advantage moves a sample's cloning weight.", ge=0)
     acbc_warmup_steps: int = traced(0, "Updates before it does.", ge=0)

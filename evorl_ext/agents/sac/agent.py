@@ -103,9 +103,7 @@ class SAC:
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(HeldNoise.empty(num_envs, self.action_dim), jnp.zeros(num_envs, jnp.float32))
 
-    def explore(
-        self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array
-    ) -> tuple[jax.Array, Carry]:
+    def explore(self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array) -> tuple[jax.Array, Carry]:
         held = carry.held.advance(key, self.noise_repeat_max)
         return self.sample(state.actor.params, obs, held.noise)[0], carry._replace(held=held)
 

@@ -15,9 +15,7 @@ class SACConfig(AgentConfig):
     RUN_LENGTH: ClassVar[tuple[str, ...]] = ("decay_steps",)
 
     name: str = "sac"
-    hidden_sizes: tuple[PositiveInt, ...] = Field(
-        (256, 256), min_length=1, description="Widths of the hidden layers."
-    )
+    hidden_sizes: tuple[PositiveInt, ...] = Field((256, 256), min_length=1, description="Widths of the hidden layers.")
     network: Literal["mlp"] = Field("mlp", description="Dense, LayerNorm and ReLU layers.")
     critic: Literal["categorical", "scalar"] = Field(
         "categorical", description="A distribution over atoms, or a plain Q head."
@@ -31,27 +29,21 @@ class SACConfig(AgentConfig):
     scale_rewards: bool = traced(True, "Divide rewards so that observed returns stay within `v_max`.")
     tau: float = traced(0.01, "Polyak rate.", ge=0, le=1)
     actor_period: int = traced(2, "Updates per actor and temperature step.", ge=1)
-    log_alpha: float | None = traced(
-        None, "Log of the temperature, in the rewards' own units; unset learns it.", le=80
-    )
+    log_alpha: float | None = traced(None, "Log of the temperature, in the rewards' own units; unset learns it.", le=80)
     target_entropy: float | None = traced(None, "What a learned temperature aims for; unset uses the next.")
     target_sigma: float = traced(0.15, "Aim for the entropy of a Gaussian with this std.", ge=0)
     peak_lr: float = traced(3e-4, "The learning rate after warm-up.", gt=0)
     init_lr: float | None = traced(None, "The first learning rate; unset is `peak_lr`.", ge=0)
     end_lr: float | None = traced(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
     warmup_steps: int = traced(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
-    decay_steps: int | None = traced(
-        None, "The update that reaches `end_lr`; unset is the run's length.", ge=0
-    )
+    decay_steps: int | None = traced(None, "The update that reaches `end_lr`; unset is the run's length.", ge=0)
 
     @model_validator(mode="after")
     def _support_makes_sense(self) -> Self:
         if self.v_min >= self.v_max:
             raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max})")
         if self.scale_rewards and self.v_max <= 0:
-            raise ValueError(
-                "scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false"
-            )
+            raise ValueError("scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false")
         return self
 
     def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "SAC":

@@ -46,9 +46,7 @@ class CategoricalHead:
     def q(self, logits: jax.Array, hyperparams: Hyperparams) -> jax.Array:
         return jnp.sum(jax.nn.softmax(logits) * self.support(hyperparams), axis=-1)
 
-    def target(
-        self, logits: jax.Array, backup: Backup, hyperparams: Hyperparams
-    ) -> tuple[jax.Array, Metrics]:
+    def target(self, logits: jax.Array, backup: Backup, hyperparams: Hyperparams) -> tuple[jax.Array, Metrics]:
         """The backed-up distribution of the more pessimistic critic."""
         support = self.support(hyperparams)
         q = self.q(logits, hyperparams)
@@ -68,9 +66,7 @@ class ScalarHead:
     def q(self, values: jax.Array, hyperparams: Hyperparams) -> jax.Array:
         return values[..., 0]
 
-    def target(
-        self, values: jax.Array, backup: Backup, hyperparams: Hyperparams
-    ) -> tuple[jax.Array, Metrics]:
+    def target(self, values: jax.Array, backup: Backup, hyperparams: Hyperparams) -> tuple[jax.Array, Metrics]:
         return backup(values.min(axis=0)), {}
 
     def loss(self, values: jax.Array, target: jax.Array) -> jax.Array:

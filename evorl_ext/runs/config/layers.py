@@ -106,9 +106,7 @@ def _assign(config: dict[str, Any], key: Key, value: Any) -> None:
             section[name] = {}
         section = section[name]
         if not isinstance(section, dict):
-            raise InputError(
-                f"Unknown key {'.'.join(key)}: {'.'.join(key[:depth])} is a value, not a section."
-            )
+            raise InputError(f"Unknown key {'.'.join(key)}: {'.'.join(key[:depth])} is a value, not a section.")
     if value is None and _SPACE in (key, key[:-1]):
         if section.pop(key[-1], None) is None and key != _SPACE:
             raise InputError(f"{'.'.join(key)} is null, but is not searched. {suggest(key[-1], section)}")

@@ -28,9 +28,7 @@ def _pbt_config(raw: dict[str, Any]) -> PBTRunConfig:
         typos = [key for key in raw if key not in PBTRunConfig.model_fields]
         if typos:
             raise InputError(f"Unknown key {typos[0]}. {suggest(typos[0], PBTRunConfig.model_fields)}")
-        raise InputError(
-            f"agent.name is missing. Choose from: {', '.join(AGENTS)}; or start with 'base: PRESET'."
-        )
+        raise InputError(f"agent.name is missing. Choose from: {', '.join(AGENTS)}; or start with 'base: PRESET'.")
     if str(section["name"]) not in AGENTS:
         raise InputError(f"agent.name: unknown agent '{section['name']}'. {suggest(section['name'], AGENTS)}")
     kind = AGENTS[section["name"]]
@@ -89,11 +87,8 @@ def _shadowed_variants(config: PBTRunConfig) -> list[str]:
         hidden = [
             name
             for name in agent.VARIANTS[variant]
-            if name in config.pbt.space
-            or (name in agent.model_fields_set and getattr(agent, name) != own[name])
+            if name in config.pbt.space or (name in agent.model_fields_set and getattr(agent, name) != own[name])
         ]
         if hidden:
-            notes.append(
-                f"The config sets or searches {', '.join(hidden)}, in place of variant {variant}'s own."
-            )
+            notes.append(f"The config sets or searches {', '.join(hidden)}, in place of variant {variant}'s own.")
     return notes

@@ -45,12 +45,7 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
         case "missing":
             return f"{key} is missing from the config."
         case "literal_error":
-            options = [
-                o
-                for kind in (annotation, *get_args(annotation))
-                for o in get_args(kind)
-                if isinstance(o, str)
-            ]
+            options = [o for kind in (annotation, *get_args(annotation)) for o in get_args(kind) if isinstance(o, str)]
             return f"{key}: unknown value {given!r}. {suggest(given, options)}"
         case "model_type" | "dict_type":
             example = "{low: 0.1, high: 1} or {choices: [...]}" if ".space." in key else "a section of keys"
@@ -67,6 +62,8 @@ def all_keys(model: type[BaseModel], prefix: str = "") -> list[str]:
     keys = []
     for name, field in model.model_fields.items():
         kind = field.annotation
-        is_section = isinstance(kind, type) and issubclass(kind, BaseModel)
-        keys += all_keys(kind, f"{prefix}{name}.") if kind and is_section else [prefix + name]
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            keys += all_keys(kind, f"{prefix}{name}.")
+        else:
+            keys.append(prefix + name)
     return keys

@@ -14,6 +14,4 @@ def preset_files() -> dict[str, Path]:
 
 
 def preset_descriptions() -> dict[str, str]:
-    return {
-        name: yaml_text.parse(path.read_bytes(), name)["description"] for name, path in preset_files().items()
-    }
+    return {name: yaml_text.parse(path.read_bytes(), name)["description"] for name, path in preset_files().items()}

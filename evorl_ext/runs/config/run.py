@@ -59,13 +59,9 @@ class PBTRunConfig(RunConfig):
         traced = self.agent.hyperparameter_names()
         static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in self.pbt.space}
         # What differs between the variants is left to them.
-        whole["agent"] = static | {
-            name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1
-        }
+        whole["agent"] = static | {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
         whole["pbt"]["space"] = {
-            name: entry.model_dump(
-                mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"}
-            )
+            name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
             for name, entry in self.pbt.space.items()
         }
         del whole["data" if self.agent.ONLINE else "online"]
@@ -103,12 +99,8 @@ class PBTRunConfig(RunConfig):
     def _check_offline(self) -> None:
         name, data = self.agent.name, self.data
         if self.online != OnlineConfig():
-            raise ValueError(
-                f"online: {name} learns from a dataset, so this section has no effect. Remove it"
-            )
+            raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
         if data.path is None and (data.collect_episodes is None or self.env is None):
             raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
         if self.env is not None and (data.action_low, data.action_high) != (None, None):
-            raise ValueError(
-                "data.action_low and data.action_high are for env=null; an env has its own bounds"
-            )
+            raise ValueError("data.action_low and data.action_high are for env=null; an env has its own bounds")

@@ -21,9 +21,7 @@ class PopulationConfig(Section):
     layout: Literal["auto", "vmap", "map"] = Field(
         "auto", description="How a device runs its members; `auto` is `map` on a CPU and `vmap` elsewhere."
     )
-    devices: int | None = Field(
-        None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all."
-    )
+    devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all.")
 
     @field_validator("devices", mode="before")
     @classmethod
@@ -97,9 +95,7 @@ class SpaceEntry(Section):
 class PBTConfig(Section):
     rounds: PositiveInt = Field(20, description="Rounds of training and selection.")
     updates_per_round: PositiveInt = Field(1000, description="Updates per member and round.")
-    warmup_rounds: int = Field(
-        1, ge=0, description="First rounds, after which only diverged members are replaced."
-    )
+    warmup_rounds: int = Field(1, ge=0, description="First rounds, after which only diverged members are replaced.")
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
     explore: Literal["perturb", "scale"] = Field("perturb", description="How a copy's values move.")
     fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")

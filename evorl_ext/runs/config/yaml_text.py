@@ -8,9 +8,7 @@ import yaml
 from evorl_ext.errors import InputError
 
 _INT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*$")
-_FLOAT = re.compile(
-    r"[-+]?(([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf)$|\.nan$", re.IGNORECASE
-)
+_FLOAT = re.compile(r"[-+]?(([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf)$|\.nan$", re.IGNORECASE)
 _REPLACED = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "timestamp"))
 
 
@@ -20,9 +18,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                    )
+                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -39,9 +35,7 @@ for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver(_REPLACED[0], _INT, list("-+0123456789"))
     _kind.add_implicit_resolver(_REPLACED[1], _FLOAT, list("-+.0123456789"))
 _Loader.add_constructor(_REPLACED[0], lambda _, node: int(node.value))
-_Dumper.add_representer(
-    list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True)
-)
+_Dumper.add_representer(list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, True))
 
 
 def parse(text: str | bytes, source: str) -> Any:

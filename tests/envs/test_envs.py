@@ -1,0 +1,64 @@
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import KEY, Counter
+from numpy.testing import assert_allclose
+
+from evorl_ext.envs.make import make_env
+
+
+def play(env, steps, action):
+    def step(state, key):
+        after, outcome = env.step_and_reset(key, state, action)
+        return after, (state, outcome)
+
+    return jax.device_get(jax.jit(lambda: jax.lax.scan(step, env.reset(KEY), jax.random.split(KEY, steps))[1])())
+
+
+@pytest.mark.parametrize(("terminate_at", "terminated"), [(None, False), (3, True)])
+def test_an_episode_ends_with_its_true_observation_and_termination_wins(terminate_at, terminated):
+    states, outcome = play(Counter(3, terminate_at), 9, jnp.zeros(1))
+    assert states.obs[:, 0].tolist() == [0, 1, 2] * 3
+    assert outcome.next_obs[:, 0].tolist() == [1, 2, 3] * 3
+    assert outcome.terminated.tolist() == [False, False, terminated] * 3
+    assert outcome.truncated.tolist() == [False, False, not terminated] * 3
+    assert len(set(states.obs[:, 1])) == 3
+
+
+def test_a_nan_action_ends_the_episode_with_a_nan_reward():
+    states, outcome = play(Counter(), 2, jnp.array([np.nan]))
+    assert np.isnan(outcome.reward).all()
+    assert states.time.tolist() == [0, 0]
+
+
+def test_gymnax_steps_match_the_librarys_own():
+    env = make_env("gymnax:Pendulum-v1")
+    assert (env.obs_dim, env.max_steps, env.actions.low.tolist(), env.actions.high.tolist()) == (3, 200, [-2], [2])
+    states, outcome = play(env, 201, jnp.ones(1))
+    own, params = gymnax.make("Pendulum-v1")
+    _, _, reward, _, truncated, info = jax.vmap(lambda s: own.step(KEY, s, jnp.ones(1), params))(states.simulator)
+    assert_allclose(outcome.next_obs, info["final_observation"], atol=1e-4)
+    assert_allclose(outcome.reward, reward, atol=1e-4)
+    assert np.flatnonzero(outcome.truncated).tolist() == np.flatnonzero(truncated).tolist() == [199]
+    assert not np.allclose(states.obs[200], states.obs[0])
+
+
+@pytest.mark.parametrize("name", ["MountainCarContinuous-v0", "PointRobot-misc", "Reacher-misc", "Swimmer-misc"])
+def test_other_continuous_gymnax_environments_step(name):
+    env = make_env(f"gymnax:{name}", max_steps=2)
+    _, outcome = play(env, 4, env.actions.high)
+    assert outcome.next_obs.shape == (4, env.obs_dim)
+    assert outcome.done.tolist() == [False, True] * 2
+
+
+def test_brax_gives_the_fallen_state_and_then_a_fresh_one():
+    env = make_env("brax:inverted_pendulum", backend="spring")
+    assert (env.obs_dim, env.max_steps, env.backend, env.actions.high.tolist()) == (4, 1000, "spring", [1])
+    states, outcome = play(env, 40, jnp.ones(1))
+    ends = np.flatnonzero(outcome.terminated[:-1])
+    assert len(ends) >= 2
+    assert (np.abs(outcome.next_obs[ends, 1]) > 0.2).all()
+    assert np.abs(states.obs[ends + 1]).max() <= 0.011
+    assert len({tuple(obs) for obs in states.obs[[0, *(ends + 1)]]}) == len(ends) + 1

@@ -1,0 +1,130 @@
+"""Tiny environments, agents and files whose right answers are known."""
+
+import json
+from dataclasses import dataclass
+
+import h5py
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evorl_ext.data.batch import Batch
+from evorl_ext.envs.base import Box, Env
+from evorl_ext.networks.normalize import Scaling
+
+KEY = jax.random.key(0)
+TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]
+TINY += ["population.size=3", "fitness.episodes=2", "fitness.test_episodes=5", "env_options.max_steps=10"]
+
+
+class Counter(Env):
+    """Observes (step, a number drawn for the episode), and pays 1 a step."""
+
+    obs_dim = 2
+    actions = Box(np.float32([-1]), np.float32([1]))
+
+    def __init__(self, max_steps=3, terminate_at=None):
+        self.max_steps, self.terminate_at = max_steps, terminate_at or 10**6
+
+    def start(self, key):
+        obs = jnp.array([0.0, jax.random.uniform(key)])
+        return obs, obs
+
+    def advance(self, key, obs, action):
+        obs = obs.at[0].add(1)
+        return obs, obs, 1.0, obs[0] >= self.terminate_at
+
+
+class Target(Counter):
+    """Pays -(action - 0.5)^2."""
+
+    def advance(self, key, obs, action):
+        obs, _, _, terminated = super().advance(key, obs, action)
+        return obs, obs, -((action[0] - 0.5) ** 2), terminated
+
+
+@dataclass(frozen=True)
+class Dial:
+    """An agent that plays its hyperparameter `aim`, and goes NaN when `poison` is set."""
+
+    n_step: int = 1
+
+    def init(self, key, hyperparams):
+        return {"tag": jax.random.uniform(key), "aim": jnp.float32(0), "critic": jnp.float32(0)}
+
+    def update(self, key, state, batch, hyperparams):
+        critic = state["critic"] + jnp.where(hyperparams["poison"] == 1, jnp.nan, batch.action.mean())
+        aim = jnp.where(hyperparams["poison"] == 2, jnp.nan, hyperparams["aim"])
+        return state | {"aim": aim, "critic": critic}, {"noise": jax.random.uniform(key)}
+
+    def act(self, key, state, obs):
+        return jnp.full((*obs.shape[:-1], 1), state["aim"])
+
+    def init_carry(self, num_envs):
+        return ()
+
+    def explore(self, key, state, carry, obs):
+        return self.act(key, state, obs), carry
+
+    def observe(self, state, carry, reward, done, hyperparams):
+        return state, carry
+
+
+def unit_scaling(obs_dim=2, action_dim=1):
+    return Scaling(np.zeros(obs_dim, "f"), np.ones(obs_dim, "f"), -np.ones(action_dim, "f"), np.ones(action_dim, "f"))
+
+
+def random_batch(size=32, obs_dim=3, action_dim=2, seed=0):
+    rng = np.random.default_rng(seed)
+    obs, next_obs = rng.normal(size=(2, size, obs_dim)).astype("f")
+    action, next_action = rng.uniform(-1, 1, (2, size, action_dim)).astype("f")
+    reward, terminated = rng.normal(size=size).astype("f"), np.zeros(size, "f")
+    return Batch(obs, action, reward, next_obs, terminated, next_action, np.ones(size, "f"))
+
+
+class Rig:
+    """A small agent with one compiled update, whose hyperparameters a test changes by name."""
+
+    def __init__(self, config, **settings):
+        self.config = config(hidden_sizes=(16, 16), **settings)
+        self.agent = self.config.build(3, 2)
+        self.state = jax.jit(self.agent.init)(KEY, self.hyperparams())
+        self._update = jax.jit(self.agent.update)
+
+    def hyperparams(self, **changes):
+        encoded = {name: self.config.encode(name, value) for name, value in changes.items()}
+        return {name: np.float32(value) for name, value in (self.config.hyperparams(1000) | encoded).items()}
+
+    def train(self, updates=1, batch=None, state=None, key=KEY, **changes):
+        state = state or self.state
+        for _ in range(updates):
+            state, metrics = self._update(key, state, batch or random_batch(), self.hyperparams(**changes))
+        return state, metrics
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def write_hdf5(path, **arrays):
+    with h5py.File(path, "w") as file:
+        for name, array in arrays.items():
+            if array is not None:
+                file[name] = array
+    return path
+
+
+def pendulum_file(path, rows=40, **changes):
+    rng = np.random.default_rng(0)
+    arrays = {
+        "observations": rng.normal(2, 3, (rows, 3)),
+        "actions": rng.uniform(-2, 2, (rows, 1)),
+        "rewards": rng.normal(size=rows),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % 10 == 9,
+    }
+    return write_hdf5(path, **arrays | changes)
+
+
+def read_lines(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]

@@ -1,0 +1,44 @@
+import os
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, pendulum_file, unit_scaling
+
+from evorl_ext import load_dataset
+from evorl_ext.data.table import Table
+from evorl_ext.population.devices import usable_cores
+from evorl_ext.population.layout import Population
+
+
+@pytest.mark.parametrize("layout", ["vmap", "map"])
+@pytest.mark.parametrize(("size", "devices"), [(1, 4), (5, 1), (5, 2), (7, 4)])
+def test_results_and_keys_do_not_depend_on_the_layout(layout, size, devices):
+    population = Population.create(size, layout, devices)
+
+    def one(key, x, shared):
+        return jax.random.uniform(key) + x * shared
+
+    def run(xs, shared):
+        return population.members(population.map(one, (population.keys(KEY), population.pad(xs)), (shared,)))
+
+    expected = [one(jax.random.fold_in(KEY, i), i, 10.0) for i in range(size)]
+    np.testing.assert_allclose(jax.jit(run)(np.arange(size, dtype="f"), 10.0), expected)
+
+
+def test_the_default_on_a_cpu_is_map_on_every_device_that_helps():
+    assert Population.create(8).layout == "map"
+    assert [Population.create(size).mesh.size for size in (1, 3, 5, 8)] == [1, 3, 3, 4]
+
+
+def test_cpu_devices_share_one_copy_of_a_dataset(tmp_path):
+    table = Table.of(load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3))
+    shards = Population.create(4).place(table).rows.addressable_shards
+    assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [table.rows.ctypes.data] * 4
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("250000 100000", 3), ("max 100000", 16)])
+def test_usable_cores_respect_a_containers_quota(tmp_path, monkeypatch, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    (tmp_path / "cpu.max").write_text(quota)
+    assert usable_cores(tmp_path) == cores

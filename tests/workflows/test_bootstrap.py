@@ -1,0 +1,68 @@
+"""Episodes of one step that pay 1. At discount 0.5, Q is 1 if they terminate and 2 if time runs out."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from helpers import KEY, Counter, unit_scaling
+
+from evorl_ext.agents.iql.config import IQLConfig
+from evorl_ext.agents.rebrac.config import ReBRACConfig
+from evorl_ext.agents.sac.config import SACConfig
+from evorl_ext.data.table import Table
+from evorl_ext.workflows.collect import collect_random
+from evorl_ext.workflows.offline import OfflineTrainer
+from evorl_ext.workflows.online import OnlineTrainer
+from evorl_ext.workflows.trainer import Task
+
+SMALL = {"hidden_sizes": (16,), "discount": 0.5, "tau": 0.1}
+OBS, ACTION = jnp.zeros((1, 2)), jnp.zeros((1, 1))
+ENDINGS = [(False, 2), (True, 1)]
+
+
+class OneState(Counter):
+    def __init__(self, terminates):
+        super().__init__(max_steps=1)
+        self.terminates = terminates
+
+    def start(self, key):
+        return (), OBS[0]
+
+    def advance(self, key, simulator, action):
+        return (), OBS[0], 1.0, self.terminates
+
+
+@pytest.mark.parametrize(("terminates", "q"), ENDINGS)
+@pytest.mark.parametrize("critic", ["categorical", "scalar"])
+def test_online(critic, terminates, q):
+    config = SACConfig(critic=critic, num_bins=21, n_step=3, scale_rewards=False, log_alpha=-20, peak_lr=1e-2, **SMALL)
+    agent, hyperparams, task = config.build(2, 1), config.hyperparams(600), Task(unit_scaling())
+    trainer = OnlineTrainer(
+        agent, OneState(terminates), 600, 32, 2, updates_per_step=1, random_steps=50, buffer_size=100
+    )
+
+    def train():
+        member, steps = trainer.init(KEY, hyperparams, task)
+        buffer = trainer.share(trainer.empty_buffer(), steps[None], jnp.array([True]))
+        state = trainer.train(KEY, member, hyperparams, task, buffer)[0].agent
+        return agent.q_values(state.critics.params, OBS, ACTION, hyperparams)
+
+    assert jax.jit(train)().ravel().tolist() == pytest.approx([q, q], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [ReBRACConfig(critic_lr=1e-2, critic_bc=1, **SMALL), IQLConfig(critic_lr=1e-2, value_lr=1e-2, **SMALL)],
+    ids=["rebrac", "iql"],
+)
+def test_offline(config):
+    agent, hyperparams = config.build(2, 1), config.hyperparams(600)
+    trainer = OfflineTrainer(agent, 600, 32)
+
+    @jax.jit
+    def train(task):
+        state = trainer.train(KEY, trainer.init(KEY, hyperparams, task)[0], hyperparams, task, None)[0].agent
+        return agent.q_values(state.critic_targets, OBS, ACTION)
+
+    for terminates, q in ENDINGS:
+        table = Table.of(collect_random(OneState(terminates), KEY, 100), unit_scaling())
+        assert train(Task(unit_scaling(), table)).ravel().tolist() == pytest.approx([q, q], abs=0.1)
