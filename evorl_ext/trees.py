@@ -33,6 +33,11 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def repeat(tree: T, count: int) -> T:
+    """Give every leaf a first axis of `count` equal rows."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), tree)
+
+
 def all_finite(tree: Tree) -> jax.Array:
     """Whether no floating-point leaf holds a NaN or an infinity."""
     floats = [x for x in map(jnp.asarray, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.floating)]

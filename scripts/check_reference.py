@@ -28,6 +28,9 @@ from evorl_ext.agents.sac.agent import learning_rate, target_entropy
 from evorl_ext.agents.sac.config import SACConfig
 from evorl_ext.agents.sac.heads import Backup, CategoricalHead
 from evorl_ext.data.batch import Batch
+from evorl_ext.networks.normalize import Moments
+from evorl_ext.networks.recurrent import Memory, RecurrentNet, RecurrentPolicy
+from evorl_ext.trees import select
 
 TOLERANCE = 1e-4
 RECORDS = Path(__file__).resolve().parent.parent / "tests" / "reference"
@@ -97,10 +100,27 @@ def replay_categorical(settings: Tree, record: Tree) -> Tree:
     }
 
 
+def replay_rnn(settings: Tree, record: Tree) -> Tree:
+    given = record["input"]
+    network = RecurrentNet("rnn", settings.get("width", 50), len(given["low"]))
+    stats = Moments.empty(given["obs"].shape[1:])
+    policy = RecurrentPolicy(network, record["init"], stats, (given["low"], given["high"]))
+    fresh = policy.reset(jax.random.key(0))
+
+    def step(carry: Memory, row: tuple[jax.Array, jax.Array]) -> tuple[Memory, Tree]:
+        obs, reset = row
+        carry = select(reset, fresh._replace(stats=carry.stats), carry)  # statistics outlive episodes
+        action, after = policy(obs, carry)
+        return after, {"logits": policy.outputs(obs, carry)[0], "action": action}
+
+    return {"expected": jax.lax.scan(step, fresh, (given["obs"], given["reset"] > 0))[1]}
+
+
 REPLAYS: dict[str, Callable[[Tree, Tree], Tree]] = {
     "rebrac": replay_rebrac,
     "iql": replay_iql,
     "categorical": replay_categorical,
+    "rnn": replay_rnn,
 }
 
 

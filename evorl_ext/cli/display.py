@@ -24,7 +24,7 @@ class BarReporter(Reporter):
     def note(self, message: str) -> None:
         self._console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-    def begin(self, rounds: int, done: int = 0) -> None:
+    def begin(self, rounds: int, done: int, seconds: float) -> None:
         self._task = self._progress.add_task("", total=rounds, completed=done)
         self._progress.start()
 
@@ -50,6 +50,8 @@ def summary_text(summary: dict[str, Any], path: str) -> str:
     member = summary["best_member"]
     ranked = summary["fitness_method"] != "none"
     lines = [f"Winner: member {member}" if ranked else f"Members were not ranked; member {member} is the default"]
+    if summary.get("best_is_mean"):
+        lines[0] += ", the mean of the search distribution"
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         lines.append(f"Score:  {score_text(*(summary[key] for key in keys))}")

@@ -1,13 +1,21 @@
 """Environments by name. An adapter is imported only when it is used, as each takes seconds."""
 
+from collections.abc import Sequence
+
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.hidden import HiddenObs
 from evorl_ext.errors import InputError, suggest
 
 FAMILIES = ("gymnax", "brax")
 
 
-def make_env(name: str, max_steps: int | None = None, backend: str | None = None) -> Env:
+def make_env(name: str, max_steps: int | None = None, backend: str | None = None, hide_obs: Sequence[int] = ()) -> Env:
     """`name` is `gymnax:<id>` or `brax:<name>`."""
+    env = _adapter(name, max_steps, backend)
+    return HiddenObs(env, hide_obs) if hide_obs else env
+
+
+def _adapter(name: str, max_steps: int | None, backend: str | None) -> Env:
     family, colon, task = name.partition(":")
     if not colon:
         raise InputError(f"env: '{name}' needs its library in front, as in gymnax:Pendulum-v1 or brax:hopper.")

@@ -26,6 +26,21 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * delta**2) + share * other.variance
         return Moments(samples, self.mean + share * delta, variance)
 
+    def add(self, value: jax.Array) -> "Moments":
+        return self.merge(Moments(jnp.float32(1), value, jnp.zeros_like(value)))
+
+    def pooled(self) -> "Moments":
+        """One set from a row of sets."""
+        samples = self.samples.sum()
+        share = (self.samples / jnp.maximum(samples, 1))[:, None]
+        # Measured from one row's mean, a constant input keeps a variance of exactly 0.
+        origin = self.mean[self.samples.argmax()]
+        mean = origin + jnp.sum(share * (self.mean - origin), axis=0)
+        return Moments(samples, mean, jnp.sum(share * (self.variance + (self.mean - mean) ** 2), axis=0))
+
+    def standardize(self, value: jax.Array) -> jax.Array:
+        return (value - self.mean) / jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
+
     def add_batch(self, values: jax.Array) -> "Moments":
         return self.merge(Moments(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0)))
 

@@ -14,6 +14,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree
 
 AXIS = "population"
+_LANE = "lane"  # the members that one device runs side by side
 T = TypeVar("T")
 
 
@@ -27,8 +28,9 @@ class Population:
 
     @classmethod
     def create(
-        cls, size: int, layout: Literal["auto", "vmap", "map"] = "auto", devices: int | None = None
+        cls, size: int, layout: Literal["auto", "vmap", "map"] = "auto", devices: int | None = None, small: bool = False
     ) -> "Population":
+        """`small` says that a member works on single vectors, too little to fill a core alone."""
         available = jax.devices()
         if devices is not None and devices > len(available):
             raise InputError(
@@ -39,7 +41,7 @@ class Population:
         used = available[: math.ceil(size / each)]  # a device with only padding is no help
         if layout == "auto":
             # A CPU's batched matrix products are slower than the same products in turn.
-            layout = "map" if used[0].platform == "cpu" else "vmap"
+            layout = "map" if used[0].platform == "cpu" and not small else "vmap"
         return cls(size, layout, Mesh(np.array(used), (AXIS,)))
 
     @property
@@ -57,7 +59,7 @@ class Population:
             def one(member: tuple[Tree, ...]) -> T:
                 return function(*member, *shared)
 
-            return jax.vmap(one)(members) if self.layout == "vmap" else jax.lax.map(one, members)
+            return jax.vmap(one, axis_name=_LANE)(members) if self.layout == "vmap" else jax.lax.map(one, members)
 
         # Without the check, a member's loops may start from constants, as they would alone.
         return jax.shard_map(
@@ -67,6 +69,13 @@ class Population:
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )(members, shared)
+
+    def any(self, flag: jax.Array) -> jax.Array:
+        """Inside `map`: whether `flag` holds for a member that runs in step with this one.
+
+        A loop on this has one condition for them all, so what they share is computed once.
+        """
+        return jax.lax.pmax(flag.astype(jnp.int32), _LANE) > 0 if self.layout == "vmap" else flag
 
     def pad(self, tree: T) -> T:
         """From `size` rows to `slots`; padding repeats the last member."""

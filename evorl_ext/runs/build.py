@@ -4,6 +4,7 @@ import jax
 
 from evorl_ext.population.devices import request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
+from evorl_ext.runs.config.evolution import EvolutionRunConfig
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
 from evorl_ext.runs.evaluate import env_of
 from evorl_ext.runs.job import Job
@@ -20,6 +21,14 @@ def build_job(config: RunConfig, reporter: Reporter) -> Job:
             "JAX had already started with one CPU device, which is slower. "
             f"Set JAX_NUM_CPU_DEVICES={usable_cores()} before starting Python to use every core."
         )
-    population = Population.create(wanted.size, wanted.layout, wanted.devices)
-    assert isinstance(config, PBTRunConfig)
-    return PBTJob(config, env_of(config), population, reporter)
+    evolves = isinstance(config, EvolutionRunConfig)
+    population = Population.create(wanted.size, wanted.layout, wanted.devices, small=evolves)
+    env = env_of(config)
+    if isinstance(config, PBTRunConfig):
+        return PBTJob(config, env, population, reporter)
+
+    from evorl_ext.runs.evolution_job import EvolutionJob  # evosax is slow to import
+
+    assert isinstance(config, EvolutionRunConfig)
+    assert env is not None
+    return EvolutionJob(config, env, population, reporter)

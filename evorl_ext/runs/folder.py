@@ -21,6 +21,8 @@ def plain(value: Any) -> Any:
     """Arrays as JSON values. Non-finite becomes null, and a float32 keeps its short form."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
+    if getattr(value, "ndim", 0) > 0 and value.dtype.kind in "iub":
+        return value.tolist()
     if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         return [plain(item) for item in value]
     if hasattr(value, "dtype"):
@@ -74,9 +76,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"--out {self.path}: cannot write there: {error.strerror}.") from None
 
-    def append_metrics(self, lines: list[dict[str, Any]]) -> None:
+    def append_metrics(self, line: dict[str, Any]) -> None:
         with open(self.path / METRICS, "a", encoding="utf-8") as file:
-            file.write("".join(json.dumps(line, allow_nan=False) + "\n" for line in lines))
+            file.write(json.dumps(line, allow_nan=False) + "\n")
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         with open(self.path / METRICS, encoding="utf-8") as file:

@@ -41,6 +41,11 @@ class Job(Protocol):
     @property
     def rounds(self) -> int: ...
 
+    @property
+    def rounds_per_call(self) -> int:
+        """The most rounds to run before the host wakes."""
+        ...
+
     def line(self, metrics: Tree) -> dict[str, Any]:
         """A round's metrics, for metrics.jsonl."""
         ...

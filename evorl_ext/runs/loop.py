@@ -1,4 +1,4 @@
-"""The host loop: it wakes once a round, to write what the compiled step did."""
+"""The host loop: it wakes once a round, or once for several generations, to write what the compiled step did."""
 
 import platform
 import time
@@ -23,8 +23,8 @@ from evorl_ext.trees import Tree, take
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
 
 
-def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree], tuple[Tree, Tree]]]:
-    """The first state, and the compiled round, which reuses its argument's memory.
+def start(job: Job, seed: int, rounds: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree], tuple[Tree, Tree]]]:
+    """The first state, and a program of `rounds` rounds, which reuses its argument's memory.
 
     The inputs travel beside the state: returning them from the program would copy the dataset.
     """
@@ -34,8 +34,12 @@ def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree
         return workflow.init(key, inputs)._replace(inputs=None)
 
     def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-        state, metrics = workflow.step(state._replace(inputs=inputs))
-        return state._replace(inputs=None), metrics
+        def one(state: Tree, _: None) -> tuple[Tree, Tree]:
+            state, metrics = workflow.step(state._replace(inputs=inputs))
+            return state._replace(inputs=None), metrics
+
+        state, metrics = jax.lax.scan(one, state, length=rounds)
+        return workflow.population.pin(state), metrics
 
     key = jax.random.key(seed)
     with compiler.compiling("the population's start and its training round") as submit:
@@ -53,16 +57,22 @@ def start(job: Job, seed: int, compiler: Compiler) -> tuple[Tree, Callable[[Tree
 def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
     """Train, save the policies, score the winner, and return the summary."""
     compiler = Compiler(reporter)
-    state, step = start(job, config.seed, compiler)
-    reporter.begin(job.rounds)
+    # A divisor of the run's length, so that one program serves every call.
+    each = max(n for n in range(1, min(job.rounds_per_call, job.rounds) + 1) if job.rounds % n == 0)
+    state, step = start(job, config.seed, each, compiler)
+    reporter.begin(job.rounds, 0, time.perf_counter() - began)
     try:
-        for done in range(1, job.rounds + 1):
+        for done in range(0, job.rounds, each):
+            before = time.perf_counter() - began
             state, metrics = step(state)
             metrics = jax.device_get(metrics)
-            line = {"round": done, "seconds": round(time.perf_counter() - began, 3)} | job.line(metrics)
-            folder.append_metrics([line])
-            reporter.round(line)
-            _report_divergence(line, folder, reporter)
+            share = (time.perf_counter() - began - before) / each
+            for i in range(each):
+                line = {"round": done + i + 1, "seconds": round(before + (i + 1) * share, 4)}
+                line |= job.line(take(metrics, i))
+                folder.append_metrics(line)
+                reporter.round(line)
+                _report_divergence(line, folder, reporter)
     finally:
         reporter.end()
 
@@ -86,7 +96,7 @@ def _report_divergence(line: dict[str, Any], folder: RunFolder, reporter: Report
     if len(line["diverged"]) == len(line["fitness"]):
         raise DivergedError(
             f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
-            f"Lower the learning rates or loss weights; {folder.path / METRICS} has the rounds so far."
+            f"Lower the learning rates or step sizes; {folder.path / METRICS} has the rounds so far."
         )
     for member in line["diverged"]:
         parent = line["parent"][member]

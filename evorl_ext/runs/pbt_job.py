@@ -19,6 +19,7 @@ from evorl_ext.runs.job import Finalists
 from evorl_ext.runs.offline_task import offline_task
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.search.space import Choices, Range, Space
+from evorl_ext.trees import repeat, take
 from evorl_ext.workflows.fitness import EpisodeFitness
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer
@@ -27,6 +28,8 @@ from evorl_ext.workflows.trainer import Task, Trainer
 
 
 class PBTJob:
+    rounds_per_call = 1
+
     def __init__(self, config: PBTRunConfig, env: Env | None, population: Population, reporter: Reporter) -> None:
         self.config, self.env, self.rounds = config, env, config.pbt.rounds
         agent, pbt = config.agent, config.pbt
@@ -76,8 +79,8 @@ class PBTJob:
         best = int(np.nanargmax(fitness))
         policies = ActorPolicy(
             self.agent.actor,
-            jax.tree.map(lambda leaf: leaf[:size], actors),
-            jax.tree.map(lambda leaf: np.tile(leaf, (size, 1)), scaling),
+            take(actors, slice(size)),
+            repeat(scaling, size),
         )
         fitness_steps, divergences = np.sum([(line["fitness_steps"], len(line["diverged"])) for line in lines], axis=0)
         steps_per_env = config.online.random_steps + self.rounds * config.steps_per_round

@@ -9,10 +9,11 @@ from orbax.checkpoint import v1 as ocp
 
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import ActorPolicy, Policy
+from evorl_ext.networks.recurrent import RecurrentPolicy
 from evorl_ext.runs.folder import FORMAT_VERSION, POLICIES, RunFolder, check_version
 from evorl_ext.trees import all_finite, take
 
-_KINDS: dict[str, Any] = {"actor": ActorPolicy}
+_KINDS: dict[str, Any] = {"actor": ActorPolicy, "recurrent": RecurrentPolicy}
 
 
 def save_policies(folder: RunFolder, policies: Any, best_member: int) -> None:

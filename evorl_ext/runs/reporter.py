@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import time
 from typing import Any
 
 
@@ -12,8 +11,8 @@ class Reporter:
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
-    def begin(self, rounds: int, done: int = 0) -> None:
-        """Compiling is over, and rounds start."""
+    def begin(self, rounds: int, done: int, seconds: float) -> None:
+        """Compiling is over, and rounds start, `seconds` into the run."""
 
     def round(self, line: dict[str, Any]) -> None:
         """`line` is the round's entry in metrics.jsonl."""
@@ -35,11 +34,11 @@ class PlainReporter(Reporter):
     def note(self, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
-    def begin(self, rounds: int, done: int = 0) -> None:
-        self._rounds, self._first, self._start = rounds, done, time.perf_counter()
+    def begin(self, rounds: int, done: int, seconds: float) -> None:
+        self._rounds, self._first, self._start = rounds, done, seconds
 
     def round(self, line: dict[str, Any]) -> None:
         done = line["round"]
         if done % max(self._rounds // self.MOST_LINES, 1) == 0 or done == self._rounds:
-            left = (time.perf_counter() - self._start) * (self._rounds - done) / (done - self._first)
+            left = (line["seconds"] - self._start) * (self._rounds - done) / (done - self._first)
             self.note(f"round {done}/{self._rounds}  {fitness_text(line)}  {left:.0f} s left")

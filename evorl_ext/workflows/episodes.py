@@ -1,5 +1,6 @@
 """Runs a policy for whole episodes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -23,8 +24,13 @@ class _Rollout(NamedTuple):
     time: jax.Array
 
 
-def run_episodes(env: Env, policy: Policy, key: jax.Array, count: int) -> Episodes:
-    """`count` episodes side by side. The same key gives every policy the same first states."""
+def run_episodes(
+    env: Env, policy: Policy, key: jax.Array, count: int, anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag
+) -> Episodes:
+    """`count` episodes side by side. The same key gives every policy the same first states.
+
+    In a population, `anyone` is its `any`.
+    """
     reset_key, policy_key, step_key = jax.random.split(key, 3)
 
     def step(rollout: _Rollout) -> _Rollout:
@@ -42,4 +48,4 @@ def run_episodes(env: Env, policy: Policy, key: jax.Array, count: int) -> Episod
         episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
         time=jnp.int32(0),
     )
-    return jax.lax.while_loop(lambda rollout: rollout.running.any(), step, start).episodes
+    return jax.lax.while_loop(lambda rollout: anyone(rollout.running.any()), step, start).episodes

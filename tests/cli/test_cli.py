@@ -111,7 +111,7 @@ def test_the_bar_shows_fitness_and_leaves_text_as_text():
     screen = io.StringIO()
     bar = BarReporter(Console(file=screen, force_terminal=True, width=100))
     bar.note("runs/[bold]a")
-    bar.begin(4)
+    bar.begin(4, 0, 0.0)
     bar.round({"round": 1, "fitness": [-1.0, None, -3.0, -8.0]})
     bar.end()
     assert all(text in screen.getvalue() for text in ("runs/[bold]a", "best -1.0  median -3.0", "1/4", "left"))

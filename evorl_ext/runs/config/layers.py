@@ -8,23 +8,27 @@ from typing import Any
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.runs.config import yaml_text
 from evorl_ext.runs.config.presets import preset_files
+from evorl_ext.search.strategy_config import canonical_name
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 Key = tuple[str, ...]
 
 _SPACE = ("pbt", "space")
+_STRATEGY = ("evolution", "strategy")
 _DISCOUNTS = ("discount", "discount_g")
 _TEXT_KEYS = ("data.path", "description")
 _DEEPEST = 6
 
 
 def stack(source: Source, overrides: Overrides = ()) -> tuple[dict[str, Any], list[str]]:
-    """The merged config, and notes on what was taken out of the search."""
+    """The merged config, and notes on what a later layer took away."""
     if isinstance(overrides, str):
         overrides = [overrides]
     layers = _read(source, ())
-    layers += [overrides] if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    given = [overrides] if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    # A new strategy clears the old one's settings, so it goes before the overrides of its own.
+    layers += sorted(given, key=lambda layer: ".".join(_STRATEGY) not in layer)
     config: dict[str, Any] = {}
     notes: list[str] = []
     for layer in layers:
@@ -32,8 +36,8 @@ def stack(source: Source, overrides: Overrides = ()) -> tuple[dict[str, Any], li
         if len(keys := [key for key, _ in entries]) != len(set(keys)):
             raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")
         # Within a layer the agent comes last, so that a fixed value wins over a range.
-        for key, value in sorted(entries, key=lambda entry: entry[0][0] == "agent"):
-            notes += _drop_rivals(config, key, value)
+        for key, value in sorted(entries, key=lambda entry: (entry[0] != _STRATEGY, entry[0][0] == "agent")):
+            notes += _drop_old_settings(config, value) if key == _STRATEGY else _drop_rivals(config, key, value)
             _assign(config, key, value)
     return config, notes
 
@@ -130,3 +134,12 @@ def _drop_rivals(config: dict[str, Any], key: Key, value: Any) -> list[str]:
             del space[rival]
             notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the search.")
     return notes
+
+
+def _drop_old_settings(config: dict[str, Any], strategy: Any) -> list[str]:
+    """One strategy's settings mean something else, or nothing, to another."""
+    section = config.get("evolution")
+    if not isinstance(section, dict) or canonical_name(section.get("strategy", "ga")) == canonical_name(strategy):
+        return []
+    dropped = [key for key in ("settings", "mutation_std") if section.pop(key, None) is not None]
+    return [f"The strategy is now {strategy}, so the earlier evolution.{key} is dropped." for key in dropped]

@@ -7,6 +7,7 @@ from typing import Any
 from evorl_ext.agents.config import AgentConfig
 from evorl_ext.agents.registry import AGENTS
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.runs.config.evolution import evolution_config
 from evorl_ext.runs.config.layers import Overrides, Source, stack
 from evorl_ext.runs.config.messages import all_keys, validate
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
@@ -18,6 +19,9 @@ def load_config(source: Source, overrides: Overrides = ()) -> tuple[RunConfig, l
     raw, notes = stack(source, overrides)
     # `pbt:` with nothing under it is an empty section.
     raw = {key: value for key, value in raw.items() if value is not None or key in ("env", "seed")}
+    agent = raw.get("agent")
+    if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
+        return evolution_config(raw), notes
     config = _pbt_config(raw)
     return config, notes + _shadowed_variants(config)
 
@@ -30,7 +34,7 @@ def _pbt_config(raw: dict[str, Any]) -> PBTRunConfig:
             raise InputError(f"Unknown key {typos[0]}. {suggest(typos[0], PBTRunConfig.model_fields)}")
         raise InputError(f"agent.name is missing. Choose from: {', '.join(AGENTS)}; or start with 'base: PRESET'.")
     if str(section["name"]) not in AGENTS:
-        raise InputError(f"agent.name: unknown agent '{section['name']}'. {suggest(section['name'], AGENTS)}")
+        raise InputError(f"agent.name: unknown agent '{section['name']}'. {suggest(section['name'], [*AGENTS, 'rnn'])}")
     kind = AGENTS[section["name"]]
     if "discount_g" in section:
         section["discount"] = _discount_of(section.pop("discount_g"), "agent.discount_g")

@@ -14,12 +14,13 @@ class EnvOptions(Section):
     max_steps: PositiveInt | None = Field(
         None, description="The time limit; unset is the environment's own, and 1,000 in brax."
     )
+    hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
 
 
 class PopulationConfig(Section):
     size: PositiveInt = Field(8, description="Members.")
     layout: Literal["auto", "vmap", "map"] = Field(
-        "auto", description="How a device runs its members; `auto` is `map` on a CPU and `vmap` elsewhere."
+        "auto", description="How a device runs its members; `auto` is `map` for PBT on a CPU, else `vmap`."
     )
     devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all.")
 
@@ -54,7 +55,9 @@ class OnlineConfig(Section):
 
 class FitnessConfig(Section):
     method: Literal["episodes", "none"] = Field("episodes", description="How members are ranked.")
-    episodes: PositiveInt = Field(32, description="Episodes per member and round.")
+    episodes: PositiveInt = Field(
+        32, description="Episodes per member: in each PBT round, or to choose the evolved winner."
+    )
     test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
 
 

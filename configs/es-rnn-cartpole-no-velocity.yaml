@@ -1,0 +1,18 @@
+description: OpenES evolves an RNN on CartPole from position and angle only, which needs memory
+env: gymnax:CartPole-v1
+env_options:
+  hide_obs: [1, 3]
+population:
+  size: 128
+agent:
+  name: rnn
+evolution:
+  strategy: open_es
+  generations: 300
+  episodes: 1
+  settings:
+    std_init: 0.05
+    learning_rate: 0.02
+fitness:
+  episodes: 16
+  test_episodes: 500

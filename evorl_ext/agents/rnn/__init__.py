@@ -1,0 +1,1 @@
+"""The evolved agent. It has no update: `networks/recurrent.py` holds all that it does."""

@@ -1,0 +1,106 @@
+"""Builds a neuroevolution workflow from a config, and chooses its winner."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evorl_ext.envs.base import Env
+from evorl_ext.errors import DivergedError
+from evorl_ext.networks.recurrent import RecurrentNet, RecurrentPolicy
+from evorl_ext.population.layout import Population
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.evolution import TRANSFERS, EvolutionRunConfig
+from evorl_ext.runs.folder import plain
+from evorl_ext.runs.job import Finalists
+from evorl_ext.runs.reporter import Reporter
+from evorl_ext.search.exploit import ranking
+from evorl_ext.search.strategies import Strategy
+from evorl_ext.trees import all_finite
+from evorl_ext.workflows.episodes import run_episodes
+from evorl_ext.workflows.evolution.es import EvolutionStrategy
+from evorl_ext.workflows.evolution.ga import GeneticAlgorithm
+from evorl_ext.workflows.evolution.rollout import Rollout
+from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState
+from evorl_ext.workflows.keys import Stream
+
+_MANY_FOR_CMA = 1000
+
+
+class EvolutionJob:
+    workflow: GeneticAlgorithm | EvolutionStrategy
+
+    def __init__(self, config: EvolutionRunConfig, env: Env, population: Population, reporter: Reporter) -> None:
+        evolution = config.evolution
+        self.config, self.env = config, env
+        self.rounds, self.rounds_per_call = evolution.generations, evolution.generations_per_call
+        network = RecurrentNet(config.agent.network, config.agent.hidden_size, env.actions.size)
+        rollout = Rollout(env, network, evolution.episodes, evolution.eval_steps, evolution.score)
+        self._weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda: network.create(env.obs_dim))))
+
+        if evolution.settings is None:
+            self.workflow = GeneticAlgorithm(rollout, population, *(getattr(evolution, key) for key in TRANSFERS))
+            self._settings = {"mutation_std": evolution.mutation_std}
+        else:
+            self._settings = evolution.settings.model_dump(exclude_none=True)
+            strategy = Strategy(evolution.settings.EVOSAX, population.size, self._settings.pop("optimizer", None))
+            self.workflow = EvolutionStrategy(rollout, population, strategy)
+        self.inputs = population.place({name: np.float32(value) for name, value in self._settings.items()})
+
+        if evolution.strategy == "cma_es" and self._weights >= _MANY_FOR_CMA:
+            n = self._weights
+            reporter.note(
+                f"Warning: cma_es on {n:,} weights holds two {n:,} x {n:,} matrices ({8 * n**2 / 1e6:,.0f} MB) and "
+                f"decomposes one in every generation: about {3 * (n / 3000) ** 3:.2g} s each on a CPU, where "
+                "sep_cma_es takes milliseconds. Use that, or lower agent.hidden_size."
+            )
+
+    def line(self, metrics: EvolutionMetrics) -> dict[str, Any]:
+        return plain(
+            {
+                "fitness": metrics.fitness,
+                "parent": metrics.parent,
+                "diverged": np.flatnonzero(~np.isfinite(metrics.fitness)),
+                "env_steps": metrics.env_steps.sum(dtype=np.int64),
+                "hyperparams": {},
+            }
+        )
+
+    def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
+        policies, (fitness, steps), order = jax.device_get(compiler.run("the choice of a winner", self._judge, state))
+        best = int(order[0])
+        if not np.isfinite(fitness[best]):
+            raise DivergedError("Every member of the last generation has a non-finite score.")
+        env_steps, divergences = np.sum([(line["env_steps"], len(line["diverged"])) for line in lines], axis=0)
+        summary = {
+            "best_fitness": fitness[best],
+            "fitness_method": "episodes",
+            "best_is_mean": best == self.config.population.size,
+            "strategy": self.config.evolution.strategy,
+            "hyperparams": self._settings,
+            "searched": [],
+            "weights": self._weights,
+            "divergences": divergences,
+            "env_steps": env_steps,
+            "fitness_episodes": len(fitness) * self.config.fitness.episodes,
+            "fitness_steps": steps.sum(dtype=np.int64),
+            "final_fitness": fitness,
+        }
+        return Finalists(policies, best, plain(summary))
+
+    def _judge(self, state: EvolutionState) -> tuple[RecurrentPolicy, tuple[jax.Array, jax.Array], jax.Array]:
+        """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
+        finalists = self.workflow.finalists(state)
+        policies = jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
+        population = replace(self.workflow.population, size=len(policies.stats.samples))
+
+        def play(policy: RecurrentPolicy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            returns, lengths = run_episodes(self.env, policy, key, self.config.fitness.episodes, population.any)
+            return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
+
+        key = Stream.FITNESS.key(state.key, state.round)
+        scores = population.members(population.map(play, (population.pad(policies),), (key,)))
+        return policies, scores, ranking(scores[0])

@@ -1,0 +1,1 @@
+"""Neuroevolution: a generation is mutate, roll out, select."""

@@ -1,0 +1,67 @@
+"""Evolution strategies: evosax moves one distribution, and the members are samples from it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.networks.normalize import Moments
+from evorl_ext.population.layout import Population
+from evorl_ext.search.strategies import Strategy
+from evorl_ext.trees import Tree, all_finite, repeat, select
+from evorl_ext.workflows.evolution.rollout import Rollout
+from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.keys import Stream
+
+
+class Search(NamedTuple):
+    strategy: Tree
+    stats: Moments  # one set for the population
+
+
+@dataclass(frozen=True)
+class EvolutionStrategy:
+    rollout: Rollout
+    population: Population
+    strategy: Strategy
+
+    def init(self, key: jax.Array, inputs: Settings) -> EvolutionState:
+        origin = self._origin()
+        search = Search(
+            self.strategy.init(Stream.INIT.key(key), origin, inputs), Moments.empty((self.rollout.env.obs_dim,))
+        )
+        members = Individual(repeat(origin, self.population.slots))
+        return self.population.pin(EvolutionState(key, jnp.int32(0), members, search, inputs))
+
+    def step(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
+        """One generation: sample, roll out, and move the distribution."""
+        population, settings, (search, stats) = self.population, state.inputs, state.search
+        samples, search = self.strategy.ask(
+            Stream.EXPLORE.key(state.key, state.round), search, self._origin(), settings
+        )
+        members = Individual(population.pad(samples))
+        fitness, steps, seen = population.members(
+            population.map(self._live, (members.params,), (Stream.FITNESS.key(state.key, state.round), stats))
+        )
+        search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
+        state = state._replace(
+            round=state.round + 1, members=members, search=Search(search, stats.merge(seen.pooled()))
+        )
+        return population.pin(state), EvolutionMetrics(fitness, jnp.arange(population.size, dtype=jnp.int32), steps)
+
+    def finalists(self, state: EvolutionState) -> Individual:
+        """Those from whom the winner is chosen: the last samples, then the distribution's mean."""
+        samples = self.population.members(state.members.params)
+        mean = self.strategy.mean(state.search.strategy, self._origin(), state.inputs)
+        params = jax.tree.map(lambda rows, last: jnp.concatenate([rows, last[None]]), samples, mean)
+        return Individual(params, repeat(state.search.stats, self.population.size + 1))
+
+    def _origin(self) -> Tree:
+        return self.rollout.network.create(self.rollout.env.obs_dim)
+
+    def _live(self, params: Tree, key: jax.Array, stats: Moments) -> tuple[jax.Array, jax.Array, Moments]:
+        result = self.rollout(key, self.rollout.policy(params, stats), anyone=self.population.any)
+        healthy = all_finite((params, result.seen, result.fitness))
+        seen = select(healthy, result.seen, Moments.empty(stats.mean.shape))
+        return jnp.where(healthy, result.fitness, jnp.nan), result.steps, seen

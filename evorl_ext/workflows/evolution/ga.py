@@ -1,0 +1,80 @@
+"""A genetic algorithm: Gaussian mutation and half truncation."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from evorl_ext.networks.normalize import Moments
+from evorl_ext.population.layout import Population
+from evorl_ext.search.exploit import half_truncation
+from evorl_ext.trees import all_finite, repeat, take
+from evorl_ext.workflows.evolution.rollout import Rollout
+from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.keys import Stream
+
+
+@dataclass(frozen=True)
+class GeneticAlgorithm:
+    """Its `search` state is each member's parent."""
+
+    rollout: Rollout
+    population: Population
+    env_transfer: bool = False
+    mem_transfer: bool = False
+    fit_transfer: bool = False
+
+    def init(self, key: jax.Array, inputs: Settings) -> EvolutionState:
+        rollout, population = self.rollout, self.population
+        env = None
+        if self.env_transfer:
+            env = jax.vmap(rollout.env.reset)(jax.random.split(Stream.INIT.key(key), rollout.lanes))
+        first = Individual(
+            params=rollout.network.create(rollout.env.obs_dim),
+            stats=Moments.empty((rollout.env.obs_dim,)),
+            env=env,
+            hidden=repeat(rollout.network.first_hidden(), rollout.lanes) if self.mem_transfer else None,
+            fitness=jnp.float32(0) if self.fit_transfer else None,
+        )
+        parent = jnp.arange(population.size, dtype=jnp.int32)
+        return population.pin(EvolutionState(key, jnp.int32(0), repeat(first, population.slots), parent, inputs))
+
+    def step(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
+        """One generation: make last generation's copies, mutate, roll out, and choose the next copies."""
+        population = self.population
+        members, scores = population.map(
+            self._live,
+            (
+                population.keys(Stream.EXPLORE.key(state.key, state.round)),
+                population.shard(take(state.members, population.pad(state.search))),
+            ),
+            (Stream.FITNESS.key(state.key, state.round), state.inputs["mutation_std"]),
+        )
+        fitness, steps = population.members(scores)
+        parent = half_truncation(fitness)
+        state = state._replace(round=state.round + 1, members=members, search=parent)
+        return population.pin(state), EvolutionMetrics(fitness, parent, steps)
+
+    def finalists(self, state: EvolutionState) -> Individual:
+        """Those from whom the winner is chosen: the last population."""
+        return self.population.members(Individual(state.members.params, state.members.stats))
+
+    def _live(
+        self, key: jax.Array, member: Individual, rollout_key: jax.Array, std: jax.Array
+    ) -> tuple[Individual, tuple[jax.Array, jax.Array]]:
+        assert member.stats is not None
+        weights, unravel = ravel_pytree(member.params)
+        params = unravel(weights + std * jax.random.normal(key, weights.shape, weights.dtype))
+        policy = self.rollout.policy(params, member.stats)
+        result = self.rollout(rollout_key, policy, member.env, member.hidden, self.population.any)
+        stats = member.stats.merge(result.seen)
+        fitness = result.fitness if member.fitness is None else member.fitness + result.fitness
+        fitness = jnp.where(all_finite((params, stats, fitness)), fitness, jnp.nan)
+        return Individual(
+            params,
+            stats,
+            env=result.env if self.env_transfer else None,
+            hidden=result.hidden if self.mem_transfer else None,
+            fitness=fitness if self.fit_transfer else None,
+        ), (fitness, result.steps)

@@ -1,0 +1,115 @@
+"""One member's evaluation in one generation. It keeps sums, and no trajectory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.envs.base import Box, Env, EnvState
+from evorl_ext.networks.normalize import Moments
+from evorl_ext.networks.recurrent import Memory, RecurrentNet, RecurrentPolicy
+from evorl_ext.trees import Tree, select, take, when
+
+_POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
+
+
+class Result(NamedTuple):
+    fitness: jax.Array
+    steps: jax.Array
+    seen: Moments  # of this rollout's observations alone
+    env: EnvState  # where each lane stopped
+    hidden: jax.Array
+
+
+class _Lane(NamedTuple):
+    env: EnvState
+    memory: Memory
+    seen: Moments
+    total: jax.Array
+    steps: jax.Array
+    episodes: jax.Array  # those in which a step was taken
+    resets: jax.Array
+    running: jax.Array
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Each of `lanes` environments runs one episode or, with `steps`, that many steps through resets."""
+
+    env: Env
+    network: RecurrentNet
+    lanes: int = 1
+    steps: int | None = None
+    score: Literal["per_episode", "total"] = "per_episode"
+
+    def policy(self, params: Tree, stats: Moments) -> RecurrentPolicy:
+        actions = self.env.actions
+        bounds = (actions.low, actions.high) if isinstance(actions, Box) else None
+        return RecurrentPolicy(self.network, params, stats, bounds)
+
+    def first_states(self, key: jax.Array) -> EnvState:
+        """As (lane, episode). All members start their k-th episode alike, and nobody resets in the loop."""
+        keys = jax.random.split(key, (self.lanes, min(self.steps + 1, _POOL) if self.steps else 1))
+        return jax.vmap(jax.vmap(self.env.reset))(keys)
+
+    def __call__(
+        self,
+        key: jax.Array,
+        policy: RecurrentPolicy,
+        env: EnvState | None = None,
+        hidden: jax.Array | None = None,
+        anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
+    ) -> Result:
+        """Start from `env` and `hidden` where they are given. The loop goes on while `anyone` is running."""
+        reset_key, policy_key, step_key = jax.random.split(key, 3)
+        pool = self.first_states(reset_key)
+        memory = jax.vmap(policy.reset)(jax.random.split(policy_key, self.lanes))
+        zeros = jnp.zeros(self.lanes, jnp.int32)
+        lanes = _Lane(
+            env=take(pool, (slice(None), 0)) if env is None else env,
+            memory=memory if hidden is None else memory._replace(hidden=hidden),
+            seen=jax.vmap(lambda _: Moments.empty((self.env.obs_dim,)))(zeros),
+            total=zeros.astype(jnp.float32),
+            steps=zeros,
+            episodes=zeros,
+            resets=zeros,
+            running=jnp.ones(self.lanes, bool),
+        )
+
+        def going(carry: tuple[jax.Array, _Lane]) -> jax.Array:
+            time, lanes = carry
+            return time < self.steps if self.steps else anyone(lanes.running.any())
+
+        def step(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
+            time, lanes = carry
+            keys = jax.random.split(jax.random.fold_in(step_key, time), self.lanes)
+            return time + 1, jax.vmap(self._step, (0, None, 0, 0))(keys, policy, lanes, pool)
+
+        lanes = jax.lax.while_loop(going, step, (jnp.int32(0), lanes))[1]
+        fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
+        return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
+
+    def _step(self, key: jax.Array, policy: RecurrentPolicy, lane: _Lane, pool: EnvState) -> _Lane:
+        action, memory = policy(lane.env.obs, lane.memory)
+        env, outcome = self.env.step(key, lane.env, action)
+        counted = lane._replace(
+            seen=lane.seen.add(lane.env.obs),
+            total=lane.total + outcome.reward,
+            steps=lane.steps + 1,
+            episodes=lane.resets + 1,
+        )
+        if self.steps:
+            resets = lane.resets + outcome.done
+            env = when(outcome.done, lambda _: take(pool, resets % len(pool.time)), env)
+            memory = memory._replace(hidden=jnp.where(outcome.done, 0, memory.hidden))
+            return counted._replace(env=env, memory=memory, resets=resets)
+
+        def if_running(*names: str) -> dict[str, Tree]:
+            return {name: select(lane.running, getattr(counted, name), getattr(lane, name)) for name in names}
+
+        # A finished lane idles beside the others; only what is reported has to stand still.
+        memory = memory._replace(hidden=jnp.where(lane.running, memory.hidden, lane.memory.hidden))
+        sums = if_running("seen", "total", "steps")
+        return counted._replace(env=env, memory=memory, running=lane.running & ~outcome.done, **sums)

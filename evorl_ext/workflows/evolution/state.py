@@ -1,0 +1,40 @@
+"""What the genetic algorithm and the evolution strategies have in common."""
+
+from typing import NamedTuple
+
+import jax
+from jax.typing import ArrayLike
+
+from evorl_ext.envs.base import EnvState
+from evorl_ext.networks.normalize import Moments
+from evorl_ext.trees import Tree
+
+Settings = dict[str, ArrayLike]  # the run's inputs, such as `mutation_std`
+
+
+class Individual(NamedTuple):
+    """The last three are None unless the matching transfer is on."""
+
+    params: Tree
+    stats: Moments | None = None  # None where the population has one set
+    env: EnvState | None = None
+    hidden: jax.Array | None = None
+    fitness: jax.Array | None = None
+
+
+class EvolutionState(NamedTuple):
+    """Members as they were scored; the next generation starts by replacing them."""
+
+    key: jax.Array
+    round: jax.Array  # generations done
+    members: Individual  # a row per slot
+    search: Tree  # the strategy's own
+    inputs: Settings
+
+
+class EvolutionMetrics(NamedTuple):
+    """A row per member."""
+
+    fitness: jax.Array
+    parent: jax.Array
+    env_steps: jax.Array
