@@ -8,11 +8,11 @@ agent:
   name: rnn
 evolution:
   strategy: open_es
-  generations: 300
-  episodes: 1
+  generations: 600
+  episodes: 2
   settings:
-    std_init: 0.05
-    learning_rate: 0.02
+    std_init: 0.1
+    learning_rate: 0.015
 fitness:
-  episodes: 16
+  episodes: 32
   test_episodes: 500

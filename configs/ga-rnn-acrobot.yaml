@@ -6,8 +6,8 @@ agent:
   name: rnn
 evolution:
   strategy: ga
-  generations: 200
-  episodes: 1
+  generations: 400
+  episodes: 4
   mutation_std: 0.03
 fitness:
   episodes: 32

@@ -6,8 +6,8 @@ agent:
   name: rnn
 evolution:
   strategy: ga
-  generations: 150
-  episodes: 1
+  generations: 200
+  episodes: 2
   mutation_std: 0.03
 fitness:
   episodes: 32

@@ -32,6 +32,7 @@ _MANY_FOR_CMA = 1000
 
 class EvolutionJob:
     workflow: GeneticAlgorithm | EvolutionStrategy
+    _settings: dict[str, Any]
 
     def __init__(self, config: EvolutionRunConfig, env: Env, population: Population, reporter: Reporter) -> None:
         evolution = config.evolution
@@ -94,6 +95,7 @@ class EvolutionJob:
     def _judge(self, state: EvolutionState) -> tuple[RecurrentPolicy, tuple[jax.Array, jax.Array], jax.Array]:
         """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
         finalists = self.workflow.finalists(state)
+        assert finalists.stats is not None
         policies = jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
         population = replace(self.workflow.population, size=len(policies.stats.samples))
 

@@ -49,16 +49,21 @@ class Strategy:
         """evosax takes some settings in its constructor, so it is built inside the trace."""
         arguments: dict[str, Any] = {}
         if "learning_rate" in settings:
-            arguments["optimizer"] = self._optimizer(settings["learning_rate"], settings.get("lr_decay", 1.0))
+            arguments["optimizer"] = self._optimizer(settings)
         if "std_decay" in settings:
             arguments["std_schedule"] = lambda generation: settings["std_init"] * settings["std_decay"] ** generation
         algorithm = getattr(algorithms, self.name)(self.size, like, **arguments)
         params = algorithm.default_params
         return algorithm, params.replace(**{key: value for key, value in settings.items() if hasattr(params, key)})
 
-    def _optimizer(self, rate: jax.Array, decay: jax.Array) -> optax.GradientTransformation:
+    def _optimizer(self, settings: Settings) -> optax.GradientTransformation:
+        rate = settings["learning_rate"]
         if self.optimizer == "clipup":
             optimizer = clipup(learning_rate=rate, max_velocity=2 * rate)
         else:
             optimizer = optax.adam(rate) if self.optimizer == "adam" else optax.sgd(rate)
-        return optax.chain(optimizer, optax.scale_by_schedule(lambda generation: decay**generation))
+        return optax.chain(
+            optimizer,
+            optax.add_decayed_weights(-rate * settings.get("weight_decay", 0.0)),
+            optax.scale_by_schedule(lambda generation: settings.get("lr_decay", 1.0) ** generation),
+        )

@@ -24,6 +24,7 @@ class _GradientSettings(StrategySettings):
     optimizer: Literal["adam", "sgd", "clipup"] = Field("adam", description="What steps the mean.")
     learning_rate: float = Field(0.02, gt=0, description="Its learning rate.")
     lr_decay: float = Field(1.0, gt=0, le=1, description="Multiplies that rate in each generation.")
+    weight_decay: float = Field(0.0, ge=0, description="Pulls the mean towards 0, by this times the learning rate.")
 
 
 class OpenESSettings(_GradientSettings):
