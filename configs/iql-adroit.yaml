@@ -1,13 +1,13 @@
 description: IQL with its published defaults and actor dropout, for Adroit; needs data.path
-env: null  # no JAX version of this simulator, so members are seeds and are not ranked
+# Minari's data names its environment. For a D4RL file, set env=gymnasium:AdroitHandDoor-v1 or the like.
+env: auto
 population:
   size: 4
 fitness:
-  method: none
+  episodes: 10
+  test_episodes: 100
 data:
   path: null
-  action_low: -1
-  action_high: 1
   normalize_obs: true
 agent:
   name: iql
@@ -15,4 +15,4 @@ agent:
 pbt:
   rounds: 200
   updates_per_round: 5000
-  exploit: none
+  exploit: none  # the members are seeds

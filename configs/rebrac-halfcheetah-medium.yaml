@@ -1,13 +1,13 @@
 description: ReBRAC's published settings for D4RL halfcheetah-medium-v2; needs data.path
-env: null  # no JAX version of this simulator, so members are seeds and are not ranked
+env: gymnasium:HalfCheetah-v5
 population:
   size: 4
 fitness:
-  method: none
+  episodes: 10
+  test_episodes: 100
 data:
   path: null
-  action_low: -1
-  action_high: 1
+  reference_scores: halfcheetah
 agent:
   name: rebrac
   actor_bc: 0.001
@@ -18,4 +18,4 @@ agent:
 pbt:
   rounds: 200
   updates_per_round: 5000
-  exploit: none
+  exploit: none  # the members are seeds

@@ -1,7 +1,9 @@
 """The errors that a user is expected to meet."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -19,4 +21,16 @@ def suggest(name: object, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(typed, by_lower, n=1) or [o for o in by_lower if typed and typed in o]
     if near:
         return f"Did you mean '{by_lower[near[0]]}'?"
-    return f"Choose from: {', '.join(by_lower.values())}."
+    names = list(by_lower.values())
+    return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else '.'}"
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """An optional dependency, or an error that names the extra which brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs {error.name or module}, which the '{extra}' extra brings. "
+            f"In the checkout, run: pip install '.[{extra}]'"
+        ) from None

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
-FLOAT32_MAX = 3.4e38
+FLOAT32_MIN, FLOAT32_MAX = 1.2e-38, 3.4e38
 INT32_MAX = 2**31 - 1
 
 
@@ -26,4 +26,6 @@ class Section(BaseModel):
     def _fits_32_bits(cls, value: Any) -> Any:
         if isinstance(value, int | float) and abs(value) > (INT32_MAX if type(value) is int else FLOAT32_MAX):
             raise ValueError("the number does not fit in 32 bits")
+        if isinstance(value, float) and 0 < abs(value) < FLOAT32_MIN:
+            raise ValueError("the number is so small that it is 0 in 32 bits")
         return value

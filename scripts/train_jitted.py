@@ -1,17 +1,20 @@
 """A whole PBT search as one compiled program, from the pure `init` and `step`.
 
 python scripts/train_jitted.py [key=value ...]
+
+The seed and the number of rounds are this script's own, not the config's.
 """
 
 import sys
 from typing import Any
 
 import jax
+import numpy as np
 
 import evorl_ext
 
-ROUNDS = 8
-workflow, inputs = evorl_ext.make_workflow("pbt-sac-pendulum", [f"pbt.rounds={ROUNDS}", *sys.argv[1:]])
+SEED, ROUNDS = 0, 8
+workflow, inputs = evorl_ext.make_workflow("pbt-sac-pendulum", [*sys.argv[1:], f"pbt.rounds={ROUNDS}"])
 
 
 @jax.jit
@@ -20,7 +23,7 @@ def search(key: jax.Array, inputs: Any) -> tuple[Any, Any]:
     return jax.lax.scan(lambda state, _: workflow.step(state), state, length=ROUNDS)
 
 
-state, history = jax.device_get(search(jax.random.key(0), inputs))
+state, history = jax.device_get(search(jax.random.key(SEED), inputs))
 for number, fitness in enumerate(history.fitness, 1):
-    print(f"round {number}: best fitness {fitness.max():.1f}")
-print(f"the winner's discount: {state.hyperparams['discount'][state.fitness.argmax()]:.4f}")
+    print(f"round {number}: best fitness {np.nanmax(fitness):.1f}")
+print(f"the winner's discount: {state.hyperparams['discount'][np.nanargmax(state.fitness)]:.4f}")

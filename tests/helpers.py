@@ -7,7 +7,9 @@ import h5py
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
+from evorl_ext.cli.main import main
 from evorl_ext.data.batch import Batch
 from evorl_ext.envs.base import Box, Env
 from evorl_ext.networks.normalize import Scaling
@@ -133,3 +135,10 @@ def read_lines(folder):
 def noisy(tree, seed=0):
     rng = np.random.default_rng(seed)
     return jax.tree.map(lambda leaf: rng.normal(0, 0.5, leaf.shape).astype("f"), tree)
+
+
+def call(capsys, *args):
+    """The command's exit status, standard output and standard error."""
+    with pytest.raises(SystemExit) as stop:
+        main([str(arg) for arg in args])
+    return stop.value.code, *capsys.readouterr()

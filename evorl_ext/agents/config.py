@@ -1,6 +1,7 @@
 """How an agent declares its settings, its hyperparameters and its variants."""
 
 import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import Field, PositiveInt, field_validator
@@ -71,6 +72,18 @@ class AgentConfig(Section):
     def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "ActorAgent":
         """The agent. `unused` names hyperparameters that are 0 or unset for every member."""
         raise NotImplementedError
+
+    def check_together(self, searched: Mapping[str, Sequence[Any]]) -> None:
+        """Raise `ValueError` if hyperparameters can clash. `searched` has each searched one's extreme values."""
+
+    def notes(self, updates: int, searched: Collection[str]) -> list[str]:
+        """Settings that will not do what the user probably expects."""
+        return [
+            f"agent.{name} is {steps:,}, so the learning rate has finished falling well before the run's {updates:,} "
+            f"updates. To follow the run's length, set agent.{name}=null."
+            for name in self.RUN_LENGTH
+            if (steps := getattr(self, name)) is not None and steps < updates
+        ]
 
     @property
     def variants(self) -> tuple[str, ...]:

@@ -46,6 +46,13 @@ def score_text(mean: float | None, error: float | None, episodes: int, env: str,
     return f"{score}{spread} on {episodes:,} fresh episodes of {env}" + (f", {backend} backend" if backend else "")
 
 
+def normalized_text(result: dict[str, Any]) -> str:
+    """A line of its own, or nothing."""
+    if result["normalized_score"] is None:
+        return ""
+    return f"\nNormalised: {result['normalized_score']:.1f}. {result['normalized_score_note']}"
+
+
 def summary_text(summary: dict[str, Any], path: str) -> str:
     member = summary["best_member"]
     ranked = summary["fitness_method"] != "none"
@@ -54,7 +61,9 @@ def summary_text(summary: dict[str, Any], path: str) -> str:
         lines[0] += ", the mean of the search distribution"
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
-        lines.append(f"Score:  {score_text(*(summary[key] for key in keys))}")
+        lines.append(f"Score:  {score_text(*(summary[key] for key in keys))}{normalized_text(summary)}")
+    if summary["fitness_method"] == "fqe":
+        lines.append(f"FQE:    {summary['best_fitness']:.1f}. {summary['fitness_note']}")
     shown = [*summary["searched"], *(["discount"] if "discount_g" in summary["searched"] else [])]
     for name in shown:
         value = summary["hyperparams"][name]

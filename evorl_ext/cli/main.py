@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from evorl_ext import __version__
+from evorl_ext.cli import data
+from evorl_ext.cli.options import AsJson, Seed
 from evorl_ext.errors import DivergedError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+app.add_typer(data.app, name="data")
 
 
 def _show_version(wanted: bool) -> None:
@@ -64,18 +66,17 @@ def evaluate(
     run: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     member: Annotated[int | None, typer.Option(help="Whom to score; by default the winner.")] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, max=2**31 - 1, help="Picks the episodes; by default the run's seed.")
-    ] = None,
+    seed: Seed = None,
+    env: Annotated[str | None, typer.Option(help="Where to score it; by default the run's environment.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a saved policy on episodes that it was not trained or chosen on."""
-    from evorl_ext.cli.display import make_reporter, score_text
+    from evorl_ext.cli.display import make_reporter, normalized_text, score_text
     from evorl_ext.runs.evaluate import evaluate_run
 
-    result = evaluate_run(run, member, episodes, seed, make_reporter())
+    result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
     text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
-    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.")
+    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -1,25 +1,72 @@
 """Opens a dataset, telling its format from its content."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from evorl_ext.data import d3rlpy, d4rl
-from evorl_ext.data.columns import open_hdf5
+import h5py
+
+from evorl_ext.data import stores
+from evorl_ext.data.columns import Columns
 from evorl_ext.data.dataset import Dataset
+from evorl_ext.data.formats import csv, d3rlpy, d4rl, imitation, minari, parquet, robomimic
+from evorl_ext.data.log import Log, to_dataset
+from evorl_ext.data.options import MINARI_ID, ReadOptions, TableColumns
 from evorl_ext.errors import InputError
+from evorl_ext.validation import validate
+
+DataSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def load_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Read a D4RL or d3rlpy 1.x HDF5 file. Raises `InputError`, naming the file, if it is unusable."""
-    file = Path(path).expanduser()
+def load_dataset(source: DataSource, **options: Any) -> Dataset:
+    """Read a file, a Minari folder or id, or a dict of arrays in D4RL's layout.
+
+    `options` are the config's `data.obs_keys`, `data.time_limit` and `data.columns`.
+    Raises `InputError`, naming the file, if it is unusable.
+    """
+    return read_dataset(source, validate(ReadOptions, options, "data"))
+
+
+def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
     try:
-        if not file.exists():
-            raise InputError("there is no such file.")
-        if file.is_dir():
-            raise InputError("this is a folder. Name the HDF5 file itself.")
-        if file.stat().st_size == 0:
-            raise InputError("the file is empty.")
-        with open_hdf5(file) as columns:
-            return (d3rlpy if d3rlpy.matches(columns) else d4rl).read(columns)
+        if isinstance(source, Mapping):
+            log = d4rl.read(Columns(stores.in_memory(source)), options, "arrays")
+        else:
+            log = _read_path(os.fspath(source), options)
+        if options.columns != TableColumns() and not log.about.columns:
+            raise InputError(f"data.columns is for CSV and Parquet tables, and this is {log.about.format}. Unset it.")
+        return to_dataset(log, options.time_limit)
     except (InputError, OSError) as error:
-        raise InputError(f"Dataset {file}: {error}") from None
+        raise InputError(f"Dataset {'in memory' if isinstance(source, Mapping) else source}: {error}") from None
+
+
+def _read_path(name: str, options: ReadOptions) -> Log:
+    path = Path(os.path.expanduser(name))
+    if not path.exists():
+        if not MINARI_ID.fullmatch(name):
+            raise InputError("there is no such file.")
+        path = minari.locate(name)
+    if path.is_dir():
+        return minari.read_folder(path, options)
+    with open(path, "rb") as file:
+        head = file.read(8)
+    if not head:
+        raise InputError("the file is empty.")
+    if (head[0] == 0x80 and head[1:2] in b"\2\3\4\5") or path.suffix in (".pkl", ".pickle"):
+        raise InputError(stores.PICKLE)
+    if head.startswith(b"\x93NUMPY"):
+        raise InputError("an .npy file holds one array, or a pickle. Save named arrays with numpy.savez.")
+    if head.startswith(b"\x1f\x8b"):
+        raise InputError("the file is compressed with gzip. Unpack it first.")
+    if head.startswith((b"PAR1", b"ARROW1")):
+        return parquet.read(path, options)
+    is_hdf5 = head.startswith(b"\x89HDF") or h5py.is_hdf5(path)
+    if not (is_hdf5 or head.startswith(b"PK\3\4") or head.startswith(b"PK\5\6")):
+        return csv.read(path, options)
+    with stores.open_hdf5(path) if is_hdf5 else stores.open_npz(path) as store:
+        columns = Columns(store)
+        if minari.matches(columns):
+            return minari.read_hdf5(columns, options, path.parent)
+        format = next((module for module in (d3rlpy, imitation, robomimic) if module.matches(columns)), d4rl)
+        return format.read(columns, options)

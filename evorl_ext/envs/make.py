@@ -6,7 +6,7 @@ from evorl_ext.envs.base import Env
 from evorl_ext.envs.hidden import HiddenObs
 from evorl_ext.errors import InputError, suggest
 
-FAMILIES = ("gymnax", "brax")
+FAMILIES = ("gymnax", "brax", "gymnasium")
 
 
 def make_env(name: str, max_steps: int | None = None, backend: str | None = None, hide_obs: Sequence[int] = ()) -> Env:

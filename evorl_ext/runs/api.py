@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evorl_ext.errors import InputError
 from evorl_ext.runs.config.layers import Overrides, Source
 from evorl_ext.runs.config.load import load_config
 from evorl_ext.runs.folder import RunFolder
@@ -56,8 +57,8 @@ def train_with(reporter: Reporter, source: Source, overrides: Overrides, out: st
     job = build_job(config, reporter)
     for note in notes:
         reporter.note(note)
-    folder.create(config.resolved())
-    return Run(folder.path, run_job(job, config, folder, reporter, began))
+    folder.create(job.config.resolved())
+    return Run(folder.path, run_job(job, folder, reporter, began))
 
 
 def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow", Any]:
@@ -70,4 +71,6 @@ def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow"
     from evorl_ext.runs.build import build_job
 
     job = build_job(checked, PlainReporter())
+    if job.config.on_host and job.config.fitness.method == "episodes":
+        raise InputError("env: a pure step cannot play Gymnasium episodes. Use train, or set fitness.method=fqe.")
     return job.workflow, job.inputs

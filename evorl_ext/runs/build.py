@@ -2,11 +2,12 @@
 
 import jax
 
+from evorl_ext.envs.base import Env
 from evorl_ext.population.devices import request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.config.evolution import EvolutionRunConfig
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
-from evorl_ext.runs.evaluate import env_of
+from evorl_ext.runs.environment import env_of
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.pbt_job import PBTJob
 from evorl_ext.runs.reporter import Reporter
@@ -23,12 +24,12 @@ def build_job(config: RunConfig, reporter: Reporter) -> Job:
         )
     evolves = isinstance(config, EvolutionRunConfig)
     population = Population.create(wanted.size, wanted.layout, wanted.devices, small=evolves)
-    env = env_of(config)
     if isinstance(config, PBTRunConfig):
-        return PBTJob(config, env, population, reporter)
+        return PBTJob(config, population, reporter)
 
     from evorl_ext.runs.evolution_job import EvolutionJob  # evosax is slow to import
 
     assert isinstance(config, EvolutionRunConfig)
-    assert env is not None
+    env = env_of(config)
+    assert isinstance(env, Env)
     return EvolutionJob(config, env, population, reporter)

@@ -6,27 +6,29 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.data.options import REFERENCE_SCORES
 from evorl_ext.envs.base import Env
-from evorl_ext.envs.make import make_env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.config.run import RunConfig
+from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
+from evorl_ext.runs.environment import check_fit, env_of
 from evorl_ext.runs.folder import CONFIG, RunFolder, plain
 from evorl_ext.runs.policies import load_member
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.workflows.episodes import run_episodes
+from evorl_ext.workflows.host_episodes import play
 from evorl_ext.workflows.keys import Stream
 
 
-def env_of(config: RunConfig) -> Env | None:
-    return None if config.env is None else make_env(config.env, **config.env_options.model_dump())
-
-
-def score(env: Env, policy: Policy, seed: int, episodes: int, compiler: Compiler) -> dict[str, Any]:
+def score(env: Env | HostEnv, policy: Policy, seed: int, episodes: int, compiler: Compiler) -> dict[str, Any]:
     key = Stream.TEST.key(jax.random.key(seed))
-    played = compiler.run("the test episodes", lambda p, k: run_episodes(env, p, k, episodes), policy, key)
+    if isinstance(env, HostEnv):
+        played = play(env, policy, key, episodes)
+    else:
+        played = compiler.run("the test episodes", lambda p, k: run_episodes(env, p, k, episodes), policy, key)
     returns, lengths = jax.device_get(played)
     returns = returns.astype(np.float64)
     return plain(
@@ -39,19 +41,36 @@ def score(env: Env, policy: Policy, seed: int, episodes: int, compiler: Compiler
     )
 
 
+def normalized(config: RunConfig, mean_return: float | None) -> dict[str, Any]:
+    reference = config.data.reference_scores if isinstance(config, PBTRunConfig) else None
+    if reference is None or mean_return is None:
+        return {"normalized_score": None, "normalized_score_note": None}
+    low, high = REFERENCE_SCORES[reference] if isinstance(reference, str) else reference
+    note = f"0 is a return of {low:.6g}, and 100 is {high:.6g}."
+    if isinstance(reference, str):
+        note += f" These hold for D4RL's own simulator, not {config.env}, so published scores are not comparable."
+    else:
+        note += " These hold only for the simulator and version that they were measured in."
+    return {"normalized_score": 100 * (mean_return - low) / (high - low), "normalized_score_note": note}
+
+
 def evaluate_run(
     path: str | os.PathLike[str],
     member: int | None,
     episodes: int | None,
     seed: int | None,
     reporter: Reporter,
+    env_name: str | None = None,
 ) -> dict[str, Any]:
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
     folder = RunFolder.open(path)
     policy, member = load_member(folder, member)
     config, _ = load_config(folder.path / CONFIG)
+    config = config.in_env(env_name)
     if (env := env_of(config)) is None:
-        raise InputError(f"The run in {folder.path} has no environment (env: null) to be scored in.")
+        raise InputError(f"The run in {folder.path} has no environment (env: null). Name one with --env.")
+    check_fit(policy, env, str(config.env))
     seed = config.seed if seed is None else seed
     result = score(env, policy, seed, episodes or config.fitness.test_episodes, Compiler(reporter))
-    return {"member": member, "env": config.env, "backend": env.backend, "seed": seed} | result
+    setting = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}
+    return setting | result | normalized(config, result["mean_return"])

@@ -15,7 +15,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.config.evolution import TRANSFERS, EvolutionRunConfig
 from evorl_ext.runs.folder import plain
-from evorl_ext.runs.job import Finalists
+from evorl_ext.runs.job import Finalists, totals
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.search.exploit import ranking
 from evorl_ext.search.strategies import Strategy
@@ -59,6 +59,9 @@ class EvolutionJob:
                 "sep_cma_es takes milliseconds. Use that, or lower agent.hidden_size."
             )
 
+    def on_host(self, state: EvolutionState, metrics: EvolutionMetrics) -> tuple[EvolutionState, EvolutionMetrics]:
+        return state, metrics
+
     def line(self, metrics: EvolutionMetrics) -> dict[str, Any]:
         return plain(
             {
@@ -75,7 +78,7 @@ class EvolutionJob:
         best = int(order[0])
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
-        env_steps, divergences = np.sum([(line["env_steps"], len(line["diverged"])) for line in lines], axis=0)
+        env_steps, divergences = totals(lines, "env_steps")
         summary = {
             "best_fitness": fitness[best],
             "fitness_method": "episodes",

@@ -49,7 +49,7 @@ class RunFolder:
             stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
             names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
             out = next(name for name in names if not os.path.lexists(name))
-        folder = cls(Path(out).expanduser())
+        folder = cls(Path(os.path.expanduser(out)))
         existing = next(p for p in (folder.path, *folder.path.absolute().parents) if os.path.lexists(p))
         if not existing.is_dir():
             raise InputError(f"--out {folder.path}: {existing} is a file, not a folder.")
@@ -59,7 +59,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        folder = cls(Path(path).expanduser())
+        folder = cls(Path(os.path.expanduser(path)))
         if not folder.path.is_dir():
             raise InputError(f"There is no run folder {folder.path}.")
         if not (folder.path / CONFIG).is_file():

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Protocol
 import jax
 
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.run import RunConfig
 from evorl_ext.trees import Tree
 
 
@@ -36,7 +38,12 @@ class Job(Protocol):
     def inputs(self) -> Tree: ...
 
     @property
-    def env(self) -> Env | None: ...
+    def config(self) -> RunConfig:
+        """With everything that was left to the dataset filled in."""
+        ...
+
+    @property
+    def env(self) -> Env | HostEnv | None: ...
 
     @property
     def rounds(self) -> int: ...
@@ -46,8 +53,26 @@ class Job(Protocol):
         """The most rounds to run before the host wakes."""
         ...
 
+    def on_host(self, state: Tree, metrics: Tree) -> tuple[Tree, Tree]:
+        """Whatever part of a round cannot be compiled."""
+        ...
+
     def line(self, metrics: Tree) -> dict[str, Any]:
         """A round's metrics, for metrics.jsonl."""
         ...
 
     def finish(self, state: Tree, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists: ...
+
+
+def newly_diverged(line: dict[str, Any], previous: dict[str, Any] | None) -> list[int]:
+    """Leaves out members that had diverged a round ago, and were not replaced by a copy."""
+    return [m for m in line["diverged"] if not (previous and previous["parent"][m] in previous["diverged"])]
+
+
+def totals(lines: Iterator[dict[str, Any]], steps_key: str) -> tuple[int, int]:
+    """The steps under `steps_key` in all rounds, and how often a member diverged."""
+    steps, divergences, previous = 0, 0, None
+    for line in lines:
+        steps, divergences = steps + line[steps_key], divergences + len(newly_diverged(line, previous))
+        previous = line
+    return steps, divergences

@@ -13,9 +13,9 @@ from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.config.run import RunConfig
-from evorl_ext.runs.evaluate import score
+from evorl_ext.runs.evaluate import normalized, score
 from evorl_ext.runs.folder import FORMAT_VERSION, METRICS, RunFolder
-from evorl_ext.runs.job import Job
+from evorl_ext.runs.job import Job, newly_diverged
 from evorl_ext.runs.policies import save_policies
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.trees import Tree, take
@@ -54,9 +54,9 @@ def start(job: Job, seed: int, rounds: int, compiler: Compiler) -> tuple[Tree, C
     return first.result()(key, inputs), lambda state: each.result()(state, inputs)
 
 
-def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
+def run_job(job: Job, folder: RunFolder, reporter: Reporter, began: float) -> dict[str, Any]:
     """Train, save the policies, score the winner, and return the summary."""
-    compiler = Compiler(reporter)
+    config, compiler, previous = job.config, Compiler(reporter), None
     # A divisor of the run's length, so that one program serves every call.
     each = max(n for n in range(1, min(job.rounds_per_call, job.rounds) + 1) if job.rounds % n == 0)
     state, step = start(job, config.seed, each, compiler)
@@ -66,13 +66,15 @@ def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, 
             before = time.perf_counter() - began
             state, metrics = step(state)
             metrics = jax.device_get(metrics)
+            state, last = job.on_host(state, take(metrics, -1))
             share = (time.perf_counter() - began - before) / each
             for i in range(each):
                 line = {"round": done + i + 1, "seconds": round(before + (i + 1) * share, 4)}
-                line |= job.line(take(metrics, i))
+                line |= job.line(take(metrics, i) if i < each - 1 else last)
                 folder.append_metrics(line)
                 reporter.round(line)
-                _report_divergence(line, folder, reporter)
+                _report_divergence(line, previous, job.rounds, folder, reporter)
+                previous = line
     finally:
         reporter.end()
 
@@ -92,15 +94,21 @@ def run_job(job: Job, config: RunConfig, folder: RunFolder, reporter: Reporter, 
     return summary
 
 
-def _report_divergence(line: dict[str, Any], folder: RunFolder, reporter: Reporter) -> None:
+def _report_divergence(
+    line: dict[str, Any], previous: dict[str, Any] | None, rounds: int, folder: RunFolder, reporter: Reporter
+) -> None:
     if len(line["diverged"]) == len(line["fitness"]):
         raise DivergedError(
             f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
             f"Lower the learning rates or step sizes; {folder.path / METRICS} has the rounds so far."
         )
-    for member in line["diverged"]:
+    for member in newly_diverged(line, previous):
         parent = line["parent"][member]
-        fate = "it ranks last" if parent == member else f"it is replaced by a copy of member {parent}"
+        fate = (
+            "it ranks last"
+            if parent == member or line["round"] == rounds
+            else f"it is replaced by a copy of member {parent}"
+        )
         reporter.note(f"Warning: member {member} diverged in round {line['round']}; {fate}.")
 
 
@@ -111,7 +119,7 @@ def _test(job: Job, config: RunConfig, winner: Policy, compiler: Compiler) -> di
         "test_standard_error": result.get("standard_error"),
         "test_episodes": result.get("episodes", 0),
         "test_steps": result.get("steps", 0),
-    }
+    } | normalized(config, result.get("mean_return"))
 
 
 def _setting(job: Job, config: RunConfig) -> dict[str, Any]:

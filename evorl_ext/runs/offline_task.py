@@ -1,63 +1,88 @@
 """Gets an offline run its data, and checks that the data fits the environment."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from evorl_ext.data.dataset import Dataset
-from evorl_ext.data.load import load_dataset
+from evorl_ext.data.dataset import About, Dataset
+from evorl_ext.data.describe import warnings_for
+from evorl_ext.data.log import from_episodes, to_dataset
 from evorl_ext.data.table import Table
 from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.runs.config.run import PBTRunConfig
 from evorl_ext.runs.config.sections import DataConfig
 from evorl_ext.runs.reporter import Reporter
-from evorl_ext.workflows.collect import collect_random
+from evorl_ext.workflows.collect import Behaviour, collect
+from evorl_ext.workflows.fqe import FQEInputs
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.trainer import Task
 
 _ROUNDING = 1e-3  # how far past a bound an action may be, as a share of its range
 
 
-def offline_task(config: PBTRunConfig, env: Env | None, reporter: Reporter) -> Task:
+def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter) -> Task:
+    """With no `dataset`, one is collected."""
     data = config.data
-    if data.path is None:
-        assert env is not None
-        assert data.collect_episodes is not None
-        reporter.note(
-            f"No data.path was given: collecting a dataset of {data.collect_episodes} random episodes in {config.env}."
-        )
-        dataset = collect_random(env, Stream.COLLECT.key(jax.random.key(config.seed)), data.collect_episodes)
-    else:
-        dataset = load_dataset(data.path)
-
     try:
-        if dataset.discrete:
+        dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
+        if dataset.about.discrete:
             raise InputError(f"its actions are discrete, and {config.agent.name} needs continuous ones.")
         box = _given_bounds(dataset, data, reporter) if env is None else _env_bounds(dataset, env, str(config.env))
         _check_actions(dataset, box, config.env or "data.action_low and data.action_high", reporter)
+        reward_scale = _reward_scale(dataset, data, reporter)
     except InputError as error:
-        raise InputError(f"Dataset {data.path}: {error}") from None
+        raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
 
     returns = dataset.episode_returns
     episodes = f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
-    reporter.note(f"Data: {len(dataset):,} transitions ({dataset.format}), {episodes}.")
-    for warning in dataset.warnings:
+    reporter.note(f"Data: {len(dataset):,} transitions ({dataset.about.format}), {episodes}.")
+    for warning in warnings_for(dataset, (box.low, box.high)):
         reporter.note(f"Warning: {warning}")
 
     mean, std = np.zeros(dataset.obs.shape[1]), np.ones(dataset.obs.shape[1])
     if data.normalize_obs:
-        mean, std = (
-            dataset.obs.mean(axis=0, dtype=np.float64),
-            dataset.obs.std(axis=0, dtype=np.float64) + 1e-3,
-        )
+        mean, std = dataset.obs.mean(axis=0, dtype=np.float64), dataset.obs.std(axis=0, dtype=np.float64) + 1e-3
     scaling = Scaling(mean.astype(np.float32), std.astype(np.float32), box.low, box.high)
-    return Task(scaling, Table.of(dataset, scaling, data.reward_scale, data.reward_shift))
+    task = Task(scaling, Table.of(dataset, scaling, reward_scale, data.reward_shift))
+    if config.fitness.method != "fqe":
+        return task
+    fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
+    numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
+    return task._replace(fitness=FQEInputs(((dataset.first_obs - mean) / std).astype(np.float32), *numbers))
 
 
-def _env_bounds(dataset: Dataset, env: Env, name: str) -> Box:
+def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Reporter) -> Dataset:
+    count = config.data.collect_episodes
+    assert env is not None
+    assert count is not None
+    reporter.note(f"No data.path was given: collecting a dataset of {count} random episodes in {config.env}.")
+    episodes = collect(env, Behaviour(env.actions), Stream.COLLECT.key(jax.random.key(config.seed)), count)
+    return to_dataset(from_episodes(episodes, About("collected", "the environment")))
+
+
+def _visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
+    """The file holds whole observations, so what the environment hides is taken out of it too."""
+    if not (hidden := config.env_options.hide_obs):
+        return dataset
+    shown = np.setdiff1d(np.arange(dataset.obs.shape[1]), hidden)
+    return replace(dataset, obs=dataset.obs[:, shown], next_obs=dataset.next_obs[:, shown])
+
+
+def _reward_scale(dataset: Dataset, data: DataConfig, reporter: Reporter) -> float:
+    if data.reward_scale != "return_range":
+        return data.reward_scale
+    if not len(dataset.episode_returns) or not (spread := float(np.ptp(dataset.episode_returns))):
+        raise InputError("data.reward_scale=return_range needs episodes whose returns differ. Give a number instead.")
+    reporter.note(f"Rewards are multiplied by 1000 / (best - worst return) = {1000 / spread:.4g}.")
+    return 1000 / spread
+
+
+def _env_bounds(dataset: Dataset, env: Env | HostEnv, name: str) -> Box:
     assert isinstance(env.actions, Box)
     for what, found, wanted in (
         ("observations", dataset.obs.shape[1], env.obs_dim),
@@ -69,20 +94,27 @@ def _env_bounds(dataset: Dataset, env: Env, name: str) -> Box:
 
 
 def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box:
-    size = dataset.action.shape[1]
-
-    def bound(key: str, given: Any, observed: np.ndarray) -> np.ndarray:
-        if given is None:
-            reporter.note(f"{key} is unset: using the dataset's range, {observed}.")
-            return observed
-        if np.ndim(given) and len(given) != size:
-            raise InputError(f"its actions have size {size}, but {key} lists {len(given)} values.")
-        return np.full(size, given, np.float32)
-
-    low = bound("data.action_low", data.action_low, dataset.action.min(axis=0))
-    high = bound("data.action_high", data.action_high, dataset.action.max(axis=0))
+    """From the config, else the dataset's spec, else its range."""
+    size, spec = dataset.action.shape[1], dataset.about.action_bounds
+    own = spec or (dataset.action.min(axis=0), dataset.action.max(axis=0))
+    sources, bounds = [], []
+    given: Any
+    for key, given, fallback in zip(
+        ("action_low", "action_high"), (data.action_low, data.action_high), own, strict=True
+    ):
+        sources.append("the config" if given is not None else "the dataset's spec" if spec else "the dataset's range")
+        values = fallback if given is None else given
+        if np.ndim(values) and len(values) != size:
+            raise InputError(
+                f"its actions have size {size}, but {sources[-1]} has {len(values)} bounds. Set data.{key}."
+            )
+        bounds.append(np.full(size, values, np.float32))
+    low, high = bounds
     if (flat := np.flatnonzero(low >= high)).size:
         raise InputError(f"action entry {flat[0]} has no range. Set data.action_low below data.action_high.")
+    reporter.note(
+        f"Action bounds, within [{low.min():g}, {high.max():g}], come from {' and '.join(dict.fromkeys(sources))}."
+    )
     return Box(low, high)
 
 

@@ -4,44 +4,62 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents.base import OnlineAgent
+from evorl_ext.data.load import read_dataset
 from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import ActorPolicy
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.config.run import PBTRunConfig
+from evorl_ext.runs.environment import env_of, settle
 from evorl_ext.runs.folder import plain
-from evorl_ext.runs.job import Finalists
+from evorl_ext.runs.job import Finalists, totals
 from evorl_ext.runs.offline_task import offline_task
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.search.space import Choices, Range, Space
 from evorl_ext.trees import repeat, take
-from evorl_ext.workflows.fitness import EpisodeFitness
+from evorl_ext.workflows.fitness import EpisodeFitness, Fitness
+from evorl_ext.workflows.fqe import FQE
+from evorl_ext.workflows.host_episodes import play_population
+from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.pbt import PBT, PBTInputs, PBTMetrics, PBTState
 from evorl_ext.workflows.trainer import Task, Trainer
 
+_FQE_NOTE = (
+    "This is an estimate of the discounted return, from the dataset alone, and not a measured score. It can favour "
+    "a policy that leaves the data, and the search selects for its errors too. Test the policy before you rely on it."
+)
+
 
 class PBTJob:
     rounds_per_call = 1
 
-    def __init__(self, config: PBTRunConfig, env: Env | None, population: Population, reporter: Reporter) -> None:
+    def __init__(self, config: PBTRunConfig, population: Population, reporter: Reporter) -> None:
+        dataset = None if config.data.path is None else read_dataset(config.data.path, config.data)
+        config = settle(config, dataset, reporter)
+        env = env_of(config)
         self.config, self.env, self.rounds = config, env, config.pbt.rounds
+        self._obs_keys = None if dataset is None else dataset.about.obs_keys
+        if isinstance(env, HostEnv):
+            self._obs_keys = env.obs_keys or self._obs_keys
         agent, pbt = config.agent, config.pbt
         if env is not None and not isinstance(env.actions, Box):
             raise InputError(f"env: {config.env} has discrete actions, and {agent.name} needs continuous ones.")
-        task = _online_task(env) if agent.ONLINE else offline_task(config, env, reporter)
+        task = _online_task(env) if agent.ONLINE else offline_task(config, dataset, env, reporter)
 
         fixed = config.fixed()
         unused = frozenset(name for name, values in fixed.items() if all(v is None or v == 0 for v in values))
         self.agent = agent.build(np.size(task.scaling.obs_mean), np.size(task.scaling.action_low), unused)
-        fitness = EpisodeFitness(env, config.fitness.episodes) if env and self._ranked else None
-        self.workflow = PBT(self._trainer(), fitness, population, pbt.exploit, pbt.explore)
+        self.workflow = PBT(self._trainer(), self._fitness(reporter), population, pbt.exploit, pbt.explore)
+        self._choose_parents = jax.jit(self.workflow.choose_parents)
         self.inputs = population.place(
             PBTInputs(
                 task=task,
@@ -53,6 +71,22 @@ class PBTJob:
                 resample=np.float32(pbt.resample_probability),
             )
         )
+
+    def on_host(self, state: PBTState, metrics: PBTMetrics) -> tuple[PBTState, PBTMetrics]:
+        """Score the members in Gymnasium, and choose the parents again from those scores."""
+        if not (isinstance(self.env, HostEnv) and self.config.fitness.method == "episodes"):
+            return state, metrics
+        round = state.round - 1
+        key = Stream.FITNESS.key(state.key, round)
+        policies = jax.device_put(self._policies(state))
+        returns, lengths = play_population(self.env, policies, key, self.config.fitness.episodes)
+        fitness = np.where(metrics.diverged, np.nan, returns.mean(axis=1)).astype(np.float32)
+        parent = self._choose_parents(state.key, round, fitness, self.inputs)
+        placed, parent = self.workflow.population.place((jnp.asarray(fitness), parent))
+        metrics = metrics._replace(
+            fitness=placed, parent=parent, diverged=~jnp.isfinite(placed), fitness_steps=lengths.sum(axis=1)
+        )
+        return state._replace(fitness=placed, parent=parent), jax.device_get(metrics)
 
     def line(self, metrics: PBTMetrics) -> dict[str, Any]:
         return plain(
@@ -68,46 +102,47 @@ class PBTJob:
 
     def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
         config, size = self.config, self.config.population.size
-        actors, fitness, hyperparams, scaling = jax.device_get(
-            (
-                self.agent.actor_params(state.members.agent),
-                state.fitness,
-                state.hyperparams,
-                state.inputs.task.scaling,
-            )
-        )
-        best = int(np.nanargmax(fitness))
-        policies = ActorPolicy(
-            self.agent.actor,
-            take(actors, slice(size)),
-            repeat(scaling, size),
-        )
-        fitness_steps, divergences = np.sum([(line["fitness_steps"], len(line["diverged"])) for line in lines], axis=0)
+        fitness, hyperparams = jax.device_get((state.fitness, state.hyperparams))
+        best, method = int(np.nanargmax(fitness)), config.fitness.method
+        fitness_steps, divergences = totals(lines, "fitness_steps")
         steps_per_env = config.online.random_steps + self.rounds * config.steps_per_round
         shown = [*(["variant"] if len(config.variants) > 1 else []), *config.pbt.space]
         summary = {
             "best_fitness": fitness[best] if self._ranked else None,
-            "fitness_method": config.fitness.method,
+            "fitness_method": method,
+            "fitness_note": _FQE_NOTE if method == "fqe" else None,
             "hyperparams": {name: values[best] for name, values in self._decode(hyperparams).items()},
             "searched": list(dict.fromkeys(shown)),
             "divergences": divergences,
             "updates": size * config.pbt.updates,
             "env_steps": size * config.online.num_envs * steps_per_env if config.agent.ONLINE else 0,
-            "fitness_episodes": size * self.rounds * config.fitness.episodes if self._ranked else 0,
+            "fitness_episodes": size * self.rounds * config.fitness.episodes if method == "episodes" else 0,
             "fitness_steps": fitness_steps,
         }
-        return Finalists(policies, best, plain(summary))
+        return Finalists(self._policies(state), best, plain(summary))
 
     @property
     def _ranked(self) -> bool:
         return self.config.fitness.method != "none"
+
+    def _policies(self, state: PBTState) -> ActorPolicy:
+        size = self.config.population.size
+        actors, scaling = jax.device_get((self.agent.actor_params(state.members.agent), self.inputs.task.scaling))
+        return ActorPolicy(self.agent.actor, take(actors, slice(size)), repeat(scaling, size), self._obs_keys)
+
+    def _fitness(self, reporter: Reporter) -> Fitness | None:
+        fitness = self.config.fitness
+        if fitness.method == "fqe":
+            reporter.note(f"Ranking by fitted Q evaluation. {_FQE_NOTE}")
+            return FQE(fitness.fqe.hidden_sizes, fitness.fqe.budget, fitness.fqe.batch_size)
+        return EpisodeFitness(self.env, fitness.episodes) if isinstance(self.env, Env) and self._ranked else None
 
     def _trainer(self) -> Trainer:
         config = self.config
         updates, batch_size = config.pbt.updates_per_round, config.agent.batch_size
         if not config.agent.ONLINE:
             return OfflineTrainer(self.agent, updates, batch_size)
-        assert self.env is not None
+        assert isinstance(self.env, Env)
         return OnlineTrainer(cast(OnlineAgent, self.agent), self.env, updates, batch_size, **dict(config.online))
 
     def _space(self) -> Space:
@@ -136,7 +171,7 @@ class PBTJob:
         return {name: [decode(name, number) for number in numbers] for name, numbers in plain(hyperparams).items()}
 
 
-def _online_task(env: Env | None) -> Task:
+def _online_task(env: Env | HostEnv | None) -> Task:
     assert env is not None
     assert isinstance(env.actions, Box)
     mean, std = np.zeros(env.obs_dim, np.float32), np.ones(env.obs_dim, np.float32)

@@ -12,6 +12,7 @@ from evosax.core.optimizer import clipup
 
 from evorl_ext.trees import Tree
 
+_LEAST_DECAY = 1e-4  # evosax divides by the std, so it must not reach 0
 Settings = Mapping[str, Any]  # the numbers of a `StrategySettings`
 
 
@@ -51,7 +52,9 @@ class Strategy:
         if "learning_rate" in settings:
             arguments["optimizer"] = self._optimizer(settings)
         if "std_decay" in settings:
-            arguments["std_schedule"] = lambda generation: settings["std_init"] * settings["std_decay"] ** generation
+            arguments["std_schedule"] = lambda generation: (
+                settings["std_init"] * jnp.maximum(settings["std_decay"] ** generation, _LEAST_DECAY)
+            )
         algorithm = getattr(algorithms, self.name)(self.size, like, **arguments)
         params = algorithm.default_params
         return algorithm, params.replace(**{key: value for key, value in settings.items() if hasattr(params, key)})

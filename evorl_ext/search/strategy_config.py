@@ -29,7 +29,9 @@ class _GradientSettings(StrategySettings):
 
 class OpenESSettings(_GradientSettings):
     EVOSAX: ClassVar[str] = "Open_ES"
-    std_decay: float = Field(1.0, gt=0, le=1, description="Multiplies the std in each generation.")
+    std_decay: float = Field(
+        1.0, gt=0, le=1, description="Multiplies the std in each generation, down to 1e-4 of the first."
+    )
 
 
 class ARSSettings(OpenESSettings):

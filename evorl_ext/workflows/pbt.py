@@ -59,7 +59,7 @@ class PBTMetrics(NamedTuple):
 @dataclass(frozen=True)
 class PBT:
     trainer: Trainer
-    fitness: Fitness | None  # with none, members train and are not ranked
+    fitness: Fitness | None  # with none, every healthy member scores 0
     population: Population
     exploit: Literal["truncation", "none"] = "truncation"
     explore: Explore = "perturb"
@@ -102,10 +102,7 @@ class PBT:
         steps, losses, score, healthy = population.members(results[1:])
         fitness = jnp.where(healthy, score.fitness, jnp.nan)
 
-        parent = state.parent
-        if self.exploit != "none":
-            key = Stream.EXPLOIT.key(state.key, state.round)
-            parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
+        parent = self.choose_parents(state.key, state.round, fitness, inputs)
         state = state._replace(
             round=state.round + 1,
             members=results[0],
@@ -114,6 +111,12 @@ class PBT:
             buffer=self.trainer.share(state.buffer, steps, healthy),
         )
         return population.pin(state), PBTMetrics(fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses)
+
+    def choose_parents(self, key: jax.Array, round: jax.Array, fitness: jax.Array, inputs: PBTInputs) -> jax.Array:
+        """Whom each member copies after `round`, which counts from 0. A host can call it with its own fitness."""
+        if self.exploit == "none":
+            return jnp.arange(len(fitness), dtype=jnp.int32)
+        return truncation(Stream.EXPLOIT.key(key, round), fitness, inputs.fraction, round >= inputs.warmup_rounds)
 
     def _member_round(
         self,

@@ -16,6 +16,7 @@ class Task(NamedTuple):
 
     scaling: Scaling
     table: Table | None = None
+    fitness: Tree = None  # whatever the fitness method reads
 
 
 class Member(NamedTuple):

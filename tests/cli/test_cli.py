@@ -6,19 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, pendulum_file, read_lines
+from helpers import TINY, call, pendulum_file, read_lines
 from rich.console import Console
 
 from evorl_ext.cli.display import BarReporter
-from evorl_ext.cli.main import main
 from evorl_ext.population.devices import usable_cores
 from evorl_ext.runs.compiler import Compiler
-
-
-def call(capsys, *args):
-    with pytest.raises(SystemExit) as stop:
-        main([str(arg) for arg in args])
-    return stop.value.code, *capsys.readouterr()
 
 
 def python(*args):

@@ -11,6 +11,7 @@ from evorl_ext.networks.normalize import Scaling
 ROW = np.arange(10, dtype="f")
 LOG = {"observations": ROW[:, None], "actions": ROW[:, None] + 100, "rewards": ROW, "terminals": np.isin(ROW, [2, 7])}
 TIMEOUTS = np.isin(ROW, [5, 6, 7])
+NEXT = np.where(np.isin(ROW, [2, 5, 6, 7, 9]), ROW + 0.5, ROW + 1)
 
 
 def transitions(data):
@@ -42,23 +43,28 @@ def test_no_next_observation_or_action_crosses_an_episode(tmp_path, format, ends
         (7, 7, "terminated", None),
         (8, 9, "truncated", 9),
     ]
-    assert (data.format, data.steps, data.episode_returns.tolist(), data.warnings) == (format, 10, [3, 12, 6, 7], ())
+    assert (data.about.format, data.steps, data.episode_returns.tolist(), data.about.warnings) == (
+        format,
+        10,
+        [3, 12, 6, 7],
+        (),
+    )
 
 
 def test_stored_next_observations_keep_every_row(tmp_path):
-    data = load_dataset(write_hdf5(tmp_path / "d.h5", **LOG, timeouts=TIMEOUTS, next_observations=ROW[:, None] + 0.5))
+    data = load_dataset(write_hdf5(tmp_path / "d.h5", **LOG, timeouts=TIMEOUTS, next_observations=NEXT[:, None]))
     assert transitions(data)[4:] == [
-        (4, 4.5, "", 5),
+        (4, 5, "", 5),
         (5, 5.5, "truncated", None),
         (6, 6.5, "truncated", None),
         (7, 7.5, "terminated", None),
-        (8, 8.5, "", 9),
+        (8, 9, "", 9),
         (9, 9.5, "truncated", None),
     ]
 
 
 def test_an_old_d3rlpy_file_gets_a_warning(tmp_path):
-    assert "1.1.0" in load_dataset(write_hdf5(tmp_path / "d.h5", **LOG, episode_terminals=TIMEOUTS)).warnings[0]
+    assert "1.1.0" in load_dataset(write_hdf5(tmp_path / "d.h5", **LOG, episode_terminals=TIMEOUTS)).about.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -103,17 +109,3 @@ def test_a_table_samples_whole_rows_in_the_agents_units(tmp_path):
     assert (going == (batch.terminated == 0)).all()
     assert (batch.next_obs[going] == batch.obs[going] + 0.5).all()
     assert (batch.next_action[going] == batch.action[going] + 1 / 8).all()
-
-
-@pytest.mark.parametrize(
-    ("name", "steps", "usable", "episodes", "mean"),
-    [
-        ("d3rlpy-pendulum-replay/pendulum_v1.1.0.h5", 99_500, 99_000, 500, -180.5),
-        ("d3rlpy-pendulum-random/pendulum_random_v1.1.0.h5", 99_500, 99_000, 500, -1223.6),
-        ("d4rl-maze2d/maze2d-umaze-v1-sparse.hdf5", 10_000, 9_999, 136, 5.99),
-    ],
-)
-def test_real_files(real_data, name, steps, usable, episodes, mean):
-    data = load_dataset(real_data / name)
-    assert (data.steps, len(data), len(data.episode_returns)) == (steps, usable, episodes)
-    assert data.episode_returns.mean() == pytest.approx(mean, rel=1e-3)

@@ -40,8 +40,9 @@ def test_yaml_values(text, value):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_builds_on_a_preset(tmp_path, encoding):
     text = f"base: {SAC}\r\nagent:\r\n  peak_lr: 1e-3\r\npbt.rounds: 1e2\r\nonline:\r\n"
-    (tmp_path / "mine.yaml").write_bytes(text.replace("online:", "data:").encode(encoding))
+    (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
     config = load(tmp_path / "mine.yaml", "agent.tau=5e-2")
+    assert config.online == load(SAC).online  # an empty heading changes nothing
     assert (config.agent.peak_lr, config.pbt.rounds, config.agent.tau, config.agent.n_step) == (0.001, 100, 0.05, 3)
 
 
@@ -71,6 +72,13 @@ def test_ranges_can_be_edited_replaced_added_and_cleared():
     assert load(SAC, "pbt.space={}").pbt.space == {}
 
 
+def test_settings_with_a_surprising_effect_are_pointed_out():
+    assert "agent.log_alpha=null" in load_config(SAC, ["agent.target_entropy=-1"])[1][0]
+    assert load_config(load(SAC).resolved())[1] == []
+    assert "agent.decay_steps=null" in load_config(load(SAC).resolved(), ["pbt.rounds=99"])[1][0]
+    assert load(SAC, "pbt.space.log_alpha.choices=[-3,-1]").pbt.space["log_alpha"].choices == (-3, -1)
+
+
 def test_a_setting_that_hides_a_variant_is_pointed_out():
     assert load_config(REBRAC, ["agent.variant=es"])[1] == []
     assert "actor_q" in load_config(load(REBRAC).resolved(), ["agent.variant=es"])[1][0]
@@ -92,6 +100,14 @@ def test_a_setting_that_hides_a_variant_is_pointed_out():
         (REBRAC, "pbt.space.variant={choices: [ess]}", "Did you mean 'es'"),
         (SAC, "pbt.explore=pertub", "Did you mean 'perturb'"),
         (SAC, "population.size", "key=value"),
+        (SAC, "evn=null", "Did you mean 'env'"),
+        (SAC, "agent.hidden_sizes={}", "agent.hidden_sizes must be a list"),
+        (SAC, "pbt.space.tau={low:0.1,high:1}", "space after each colon"),
+        (SAC, "pbt.space.tau={low: 1e-50, high: 1, scale: log}", "0 in 32 bits"),
+        (SAC, "pbt.space.v_min={low: -5, high: 6}", "v_min .* must be below v_max"),
+        (SAC, "env=gymnasium:Pendulum-v1", "from gymnax or brax"),
+        (SAC, "fitness.method=fqe", "needs a dataset"),
+        (REBRAC, "data.reference_scores=hoper", "Did you mean 'hopper'"),
         (SAC, "seed=", "seed has no value"),
         (SAC, "seed.x=1", "seed"),
         (SAC, "population=4", "population must be a section"),

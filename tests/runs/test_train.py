@@ -87,12 +87,13 @@ def test_unusable_policies_are_named(run, tmp_path, monkeypatch):
 
 
 def test_a_diverged_member_is_reported_and_replaced(tmp_path, capsys):
-    wild = ["pbt.space.critic_lr={choices: [1e-3, 1e30]}", "population.size=6", "pbt.rounds=1", "seed=1"]
+    wild = ["pbt.space.critic_lr={choices: [1e-3, 1e30]}", "population.size=6", "pbt.rounds=2", "seed=1"]
     run = evorl_ext.train("pbt-iql-pendulum", [*TINY, *wild], out=tmp_path)
-    (line,) = read_lines(tmp_path)
+    line, last = read_lines(tmp_path)
     diverged = [i for i, lr in enumerate(line["hyperparams"]["critic_lr"]) if lr > 1]
     assert line["diverged"] == diverged == [i for i, fitness in enumerate(line["fitness"]) if fitness is None]
-    assert not {*line["parent"], run.summary["best_member"]} & set(diverged)
+    assert not set(line["parent"]) & set(diverged)
+    assert run.summary["best_member"] not in last["diverged"]
     said = capsys.readouterr().err
     assert f"member {diverged[0]} diverged in round 1; it is replaced" in said
     assert "collecting a dataset" in said
@@ -100,6 +101,11 @@ def test_a_diverged_member_is_reported_and_replaced(tmp_path, capsys):
 
 def test_a_published_preset_trains_without_an_environment(tmp_path):
     data = pendulum_file(tmp_path / "d.h5", actions=np.linspace(-1, 1, 80).reshape(40, 2))
-    run = evorl_ext.train("rebrac-maze2d", [*TINY[:4], "population.size=1", f"data.path={data}"], out=tmp_path / "run")
-    assert run.summary["test_return"] is None
+    run = evorl_ext.train(
+        "rebrac-maze2d",
+        [*TINY[:4], "population.size=1", "fitness.fqe.updates=5", f"data.path={data}"],
+        out=tmp_path / "run",
+    )
+    assert (run.summary["test_return"], run.summary["fitness_method"]) == (None, "fqe")
+    assert "estimate" in run.summary["fitness_note"]
     assert run.policy()(np.zeros(3), ())[0].shape == (2,)

@@ -8,8 +8,10 @@ from helpers import KEY, Counter, unit_scaling
 from evorl_ext.agents.iql.config import IQLConfig
 from evorl_ext.agents.rebrac.config import ReBRACConfig
 from evorl_ext.agents.sac.config import SACConfig
+from evorl_ext.data.dataset import About
+from evorl_ext.data.log import from_episodes, to_dataset
 from evorl_ext.data.table import Table
-from evorl_ext.workflows.collect import collect_random
+from evorl_ext.workflows.collect import Behaviour, collect
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.trainer import Task
@@ -64,5 +66,6 @@ def test_offline(config):
         return agent.q_values(state.critic_targets, OBS, ACTION)
 
     for terminates, q in ENDINGS:
-        table = Table.of(collect_random(OneState(terminates), KEY, 100), unit_scaling())
+        episodes = collect(OneState(terminates), Behaviour(OneState.actions), KEY, 100)
+        table = Table.of(to_dataset(from_episodes(episodes, About("", ""))), unit_scaling())
         assert train(Task(unit_scaling(), table)).ravel().tolist() == pytest.approx([q, q], abs=0.1)

@@ -1,8 +1,9 @@
 """SAC's settings and hyperparameters."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt
 
 from evorl_ext.agents.config import AgentConfig, traced
 
@@ -38,13 +39,20 @@ class SACConfig(AgentConfig):
     warmup_steps: int = traced(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
     decay_steps: int | None = traced(None, "The update that reaches `end_lr`; unset is the run's length.", ge=0)
 
-    @model_validator(mode="after")
-    def _support_makes_sense(self) -> Self:
-        if self.v_min >= self.v_max:
-            raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max})")
-        if self.scale_rewards and self.v_max <= 0:
-            raise ValueError("scale_rewards divides by v_max: raise v_max above 0, or set scale_rewards=false")
-        return self
+    def check_together(self, searched: Mapping[str, Sequence[Any]]) -> None:
+        v_min, v_max = max(searched.get("v_min", [self.v_min])), min(searched.get("v_max", [self.v_max]))
+        if v_min >= v_max:
+            raise ValueError(f"agent.v_min ({v_min:g}) must be below v_max ({v_max:g})")
+        if any(searched.get("scale_rewards", [self.scale_rewards])) and v_max <= 0:
+            raise ValueError("agent.scale_rewards divides by v_max: raise v_max above 0, or turn it off")
+
+    def notes(self, updates: int, searched: Collection[str]) -> list[str]:
+        changed = {*searched, *self.model_dump(exclude_defaults=True)}
+        idle = sorted(changed & {"target_entropy", "target_sigma"}) if "log_alpha" in changed else []
+        return super().notes(updates, searched) + [
+            f"{name} has no effect while log_alpha is fixed or searched. To learn it, set agent.log_alpha=null."
+            for name in idle
+        ]
 
     def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "SAC":
         from evorl_ext.agents.sac.agent import SAC

@@ -6,10 +6,10 @@ from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
 from evorl_ext.agents.rnn.config import RNNConfig
 from evorl_ext.errors import InputError, suggest
-from evorl_ext.runs.config.messages import validate
 from evorl_ext.runs.config.run import RunConfig
 from evorl_ext.schema import Section
 from evorl_ext.search.strategy_config import STRATEGIES, StrategySettings, canonical_name
+from evorl_ext.validation import validate
 
 TRANSFERS = ("env_transfer", "mem_transfer", "fit_transfer")
 
@@ -45,8 +45,9 @@ class EvolutionRunConfig(RunConfig):
     def _sections_agree(self) -> Self:
         evolution, size = self.evolution, self.population.size
         name, settings = evolution.strategy, evolution.settings
-        if self.env is None or self.fitness.method != "episodes":
-            raise ValueError("neuroevolution ranks members by playing, so it needs an env and fitness.method=episodes")
+        self.require_compiled_env("an evolved agent")
+        if self.fitness.method == "none":
+            raise ValueError("fitness.method=none: neuroevolution has nothing but fitness to learn from")
         if size < (least := settings.LEAST if settings else 2):
             raise ValueError(f"population.size is {size}, but {name} needs at least {least} members")
         if settings and settings.EVEN and size % 2:

@@ -18,6 +18,10 @@ _SPACE = ("pbt", "space")
 _STRATEGY = ("evolution", "strategy")
 _DISCOUNTS = ("discount", "discount_g")
 _TEXT_KEYS = ("data.path", "description")
+_SECTIONS: set[Key] = {
+    (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
+}
+_SECTIONS |= {("data", "columns"), ("fitness", "fqe")}
 _DEEPEST = 6
 
 
@@ -93,12 +97,18 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
         key = (*prefix, *str(name).split("."))
         if len(key) > _DEEPEST:
             raise InputError(f"Unknown key {'.'.join(key)}: it is nested too deeply.")
-        if not isinstance(value, Mapping):
+        if key in _SECTIONS and (value is None or value == {}):
+            continue  # a heading with nothing under it changes nothing
+        if ":" in key[-1]:
+            raise InputError(f"Unknown key {'.'.join(key)}. Put a space after each colon, as in {{low: 0.1, high: 1}}.")
+        if key[:2] == _SPACE and key[3:] == ("choices",):
+            yield key[:3], {"choices": value}
+        elif not isinstance(value, Mapping):
             yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
         elif key[:-1] == _SPACE and ("choices" in value or {"low", "high"} <= value.keys()):
             yield key, dict(value)
-        elif key == _SPACE and not value:
-            yield key, None
+        elif not value:
+            yield key, None if key == _SPACE else {}
         else:
             yield from _entries(value, key)
 

@@ -6,24 +6,23 @@ from typing import Any
 
 from evorl_ext.agents.config import AgentConfig
 from evorl_ext.agents.registry import AGENTS
+from evorl_ext.data.options import MINARI_ID
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.runs.config.evolution import evolution_config
 from evorl_ext.runs.config.layers import Overrides, Source, stack
-from evorl_ext.runs.config.messages import all_keys, validate
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
 from evorl_ext.runs.config.sections import PBTConfig, SpaceEntry
+from evorl_ext.validation import all_keys, validate
 
 
 def load_config(source: Source, overrides: Overrides = ()) -> tuple[RunConfig, list[str]]:
     """The config, and notes for the user on how it was read."""
     raw, notes = stack(source, overrides)
-    # `pbt:` with nothing under it is an empty section.
-    raw = {key: value for key, value in raw.items() if value is not None or key in ("env", "seed")}
     agent = raw.get("agent")
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
         return evolution_config(raw), notes
     config = _pbt_config(raw)
-    return config, notes + _shadowed_variants(config)
+    return config, notes + _shadowed_variants(config) + config.agent.notes(config.pbt.updates, config.pbt.space)
 
 
 def _pbt_config(raw: dict[str, Any]) -> PBTRunConfig:
@@ -44,7 +43,9 @@ def _pbt_config(raw: dict[str, Any]) -> PBTRunConfig:
     space = {name: _checked_entry(agent, name, entry) for name, entry in pbt.space.items()}
     data = raw.get("data")
     if isinstance(data, dict) and isinstance(data.get("path"), str) and data["path"]:
-        data["path"] = os.path.abspath(os.path.expanduser(data["path"]))
+        path = os.path.expanduser(data["path"])
+        if os.path.exists(path) or not MINARI_ID.fullmatch(path):
+            data["path"] = os.path.abspath(path)
     sections = {"agent": agent, "pbt": pbt.model_copy(update={"space": space})}
     return validate(PBTRunConfig, raw | sections, also_known=all_keys(kind, "agent."))
 
@@ -73,7 +74,7 @@ def _checked_entry(agent: AgentConfig, name: str, entry: SpaceEntry) -> SpaceEnt
     if entry.choices is None and (name == "variant" or kind.options(name)):
         raise InputError(f"{key}: {name} is not a number, so give it choices rather than a range.")
 
-    given = agent.model_dump(exclude_unset=True)
+    given = {"name": agent.name}
     try:
         values = [getattr(validate(kind, given | {name: value}), name) for value in entry.extremes]
     except InputError as error:

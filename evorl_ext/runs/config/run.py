@@ -22,14 +22,44 @@ class RunConfig(Section):
 
     description: str = Field("", description="A line about the run.")
     seed: int = Field(0, ge=0, description="Decides everything random.")
-    env: str | None = Field(description="`gymnax:<id>`, `brax:<name>` or null.")
+    env: str | None = Field(
+        "auto", description="`gymnax:<id>`, `brax:<name>`, `gymnasium:<id>`, null, or `auto` for the dataset's own."
+    )
     env_options: EnvOptions = EnvOptions()
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
+
+    @property
+    def on_host(self) -> bool:
+        return (self.env or "").startswith("gymnasium:")
+
+    def in_env(self, name: str | None) -> Self:
+        """This run in another environment, with that one's default options; None changes nothing."""
+        return self if name in (None, self.env) else self.model_copy(update={"env": name, "env_options": EnvOptions()})
+
+    def require_compiled_env(self, who: str) -> None:
+        if self.env in (None, "auto") or self.on_host:
+            raise ValueError(
+                f"env: {who} acts inside the compiled step, so it needs an environment from gymnax or brax"
+            )
+        if self.fitness.method == "fqe":
+            raise ValueError(f"fitness.method=fqe needs a dataset, and {who} has none")
+
+    @model_validator(mode="after")
+    def _options_fit_the_env(self) -> Self:
+        options, compiled = self.env_options, self.env not in (None, "auto") and not self.on_host
+        if options.kwargs and compiled:
+            raise ValueError("env_options.kwargs is for Gymnasium environments")
+        for key in ("backend", "hide_obs"):
+            if getattr(options, key) and not compiled:
+                raise ValueError(
+                    f"env_options.{key} is for gymnax and brax environments, and env is {self.env or 'null'}"
+                )
+        return self
 
 
 class PBTRunConfig(RunConfig):
@@ -75,8 +105,9 @@ class PBTRunConfig(RunConfig):
             self._check_offline()
         if self.pbt.updates > INT32_MAX:
             raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
+        self.agent.check_together({name: entry.extremes for name, entry in self.pbt.space.items()})
         if self.env is None and self.fitness.method == "episodes":
-            raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=none")
+            raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=fqe")
         if self.fitness.method == "none" and self.pbt.exploit != "none":
             raise ValueError("fitness.method=none ranks nobody, so it needs pbt.exploit=none")
         return self
@@ -86,8 +117,7 @@ class PBTRunConfig(RunConfig):
         if self.data != DataConfig():
             key = next(iter(self.data.model_dump(exclude_defaults=True)))
             raise ValueError(f"data.{key}: {name} gathers its own data. For a dataset, use an offline preset")
-        if self.env is None:
-            raise ValueError(f"env: {name} learns online, so it needs an environment")
+        self.require_compiled_env(name)
         steps = max(self.steps_per_round, self.online.random_steps)
         needed = self.population.size * self.online.num_envs * steps
         if self.online.buffer_size < needed:
@@ -100,7 +130,7 @@ class PBTRunConfig(RunConfig):
         name, data = self.agent.name, self.data
         if self.online != OnlineConfig():
             raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
-        if data.path is None and (data.collect_episodes is None or self.env is None):
+        if data.path is None and (data.collect_episodes is None or self.env in (None, "auto")):
             raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
-        if self.env is not None and (data.action_low, data.action_high) != (None, None):
+        if self.env not in (None, "auto") and (data.action_low, data.action_high) != (None, None):
             raise ValueError("data.action_low and data.action_high are for env=null; an env has its own bounds")

@@ -2,8 +2,10 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from evorl_ext.data.options import REFERENCE_SCORES, ReadOptions
+from evorl_ext.errors import suggest
 from evorl_ext.schema import Section
 
 
@@ -15,6 +17,7 @@ class EnvOptions(Section):
         None, description="The time limit; unset is the environment's own, and 1,000 in brax."
     )
     hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
+    kwargs: dict[str, Any] = Field({}, description="Arguments for `gymnasium.make`.")
 
 
 class PopulationConfig(Section):
@@ -30,20 +33,34 @@ class PopulationConfig(Section):
         return None if value == "auto" else value
 
 
-class DataConfig(Section):
-    path: str | None = Field(None, min_length=1, description="The dataset.")
+class DataConfig(ReadOptions):
+    path: str | None = Field(None, min_length=1, description="A file, a Minari folder or a Minari id.")
     collect_episodes: PositiveInt | None = Field(
         None, description="With no `path`, record this many episodes of random actions."
     )
     normalize_obs: bool = Field(False, description="Centre observations and divide them by std + 1e-3.")
-    reward_scale: float = Field(1.0, gt=0, description="Multiplies rewards for training.")
+    reward_scale: PositiveFloat | Literal["return_range"] = Field(
+        1.0, description="Multiplies rewards for training; `return_range` is 1000 / (best - worst return)."
+    )
     reward_shift: float = Field(0.0, description="Is then added to them.")
     action_low: float | tuple[float, ...] | None = Field(
-        None, description="Lower action bound with `env: null`; unset is the dataset's least."
+        None, description="Lower action bound with `env: null`; unset is the dataset's spec, or its least."
     )
     action_high: float | tuple[float, ...] | None = Field(
-        None, description="Upper action bound with `env: null`; unset is the dataset's greatest."
+        None, description="Upper action bound with `env: null`; unset is the dataset's spec, or its greatest."
     )
+    reference_scores: str | tuple[float, float] | None = Field(
+        None, description="The returns that normalise to 0 and 100, or a D4RL task; unset is the dataset's own."
+    )
+
+    @field_validator("reference_scores")
+    @classmethod
+    def _known_scores(cls, value: Any) -> Any:
+        if isinstance(value, str) and value not in REFERENCE_SCORES:
+            raise ValueError(f"unknown D4RL task '{value}'. {suggest(value, REFERENCE_SCORES)}")
+        if isinstance(value, tuple) and value[0] >= value[1]:
+            raise ValueError("the first score must be below the second")
+        return value
 
 
 class OnlineConfig(Section):
@@ -53,12 +70,28 @@ class OnlineConfig(Section):
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions in the shared replay buffer.")
 
 
+class FQEConfig(Section):
+    discount: float = Field(0.99, ge=0, le=0.9999, description="FQE's discount, the same for all members.")
+    tau: float = Field(0.1, ge=1e-4, le=1, description="Its Polyak rate.")
+    updates: PositiveInt | None = Field(None, description="Its updates in a round; unset is 3 / (tau (1 - discount)).")
+    learning_rate: float = Field(1e-3, gt=0, description="Its first learning rate, which falls to 0.")
+    hidden_sizes: tuple[PositiveInt, ...] = Field((64, 64), min_length=1, description="Its critics' widths.")
+    batch_size: PositiveInt = Field(128, description="Its batch.")
+
+    @property
+    def budget(self) -> int:
+        return self.updates or round(3 / (self.tau * (1 - self.discount)))
+
+
 class FitnessConfig(Section):
-    method: Literal["episodes", "none"] = Field("episodes", description="How members are ranked.")
+    method: Literal["auto", "episodes", "fqe", "none"] = Field(
+        "auto", description="How members are ranked; `auto` is `episodes` with an environment, else `fqe`."
+    )
     episodes: PositiveInt = Field(
         32, description="Episodes per member: in each PBT round, or to choose the evolved winner."
     )
     test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
+    fqe: FQEConfig = FQEConfig()
 
 
 class SpaceEntry(Section):

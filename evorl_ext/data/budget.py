@@ -1,0 +1,35 @@
+"""Refuses data that is too large, from its declared size, before it is read."""
+
+import contextlib
+from pathlib import Path
+
+import psutil
+
+from evorl_ext.errors import InputError
+
+MAX_BYTES = 32 * 2**30  # as float32. With an observation, an action and a reward, rows stay within 32 bits.
+WORKING_COPIES = 4  # the arrays, their transitions and the training table, while all are alive
+
+
+def free_memory() -> int:
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # no container, or a limit of "max"
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._free, self._claimed = free_memory(), 0
+
+    def claim(self, what: str, size: int) -> None:
+        """Count `size` more bytes."""
+        self._claimed += size
+        total = f"{what} would bring the data to {self._claimed / 2**30:,.1f} GiB"
+        if self._claimed > MAX_BYTES:
+            raise InputError(f"{total}, past the limit of {MAX_BYTES // 2**30} GiB. Use a part of the dataset.")
+        if WORKING_COPIES * self._claimed > self._free:
+            raise InputError(
+                f"{total}. Training needs {WORKING_COPIES} times that, and {self._free / 2**30:,.1f} GiB of memory "
+                "is free. Use a part of the dataset, or a larger machine."
+            )

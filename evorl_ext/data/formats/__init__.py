@@ -1,0 +1,1 @@
+"""One module a format. Each turns a file into a `Log`."""

@@ -1,0 +1,196 @@
+"""A log with a row per step and named columns: which column is what, and where episodes end."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evorl_ext.data.dataset import About
+from evorl_ext.data.formats import d4rl
+from evorl_ext.data.log import Log
+from evorl_ext.data.options import TableColumns
+from evorl_ext.errors import InputError, suggest
+
+Roles = dict[str, list[str]]
+
+_OBS = (*d4rl.OBS, "state_feature", "o", "s")
+_VECTORS = {
+    "obs": _OBS,
+    "next_obs": (*d4rl.NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
+    "action": (*d4rl.ACTION, "a", "u"),
+}
+_SCALARS = {
+    "reward": (*d4rl.REWARD, "r"),
+    "terminated": (*d4rl.TERMINATED, "is_terminal"),
+    "done": (*d4rl.DONE, "is_last"),
+    "truncated": d4rl.TRUNCATED,
+    "starts": d4rl.STARTS,
+    "episode": ("episode_id", "episode", "episode_index", "eps_id", "ep", "trajectory_id", "trajectory", "traj_id"),
+    "step": ("step", "timestep", "time_step", "step_id", "step_index", "transition_number", "frame_index", "t"),
+}
+
+
+class Cells(NamedTuple):
+    """A table's contents, by column name."""
+
+    numbers: Callable[[str], np.ndarray]  # (row, entry), NaN where a cell is blank
+    labels: Callable[[str], np.ndarray]
+    where: Callable[[int], str]  # a row, as its file counts it
+
+
+def _plain(name: str) -> str:
+    """`Next Obs[0]` and `nextObs_0` are both `next_obs_0`."""
+    return re.sub(r"[^\w*]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()).strip("_")
+
+
+def _guess(stems: Sequence[str], names: Sequence[str], role: str) -> list[str]:
+    """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
+    families = []
+    for stem in stems:
+        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d+)", _plain(name)))]
+        if family := [name for _, name in sorted(numbered)] or [name for name in names if _plain(name) == stem]:
+            families.append(family)
+    if len(families) > 1:
+        raise InputError(f"both '{families[0][0]}' and '{families[1][0]}' could be {role}. Set data.columns.{role}.")
+    named = tuple(f"{stem}_" for stem in stems if len(stem) > 1)
+    return families[0] if families else [n for n in names if _plain(n).startswith(named) and "prob" not in _plain(n)]
+
+
+def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str]:
+    found = []
+    for pattern in patterns:
+        regex = re.escape(_plain(pattern)).replace(r"\*", ".*")
+        matching = [pattern] if pattern in names else [name for name in names if re.fullmatch(regex, _plain(name))]
+        if not matching:
+            raise InputError(f"data.columns.{role}: there is no column '{pattern}'. {suggest(pattern, names)}")
+        found += matching
+    return found
+
+
+def find_roles(names: Sequence[str], given: TableColumns) -> Roles:
+    """Each role's columns, from the config or by a guess."""
+    names = [name for name in names if name.strip()]
+    roles = {role: _named(patterns, names, role) for role, patterns in given if patterns is not None}
+    if "terminated" in roles:
+        roles["done"] = []
+    for role in ("next_obs", "obs", "action", *_SCALARS):
+        free = [name for name in names if not any(name in taken for taken in roles.values())]
+        if role in _VECTORS and role not in roles:
+            roles[role] = _guess(_VECTORS[role], free, role)
+        elif role not in roles:
+            roles[role] = next((same for s in _SCALARS[role] if (same := [n for n in free if _plain(n) == s])), [])
+    for role, columns in roles.items():
+        if repeated := [name for name in columns if [_plain(other) for other in names].count(_plain(name)) > 1]:
+            raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
+        if len(columns) > 1 and role in _SCALARS and role != "episode":
+            raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")
+        if not columns and role in ("obs", "action", "reward"):
+            raise InputError(
+                f"no column looks like the {role}. Set data.columns.{role}. Found: {', '.join(names[:30])}."
+            )
+    return {role: columns for role, columns in roles.items() if columns}
+
+
+def read(names: Sequence[str], roles: Roles, cells: Cells, format: str) -> Log:
+    values = {
+        role: np.concatenate([cells.numbers(name) for name in columns], axis=1)
+        for role, columns in roles.items()
+        if role != "episode"
+    }
+    if not len(values["obs"]):
+        raise InputError("it has a header and no rows.")
+    # A row with no action and no reward holds only an episode's final state.
+    is_step = ~(np.isnan(values["action"]).all(axis=1) & np.isnan(values["reward"]).all(axis=1))
+    if not is_step.any():
+        raise InputError("no row has an action or a reward.")
+    _check_values(roles, values, is_step, cells)
+
+    order, breaks, cut_by = _order(roles, values, is_step, cells)
+    values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
+    flags = {role: values[role][:, 0] == 1 for role in ("terminated", "done", "truncated", "starts") if role in values}
+    cut_by += [f"'{roles[role][0]}'" for role in flags]
+    if "starts" in flags:
+        breaks |= np.append(flags.pop("starts")[1:], True)
+    has_final = is_step & np.append(~is_step[1:], False) & ~breaks
+    if (stray := ~is_step & ~np.append(False, has_final[:-1])).any() or (
+        stray := ~is_step & ~breaks & ("episode" in roles)
+    ).any():
+        raise InputError(
+            f"{cells.where(order[stray.argmax()])} has no action and no reward, but does not end an episode."
+        )
+    # A flag may sit on the last step or on the final state after it.
+    flags = {role: (flag | (has_final & np.roll(flag, -1)))[is_step] for role, flag in flags.items()}
+    ends, terminated = d4rl.combine_flags(
+        int(is_step.sum()), flags.get("terminated"), flags.get("done"), flags.get("truncated")
+    )
+    ends |= (breaks | has_final)[is_step]
+
+    obs, action = values["obs"][is_step], values["action"][is_step]
+    next_obs = next_known = None
+    if "next_obs" in values:
+        next_obs = values["next_obs"][is_step]
+        if not (breaks.any() or "truncated" in flags) and d4rl.cut_at_jumps(ends, obs, next_obs):
+            cut_by.append("jumps in the next observation")
+    elif has_final.any():
+        next_obs, next_known = np.roll(values["obs"], -1, axis=0)[is_step], ~ends | has_final[is_step]
+        next_known[-1] = has_final[is_step][-1]
+        next_obs[~next_known] = obs[~next_known]
+        cut_by.append("rows that hold only a final state")
+    if not cut_by:
+        raise InputError("nothing marks the episodes' ends. Set data.columns.episode, .terminated or .truncated.")
+
+    unused = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
+    # One whole number from 0 up is taken for a choice among actions.
+    discrete = action.shape[1] == 1 and bool(np.all((action == np.round(action)) & (action >= 0)))
+    about = About(format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused})
+    return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known)
+
+
+def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarray, cells: Cells) -> None:
+    for role, column in values.items():
+        if role in _SCALARS and column.shape[1] != 1:
+            raise InputError(f"column '{roles[role][0]}' must have one number in each row.")
+        is_flag = role not in (*_VECTORS, "reward", "step")
+        if role != "step":
+            with np.errstate(over="ignore"):
+                column = values[role] = column.astype(np.float32)
+        bad = (column != 0) & (column != 1) if is_flag else ~np.isfinite(column)
+        bad &= (is_step | (role == "obs"))[:, None]
+        if bad.any():
+            row, entry = np.argwhere(bad)[0]
+            name = roles[role][entry] if len(roles[role]) == column.shape[1] else " or ".join(roles[role])
+            found = "blank or NaN" if np.isnan(column[row, entry]) else f"{column[row, entry]:g}"
+            wanted = "0 or 1" if is_flag else "a finite number"
+            raise InputError(f"{cells.where(row)}, column '{name}' is {found}; it must be {wanted}.")
+    if "next_obs" in values and values["next_obs"].shape != values["obs"].shape:
+        raise InputError("the observation and next observation columns differ in number. Set data.columns.next_obs.")
+
+
+def _order(
+    roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarray, cells: Cells
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Rows episode by episode; which of them the episode and step columns show to be last; and how."""
+    order, step = np.arange(len(is_step)), values["step"][:, 0] if "step" in values else None
+    if "episode" not in roles:
+        if step is None or not (restarts := (np.diff(step) <= 0) | np.isnan(step[:-1])).any():
+            return order, np.zeros(len(order), bool), []
+        return order, np.append(restarts, True), [f"restarts of '{roles['step'][0]}'"]
+
+    labels = [np.unique(cells.labels(name), return_inverse=True)[1] for name in roles["episode"]]
+    _, first, episode = np.unique(np.stack(labels, axis=1), axis=0, return_index=True, return_inverse=True)
+    episode = first[episode.ravel()]
+    order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
+    breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
+    if step is not None:
+        gaps = np.where(breaks, np.nan, np.diff(step[order]))
+        if (gaps == 0).any():
+            twins = order[np.argmax(gaps == 0) :][:2]
+            raise InputError(
+                f"{cells.where(twins[0])} and {cells.where(twins[1])} have the same episode and step. Remove one, "
+                "or list in data.columns.episode all the columns that tell episodes apart."
+            )
+        if (gaps == 1).any() and (gaps >= 2).any():  # a counter that skips has lost rows
+            breaks |= gaps >= 2
+            cut_by.append(f"gaps in '{roles['step'][0]}'")
+    return order, np.append(breaks, True), cut_by

@@ -1,0 +1,75 @@
+"""Records a Minari dataset from a saved or random policy."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext.data.formats import minari
+from evorl_ext.data.minari_writer import check_target, write_minari
+from evorl_ext.data.options import MINARI_ID
+from evorl_ext.envs.base import Box
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import InputError
+from evorl_ext.runs.config.load import load_config
+from evorl_ext.runs.config.run import RunConfig
+from evorl_ext.runs.environment import check_fit, env_of
+from evorl_ext.runs.folder import CONFIG, RunFolder
+from evorl_ext.runs.policies import load_member
+from evorl_ext.runs.reporter import Reporter
+from evorl_ext.workflows.collect import Behaviour, collect
+from evorl_ext.workflows.keys import Stream
+
+
+def target_folder(out: Path | None, dataset_id: str | None) -> Path:
+    if dataset_id is not None and not MINARI_ID.fullmatch(dataset_id):
+        raise InputError(f"--id: '{dataset_id}' is not a Minari id. Write it as namespace/name-v0.")
+    if out is None and dataset_id is None:
+        raise InputError("Say where the dataset goes: --out DIR, or --id namespace/name-v0 for Minari's own folder.")
+    folder = out or minari.root() / str(dataset_id)
+    check_target(folder)
+    return folder
+
+
+def collect_dataset(
+    folder: Path,
+    dataset_id: str | None,
+    run: Path | None,
+    member: int | None,
+    env_name: str | None,
+    count: int,
+    noise: float,
+    seed: int,
+    reporter: Reporter,
+) -> dict[str, Any]:
+    """With no `run`, actions are random. `env_name` replaces the run's environment."""
+    policy, config, source = None, RunConfig(env=None), "random actions"
+    if run is not None:
+        policy, member = load_member(RunFolder.open(run), member)
+        config, source = load_config(run / CONFIG)[0], f"member {member} of a saved run, with noise {noise:g}"
+    elif noise or member is not None:
+        raise InputError("--noise and --member are for a saved policy. Name its run folder, or leave them out.")
+    config = config.in_env(env_name)
+    if (env := env_of(config)) is None:
+        raise InputError("There is no environment to collect in. Add --env, as in --env gymnax:Pendulum-v1.")
+    continuous = isinstance(env.actions, Box)
+    if not math.isfinite(noise) or (noise > 1 and not continuous):
+        raise InputError(f"--noise is {noise}; it must be finite, and a chance from 0 to 1 for discrete actions.")
+    key = Stream.COLLECT.key(jax.random.key(seed))
+    if policy is not None:
+        check_fit(policy, env, str(config.env))
+
+    reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
+    episodes = collect(env, Behaviour(env.actions, policy, noise), key, count)
+    returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
+    if not np.isfinite(returns).all():
+        raise InputError(
+            f"{config.env} went non-finite in episode {np.isfinite(returns).argmin()}; nothing was written."
+        )
+    actions = (env.actions.low, env.actions.high) if isinstance(env.actions, Box) else env.actions.size
+    # A spec would promise dict observations, and these are flattened.
+    spec = env.spec if isinstance(env, HostEnv) and env.obs_keys is None else None
+    write_minari(folder, dataset_id, episodes, actions, spec, f"Collected by evorl-ext in {config.env} from {source}.")
+    return {"episodes": count, "steps": sum(len(e.reward) for e in episodes), "mean_return": float(returns.mean())}

@@ -1,0 +1,70 @@
+"""Runs policies in simulators on the host, with one batched policy call a step."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.networks.policy import Policy
+from evorl_ext.trees import Tree, repeat
+from evorl_ext.workflows.episodes import Episodes
+
+# Called with the episode's index, then the observation, action, reward, next observation and termination.
+Record = Callable[[int, np.ndarray, np.ndarray, float, np.ndarray, bool], None]
+_WAVE = 32  # simulators for one policy; a MuJoCo model can take tens of megabytes
+
+
+@jax.jit
+def _reset(policies: Policy, keys: jax.Array) -> Tree:
+    return jax.vmap(lambda policy: jax.vmap(policy.reset)(keys))(policies)
+
+
+@jax.jit
+def _act(policies: Policy, obs: np.ndarray, carry: Tree) -> tuple[jax.Array, Tree]:
+    return jax.vmap(lambda policy, obs, carry: jax.vmap(policy.__call__)(obs, carry))(policies, obs, carry)
+
+
+def play_population(
+    env: HostEnv, policies: Policy, key: jax.Array, count: int, record: Record | None = None
+) -> Episodes:
+    """Results as (member, episode), for a policy whose arrays have a row per member. All meet the same seeds."""
+    seed_key, policy_key = jax.random.split(key)
+    seeds = np.asarray(jax.random.randint(seed_key, (count,), 0, 2**31 - 1)).tolist()
+    shape = (len(jax.tree.leaves(policies)[0]), count)
+    instances = env.instances(shape[0] * count)
+    running = {at: instances[i] for i, at in enumerate(np.ndindex(shape))}
+    obs = np.stack([env.flatten(own.reset(seed=seeds[at[1]])[0]) for at, own in running.items()]).reshape(*shape, -1)
+    returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
+
+    carry = _reset(policies, jax.random.split(policy_key, count))
+    while running:
+        on_device, carry = _act(policies, obs, carry)
+        actions = np.asarray(on_device)
+        finite = np.isfinite(actions.reshape(*shape, -1)).all(axis=-1)
+        for at, instance in list(running.items()):
+            if not finite[at]:  # MuJoCo would log it, reset itself and play on
+                returns[at] = np.nan
+                del running[at]
+                continue
+            next_obs, reward, terminated, truncated = env.step(instance, actions[at])
+            if record is not None:
+                record(at[1], obs[at].copy(), actions[at], reward, next_obs, terminated)
+            obs[at] = next_obs
+            returns[at] += reward
+            lengths[at] += 1
+            if terminated or truncated:
+                del running[at]
+    return Episodes(returns, lengths)  # type: ignore[arg-type]
+
+
+def play(env: HostEnv, policy: Policy, key: jax.Array, count: int, record: Record | None = None) -> Episodes:
+    """One policy's episodes, a wave at a time."""
+
+    def wave(start: int) -> Episodes:
+        shifted: Record | None = record and (lambda index, *step: record(start + index, *step))
+        return play_population(
+            env, repeat(policy, 1), jax.random.fold_in(key, start), min(_WAVE, count - start), shifted
+        )
+
+    return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[0], *map(wave, range(0, count, _WAVE)))
