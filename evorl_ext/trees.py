@@ -41,4 +41,5 @@ def repeat(tree: T, count: int) -> T:
 def all_finite(tree: Tree) -> jax.Array:
     """Whether no floating-point leaf holds a NaN or an infinity."""
     floats = [x for x in map(jnp.asarray, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.floating)]
-    return jnp.array([jnp.isfinite(x).all() for x in floats], bool).all()
+    # One kernel for all leaves: one each is slow to compile.
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0, jnp.float32), *map(jnp.ravel, floats)])).all()

@@ -1,5 +1,6 @@
 """Arrow and Parquet files as numpy arrays."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,22 @@ from evorl_ext.data.budget import Budget
 from evorl_ext.errors import InputError, import_extra
 
 
-def read_table(path: Path, budget: Budget, columns: list[str] | None = None) -> Any:
-    """A pyarrow table of a Parquet or Arrow file."""
+def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collection[str]]) -> Any:
+    """A pyarrow table of the columns that `choose` picks, from the names in a Parquet or Arrow file."""
     arrow = import_extra("pyarrow", "arrow")
     try:
-        if is_parquet(path):
-            file = import_extra("pyarrow.parquet", "arrow").ParquetFile(path)
-            groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
-            values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-            budget.claim(f"{path.name}, with {values:,} values,", 4 * values)
-            return file.read(columns)
-        budget.claim(path.name, path.stat().st_size)
-        return arrow.ipc.open_file(path).read_all()
+        if not is_parquet(path):
+            budget.claim(path.name, path.stat().st_size)
+            table = arrow.ipc.open_file(path).read_all()
+            choose(table.flatten().column_names)
+            return table
+        file = import_extra("pyarrow.parquet", "arrow").ParquetFile(path)
+        chosen = choose(file.schema_arrow.empty_table().flatten().column_names)
+        groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
+        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+        used = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in chosen)]
+        budget.claim(path.name, sum(max(4 * c.num_values, c.total_uncompressed_size) for c in used))
+        return file.read(list(chosen))
     except (arrow.ArrowException, OSError) as error:
         raise InputError(f"{path.name} is cut off or damaged; get a whole copy. Arrow says: {error}") from None
 

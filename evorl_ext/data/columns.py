@@ -60,7 +60,7 @@ class Columns:
                 raise InputError(f"data.obs_keys: {self._name(key)} has no '{name}'. {suggest(name, leaves)}")
         if not leaves:
             raise InputError(f"{self._name(key)} is empty.")
-        plain = [name for name, array in leaves.items() if not _is_image(array)]
+        plain = [name for name, array in leaves.items() if not is_image(array.shape[1:], array.dtype)]
         if chosen is None and 0 < len(plain) < len(leaves):
             image = next(name for name in leaves if name not in plain)
             raise InputError(
@@ -78,7 +78,7 @@ class Columns:
         """Finite float32 values that the caller owns, as (row, entry)."""
         array, name = self._array(key), self._name(key)
         shape, size = array.shape, math.prod(array.shape)
-        if _is_image(array):
+        if is_image(array.shape[1:], array.dtype):
             raise InputError(f"{name} holds images {shape[1:]}, which no agent takes. Store feature vectors instead.")
         if array.dtype.kind not in "fiub":
             what = "pickled objects, which are never loaded" if array.dtype.kind == "O" else f"{array.dtype} values"
@@ -146,8 +146,9 @@ class Columns:
         return node
 
 
-def _is_image(array: Any) -> bool:
-    return len(array.shape) > 3 or (len(array.shape) == 3 and array.dtype == np.uint8)
+def is_image(shape: Sequence[int], dtype: Any) -> bool:
+    """For one observation's shape. A small matrix of floats is features, and is flattened."""
+    return len(shape) > 2 or (len(shape) == 2 and (dtype == "uint8" or min(shape) >= 16))
 
 
 def _leaves(group: Store, prefix: str = "") -> list[tuple[str, Any]]:

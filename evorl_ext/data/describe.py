@@ -53,6 +53,7 @@ def warnings_for(dataset: Dataset, bounds: Bounds | None = None) -> list[str]:
     if tail := _tail(dataset):
         found.append(
             f"The last {tail:,} rows are an unflagged tail: they are trained on, but are not counted as an episode."
+            + ("" if len(dataset.episode_lengths) else " If episodes last N steps, set data.time_limit=N.")
         )
     lengths = dataset.episode_lengths[dataset.episode_terminated]
     if len(lengths) > 1 and 1 < lengths.min() == dataset.episode_lengths.max():

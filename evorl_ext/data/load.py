@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ DataSource = str | os.PathLike[str] | Mapping[str, Any]
 def load_dataset(source: DataSource, **options: Any) -> Dataset:
     """Read a file, a Minari folder or id, or a dict of arrays in D4RL's layout.
 
-    `options` are the config's `data.obs_keys`, `data.time_limit` and `data.columns`.
+    `options` are the config's `data.obs_keys`, `data.time_limit`, `data.discrete` and `data.columns`.
     Raises `InputError`, naming the file, if it is unusable.
     """
     return read_dataset(source, validate(ReadOptions, options, "data"))
@@ -36,6 +37,8 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
             log = _read_path(os.fspath(source), options)
         if options.columns != TableColumns() and not log.about.columns:
             raise InputError(f"data.columns is for CSV and Parquet tables, and this is {log.about.format}. Unset it.")
+        if options.discrete is not None:
+            log = replace(log, about=replace(log.about, discrete=options.discrete))
         return to_dataset(log, options.time_limit)
     except (InputError, OSError) as error:
         raise InputError(f"Dataset {'in memory' if isinstance(source, Mapping) else source}: {error}") from None

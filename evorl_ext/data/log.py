@@ -24,6 +24,7 @@ class Log:
     about: About
     next_obs: np.ndarray | None = None
     next_known: np.ndarray | None = None  # where `next_obs` holds; None is everywhere
+    limits_unmarked: bool = False  # time limits may be missing from `ends`
 
 
 class Episode(NamedTuple):
@@ -68,6 +69,8 @@ def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
 
 def to_dataset(log: Log, time_limit: int | None = None) -> Dataset:
     """Keep every row whose next observation is known or not needed."""
+    if time_limit is not None and log.limits_unmarked:
+        log = _cut_every(log, time_limit)
     steps, final = len(log.reward), np.flatnonzero(log.ends)
     lengths = np.diff(final, prepend=-1)
     returns = np.diff(np.cumsum(log.reward, dtype=np.float64)[final], prepend=0)
@@ -118,6 +121,13 @@ def to_dataset(log: Log, time_limit: int | None = None) -> Dataset:
         steps=steps,
         about=replace(log.about, warnings=tuple(warnings)),
     )
+
+
+def _cut_every(log: Log, steps: int) -> Log:
+    index = np.arange(len(log.ends))
+    first = np.maximum.accumulate(np.where(np.append(True, log.ends[:-1]), index, 0))
+    about = replace(log.about, cut_by=f"{log.about.cut_by} and data.time_limit")
+    return replace(log, ends=log.ends | ((index - first + 1) % steps == 0), about=about)
 
 
 def _compact(column: np.ndarray, rows: np.ndarray) -> np.ndarray:

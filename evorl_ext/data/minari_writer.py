@@ -26,9 +26,9 @@ def write_minari(
     episodes: list[Episode],
     actions: tuple[np.ndarray, np.ndarray] | int,
     env_spec: Any,
-    description: str,
+    about: dict[str, Any],
 ) -> None:
-    """`actions` is their bounds, or their number if discrete. The folder appears whole or not at all."""
+    """`actions` is their bounds or their number, and `about` is metadata. It is written whole or not at all."""
     minari, spaces = import_extra("minari", "minari"), import_extra("gymnasium.spaces", "minari")
     storage = import_extra("minari.dataset.minari_storage", "minari").MinariStorage
     buffer = import_extra("minari.data_collector", "minari").EpisodeBuffer
@@ -58,5 +58,5 @@ def write_minari(
         )
         store.update_episodes(map(as_buffer, episodes))
         name = dataset_id or (folder.name if MINARI_ID.fullmatch(folder.name) else "collected-v0")
-        store.update_metadata({"dataset_id": name, "minari_version": minari.__version__, "description": description})
+        store.update_metadata({"dataset_id": name, "minari_version": minari.__version__} | about)
         data.parent.rename(folder)

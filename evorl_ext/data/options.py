@@ -51,8 +51,9 @@ class ReadOptions(Section):
     )
     time_limit: PositiveInt | None = Field(
         None,
-        description="Episodes this long ended by a time limit, whatever their flag; shorter unflagged ones terminated.",
+        description="Episodes this long end by a time limit, whatever the file says.",
     )
+    discrete: bool | None = Field(None, description="Whether actions are discrete; unset goes by the file.")
     columns: TableColumns = TableColumns()
 
     _one_or_many = field_validator("obs_keys", mode="before")(_listed)

@@ -69,7 +69,8 @@ def collect_dataset(
             f"{config.env} went non-finite in episode {np.isfinite(returns).argmin()}; nothing was written."
         )
     actions = (env.actions.low, env.actions.high) if isinstance(env.actions, Box) else env.actions.size
-    # A spec would promise dict observations, and these are flattened.
-    spec = env.spec if isinstance(env, HostEnv) and env.obs_keys is None else None
-    write_minari(folder, dataset_id, episodes, actions, spec, f"Collected by evorl-ext in {config.env} from {source}.")
+    about: dict[str, Any] = {"description": f"Collected by evorl-ext in {config.env} from {source}."}
+    if isinstance(env, HostEnv) and env.obs_keys:
+        about[minari.FLATTENED_KEYS] = list(env.obs_keys)
+    write_minari(folder, dataset_id, episodes, actions, env.spec if isinstance(env, HostEnv) else None, about)
     return {"episodes": count, "steps": sum(len(e.reward) for e in episodes), "mean_return": float(returns.mean())}

@@ -43,6 +43,8 @@ def settle(config: PBTRunConfig, dataset: Dataset | None, reporter: Reporter) ->
         data["reference_scores"] = config.data.reference_scores or about.reference_scores
         if env == "auto":
             env = _own_env(about.env_id, method == "episodes", reporter)
+    if env is not None and (config.data.action_low, config.data.action_high) != (None, None):
+        raise InputError(f"data.action_low and data.action_high are for env=null, and {env} has its own bounds.")
     if method == "auto":
         method = "fqe" if env is None else "episodes"
     fitness = config.fitness.model_copy(update={"method": method})

@@ -22,7 +22,7 @@ from evorl_ext.workflows.fqe import FQEInputs
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.trainer import Task
 
-_ROUNDING = 1e-3  # how far past a bound an action may be, as a share of its range
+_SLACK = 0.025  # how far past a bound, as a share of its range, an action is clipped without asking
 
 
 def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter) -> Task:
@@ -31,9 +31,12 @@ def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostE
     try:
         dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
         if dataset.about.discrete:
-            raise InputError(f"its actions are discrete, and {config.agent.name} needs continuous ones.")
+            raise InputError(
+                f"its actions are discrete, and {config.agent.name} needs continuous ones. "
+                "If they are amounts rather than choices, set data.discrete=false."
+            )
         box = _given_bounds(dataset, data, reporter) if env is None else _env_bounds(dataset, env, str(config.env))
-        _check_actions(dataset, box, config.env or "data.action_low and data.action_high", reporter)
+        _check_actions(dataset, box, config, reporter)
         reward_scale = _reward_scale(dataset, data, reporter)
     except InputError as error:
         raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
@@ -41,6 +44,8 @@ def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostE
     returns = dataset.episode_returns
     episodes = f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
     reporter.note(f"Data: {len(dataset):,} transitions ({dataset.about.format}), {episodes}.")
+    if dataset.about.columns:
+        reporter.note("Columns: " + "; ".join(f"{k}: {', '.join(v)}" for k, v in dataset.about.columns.items() if v))
     for warning in warnings_for(dataset, (box.low, box.high)):
         reporter.note(f"Warning: {warning}")
 
@@ -118,14 +123,18 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
     return Box(low, high)
 
 
-def _check_actions(dataset: Dataset, box: Box, source: str, reporter: Reporter) -> None:
-    slack = _ROUNDING * (box.high - box.low)
+def _check_actions(dataset: Dataset, box: Box, config: PBTRunConfig, reporter: Reporter) -> None:
+    source = config.env or "the config or the dataset's spec"
+    slack = _SLACK * (box.high - box.low)
     least, most = dataset.action.min(axis=0), dataset.action.max(axis=0)
-    if (past := np.flatnonzero((least < box.low - slack) | (most > box.high + slack))).size:
+    if (
+        not config.data.clip_actions
+        and (past := np.flatnonzero((least < box.low - slack) | (most > box.high + slack))).size
+    ):
         i = past[0]
         raise InputError(
             f"action entry {i} spans [{least[i]:g}, {most[i]:g}], past the bounds [{box.low[i]:g}, "
-            f"{box.high[i]:g}] of {source}. Store actions in those units, or check env."
+            f"{box.high[i]:g}] of {source}. Store actions in those units, check env, or set data.clip_actions=true."
         )
     if least.min() >= -1 and most.max() <= 1 and np.all(box.high - box.low >= 3):
         reporter.note(

@@ -37,6 +37,10 @@ def test_flat_arrays_in_npz_hdf5_and_memory(tmp_path, flags, final_obs):
     assert_array_equal(arrays["obs"], FLAT["obs"])
 
 
+def test_a_given_time_limit_cuts_a_log_that_marks_none():
+    check(load_dataset(FLAT | {"terminals": joined("terminated")}, time_limit=4), final_obs=False)
+
+
 def test_shuffled_transitions_get_no_next_action():
     data = load_dataset(
         {name: array[::-1] for name, array in (FLAT | {"next_obs": NEXT}).items()} | {"dones": [0] * 11}
@@ -180,7 +184,7 @@ def test_damaged_and_unusable_files_are_named(tmp_path):
     with pytest.raises(InputError, match="nothing marks the episodes' ends"):
         load_dataset(tmp_path / "d.npz")
     with pytest.raises(InputError, match="holds images"):
-        load_dataset(FLAT | {"obs": np.zeros((11, 8, 8), np.uint8)})
+        load_dataset(FLAT | {"obs": np.zeros((11, 84, 84), "f")})
     with pytest.raises(InputError, match="no episodes"):
         load_dataset(write_minari(tmp_path / "none", episodes=[]))
     with pytest.raises(InputError, match=r"not a Minari dataset. Did you mean .*none"):

@@ -59,6 +59,14 @@ def test_a_missing_row_cuts_the_episode(tmp_path):
     assert "gaps in 'step'" in data.about.cut_by
 
 
+def test_named_columns_a_step_gap_and_whole_number_actions(tmp_path):
+    text = "t,obs_x,obs_x_next,action_left,u,reward,done\n0,1,2,5,9,0,0\n1,2,3,6,9,0,0\n7,8,9,7,9,0,1\n"
+    data = load(tmp_path, text)
+    assert np.c_[data.obs, data.next_obs, data.action].tolist() == [[1, 2, 5], [2, 3, 6], [8, 9, 7]]
+    assert data.truncated.tolist() == [False, True, False]
+    assert (data.about.discrete, load(tmp_path, text, discrete=False).about.discrete) == (True, False)
+
+
 def test_rows_that_hold_only_a_final_state(tmp_path):
     lines = ["episode_id,state,action,reward"]
     for i, e in enumerate(EPISODES):
@@ -83,12 +91,15 @@ def test_columns_named_by_the_config(tmp_path):
 
 
 def test_parquet_with_plain_and_list_columns(tmp_path):
-    pq.write_table(pa.table(CLEAN), tmp_path / "plain")
+    pq.write_table(pa.table(CLEAN | {"frame": [b"unused"] * 11}), tmp_path / "plain")
     check(load_dataset(tmp_path / "plain"), final_obs=False)
     lists = {"observation": FLAT["obs"].tolist(), "next_observation": NEXT.tolist(), "action": FLAT["actions"].tolist()}
     flags = {"reward": FLAT["rewards"], "terminated": joined("terminated"), "truncated": joined("truncated")}
     pq.write_table(pa.table(lists | flags), tmp_path / "lists", row_group_size=4)
     check(load_dataset(tmp_path / "lists"))
+    nested = {"observation": [{"x": x, "y": y, "z": z} for x, y, z in FLAT["obs"].tolist()]}
+    pq.write_table(pa.table(lists | flags | nested), tmp_path / "structs")
+    check(load_dataset(tmp_path / "structs"))
     pq.write_table(pa.table(lists | flags | {"reward": ["x"] * 11}), tmp_path / "text")
     with pytest.raises(InputError, match="column 'reward' holds string"):
         load_dataset(tmp_path / "text")
@@ -122,6 +133,10 @@ def test_separators_follow_the_files_decimal_mark(tmp_path, rows, reward):
         ('obs,action,reward,done\n1,2,"1,234",1\n', "decimal comma or a thousands separator"),
         ("obs;action;reward;done\n0,5;1.234;1;1\n", "Use one mark"),
         ("obs,action,reward,Reward,done\n1,2,3,4,1\n", "two columns"),
+        ("obs_0,obs_goal,action,reward,done\n1,1,2,3,1\n", "could be obs"),
+        ("obs,obs.1,action,reward,done\n1,1,2,3,1\n", "could be obs"),
+        ("step,obs,action,reward\n0,1,2,3\n0,1,2,3\n1,1,2,3\n1,1,2,3\n", "line 4 and line 5 .*data.columns.episode"),
+        ('obs,action,reward,done,note\n1,2,3,0,"see\n1,2,3,1,x\n', "quote that opens in line 2"),
         ("obs_0,state_0,action,reward,done\n1,1,2,3,1\n", "could be obs"),
         ("episode,step,obs,action,reward\n0,0,1,2,3\n0,0,1,2,3\n", "line 2 and line 3 have the same episode and step"),
         ("episode,obs,action,reward\n0,1,2,3\n0,1,,\n0,1,2,3\n", "line 3 has no action and no reward"),

@@ -102,6 +102,14 @@ def test_bounds_and_reward_transforms_without_an_environment(tmp_path, capsys):
     assert ("from the config" in capsys.readouterr().err, task.scaling.action_high.tolist()) == (True, [4])
 
 
+def test_actions_far_past_their_bounds_are_clipped_only_when_asked(tmp_path, capsys):
+    keys = [f"data.path={pendulum_file(tmp_path / 'd.h5', actions=np.linspace(-3, 3, 40))}", "data.clip_actions=true"]
+    assert evorl_ext.make_workflow("pbt-iql-pendulum", keys)[1].task.table.sample(KEY, 200).action.max() == 1
+    assert "past their bounds" in capsys.readouterr().err
+    with pytest.raises(evorl_ext.InputError, match="has its own bounds"):
+        evorl_ext.make_workflow("pbt-iql-pendulum", [*keys, "data.action_low=-3"])
+
+
 @pytest.mark.parametrize(
     ("name", "obs_dim", "action_dim"),
     [("Hopper-v5", 11, 3), ("AdroitHandDoor-v1", 39, 28), ("PointMaze_UMaze-v3", 8, 2)],
@@ -131,5 +139,6 @@ def test_minari_loads_what_collect_writes(tmp_path, capsys, monkeypatch, env):
 def test_collect_from_a_saved_policy_with_noise(run, tmp_path, capsys, noise):
     assert call(capsys, "data", "collect", run.path, "--noise", noise, "--out", tmp_path / "d")[0] == 0
     data = evorl_ext.load_dataset(tmp_path / "d")
+    assert data.about.obs_keys == ("a/x", "a/y", "z")
     assert minari.MinariDataset(tmp_path / "d" / "data").total_steps == len(data) == 400
     assert np.std(data.action - run.policy()(data.obs, ())[0]) == pytest.approx(2 * noise, abs=0.01)

@@ -25,12 +25,15 @@ def read(path: Path, options: ReadOptions) -> Log:
     lines = list(io.StringIO(_decode(path.read_bytes()), newline=None))
     start, delimiter, names, roles = _find_header(lines, options)
 
-    rows, numbers = [], []
+    rows, numbers, previous = [], [], start + 1
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=False)
     try:
         for row in reader:
             row = [cell.strip() for cell in row]
             line = start + 1 + reader.line_num
+            if any(cell.count(delimiter) >= len(names) - 1 and "\n" in cell for cell in row):
+                raise InputError(f"a quote that opens in line {previous + 1} takes in whole rows. Remove or close it.")
+            previous = line
             if not any(row) or row[: len(names)] == names or (row[0].startswith("#") and not any(row[1:])):
                 continue
             if any(row[len(names) :]):

@@ -39,7 +39,9 @@ def read(columns: Columns, options: ReadOptions, format: str = "d4rl") -> Log:
     elif truncated is None and next_obs is not None and cut_at_jumps(ends, obs, next_obs):
         cut_by.append(f"jumps in '{next_key}'")
     about = About(format, " and ".join(cut_by), columns.holds_integers(action_key), entries)
-    return Log(obs, action, reward, ends, terminated, about, next_obs)
+    return Log(
+        obs, action, reward, ends, terminated, about, next_obs, limits_unmarked=truncated is None and starts is None
+    )
 
 
 def combine_flags(

@@ -12,7 +12,7 @@ import numpy as np
 
 from evorl_ext.data import arrow
 from evorl_ext.data.budget import Budget
-from evorl_ext.data.columns import Columns
+from evorl_ext.data.columns import Columns, is_image
 from evorl_ext.data.dataset import About
 from evorl_ext.data.log import Episode, Log, from_episodes
 from evorl_ext.data.options import ReadOptions
@@ -20,6 +20,7 @@ from evorl_ext.data.stores import open_hdf5
 from evorl_ext.errors import InputError, import_extra
 
 METADATA, HDF5 = "metadata.json", "main_data.hdf5"
+FLATTENED_KEYS = "evorl_ext_obs_keys"  # where `data collect` records the order of a dict that it flattened
 
 
 def root() -> Path:
@@ -77,7 +78,9 @@ def _arrow_episodes(folder: Path) -> Iterator[Columns]:
         parts = sorted(episode.glob("part-*"), key=lambda part: (len(part.name), part.name))
         if not parts:
             raise InputError(f"episode {episode.name} has no data file; get a whole copy.")
-        table = import_extra("pyarrow", "arrow").concat_tables(arrow.read_table(part, budget) for part in parts)
+        table = import_extra("pyarrow", "arrow").concat_tables(
+            arrow.read_table(part, budget, lambda _: names) for part in parts
+        )
         store = {name: arrow.to_numpy(table[name], name) for name in names if name in table.column_names}
         yield Columns(store, prefix=f"{episode.name}/")
 
@@ -106,6 +109,10 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
         episodes.append(Episode(obs[:-1], action[:steps], reward[:steps], terminated, obs[1:]))
     if len(episodes) < declared:
         raise InputError(f"it has {len(episodes):,} episodes, but its metadata says {declared:,}; get a whole copy.")
+    flattened = facts.pop("flattened", None)
+    if flattened and options.obs_keys not in (None, flattened):
+        raise InputError(f"its observations are stored flattened, as {', '.join(flattened)}. Unset data.obs_keys.")
+    entries = entries or flattened
     return from_episodes(episodes, About("minari", "the file's own episodes", obs_keys=entries, **facts))
 
 
@@ -125,6 +132,8 @@ def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
     # The spec's `entry_point` names code to import, so only its id is used.
     if spec := _json(metadata, "eval_env_spec") or _json(metadata, "env_spec"):
         facts["env_id"] = str(spec["id"])
+    if keys := metadata.get(FLATTENED_KEYS):
+        facts["flattened"] = tuple(map(str, keys))
     worst, best = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
     if worst is not None and best is not None and float(worst) < float(best):
         facts["reference_scores"] = (float(worst), float(best))
@@ -134,5 +143,4 @@ def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def _images(space: Mapping[str, Any], path: str = "") -> list[str]:
     if space.get("type") == "Dict":
         return [key for name, part in space["subspaces"].items() for key in _images(part, f"{path}/{name}".lstrip("/"))]
-    rank = len(space.get("shape", ()))
-    return [path] if rank > 2 or (rank == 2 and space.get("dtype") == "uint8") else []
+    return [path] if is_image(space.get("shape", ()), space.get("dtype")) else []

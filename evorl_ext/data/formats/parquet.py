@@ -13,7 +13,15 @@ from evorl_ext.errors import InputError
 
 
 def read(path: Path, options: ReadOptions) -> Log:
-    contents = arrow.read_table(path, Budget()).flatten()
+    names: list[str] = []
+    roles: table.Roles = {}
+
+    def choose(found: list[str]) -> set[str]:
+        names.extend(found)
+        roles.update(table.find_roles(found, options.columns))
+        return {name for columns in roles.values() for name in columns}
+
+    contents = arrow.read_table(path, Budget(), choose).flatten()
 
     def numbers(name: str) -> np.ndarray:
         values = arrow.to_numpy(contents[name], name)
@@ -30,6 +38,5 @@ def read(path: Path, options: ReadOptions) -> Log:
     def where(row: int) -> str:
         return f"row {row} (from 0)"
 
-    names = contents.column_names
     format = "parquet" if arrow.is_parquet(path) else "arrow"
-    return table.read(names, table.find_roles(names, options.columns), table.Cells(numbers, labels, where), format)
+    return table.read(names, roles, table.Cells(numbers, labels, where), format)

@@ -1,5 +1,6 @@
 """A log with a row per step and named columns: which column is what, and where episodes end."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _VECTORS = {
     "next_obs": (*d4rl.NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
     "action": (*d4rl.ACTION, "a", "u"),
 }
+_ASIDE = re.compile("prob|logp|log_p|name")  # `action_prob` is about the action, not part of it
 _SCALARS = {
     "reward": (*d4rl.REWARD, "r"),
     "terminated": (*d4rl.TERMINATED, "is_terminal"),
@@ -46,15 +48,24 @@ def _plain(name: str) -> str:
 
 def _guess(stems: Sequence[str], names: Sequence[str], role: str) -> list[str]:
     """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
+    words = [stem for stem in stems if len(stem) > 1]
+    pattern = rf"({'|'.join(words)})(_.*|\d+)?" + (rf"|({'|'.join(_OBS)})_.+_next" if role == "next_obs" else "")
+    kin = [name for name in names if re.fullmatch(pattern, _plain(name)) and not _ASIDE.search(_plain(name))]
     families = []
-    for stem in stems:
+    for stem in words if kin else stems:
         numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d+)", _plain(name)))]
         if family := [name for _, name in sorted(numbered)] or [name for name in names if _plain(name) == stem]:
             families.append(family)
-    if len(families) > 1:
-        raise InputError(f"both '{families[0][0]}' and '{families[1][0]}' could be {role}. Set data.columns.{role}.")
-    named = tuple(f"{stem}_" for stem in stems if len(stem) > 1)
-    return families[0] if families else [n for n in names if _plain(n).startswith(named) and "prob" not in _plain(n)]
+    if not families:
+        return sorted(kin, key=_number_in) if role == "next_obs" else kin
+    if rivals := [name for name in [*kin, *itertools.chain(*families)] if name not in families[0]]:
+        raise InputError(f"both '{families[0][0]}' and '{rivals[0]}' could be {role}. Set data.columns.{role}.")
+    return families[0]
+
+
+def _number_in(name: str) -> int:
+    """Orders `obs_2_next` before `obs_10_next`, and leaves other names as they stand."""
+    return int(found[1]) if (found := re.search(r"_(\d+)_next$", _plain(name))) else 0
 
 
 def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str]:
@@ -140,11 +151,12 @@ def read(names: Sequence[str], roles: Roles, cells: Cells, format: str) -> Log:
     if not cut_by:
         raise InputError("nothing marks the episodes' ends. Set data.columns.episode, .terminated or .truncated.")
 
+    unmarked = not (breaks.any() or has_final.any() or "truncated" in flags)
     unused = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
     # One whole number from 0 up is taken for a choice among actions.
     discrete = action.shape[1] == 1 and bool(np.all((action == np.round(action)) & (action >= 0)))
     about = About(format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused})
-    return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known)
+    return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
 
 
 def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarray, cells: Cells) -> None:
@@ -173,15 +185,17 @@ def _order(
     """Rows episode by episode; which of them the episode and step columns show to be last; and how."""
     order, step = np.arange(len(is_step)), values["step"][:, 0] if "step" in values else None
     if "episode" not in roles:
-        if step is None or not (restarts := (np.diff(step) <= 0) | np.isnan(step[:-1])).any():
+        if step is None:
             return order, np.zeros(len(order), bool), []
-        return order, np.append(restarts, True), [f"restarts of '{roles['step'][0]}'"]
-
-    labels = [np.unique(cells.labels(name), return_inverse=True)[1] for name in roles["episode"]]
-    _, first, episode = np.unique(np.stack(labels, axis=1), axis=0, return_index=True, return_inverse=True)
-    episode = first[episode.ravel()]
-    order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
-    breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
+        breaks = (np.diff(step) < 0) | np.isnan(step[:-1]) | ((step[1:] == step[:-1]) & (step[1:] == np.nanmin(step)))
+        cut_by = [f"restarts of '{roles['step'][0]}'"] if breaks.any() else []
+    else:
+        labels = [np.unique(cells.labels(name), return_inverse=True)[1] for name in roles["episode"]]
+        _, first, episode = np.unique(np.stack(labels, axis=1), axis=0, return_index=True, return_inverse=True)
+        episode = first[episode.ravel()]
+        order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
+        breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
+    all_end = bool(cut_by)
     if step is not None:
         gaps = np.where(breaks, np.nan, np.diff(step[order]))
         if (gaps == 0).any():
@@ -193,4 +207,4 @@ def _order(
         if (gaps == 1).any() and (gaps >= 2).any():  # a counter that skips has lost rows
             breaks |= gaps >= 2
             cut_by.append(f"gaps in '{roles['step'][0]}'")
-    return order, np.append(breaks, True), cut_by
+    return order, np.append(breaks, all_end), cut_by

@@ -132,5 +132,3 @@ class PBTRunConfig(RunConfig):
             raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
         if data.path is None and (data.collect_episodes is None or self.env in (None, "auto")):
             raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
-        if self.env not in (None, "auto") and (data.action_low, data.action_high) != (None, None):
-            raise ValueError("data.action_low and data.action_high are for env=null; an env has its own bounds")

@@ -49,6 +49,7 @@ class DataConfig(ReadOptions):
     action_high: float | tuple[float, ...] | None = Field(
         None, description="Upper action bound with `env: null`; unset is the dataset's spec, or its greatest."
     )
+    clip_actions: bool = Field(False, description="Clip actions that are well past their bounds, rather than stop.")
     reference_scores: str | tuple[float, float] | None = Field(
         None, description="The returns that normalise to 0 and 100, or a D4RL task; unset is the dataset's own."
     )
