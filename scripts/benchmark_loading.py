@@ -1,8 +1,10 @@
 """Time and peak memory of loading D4RL files with 17 observations and 6 actions.
 
-    python scripts/benchmark_loading.py [ROWS ...] [--next-observations]
+    python scripts/benchmark_loading.py [ROWS ...] [--next-observations] [--touch-first]
 
 Each load runs in a new process, after its imports. Memory is the rise of the peak resident size, on Linux.
+A virtual machine may hand its free memory back to its host, which makes the first touch of it slow.
+--touch-first writes to that much memory and frees it before each load, so that the loader alone is timed.
 """
 
 import argparse
@@ -39,7 +41,9 @@ def resident(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def measure(path: Path) -> tuple[float, int]:
+def measure(path: Path, touch: int) -> tuple[float, int]:
+    np.ones(touch, np.uint8)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = resident("VmRSS"), time.perf_counter()
     load_dataset(path)
     return time.perf_counter() - start, resident("VmHWM") - before
@@ -49,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", type=int, nargs="*", default=[1_000_000, 10_000_000])
     parser.add_argument("--next-observations", action="store_true")
+    parser.add_argument("--touch-first", action="store_true")
     args = parser.parse_args()
     for rows in args.rows:
         with (
@@ -57,10 +62,12 @@ def main() -> None:
         ):
             path = Path(scratch) / "data.hdf5"
             size = write(path, rows, args.next_observations)
-            seconds, peaks = zip(*(pool.apply(measure, (path,)) for _ in range(3)), strict=True)
+            seconds, peaks = zip(
+                *(pool.apply(measure, (path, 3 * size * args.touch_first)) for _ in range(7)), strict=True
+            )
         print(
-            f"{rows:>11,} rows: {statistics.median(seconds):.2f} s (median of 3), peak {max(peaks) / 1e6:,.0f} MB, "
-            f"{max(peaks) / size:.2f} times the arrays"
+            f"{rows:>11,} rows: median {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f}), "
+            f"peak {max(peaks) / 1e6:,.0f} MB, {max(peaks) / size:.2f} times the arrays"
         )
 
 
