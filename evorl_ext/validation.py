@@ -1,5 +1,6 @@
 """Turns pydantic's findings into one message that names the key."""
 
+import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -39,7 +40,7 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
             section = "".join(f"{part}." for part in path[:-1])
             elsewhere = [known for known in [*also_known, *all_keys(model)] if known.endswith(f".{path[-1]}")]
             hint = suggest(path[-1], holder.model_fields)
-            if elsewhere:
+            if elsewhere and not difflib.get_close_matches(path[-1], holder.model_fields, cutoff=0.9):
                 return f"Unknown key {key}. Did you mean '{elsewhere[0]}'?"
             return f"Unknown key {key}. " + hint.replace("mean '", f"mean '{section}")
         case "missing":

@@ -44,6 +44,11 @@ def write_minari(
             truncations=last & (not episode.terminated),
         )
 
+    try:
+        if env_spec is not None:
+            env_spec.to_json()
+    except ValueError:  # registered by a class, not by a name
+        env_spec = None
     folder = folder.absolute()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
