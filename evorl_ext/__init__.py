@@ -10,16 +10,17 @@ from evorl_ext.errors import DivergedError, InputError
 
 if TYPE_CHECKING:
     from evorl_ext.data.load import load_dataset
-    from evorl_ext.runs.api import make_workflow, train
+    from evorl_ext.runs.api import make_workflow, resume, train
     from evorl_ext.runs.policies import load_policy
 
 __version__ = "0.1.0"
-__all__ = ["DivergedError", "InputError", "load_dataset", "load_policy", "make_workflow", "train"]
+__all__ = ["DivergedError", "InputError", "load_dataset", "load_policy", "make_workflow", "resume", "train"]
 
 _HOMES = {
     "load_dataset": "data.load",
     "load_policy": "runs.policies",
     "make_workflow": "runs.api",
+    "resume": "runs.api",
     "train": "runs.api",
 }
 

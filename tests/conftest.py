@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import jax
@@ -9,6 +12,16 @@ from hypothesis import settings
 jax.config.update("jax_num_cpu_devices", 4)
 # Most of the suite is compiling. The tests that start a process of their own still optimise.
 jax.config.update("jax_disable_most_optimizations", True)
+
+# One fresh cache for the workers and the processes that they start, and never the user's own.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("EVORL_EXT_TEST_CACHE") or tempfile.mkdtemp()
+    if "EVORL_EXT_TEST_CACHE" not in os.environ:
+        atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_compilation_cache_max_size", 2**32)  # a bounded cache is locked while it is written
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

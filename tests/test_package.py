@@ -26,7 +26,7 @@ def test_importing_changes_no_jax_setting_and_starts_no_backend():
     code = """
 import jax
 before = dict(jax.config.values)
-import evorl_ext, evorl_ext.runs.build, evorl_ext.runs.loop
+import evorl_ext, evorl_ext.runs.build, evorl_ext.runs.lifecycle
 [getattr(evorl_ext, name) for name in evorl_ext.__all__]
 assert all(jax.config.values[name] == value for name, value in before.items())
 jax.config.update("jax_num_cpu_devices", 3)

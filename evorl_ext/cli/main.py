@@ -8,8 +8,10 @@ from typing import Annotated
 import typer
 
 from evorl_ext import __version__
-from evorl_ext.cli import data
-from evorl_ext.cli.options import AsJson, Seed
+from evorl_ext.cli import cluster, data
+from evorl_ext.cli.cache import use_compile_cache
+from evorl_ext.cli.options import AsJson, Overrides, RunDir, Seed
+from evorl_ext.cli.training import run_training
 from evorl_ext.errors import DivergedError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -30,24 +32,42 @@ def _root(
     ] = False,
 ) -> None:
     """Reinforcement learning with populations: one compiled run tunes and trains the agent."""
+    use_compile_cache()
 
 
 @app.command()
 def train(
     config: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="See 'evorl-ext presets'.")],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[key=value ...]", help="Such as population.size=16.")
-    ] = None,
+    overrides: Overrides = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/.")
     ] = None,
+    coordinator: cluster.Coordinator = None,
+    num_processes: cluster.NumProcesses = None,
+    process_id: cluster.ProcessId = None,
+    method: cluster.Cluster = None,
 ) -> None:
     """Train a population and save its policies."""
-    from evorl_ext.cli.display import make_reporter, summary_text
     from evorl_ext.runs.api import train_with
 
-    run = train_with(make_reporter(), config, overrides or (), out)
-    print(summary_text(run.summary, str(run.path)))
+    joining = (coordinator, num_processes, process_id, method)
+    run_training(lambda reporter: train_with(reporter, config, overrides or (), out), joining)
+
+
+@app.command()
+def resume(
+    run: RunDir,
+    overrides: Overrides = None,
+    coordinator: cluster.Coordinator = None,
+    num_processes: cluster.NumProcesses = None,
+    process_id: cluster.ProcessId = None,
+    method: cluster.Cluster = None,
+) -> None:
+    """Go on with a run that stopped, or extend a finished one."""
+    from evorl_ext.runs.api import resume_with
+
+    joining = (coordinator, num_processes, process_id, method)
+    run_training(lambda reporter: resume_with(reporter, run, overrides or ()), joining)
 
 
 @app.command()
@@ -63,7 +83,7 @@ def presets(as_json: AsJson = False) -> None:
 
 @app.command()
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    run: RunDir,
     member: Annotated[int | None, typer.Option(help="Whom to score; by default the winner.")] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
     seed: Seed = None,

@@ -1,5 +1,6 @@
 """A dataset of transitions."""
 
+import hashlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,3 +46,12 @@ class Dataset:
     @property
     def first_obs(self) -> np.ndarray:
         return self.obs[np.append(True, (self.terminated | self.truncated)[:-1])]
+
+    def fingerprint(self) -> str:
+        """A hash of the transitions, whatever file they came from. Run folders store it, so it must not change."""
+        digest = hashlib.sha256()
+        for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
+            array = np.ascontiguousarray(getattr(self, name), "<f4")
+            digest.update(f"{name}{array.shape}".encode())
+            digest.update(array.data)
+        return digest.hexdigest()[:32]

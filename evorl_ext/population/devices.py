@@ -31,3 +31,16 @@ def request_cpu_devices(at_least: int = 1) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def idle_accelerator(dev: Path = Path("/dev")) -> str | None:
+    """Advice if the machine has a GPU or TPU, and JAX runs on the CPU without having been told to."""
+    if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"]:
+        return None
+    if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(dev.glob("nvidia[0-9]*")):
+        kind, extra = "an NVIDIA GPU", "cuda"
+    elif any(dev.glob("accel[0-9]*")) or "TPU_ACCELERATOR_TYPE" in os.environ:
+        kind, extra = "a TPU", "tpu"
+    else:
+        return None
+    return f"Warning: this machine has {kind}, but JAX runs on the CPU. In the checkout, run: pip install '.[{extra}]'"

@@ -8,10 +8,11 @@ from typing import Literal, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
-from evorl_ext.trees import Tree
+from evorl_ext.trees import Tree, take
 
 AXIS = "population"
 _LANE = "lane"  # the members that one device runs side by side
@@ -37,8 +38,14 @@ class Population:
                 f"population.devices is {devices}, but JAX has {len(available)} {available[0].platform} "
                 "device(s). Lower it, or set it to auto."
             )
-        each = math.ceil(size / (devices or len(available)))
-        used = available[: math.ceil(size / each)]  # a device with only padding is no help
+        if (processes := jax.process_count()) > 1:
+            if devices is not None and devices % processes:
+                raise InputError(f"population.devices ({devices}) must be a multiple of the {processes} processes.")
+            share = devices and devices // processes  # every process must take part, even with only padding
+            used = [device for p in range(processes) for device in jax.local_devices(p)[:share]]
+        else:
+            each = math.ceil(size / (devices or len(available)))
+            used = available[: math.ceil(size / each)]  # a device with only padding is no help
         if layout == "auto":
             # A CPU's batched matrix products are slower than the same products in turn.
             layout = "map" if used[0].platform == "cpu" and not small else "vmap"
@@ -47,6 +54,10 @@ class Population:
     @property
     def slots(self) -> int:
         return math.ceil(self.size / self.mesh.size) * self.mesh.size
+
+    @property
+    def everywhere(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
 
     def keys(self, key: jax.Array) -> jax.Array:
         """A key per slot, which depends on the member's index and on nothing about the layout."""
@@ -79,8 +90,9 @@ class Population:
 
     def pad(self, tree: T) -> T:
         """From `size` rows to `slots`; padding repeats the last member."""
-        index = np.minimum(np.arange(self.slots), self.size - 1)
-        return tree if self.slots == self.size else jax.tree.map(lambda leaf: leaf[index], tree)
+        if self.slots == self.size:
+            return tree
+        return take(tree, jnp.minimum(jnp.arange(self.slots), self.size - 1))
 
     def members(self, tree: T) -> T:
         """From `slots` rows to `size`, with all of them on every device."""
@@ -92,7 +104,7 @@ class Population:
 
     def replicate(self, tree: T) -> T:
         """Inside a compiled function: keep the whole of `tree` on every device."""
-        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec()))
+        return jax.lax.with_sharding_constraint(tree, self.everywhere)
 
     def shardings(self, state: Tree) -> Tree:
         """Where each leaf of a workflow's state lives: `members` is sharded, and the rest is everywhere."""
@@ -108,4 +120,19 @@ class Population:
 
     def place(self, tree: T) -> T:
         """Put host arrays on every device. CPU devices share an aligned array's memory."""
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+        if not self.mesh.is_multi_process:
+            return jax.device_put(tree, self.everywhere)
+        # `device_put` would send the whole dataset to every process, to compare it.
+        return jax.tree.map(
+            lambda leaf: jax.make_array_from_process_local_data(self.everywhere, np.asarray(leaf), np.shape(leaf)), tree
+        )
+
+    def fetch(self, tree: T) -> T:
+        """Whole host copies, which outlive a step that reuses the memory. Every process must call it."""
+
+        def whole(leaf: Tree) -> np.ndarray:
+            if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+                return multihost_utils.process_allgather(leaf, tiled=True)
+            return np.array(leaf)
+
+        return jax.tree.map(whole, tree)

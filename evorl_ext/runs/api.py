@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evorl_ext.errors import InputError
+from evorl_ext.runs.config.changes import changes
 from evorl_ext.runs.config.layers import Overrides, Source
 from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.folder import CONFIG, RunFolder
 from evorl_ext.runs.reporter import PlainReporter, Reporter
 
 if TYPE_CHECKING:
@@ -51,14 +52,32 @@ def train_with(reporter: Reporter, source: Source, overrides: Overrides, out: st
     config, notes = load_config(source, overrides)
     folder = RunFolder.for_new_run(out, "run" if isinstance(source, Mapping) else Path(source).stem)
 
-    from evorl_ext.runs.build import build_job
-    from evorl_ext.runs.loop import run_job
+    from evorl_ext.population.cluster import is_distributed
+    from evorl_ext.runs.lifecycle import start_run
 
-    job = build_job(config, reporter)
-    for note in notes:
-        reporter.note(note)
-    folder.create(job.config.resolved())
-    return Run(folder.path, run_job(job, folder, reporter, began))
+    if out is None and is_distributed():
+        raise InputError("--out is needed with several processes, so that they agree on the run's folder.")
+    return Run(folder.path, start_run(config, notes, folder, reporter, began))
+
+
+def resume(path: str | os.PathLike[str], overrides: Overrides = (), *, quiet: bool = False) -> Run:
+    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it."""
+    return resume_with(Reporter() if quiet else PlainReporter(), path, overrides)
+
+
+def resume_with(reporter: Reporter, path: str | os.PathLike[str], overrides: Overrides) -> Run:
+    began = time.perf_counter()
+    folder = RunFolder.open(path)
+    config, notes = load_config(folder.path / CONFIG, overrides)
+    changed = changes(load_config(folder.path / CONFIG)[0], config)
+    if (summary := folder.summary()) is not None and config.rounds == summary["rounds"]:
+        unused = f", so {', '.join(changed)} had no effect" if changed else ""
+        reporter.note(f"The run has finished{unused}. To extend it, add {config.ROUNDS_KEY}={2 * config.rounds}.")
+        return Run(folder.path, summary)
+
+    from evorl_ext.runs.lifecycle import resume_run
+
+    return Run(folder.path, resume_run(config, notes, folder, reporter, began))
 
 
 def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow", Any]:

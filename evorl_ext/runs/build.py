@@ -3,7 +3,7 @@
 import jax
 
 from evorl_ext.envs.base import Env
-from evorl_ext.population.devices import request_cpu_devices, usable_cores
+from evorl_ext.population.devices import idle_accelerator, request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.config.evolution import EvolutionRunConfig
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
@@ -22,6 +22,8 @@ def build_job(config: RunConfig, reporter: Reporter) -> Job:
             "JAX had already started with one CPU device, which is slower. "
             f"Set JAX_NUM_CPU_DEVICES={usable_cores()} before starting Python to use every core."
         )
+    if advice := idle_accelerator():
+        reporter.note(advice)
     evolves = isinstance(config, EvolutionRunConfig)
     population = Population.create(wanted.size, wanted.layout, wanted.devices, small=evolves)
     if isinstance(config, PBTRunConfig):

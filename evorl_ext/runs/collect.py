@@ -47,7 +47,7 @@ def collect_dataset(
     """With no `run`, actions are random. `env_name` replaces the run's environment."""
     policy, config, source = None, RunConfig(env=None), "random actions"
     if run is not None:
-        policy, member = load_member(RunFolder.open(run), member)
+        policy, member = load_member(RunFolder.open(run), member, reporter.note)
         config, source = load_config(run / CONFIG)[0], f"member {member} of a saved run, with noise {noise:g}"
     elif noise or member is not None:
         raise InputError("--noise and --member are for a saved policy. Name its run folder, or leave them out.")

@@ -21,8 +21,12 @@ class Compiler:
         """Gives a function that compiles in the background, while the next program is traced."""
         self._reporter.note(f"Compiling {what} ...")
         start = time.perf_counter()
-        with ThreadPoolExecutor() as pool:
+        pool = ThreadPoolExecutor()
+        try:
             yield lambda lowered: pool.submit(lowered.compile)
+            pool.shutdown()
+        finally:
+            pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
         self.seconds += time.perf_counter() - start
 
     def run(self, what: str, function: Callable[..., Any], *args: Any) -> Any:

@@ -64,7 +64,7 @@ def evaluate_run(
 ) -> dict[str, Any]:
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
     folder = RunFolder.open(path)
-    policy, member = load_member(folder, member)
+    policy, member = load_member(folder, member, reporter.note)
     config, _ = load_config(folder.path / CONFIG)
     config = config.in_env(env_name)
     if (env := env_of(config)) is None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,12 @@ _MANY_FOR_CMA = 1000
 class EvolutionJob:
     workflow: GeneticAlgorithm | EvolutionStrategy
     _settings: dict[str, Any]
+    fingerprint = None
+    memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
+        "members": ("the members' weights", "population.size or agent.hidden_size"),
+        "shared": ("the strategy's state", "agent.hidden_size, or choose another evolution.strategy"),
+        "work": ("a generation's working space", "population.size, evolution.episodes or agent.hidden_size"),
+    }
 
     def __init__(self, config: EvolutionRunConfig, env: Env, population: Population, reporter: Reporter) -> None:
         evolution = config.evolution
@@ -49,7 +56,7 @@ class EvolutionJob:
             self._settings = evolution.settings.model_dump(exclude_none=True)
             strategy = Strategy(evolution.settings.EVOSAX, population.size, self._settings.pop("optimizer", None))
             self.workflow = EvolutionStrategy(rollout, population, strategy)
-        self.inputs = population.place({name: np.float32(value) for name, value in self._settings.items()})
+        self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
 
         if evolution.strategy == "cma_es" and self._weights >= _MANY_FOR_CMA:
             n = self._weights
@@ -58,6 +65,10 @@ class EvolutionJob:
                 f"decomposes one in every generation: about {3 * (n / 3000) ** 3:.2g} s each on a CPU, where "
                 "sep_cma_es takes milliseconds. Use that, or lower agent.hidden_size."
             )
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        return self.workflow.population.place(self.host_inputs)
 
     def on_host(self, state: EvolutionState, metrics: EvolutionMetrics) -> tuple[EvolutionState, EvolutionMetrics]:
         return state, metrics
@@ -72,6 +83,14 @@ class EvolutionJob:
                 "hyperparams": {},
             }
         )
+
+    def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return stored
+
+    def standing(self, host_state: EvolutionState) -> tuple[RecurrentPolicy, int]:
+        """A strategy's mean, which comes last, stands for it until the final comparison."""
+        best = self.config.population.size if self.config.evolution.settings else np.nanargmax(host_state.fitness)
+        return self._policies(host_state._replace(inputs=self.host_inputs)), int(best)
 
     def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
         policies, (fitness, steps), order = jax.device_get(compiler.run("the choice of a winner", self._judge, state))
@@ -95,11 +114,14 @@ class EvolutionJob:
         }
         return Finalists(policies, best, plain(summary))
 
-    def _judge(self, state: EvolutionState) -> tuple[RecurrentPolicy, tuple[jax.Array, jax.Array], jax.Array]:
-        """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
+    def _policies(self, state: EvolutionState) -> RecurrentPolicy:
         finalists = self.workflow.finalists(state)
         assert finalists.stats is not None
-        policies = jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
+        return jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
+
+    def _judge(self, state: EvolutionState) -> tuple[RecurrentPolicy, tuple[jax.Array, jax.Array], jax.Array]:
+        """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
+        policies = self.workflow.population.replicate(self._policies(state))
         population = replace(self.workflow.population, size=len(policies.stats.samples))
 
         def play(policy: RecurrentPolicy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -108,4 +130,4 @@ class EvolutionJob:
 
         key = Stream.FITNESS.key(state.key, state.round)
         scores = population.members(population.map(play, (population.pad(policies),), (key,)))
-        return policies, scores, ranking(scores[0])
+        return population.replicate((policies, scores, ranking(scores[0])))

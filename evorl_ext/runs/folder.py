@@ -4,17 +4,23 @@ import itertools
 import json
 import math
 import os
+import shlex
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from evorl_ext.errors import InputError
-from evorl_ext.runs.config import yaml_text
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
+ABOUT, CHECKPOINTS, EARLIER = "run.json", "checkpoints", "earlier"
+
+
+class DamagedRecordError(InputError):
+    """A line in the middle of metrics.jsonl cannot be read."""
 
 
 def plain(value: Any) -> Any:
@@ -44,7 +50,7 @@ class RunFolder:
 
     @classmethod
     def for_new_run(cls, out: str | os.PathLike[str] | None, name: str) -> "RunFolder":
-        """Where a run will go. Nothing is written until `create`."""
+        """Where a run will go. Nothing is written yet."""
         if out is None:
             stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
             names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
@@ -53,8 +59,7 @@ class RunFolder:
         existing = next(p for p in (folder.path, *folder.path.absolute().parents) if os.path.lexists(p))
         if not existing.is_dir():
             raise InputError(f"--out {folder.path}: {existing} is a file, not a folder.")
-        if taken := [n for n in (CONFIG, METRICS, SUMMARY, POLICIES) if os.path.lexists(folder.path / n)]:
-            raise folder._taken(taken[0])
+        folder.check_free()
         return folder
 
     @classmethod
@@ -64,30 +69,68 @@ class RunFolder:
             raise InputError(f"There is no run folder {folder.path}.")
         if not (folder.path / CONFIG).is_file():
             raise InputError(f"{folder.path} is not a run folder: it has no {CONFIG}.")
+        folder.about(), folder.summary()  # each refuses a newer format
         return folder
 
-    def create(self, config: dict[str, Any]) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with open(self.path / CONFIG, "x", encoding="utf-8") as file:
-                file.write(yaml_text.dump(config))
-        except FileExistsError:  # another process was quicker
-            raise self._taken(CONFIG) from None
-        except OSError as error:
-            raise InputError(f"--out {self.path}: cannot write there: {error.strerror}.") from None
+    def check_free(self) -> None:
+        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS):
+            if os.path.lexists(self.path / name):
+                hint = f" {self.resume_hint()}" if name == CONFIG and not (self.path / SUMMARY).exists() else ""
+                raise InputError(f"--out {self.path} already holds a run ({name}). Choose another folder.{hint}")
 
-    def append_metrics(self, line: dict[str, Any]) -> None:
-        with open(self.path / METRICS, "a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+    def about(self) -> dict[str, Any]:
+        return self._versioned(ABOUT) or {}
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return self._versioned(SUMMARY)
 
     def metrics(self) -> Iterator[dict[str, Any]]:
-        with open(self.path / METRICS, encoding="utf-8") as file:
-            yield from map(json.loads, file)
+        """The whole lines. A last one that is torn, or still being written, is left out."""
+        if not (self.path / METRICS).exists():
+            return
+        with open(self.path / METRICS, "rb") as file:
+            for number, text in enumerate(file, 1):
+                try:
+                    line = json.loads(text)
+                    whole = line["round"] == number and text.endswith(b"\n")
+                except (ValueError, KeyError, TypeError):
+                    whole = False
+                if whole:
+                    yield line
+                elif text.endswith(b"\n") and file.readline():
+                    raise DamagedRecordError(f"Line {number} of {self.path / METRICS} is damaged, or out of order.")
+                else:
+                    return
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        partial = self.path / f"{SUMMARY}.partial"
-        partial.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
-        partial.replace(self.path / SUMMARY)
+    def rounds_recorded(self) -> int:
+        """The lines before any damage. A power cut can leave some after the last checkpoint."""
+        rounds = 0
+        with suppress(DamagedRecordError):
+            for line in self.metrics():
+                rounds = line["round"]
+        return rounds
 
-    def _taken(self, name: str) -> InputError:
-        return InputError(f"--out {self.path} already holds a run ({name}). Choose another folder.")
+    def sync_metrics(self) -> None:
+        with open(self.path / METRICS, "ab") as file:
+            os.fsync(file.fileno())
+
+    def checkpoint_rounds(self) -> list[int]:
+        return sorted(int(entry.name) for entry in (self.path / CHECKPOINTS).glob("*") if entry.name.isdecimal())
+
+    def last_saved(self) -> str:
+        rounds = self.checkpoint_rounds()
+        return f"The checkpoint of round {rounds[-1]} is intact." if rounds else "There is no checkpoint yet."
+
+    def resume_hint(self) -> str:
+        return f"To go on: evorl-ext resume {shlex.quote(str(self.path))}"
+
+    def _versioned(self, name: str) -> dict[str, Any] | None:
+        try:
+            stored = dict(json.loads((self.path / name).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
+            raise InputError(f"{self.path / name} is damaged: it does not hold a JSON object.") from None
+        check_version(stored, self.path / name)
+        return stored

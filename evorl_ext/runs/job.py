@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
@@ -35,7 +36,22 @@ class Job(Protocol):
     def workflow(self) -> Workflow: ...
 
     @property
-    def inputs(self) -> Tree: ...
+    def host_inputs(self) -> Tree: ...
+
+    @property
+    def inputs(self) -> Tree:
+        """`host_inputs` on every device. They are placed when first asked for."""
+        ...
+
+    @property
+    def fingerprint(self) -> str | None:
+        """The dataset's, if there is one."""
+        ...
+
+    @property
+    def memory_advice(self) -> dict[str, tuple[str, str]]:
+        """What each part that `check_memory` counts is to the user, and the keys that shrink it."""
+        ...
 
     @property
     def config(self) -> RunConfig:
@@ -59,6 +75,14 @@ class Job(Protocol):
 
     def line(self, metrics: Tree) -> dict[str, Any]:
         """A round's metrics, for metrics.jsonl."""
+        ...
+
+    def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A checkpoint's arrays, with what the config may change on resuming."""
+        ...
+
+    def standing(self, host_state: Tree) -> tuple[Any, int]:
+        """Every member's policy so far, and the fittest member."""
         ...
 
     def finish(self, state: Tree, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists: ...

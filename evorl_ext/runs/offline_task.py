@@ -25,8 +25,10 @@ from evorl_ext.workflows.trainer import Task
 _SLACK = 0.025  # how far past a bound, as a share of its range, an action is clipped without asking
 
 
-def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter) -> Task:
-    """With no `dataset`, one is collected."""
+def offline_task(
+    config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter
+) -> tuple[Task, str]:
+    """The task, and its data's fingerprint. With no `dataset`, one is collected."""
     data = config.data
     try:
         dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
@@ -55,10 +57,11 @@ def offline_task(config: PBTRunConfig, dataset: Dataset | None, env: Env | HostE
     scaling = Scaling(mean.astype(np.float32), std.astype(np.float32), box.low, box.high)
     task = Task(scaling, Table.of(dataset, scaling, reward_scale, data.reward_shift))
     if config.fitness.method != "fqe":
-        return task
+        return task, dataset.fingerprint()
     fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
     numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
-    return task._replace(fitness=FQEInputs(((dataset.first_obs - mean) / std).astype(np.float32), *numbers))
+    first_obs = ((dataset.first_obs - mean) / std).astype(np.float32)
+    return task._replace(fitness=FQEInputs(first_obs, *numbers)), dataset.fingerprint()
 
 
 def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Reporter) -> Dataset:

@@ -1,10 +1,10 @@
 """Builds a PBT workflow from a config, and puts its results in the user's terms."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents.base import OnlineAgent
@@ -14,6 +14,7 @@ from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import ActorPolicy
+from evorl_ext.population import cluster
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.config.run import PBTRunConfig
@@ -23,7 +24,7 @@ from evorl_ext.runs.job import Finalists, totals
 from evorl_ext.runs.offline_task import offline_task
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.search.space import Choices, Range, Space
-from evorl_ext.trees import repeat, take
+from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.fitness import EpisodeFitness, Fitness
 from evorl_ext.workflows.fqe import FQE
 from evorl_ext.workflows.host_episodes import play_population
@@ -41,6 +42,7 @@ _FQE_NOTE = (
 
 class PBTJob:
     rounds_per_call = 1
+    fingerprint: str | None
 
     def __init__(self, config: PBTRunConfig, population: Population, reporter: Reporter) -> None:
         dataset = None if config.data.path is None else read_dataset(config.data.path, config.data)
@@ -53,40 +55,57 @@ class PBTJob:
         agent, pbt = config.agent, config.pbt
         if env is not None and not isinstance(env.actions, Box):
             raise InputError(f"env: {config.env} has discrete actions, and {agent.name} needs continuous ones.")
-        task = _online_task(env) if agent.ONLINE else offline_task(config, dataset, env, reporter)
+        task, self.fingerprint = (
+            (_online_task(env), None) if agent.ONLINE else offline_task(config, dataset, env, reporter)
+        )
 
         fixed = config.fixed()
         unused = frozenset(name for name, values in fixed.items() if all(v is None or v == 0 for v in values))
         self.agent = agent.build(np.size(task.scaling.obs_mean), np.size(task.scaling.action_low), unused)
         self.workflow = PBT(self._trainer(), self._fitness(reporter), population, pbt.exploit, pbt.explore)
-        self._choose_parents = jax.jit(self.workflow.choose_parents)
-        self.inputs = population.place(
-            PBTInputs(
-                task=task,
-                fixed={name: self._encode(name, values) for name, values in fixed.items()},
-                space=self._space(),
-                warmup_rounds=np.int32(pbt.warmup_rounds),
-                fraction=np.float32(pbt.fraction),
-                step=np.float32(pbt.mutation_size),
-                resample=np.float32(pbt.resample_probability),
-            )
+        self._choose_parents = jax.jit(self.workflow.choose_parents)  # jit leaves the unused dataset behind
+        self.host_inputs = PBTInputs(
+            task=task,
+            fixed={name: self._encode(name, values) for name, values in fixed.items()},
+            space=self._space(),
+            warmup_rounds=np.int32(pbt.warmup_rounds),
+            fraction=np.float32(pbt.fraction),
+            step=np.float32(pbt.mutation_size),
+            resample=np.float32(pbt.resample_probability),
         )
 
-    def on_host(self, state: PBTState, metrics: PBTMetrics) -> tuple[PBTState, PBTMetrics]:
+    @cached_property
+    def inputs(self) -> PBTInputs:
+        return self.workflow.population.place(self.host_inputs)
+
+    @property
+    def memory_advice(self) -> dict[str, tuple[str, str]]:
+        buffer = ("the replay buffer", "online.buffer_size")
+        work = "agent.batch_size, agent.hidden_sizes, fitness.episodes, pbt.updates_per_round or population.size"
+        return {
+            "members": ("the members' state", "population.size or agent.hidden_sizes, or use more devices"),
+            "shared": buffer if self.config.agent.ONLINE else ("the search's state", "population.size"),
+            "work": ("a round's working space", work),
+            "inputs": ("the dataset", "the size of data.path"),
+        }
+
+    def on_host(self, state: PBTState, metrics: Any) -> tuple[PBTState, PBTMetrics]:
         """Score the members in Gymnasium, and choose the parents again from those scores."""
         if not (isinstance(self.env, HostEnv) and self.config.fitness.method == "episodes"):
             return state, metrics
-        round = state.round - 1
-        key = Stream.FITNESS.key(state.key, round)
-        policies = jax.device_put(self._policies(state))
-        returns, lengths = play_population(self.env, policies, key, self.config.fitness.episodes)
-        fitness = np.where(metrics.diverged, np.nan, returns.mean(axis=1)).astype(np.float32)
-        parent = self._choose_parents(state.key, round, fitness, self.inputs)
-        placed, parent = self.workflow.population.place((jnp.asarray(fitness), parent))
+        population = self.workflow.population
+        root, round = population.fetch((jax.random.key_data(state.key), state.round))
+        root, round = jax.random.wrap_key_data(root), round - 1
+        policies = jax.device_put(self._policies(state.members.agent))
+        played = play_population(self.env, policies, Stream.FITNESS.key(root, round), self.config.fitness.episodes)
+        fitness = np.where(metrics.diverged, np.nan, played.returns.mean(axis=1)).astype(np.float32)
+        fitness = cluster.leaders(fitness)  # simulators may differ in their last bits from host to host
+        parent = np.asarray(self._choose_parents(root, round, fitness, self.host_inputs))
         metrics = metrics._replace(
-            fitness=placed, parent=parent, diverged=~jnp.isfinite(placed), fitness_steps=lengths.sum(axis=1)
+            fitness=fitness, parent=parent, diverged=~np.isfinite(fitness), fitness_steps=played.lengths.sum(axis=1)
         )
-        return state._replace(fitness=placed, parent=parent), jax.device_get(metrics)
+        placed: Any = population.place((fitness.copy(), parent.copy()))  # the next step writes over them
+        return state._replace(fitness=placed[0], parent=placed[1]), metrics
 
     def line(self, metrics: PBTMetrics) -> dict[str, Any]:
         return plain(
@@ -100,12 +119,20 @@ class PBTJob:
             }
         )
 
+    def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        variant = stored["hyperparams.variant"].astype(int)
+        return stored | {f"hyperparams.{k}": np.asarray(v)[variant] for k, v in self.host_inputs.fixed.items()}
+
+    def standing(self, host_state: PBTState) -> tuple[ActorPolicy, int]:
+        return self._policies(host_state.members.agent), int(np.nanargmax(host_state.fitness))
+
     def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
         config, size = self.config, self.config.population.size
         fitness, hyperparams = jax.device_get((state.fitness, state.hyperparams))
         best, method = int(np.nanargmax(fitness)), config.fitness.method
         fitness_steps, divergences = totals(lines, "fitness_steps")
-        steps_per_env = config.online.random_steps + self.rounds * config.steps_per_round
+        rounds = int(state.round)
+        steps_per_env = config.online.random_steps + rounds * config.steps_per_round
         shown = [*(["variant"] if len(config.variants) > 1 else []), *config.pbt.space]
         summary = {
             "best_fitness": fitness[best] if self._ranked else None,
@@ -114,21 +141,22 @@ class PBTJob:
             "hyperparams": {name: values[best] for name, values in self._decode(hyperparams).items()},
             "searched": list(dict.fromkeys(shown)),
             "divergences": divergences,
-            "updates": size * config.pbt.updates,
+            "updates": size * rounds * config.pbt.updates_per_round,
             "env_steps": size * config.online.num_envs * steps_per_env if config.agent.ONLINE else 0,
-            "fitness_episodes": size * self.rounds * config.fitness.episodes if method == "episodes" else 0,
+            "fitness_episodes": size * rounds * config.fitness.episodes if method == "episodes" else 0,
             "fitness_steps": fitness_steps,
         }
-        return Finalists(self._policies(state), best, plain(summary))
+        return Finalists(self._policies(state.members.agent), best, plain(summary))
 
     @property
     def _ranked(self) -> bool:
         return self.config.fitness.method != "none"
 
-    def _policies(self, state: PBTState) -> ActorPolicy:
-        size = self.config.population.size
-        actors, scaling = jax.device_get((self.agent.actor_params(state.members.agent), self.inputs.task.scaling))
-        return ActorPolicy(self.agent.actor, take(actors, slice(size)), repeat(scaling, size), self._obs_keys)
+    def _policies(self, agents: Tree) -> ActorPolicy:
+        population = self.workflow.population
+        actors = take(population.fetch(self.agent.actor_params(agents)), slice(population.size))
+        scaling = jax.tree.map(lambda leaf: np.stack([leaf] * population.size), self.host_inputs.task.scaling)
+        return ActorPolicy(self.agent.actor, actors, scaling, self._obs_keys)
 
     def _fitness(self, reporter: Reporter) -> Fitness | None:
         fitness = self.config.fitness

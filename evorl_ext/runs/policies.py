@@ -1,49 +1,54 @@
 """Saves and loads every member's policy, through orbax."""
 
 import os
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from orbax.checkpoint import v1 as ocp
+import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import ActorPolicy, Policy
 from evorl_ext.networks.recurrent import RecurrentPolicy
-from evorl_ext.runs.folder import FORMAT_VERSION, POLICIES, RunFolder, check_version
-from evorl_ext.trees import all_finite, take
+from evorl_ext.runs import checkpoints
+from evorl_ext.runs.arrays import DamagedError, read, write
+from evorl_ext.runs.folder import POLICIES, RunFolder
+from evorl_ext.trees import Tree, all_finite, take
 
 _KINDS: dict[str, Any] = {"actor": ActorPolicy, "recurrent": RecurrentPolicy}
 
 
-def save_policies(folder: RunFolder, policies: Any, best_member: int) -> None:
-    """`policies` is one policy whose arrays have a row per member."""
+def stored_form(policies: Any, best_member: int) -> tuple[Tree, dict[str, Any]]:
+    """The arrays and their description. `policies` is one policy whose arrays have a row per member."""
     kind = next(name for name, cls in _KINDS.items() if isinstance(policies, cls))
     structure, arrays = policies.to_stored()
-    about = {
-        "format_version": FORMAT_VERSION,
-        "kind": kind,
-        "structure": structure,
-        "best_member": best_member,
-    }
-    # Host arrays carry no device layout, so they load on any machine.
-    ocp.save(folder.path.resolve() / POLICIES, jax.device_get(arrays), custom_metadata=about)
+    return jax.tree.map(np.asarray, arrays), {"kind": kind, "structure": structure, "best_member": best_member}
 
 
-def load_member(folder: RunFolder, member: int | None) -> tuple[Policy, int]:
-    """A member's policy and its index; the winner's if `member` is None."""
-    path = folder.path.resolve() / POLICIES
-    if not path.is_dir():
-        raise InputError(f"{folder.path} holds no policies: its run has not finished.")
-    try:
-        about: Any = ocp.metadata(path).custom_metadata or {}
-        check_version(about, path)
-        arrays = ocp.load(path)
-    except InputError:
-        raise
-    except Exception as error:  # orbax and tensorstore raise many kinds on damage
-        raise InputError(f"The policies in {path} are damaged: {str(error).splitlines()[0][:200]}") from error
+def save_policies(folder: RunFolder, policies: Any, best_member: int) -> None:
+    arrays, about = stored_form(policies, best_member)
+    write(folder.path / POLICIES, {"policies": arrays}, about)
 
+
+def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, Any], Tree]:
+    path = folder.path / POLICIES
+    if path.is_dir():
+        try:
+            about, (arrays,) = read(path, "policies")
+        except DamagedError as error:
+            raise InputError(f"The policies in {path} are damaged: {error}.") from error
+        return about, arrays
+    if (found := checkpoints.newest(folder, "policies", note)) is None:
+        raise InputError(f"{folder.path} holds no policy yet: it has no checkpoint. {folder.resume_hint()}")
+    note(f"The run in {folder.path} has not finished. This policy is from its checkpoint of round {found.round}.")
+    return found.about, found.tree
+
+
+def load_member(folder: RunFolder, member: int | None, note: Callable[[str], None]) -> tuple[Policy, int]:
+    """A member's policy and its index; the winner's, or the fittest so far, if `member` is None."""
+    about, arrays = _stored(folder, note)
     size = len(jax.tree.leaves(arrays)[0])
     member = about["best_member"] if member is None else member
     if not 0 <= member < size:
@@ -55,8 +60,8 @@ def load_member(folder: RunFolder, member: int | None) -> tuple[Policy, int]:
 
 
 def load_policy(path: str | os.PathLike[str], member: int | None = None) -> Policy:
-    """The winner of the run in `path`, or another `member`.
+    """The winner of the run in `path`, or another `member`. An unfinished run gives its fittest so far.
 
     Use it as `carry = policy.reset(key)`, then `action, carry = policy(obs, carry)`.
     """
-    return load_member(RunFolder.open(path), member)[0]
+    return load_member(RunFolder.open(path), member, lambda text: warnings.warn(text, stacklevel=1))[0]

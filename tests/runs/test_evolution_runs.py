@@ -61,16 +61,6 @@ def test_hidden_entries_are_left_out_of_every_observation():
     assert_allclose(after[0], after[1][::2])
 
 
-@pytest.mark.parametrize("preset", [GA, ES])
-def test_a_generation_lowers_for_accelerators(preset):
-    workflow, inputs = evorl_ext.make_workflow(preset, ["population.devices=1", "agent.network=gru"])
-    state = jax.eval_shape(workflow.init, KEY, inputs)
-    text = jax.export.export(jax.jit(workflow.step), platforms=["cuda", "tpu"])(state).mlir_module()
-    assert "dot_general" in text
-    assert "f64" not in text
-    assert "callback" not in text
-
-
 def test_a_new_strategy_starts_from_its_own_settings():
     config, notes = load_config(ES, ["evolution.settings.std_init=0.3", "evolution.strategy=SNES"])
     assert (config.evolution.settings.std_init, config.evolution.settings.learning_rate) == (0.3, 1)

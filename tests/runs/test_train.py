@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext.envs.make import make_env
-from evorl_ext.runs import policies
+from evorl_ext.runs import arrays, policies
 from evorl_ext.runs.folder import RunFolder
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.keys import Stream
@@ -80,7 +80,7 @@ def test_unusable_policies_are_named(run, tmp_path, monkeypatch):
         evorl_ext.load_policy(moved)
 
     shutil.rmtree(moved / "policies")
-    monkeypatch.setattr(policies, "FORMAT_VERSION", 99)
+    monkeypatch.setattr(arrays, "FORMAT_VERSION", 99)
     policies.save_policies(RunFolder(moved), jax.tree.map(lambda x: x[None], run.policy()), 0)
     with pytest.raises(evorl_ext.InputError, match="format_version 99"):
         evorl_ext.load_policy(moved)

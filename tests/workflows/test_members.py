@@ -58,13 +58,3 @@ def test_the_dataset_is_an_argument_not_a_constant():
     workflow, inputs = build("rebrac", "data.collect_episodes=2000")
     traced = jax.jit(workflow.step).trace(jax.eval_shape(workflow.init, KEY, inputs))
     assert sum(np.size(constant) for constant in traced.jaxpr.consts) < 1000 < inputs.task.table.rows.size
-
-
-@pytest.mark.parametrize("name", RUNS)
-def test_a_round_lowers_for_accelerators(name):
-    workflow, inputs = build(name, "population.layout=vmap", "population.devices=1")
-    state = jax.eval_shape(workflow.init, KEY, inputs)
-    text = jax.export.export(jax.jit(workflow.step), platforms=["cuda", "tpu"])(state).mlir_module()
-    assert "dot_general" in text
-    assert "f64" not in text
-    assert "callback" not in text

@@ -1,6 +1,6 @@
 """The config of a neuroevolution run."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
@@ -33,6 +33,8 @@ class EvolutionConfig(Section):
 
 
 class EvolutionRunConfig(RunConfig):
+    ROUNDS_KEY: ClassVar[str] = "evolution.generations"
+
     agent: RNNConfig = RNNConfig()
     evolution: EvolutionConfig = EvolutionConfig()
 

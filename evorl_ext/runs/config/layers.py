@@ -21,7 +21,7 @@ _TEXT_KEYS = ("data.path", "description")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
-_SECTIONS |= {("data", "columns"), ("fitness", "fqe")}
+_SECTIONS |= {("checkpoint",), ("data", "columns"), ("fitness", "fqe")}
 _DEEPEST = 6
 
 

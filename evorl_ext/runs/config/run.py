@@ -1,12 +1,14 @@
 """A whole run's config, and the checks that span its sections."""
 
 import math
-from typing import Any, Self
+import operator
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
 from evorl_ext.agents.config import AgentConfig
 from evorl_ext.runs.config.sections import (
+    CheckpointConfig,
     DataConfig,
     EnvOptions,
     FitnessConfig,
@@ -20,6 +22,8 @@ from evorl_ext.schema import INT32_MAX, Section
 class RunConfig(Section):
     """What every kind of run has."""
 
+    ROUNDS_KEY: ClassVar[str]
+
     description: str = Field("", description="A line about the run.")
     seed: int = Field(0, ge=0, description="Decides everything random.")
     env: str | None = Field(
@@ -28,6 +32,11 @@ class RunConfig(Section):
     env_options: EnvOptions = EnvOptions()
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @property
+    def rounds(self) -> int:
+        return operator.attrgetter(self.ROUNDS_KEY)(self)
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
@@ -63,6 +72,8 @@ class RunConfig(Section):
 
 
 class PBTRunConfig(RunConfig):
+    ROUNDS_KEY: ClassVar[str] = "pbt.rounds"
+
     agent: SerializeAsAny[AgentConfig]
     data: DataConfig = DataConfig()
     online: OnlineConfig = OnlineConfig()

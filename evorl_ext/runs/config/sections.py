@@ -33,6 +33,11 @@ class PopulationConfig(Section):
         return None if value == "auto" else value
 
 
+class CheckpointConfig(Section):
+    every_seconds: float = Field(60.0, ge=0, description="Time between checkpoints; 0 saves whenever the host wakes.")
+    keep: int = Field(2, ge=1, description="Checkpoints kept. With 1, a damaged one has nothing to fall back to.")
+
+
 class DataConfig(ReadOptions):
     path: str | None = Field(None, min_length=1, description="A file, a Minari folder or a Minari id.")
     collect_episodes: PositiveInt | None = Field(

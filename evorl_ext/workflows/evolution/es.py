@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.population.layout import Population
 from evorl_ext.search.strategies import Strategy
-from evorl_ext.trees import Tree, all_finite, repeat, select
+from evorl_ext.trees import Tree, all_finite, repeat, select, take
 from evorl_ext.workflows.evolution.rollout import Rollout
 from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
@@ -32,7 +32,8 @@ class EvolutionStrategy:
             self.strategy.init(Stream.INIT.key(key), origin, inputs), Moments.empty((self.rollout.env.obs_dim,))
         )
         members = Individual(repeat(origin, self.population.slots))
-        return self.population.pin(EvolutionState(key, jnp.int32(0), members, search, inputs))
+        fitness = jnp.zeros(self.population.size, jnp.float32)
+        return self.population.pin(EvolutionState(key, jnp.int32(0), members, fitness, search, inputs))
 
     def step(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: sample, roll out, and move the distribution."""
@@ -46,13 +47,13 @@ class EvolutionStrategy:
         )
         search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
         state = state._replace(
-            round=state.round + 1, members=members, search=Search(search, stats.merge(seen.pooled()))
+            round=state.round + 1, members=members, fitness=fitness, search=Search(search, stats.merge(seen.pooled()))
         )
         return population.pin(state), EvolutionMetrics(fitness, jnp.arange(population.size, dtype=jnp.int32), steps)
 
     def finalists(self, state: EvolutionState) -> Individual:
         """Those from whom the winner is chosen: the last samples, then the distribution's mean."""
-        samples = self.population.members(state.members.params)
+        samples = take(state.members.params, slice(self.population.size))
         mean = self.strategy.mean(state.search.strategy, self._origin(), state.inputs)
         params = jax.tree.map(lambda rows, last: jnp.concatenate([rows, last[None]]), samples, mean)
         return Individual(params, repeat(state.search.stats, self.population.size + 1))

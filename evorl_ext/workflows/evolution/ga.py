@@ -38,7 +38,8 @@ class GeneticAlgorithm:
             fitness=jnp.float32(0) if self.fit_transfer else None,
         )
         parent = jnp.arange(population.size, dtype=jnp.int32)
-        return population.pin(EvolutionState(key, jnp.int32(0), repeat(first, population.slots), parent, inputs))
+        members, fitness = repeat(first, population.slots), jnp.zeros(population.size, jnp.float32)
+        return population.pin(EvolutionState(key, jnp.int32(0), members, fitness, parent, inputs))
 
     def step(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: make last generation's copies, mutate, roll out, and choose the next copies."""
@@ -53,12 +54,12 @@ class GeneticAlgorithm:
         )
         fitness, steps = population.members(scores)
         parent = half_truncation(fitness)
-        state = state._replace(round=state.round + 1, members=members, search=parent)
+        state = state._replace(round=state.round + 1, members=members, fitness=fitness, search=parent)
         return population.pin(state), EvolutionMetrics(fitness, parent, steps)
 
     def finalists(self, state: EvolutionState) -> Individual:
         """Those from whom the winner is chosen: the last population."""
-        return self.population.members(Individual(state.members.params, state.members.stats))
+        return take(Individual(state.members.params, state.members.stats), slice(self.population.size))
 
     def _live(
         self, key: jax.Array, member: Individual, rollout_key: jax.Array, std: jax.Array

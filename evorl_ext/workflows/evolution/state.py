@@ -28,6 +28,7 @@ class EvolutionState(NamedTuple):
     key: jax.Array
     round: jax.Array  # generations done
     members: Individual  # a row per slot
+    fitness: jax.Array  # a row per member
     search: Tree  # the strategy's own
     inputs: Settings
 

@@ -1,0 +1,44 @@
+"""Runs a command that trains, and ends its process in a way that leaves no other waiting."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from evorl_ext.cli import cluster
+from evorl_ext.errors import DivergedError, InputError
+from evorl_ext.runs.reporter import Reporter
+
+if TYPE_CHECKING:
+    from evorl_ext.runs.api import Run
+
+Joining = tuple[str | None, int | None, int | None, str | None]
+ALONE: Joining = (None, None, None, None)
+
+
+def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) -> None:
+    from evorl_ext.cli.display import make_reporter, summary_text
+
+    leads = cluster.join(*joining)
+    try:
+        run = work(make_reporter() if leads else Reporter())
+    except KeyboardInterrupt as stop:
+        _leave(1, str(stop) or "Stopped.")
+    except Exception as error:
+        if joining == ALONE:
+            raise
+        if not isinstance(error, InputError | DivergedError | OSError):
+            traceback.print_exc()
+            _leave(
+                1, "Error: this process failed, or lost another. 'evorl-ext resume' goes on from the last checkpoint."
+            )
+        _leave(2 if isinstance(error, InputError) else 1, f"Error: {error}")
+    if leads:
+        print(summary_text(run.summary, str(run.path)))
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    """An ordinary exit would wait for the round under way, for the compiler, and for processes that are gone."""
+    print(message, file=sys.stderr, flush=True)
+    os._exit(status)

@@ -1,0 +1,64 @@
+"""Several processes on JAX's distributed runtime. With one process, everything here is immediate."""
+
+import os
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from evorl_ext.errors import InputError
+from evorl_ext.population.devices import request_cpu_devices
+
+T = TypeVar("T")
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None, detect: str | None) -> None:
+    """`detect` is `auto` or one of JAX's detection methods, and fills in what is not given."""
+    request_cpu_devices()
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    bind = None
+    if coordinator and coordinator.rpartition(":")[0] in _LOOPBACK:
+        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # JAX would listen on every interface
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method=None if detect == "auto" else detect or "deactivate",
+            coordinator_bind_address=bind,
+        )
+    except (ValueError, KeyError) as error:
+        raise InputError(
+            f"Cannot join a cluster ({error}). Start under the scheduler that --cluster names, "
+            "or give --coordinator, --num-processes and --process-id."
+        ) from None
+
+
+def is_distributed() -> bool:
+    """Starts no backend in a single process, so the number of CPU devices can still be set."""
+    if not jax.distributed.is_initialized():
+        return False
+    request_cpu_devices()
+    return jax.process_count() > 1
+
+
+def is_leader() -> bool:
+    """Whether this is the process that writes."""
+    return not is_distributed() or jax.process_index() == 0
+
+
+def largest(*numbers: int) -> list[int]:
+    """Each number's maximum over the processes, which all wait here. For flags, that is whether any is set."""
+    own = np.array(numbers, np.int32)
+    return (multihost_utils.process_allgather(own).max(axis=0) if is_distributed() else own).tolist()
+
+
+def wait_for_all() -> None:
+    largest(0)
+
+
+def leaders(tree: T) -> T:
+    """The leader's host arrays, on every process."""
+    return multihost_utils.broadcast_one_to_all(tree) if is_distributed() else tree

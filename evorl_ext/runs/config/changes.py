@@ -1,0 +1,44 @@
+"""Which keys may differ when a run is resumed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evorl_ext.errors import InputError
+from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
+
+_FREE = (
+    "description",
+    "checkpoint",
+    "data.path",
+    "evolution.generations",
+    "evolution.generations_per_call",
+    "fitness.test_episodes",
+    "pbt.rounds",
+    "population.devices",
+    "population.layout",
+)
+_SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy", "name", "_transfer")
+
+
+def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
+    """Each key that differs, with both values. Raises `InputError` for one that may not."""
+    old, new = dict(_leaves(before.resolved())), dict(_leaves(after.resolved()))
+    changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    # metrics.jsonl records these in every round, so the record stays true.
+    fixed = [f"agent.{name}" for name in before.fixed()] if isinstance(before, PBTRunConfig) else []
+    for key, (was, now) in changed.items():
+        if key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE):
+            why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
+            raise InputError(
+                f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it. "
+                "A resumed run can change its length, its devices and its fixed hyperparameters."
+            )
+    return changed
+
+
+def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

@@ -1,0 +1,152 @@
+"""A run from its start, or from its last checkpoint, to its summary."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from evorl_ext.errors import InputError
+from evorl_ext.population import cluster
+from evorl_ext.population.devices import request_cpu_devices
+from evorl_ext.runs import checkpoints, snapshot
+from evorl_ext.runs.build import build_job
+from evorl_ext.runs.checkpoints import Checkpoint, Saver
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.changes import changes
+from evorl_ext.runs.config.load import load_config
+from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
+from evorl_ext.runs.folder import CHECKPOINTS, RunFolder
+from evorl_ext.runs.job import Job
+from evorl_ext.runs.loop import Loop
+from evorl_ext.runs.policies import save_policies
+from evorl_ext.runs.programs import Programs, Step
+from evorl_ext.runs.reporter import Reporter
+from evorl_ext.runs.signals import Signals
+from evorl_ext.runs.summary import summarize
+from evorl_ext.runs.writer import RunWriter
+from evorl_ext.trees import Tree
+
+
+def start_run(
+    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, began: float
+) -> dict[str, Any]:
+    reporter = reporter if cluster.is_leader() else Reporter()
+    job = build_job(config, reporter)
+    programs = Programs(job)
+    for note in notes:
+        reporter.note(note)
+    cluster.wait_for_all()  # each has found the folder free, before the leader takes it
+    with _writing(folder) as writer:
+        if writer is not None:
+            writer.create(job.config.resolved(), job.fingerprint)
+        with _resumable(job, folder, writer, reporter, began) as loop:
+            try:
+                state, step = programs.start(loop.compiler, None)
+            except Exception:
+                if writer is not None:
+                    writer.discard()
+                raise
+            if writer is not None:
+                writer.reopen(0)
+            return _complete(loop, state, step, None)
+
+
+def resume_run(
+    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, began: float
+) -> dict[str, Any]:
+    """Nothing in the folder changes until every check has passed and the step has compiled."""
+    reporter = reporter if cluster.is_leader() else Reporter()
+    request_cpu_devices(config.population.devices or 1)  # reading a checkpoint starts JAX
+    with _writing(folder) as writer:
+        found = _starting_point(config, folder, reporter)
+        done, stored = (found.round, found.tree) if found else (0, None)
+        job = build_job(config, reporter)
+        _check_data(job, folder, reporter)
+        programs = Programs(job, done)
+        if stored is not None:
+            snapshot.check(stored, programs.template, job.workflow.population)
+            stored = job.adopt(stored)
+        if cluster.largest(done, -done) != [done, -done]:
+            raise InputError(f"The processes see different checkpoints in {folder.path}. It must be a shared folder.")
+
+        previous = next(line for line in folder.metrics() if line["round"] == done) if done else None
+        where = f"from round {done}" if found else "from the start, as there is no checkpoint"
+        for note in (*notes, f"Resuming {folder.path} {where}."):
+            reporter.note(note)
+        with _resumable(job, folder, writer, reporter, began - (previous["seconds"] if previous else 0)) as loop:
+            loop.compiler.seconds = found.about["compile_seconds"] if found else 0.0
+            state, step = programs.start(loop.compiler, stored)
+            del found, stored
+            cluster.wait_for_all()  # each has read the folder, before the leader changes it
+            if writer is not None:
+                checkpoints.clear_after(folder, done)
+                writer.reopen(done)
+                writer.write_config(job.config.resolved())
+            return _complete(loop, state, step, previous)
+
+
+def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:
+    return RunWriter.locked(folder) if cluster.is_leader() else nullcontext()
+
+
+def _starting_point(config: RunConfig, folder: RunFolder, reporter: Reporter) -> Checkpoint | None:
+    found = checkpoints.newest(folder, "state", reporter.note, most=folder.rounds_recorded())
+    summary = folder.summary()
+    if found is None and summary is not None:
+        raise InputError(f"{folder.path} has finished, and its {CHECKPOINTS}/ is gone, so it cannot be extended.")
+    if found is not None:
+        changes(load_config(found.about["config"])[0], config)  # config.yaml may have been edited
+        if config.rounds < (done := summary["rounds"] if summary else found.round):
+            raise InputError(f"{config.ROUNDS_KEY} is {config.rounds}, and the run has already done {done}. Raise it.")
+    return found
+
+
+def _check_data(job: Job, folder: RunFolder, reporter: Reporter) -> None:
+    recorded, config = folder.about().get("data_fingerprint"), job.config
+    if recorded in (None, job.fingerprint):
+        return
+    if isinstance(config, PBTRunConfig) and config.data.path is not None:
+        raise InputError(
+            f"data.path: {config.data.path} is not the dataset that the run began with: its fingerprint is "
+            f"{job.fingerprint}, not {recorded}. If the dataset has moved, add data.path=NEW_PLACE."
+        )
+    reporter.note(
+        "Warning: the episodes collected from the seed have another fingerprint than when the run began, as happens "
+        "on other hardware or library versions. The run goes on with these."
+    )
+
+
+@contextmanager
+def _resumable(
+    job: Job, folder: RunFolder, writer: RunWriter | None, reporter: Reporter, began: float
+) -> Iterator[Loop]:
+    """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
+    saver = Saver(folder, job.config.checkpoint, reporter)
+    try:
+        with Signals(reporter) as signals:
+            try:
+                yield Loop(job, folder, writer, saver, signals, Compiler(reporter), reporter, began)
+            finally:
+                if not signals.impatient:
+                    saver.wait()
+    except KeyboardInterrupt:
+        if signals.agreed and not signals.impatient:
+            cluster.wait_for_all()  # a process that left first would end the leader while it writes
+        raise KeyboardInterrupt(f"Stopped. {folder.last_saved()} {folder.resume_hint()}") from None
+    except OSError as error:
+        raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
+
+
+def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> dict[str, Any]:
+    job, folder = loop.job, loop.folder
+    state = loop.run(state, step, previous)
+    finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.compiler)
+    summary = summarize(job, finalists, int(state.round), loop.compiler)
+    loop.saver.wait()  # a run with a summary can be extended
+    if loop.writer is not None:
+        save_policies(folder, finalists.policies, finalists.best_member)
+    summary["seconds"] = round(time.perf_counter() - loop.began, 3)
+    if loop.writer is not None:
+        loop.writer.write_summary(summary)
+    cluster.wait_for_all()
+    return summary

@@ -1,0 +1,68 @@
+"""A job's two compiled programs: its first state, and a call of one or more rounds."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from evorl_ext.runs import snapshot
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.job import Job
+from evorl_ext.runs.memory import check_memory
+from evorl_ext.trees import Tree
+
+Step = Callable[[Tree], tuple[Tree, Tree]]
+
+
+class Programs:
+    """The inputs travel beside the state: returning them from a program would copy the dataset."""
+
+    def __init__(self, job: Job, done: int = 0) -> None:
+        """Traces the start, and checks that it fits in memory. `done` counts the rounds already run."""
+        self._job, workflow = job, job.workflow
+        # A divisor of both, so that one program serves every call, and a resumed run gets the same one.
+        common = math.gcd(job.rounds, done)
+        self.rounds_per_call = max(n for n in range(1, min(job.rounds_per_call, common) + 1) if common % n == 0)
+
+        def init(seed: jax.Array, inputs: Tree) -> Tree:
+            return workflow.init(jax.random.key(seed), inputs)._replace(inputs=None)
+
+        self._seed = np.int32(job.config.seed)
+        self._inputs = _shapes(job.host_inputs, jax.tree.map(lambda _: workflow.population.everywhere, job.host_inputs))
+        self._init = jax.jit(init).trace(self._seed, self._inputs)
+        self.template = _shapes(self._init.out_info, workflow.population.shardings(self._init.out_info))
+        check_memory(job, self.template)
+
+    def trace_step(self) -> jax.stages.Traced:
+        """The program reuses its argument's memory."""
+        workflow = self._job.workflow
+
+        def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+            def one(state: Tree, _: None) -> tuple[Tree, Tree]:
+                state, metrics = workflow.step(state._replace(inputs=inputs))
+                return state._replace(inputs=None), metrics
+
+            state, metrics = jax.lax.scan(one, state, length=self.rounds_per_call)
+            return workflow.population.pin(state), workflow.population.replicate(metrics)
+
+        return jax.jit(step, donate_argnums=0).trace(self.template, self._inputs)
+
+    def start(self, compiler: Compiler, stored: snapshot.Named | None) -> tuple[Tree, Step]:
+        """The state to go on from, which is `stored` if there is one, and the step."""
+        job, resumes = self._job, stored is not None
+        with compiler.compiling("the training round" + ("" if resumes else " and the population's start")) as submit:
+            first = None if resumes else submit(self._init.lower())
+            each = submit(self.trace_step().lower())
+        step = each.result()
+        if (analysis := step.memory_analysis()) is not None:
+            check_memory(job, self.template, analysis.temp_size_in_bytes)
+        if first is not None:
+            state = first.result()(self._seed, job.inputs)
+        else:
+            state = snapshot.to_devices(stored or {}, self.template, job.workflow.population)
+        return state, lambda state: step(state, job.inputs)
+
+
+def _shapes(tree: Tree, shardings: Tree) -> Tree:
+    return jax.tree.map(lambda x, where: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where), tree, shardings)

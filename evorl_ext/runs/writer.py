@@ -1,0 +1,96 @@
+"""The one process that writes to a run folder."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import filelock
+
+from evorl_ext.errors import InputError
+from evorl_ext.runs.config import yaml_text
+from evorl_ext.runs.folder import ABOUT, CONFIG, EARLIER, FORMAT_VERSION, METRICS, POLICIES, SUMMARY, RunFolder
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunWriter:
+    folder: RunFolder
+
+    @classmethod
+    @contextmanager
+    def locked(cls, folder: RunFolder) -> Iterator["RunWriter"]:
+        """The system releases the lock when its process dies."""
+        lock = filelock.FileLock(folder.path / _LOCK, timeout=0)
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is writing to {folder.path}. Stop it, or wait for it.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder.path}: {error.strerror}.") from None
+        try:
+            yield cls(folder)
+        finally:
+            lock.release()
+
+    def create(self, config: dict[str, Any], fingerprint: str | None) -> None:
+        self.folder.check_free()  # another process may have been quicker
+        self.write_config(config)
+        self._write(ABOUT, json.dumps({"format_version": FORMAT_VERSION, "data_fingerprint": fingerprint}) + "\n")
+
+    def discard(self) -> None:
+        """Take back `create`, for a run that turned out unable to start."""
+        for name in (CONFIG, ABOUT, _LOCK):
+            (self.folder.path / name).unlink(missing_ok=True)
+        with suppress(OSError):  # the user's own files are in it
+            self.folder.path.rmdir()
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        self._write(CONFIG, yaml_text.dump(config))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write(SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+    def append_metrics(self, line: dict[str, Any]) -> None:
+        with open(self.folder.path / METRICS, "a", encoding="utf-8") as file:
+            file.write(json.dumps(line, allow_nan=False) + "\n")
+
+    def reopen(self, round: int) -> None:
+        """Go back to just after `round`. A finished run's results move to a folder of their own."""
+        path, summary = self.folder.path, self.folder.summary()
+        if summary is not None:
+            earlier = path / EARLIER / str(summary["rounds"])
+            shutil.rmtree(earlier, ignore_errors=True)  # the same results, from an attempt that was killed
+            earlier.mkdir(parents=True)
+            for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES):
+                if (path / name).exists():
+                    (shutil.copytree if name == POLICIES else shutil.copy)(path / name, earlier / name)
+            (path / SUMMARY).unlink()
+        if (path / POLICIES).exists():
+            stale = path / f"{POLICIES}.orbax-checkpoint-tmp-stale"
+            shutil.rmtree((path / POLICIES).rename(stale))
+        with open(path / METRICS, "ab+") as file:
+            file.seek(0)
+            file.truncate(sum(len(file.readline()) for _ in range(round)))
+
+    def _write(self, name: str, text: str) -> None:
+        write_whole(self.folder.path / name, text.encode())
+
+
+def write_whole(path: os.PathLike[str], content: bytes) -> None:
+    """A reader, or a kill, finds the old file or the new one."""
+    partial = f"{os.fspath(path)}.{os.getpid()}.partial"
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)

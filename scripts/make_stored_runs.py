@@ -1,0 +1,76 @@
+"""Write the tiny runs that tests/test_stored_runs.py opens, for the current format version.
+
+    python scripts/make_stored_runs.py
+
+Run it once, when the version is raised. The archives of released versions are never made again.
+"""
+
+import os
+import signal
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import evorl_ext
+from evorl_ext.runs.api import train_with
+from evorl_ext.runs.folder import FORMAT_VERSION
+from evorl_ext.runs.reporter import Reporter
+
+TARGET = Path(__file__).resolve().parent.parent / "tests" / "stored" / f"format-{FORMAT_VERSION}.tar.xz"
+COMMON = ["fitness.episodes=2", "fitness.test_episodes=4", "env_options.max_steps=10", "checkpoint.keep=1"]
+PBT = ["population.size=3", "agent.hidden_sizes=[4]", "agent.batch_size=8", "pbt.rounds=5", "pbt.updates_per_round=4"]
+EVOLUTION = ["population.size=4", "agent.hidden_size=3", "evolution.generations=5", "evolution.generations_per_call=1"]
+DATA = "data.path=pendulum.csv"
+RUNS = {
+    "sac": ["pbt-sac-pendulum", *PBT, "agent.num_bins=5", "online.random_steps=5", "online.buffer_size=100"],
+    "rebrac": ["pbt-rebrac-pendulum", *PBT, DATA],
+    "iql": ["pbt-iql-pendulum", *PBT, DATA],
+    "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
+    "es": ["es-rnn-pendulum", *EVOLUTION],
+}
+
+
+class StopsAtRound3(Reporter):
+    def round(self, line: dict[str, Any]) -> None:
+        if line["round"] == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+
+
+def write_dataset() -> None:
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.normal(size=(40, 3)), rng.uniform(-2, 2, 40), rng.normal(size=40), np.arange(40) // 10])
+    np.savetxt("pendulum.csv", rows, "%.4g", ",", header="obs_0,obs_1,obs_2,action,reward,episode", comments="")
+
+
+def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+
+
+def main() -> None:
+    if TARGET.exists():
+        sys.exit(f"{TARGET} exists, and later releases must go on opening it.")
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        write_dataset()
+        for name, (preset, *overrides) in RUNS.items():
+            policy = evorl_ext.train(preset, [*COMMON, *overrides], f"{name}-finished", quiet=True).policy()
+            obs = np.linspace(-1, 1, 4 if name == "ga" else 3)
+            np.savetxt(f"{name}-action.txt", np.ravel(policy(obs, policy.reset(jax.random.key(0)))[0]))
+            with suppress(KeyboardInterrupt):
+                train_with(StopsAtRound3(), preset, [*COMMON, *overrides], f"{name}-unfinished")
+        for path in (*Path().glob("*/config.yaml"), *Path().rglob("_CHECKPOINT_METADATA")):
+            path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))  # the dataset's place, made relative
+        for report in Path().glob("*/report.html"):  # large, and made again from the rest
+            report.unlink()
+        TARGET.parent.mkdir(exist_ok=True)
+        with tarfile.open(TARGET, "w:xz") as archive:
+            archive.add(".", filter=anonymous)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""Devices, processes, accelerators and memory."""
+
+import json
+import re
+import shutil
+from types import SimpleNamespace
+
+import jax
+import pytest
+from helpers import TINY, call, read_lines
+from processes import ended, free_address, launch, wait_for
+
+import evorl_ext
+from evorl_ext.population.devices import idle_accelerator
+from evorl_ext.runs import memory
+from evorl_ext.runs.build import build_job
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.config.load import load_config
+from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.reporter import Reporter
+
+SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "population.size=15", "pbt.rounds=6"]
+SAC += ["online.buffer_size=1000"]
+ES = ["es-rnn-pendulum", "population.size=6", "agent.hidden_size=4", "env_options.max_steps=10"]
+ES += ["evolution.generations_per_call=1", "fitness.test_episodes=2"]
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    return evorl_ext.train(SAC[0], [*SAC[1:], "population.devices=1"], out=tmp_path_factory.mktemp("alone")).path
+
+
+def assert_agree(folder, other):
+    lines = read_lines(folder)
+    for ours, theirs in zip(lines, read_lines(other), strict=True):
+        assert ours["parent"] == theirs["parent"]
+        assert ours["fitness"] == pytest.approx(theirs["fitness"], rel=1e-4)
+    assert RunFolder(folder).summary()["best_member"] == RunFolder(other).summary()["best_member"]
+
+
+def test_any_number_of_devices_makes_the_same_decisions(alone, tmp_path):
+    eight = launch("train", *SAC, "--out", tmp_path / "8", devices=8)
+    evorl_ext.train(SAC[0], [*SAC[1:], "population.devices=2"], out=tmp_path / "2")
+    assert ended(eight)[0] == 0
+    for count in (2, 8):
+        assert len(RunFolder(tmp_path / str(count)).summary()["devices"]) == count
+        assert_agree(tmp_path / str(count), alone)
+    assert sum(line["parent"] != list(range(15)) for line in read_lines(alone)) == 5
+
+
+def test_two_processes_agree_with_one_which_resumes_their_checkpoint(alone, tmp_path):
+    out, joining = tmp_path / "two", ["--coordinator", free_address(), "--num-processes", 2, "--process-id"]
+    keep = ["checkpoint.every_seconds=0", "checkpoint.keep=9"]
+    processes = [launch("train", *SAC, *keep, "--out", out, *joining, i, devices=2) for i in range(2)]
+    leader, follower = map(ended, processes)
+    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
+    assert ("Winner" in leader[1], "Winner" in follower[1], "round 1/" in follower[2]) == (True, False, False)
+    summary = RunFolder(out).summary()
+    assert (summary["processes"], len(summary["devices"])) == (2, 4)
+    assert_agree(out, alone)
+
+    (out / "summary.json").unlink()
+    for later in (4, 5, 6):
+        shutil.rmtree(out / "checkpoints" / str(later))
+    assert evorl_ext.resume(out, ["population.devices=1"]).summary["processes"] == 1
+    assert_agree(out, alone)
+
+
+def test_a_dead_process_ends_a_slurm_job_which_then_resumes(tmp_path):
+    def job(*args):
+        address = free_address()
+        slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}
+        env = slurm | {"JAX_COORDINATOR_ADDRESS": address}
+        return [launch(*args, "--cluster", "slurm", devices=1, env=env | {"SLURM_PROCID": str(i)}) for i in range(2)]
+
+    folder = RunFolder(tmp_path)
+    leader, follower = job("train", *ES, "evolution.generations=9999", "checkpoint.every_seconds=0", "--out", tmp_path)
+    try:
+        wait_for(folder.checkpoint_rounds, leader)
+    finally:
+        follower.kill()
+    assert (ended(follower)[0] != 0, ended(leader)[0] != 0) == (True, True)
+
+    rounds = folder.rounds_recorded() + 3
+    statuses = [ended(process) for process in job("resume", tmp_path, f"evolution.generations={rounds}")]
+    assert [status[0] for status in statuses] == [0, 0], statuses
+    assert [line["round"] for line in read_lines(tmp_path)] == list(range(1, rounds + 1))
+    assert json.loads((tmp_path / "summary.json").read_text())["processes"] == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--process-id", 0], "together"),
+        (["--cluster", "slurn"], "Did you mean 'slurm'"),
+        (["--coordinator", "127.0.0.1", "--num-processes", 2, "--process-id", 0], "HOST:PORT"),
+        (["--coordinator", "127.0.0.1:1", "--num-processes", 2, "--process-id", 2], "goes up to 1"),
+    ],
+)
+def test_bad_cluster_options(capsys, options, message):
+    status, _, err = call(capsys, "train", "pbt-sac-pendulum", *options)
+    assert (status, message in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        SAC,
+        ["pbt-sac-inverted-pendulum", *TINY, "env_options.backend=spring"],
+        ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe"],
+        ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
+        ["ga-rnn-cartpole", "agent.network=gru"],
+        ES,
+    ],
+    ids=lambda run: run[0],
+)
+def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run):
+    config, _ = load_config(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
+    programs = Programs(build_job(config, Reporter()))
+    traced = programs.trace_step()
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert ("dot_general" in text, "f64" in text, "callback" in text) == (True, False, False)
+        donated = re.findall(r"tf.aliasing_output|jax.buffer_donor", text)
+        assert len(donated) > len(jax.tree.leaves(programs.template)) / 2
+
+
+@pytest.mark.parametrize(
+    ("args", "key"),
+    [
+        (["pbt-sac-pendulum", "online.buffer_size=2000000000"], "Lower online.buffer_size"),
+        (["pbt-sac-pendulum", "agent.hidden_sizes=[20000,20000]"], "agent.hidden_sizes"),
+        (["ga-rnn-cartpole", "population.size=100000000"], "population.size"),
+    ],
+)
+def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, capsys, monkeypatch):
+    monkeypatch.delattr(Compiler, "compiling")
+    monkeypatch.setattr(memory, "free_memory", lambda: 8 * 2**30)
+    status, _, err = call(capsys, "train", *args, "--out", tmp_path / "run")
+    assert (status, key in err, "8.0 GiB free" in err, (tmp_path / "run").exists()) == (2, True, True, False)
+
+
+def test_working_space_that_cannot_fit_is_refused_before_allocating(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(memory, "free_memory", lambda: 2**30)
+    status, _, err = call(capsys, "train", *SAC, "agent.batch_size=5000000", "--out", tmp_path / "run")
+    assert (status, "Lower agent.batch_size" in err, (tmp_path / "run").exists()) == (2, True, False)
+
+
+def test_an_accelerator_must_hold_the_dataset_too():
+    job = build_job(load_config("pbt-iql-pendulum", [*TINY, "data.collect_episodes=500"])[0], Reporter())
+    template = Programs(job).template
+    gpu = SimpleNamespace(platform="gpu", device_kind="card", memory_stats=lambda: {"bytes_limit": 100_000})
+    job.workflow = SimpleNamespace(population=SimpleNamespace(mesh=SimpleNamespace(local_devices=[gpu], size=1)))
+    with pytest.raises(evorl_ext.InputError, match=r"on each card.*the dataset"):
+        memory.check_memory(job, template)
+
+
+def test_an_unused_gpu_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert idle_accelerator(tmp_path) is None
+    (tmp_path / "nvidia0").touch()
+    assert "pip install '.[cuda]'" in idle_accelerator(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert idle_accelerator(tmp_path) is None
