@@ -10,18 +10,37 @@ from evorl_ext.errors import DivergedError, InputError
 
 if TYPE_CHECKING:
     from evorl_ext.data.load import load_dataset
-    from evorl_ext.runs.api import make_workflow, resume, train
+    from evorl_ext.envs.base import Box, Discrete, Env
+    from evorl_ext.runs.api import make_workflow, replay, resume, train
     from evorl_ext.runs.policies import load_policy
+    from evorl_ext.runs.results.report import report
+    from evorl_ext.runs.run import Run, load_run
 
 __version__ = "0.1.0"
-__all__ = ["DivergedError", "InputError", "load_dataset", "load_policy", "make_workflow", "resume", "train"]
+__all__ = [
+    "Box",
+    "Discrete",
+    "DivergedError",
+    "Env",
+    "InputError",
+    "Run",
+    "load_dataset",
+    "load_policy",
+    "load_run",
+    "make_workflow",
+    "replay",
+    "report",
+    "resume",
+    "train",
+]
 
 _HOMES = {
+    **dict.fromkeys(("Box", "Discrete", "Env"), "envs.base"),
+    **dict.fromkeys(("make_workflow", "replay", "resume", "train"), "runs.api"),
+    **dict.fromkeys(("Run", "load_run"), "runs.run"),
     "load_dataset": "data.load",
     "load_policy": "runs.policies",
-    "make_workflow": "runs.api",
-    "resume": "runs.api",
-    "train": "runs.api",
+    "report": "runs.results.report",
 }
 
 

@@ -43,3 +43,12 @@ def all_finite(tree: Tree) -> jax.Array:
     floats = [x for x in map(jnp.asarray, jax.tree.leaves(tree)) if jnp.issubdtype(x.dtype, jnp.floating)]
     # One kernel for all leaves: one each is slow to compile.
     return jnp.isfinite(jnp.concatenate([jnp.zeros(0, jnp.float32), *map(jnp.ravel, floats)])).all()
+
+
+def is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def leaf_name(path: Any) -> str:
+    """A leaf's path as stored formats spell it: `members.agent.step`."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")

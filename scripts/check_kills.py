@@ -23,9 +23,9 @@ from evorl_ext.runs import arrays
 from evorl_ext.runs.folder import CHECKPOINTS, CONFIG, POLICIES, RunFolder
 
 RUNS = {
-    "sac": ["pbt-sac-pendulum", "pbt.rounds=60", "pbt.updates_per_round=40", "online.buffer_size=20000"],
-    "rebrac": ["pbt-rebrac-pendulum", "pbt.rounds=60", "pbt.updates_per_round=40", "fitness.episodes=8"],
-    "ga": ["ga-rnn-cartpole", "evolution.generations=300", "evolution.generations_per_call=3"],
+    "sac": ["pbt-sac-pendulum", "pbt.rounds=100", "pbt.updates_per_round=40", "online.buffer_size=20000"],
+    "rebrac": ["pbt-rebrac-pendulum", "pbt.rounds=120", "pbt.updates_per_round=40", "fitness.episodes=8"],
+    "ga": ["ga-rnn-cartpole", "evolution.generations=450", "evolution.generations_per_call=3"],
 }
 MOMENTS = ("any time", "among the rounds", "during a save")
 
@@ -48,7 +48,8 @@ def complete(args: list[str], out: Path) -> tuple[list[dict[str, Any]], list[byt
 
 
 def kill(args: list[str], out: Path, moment: str, rng: random.Random) -> str:
-    folder, process, began = RunFolder(out), start(args, out), time.time()
+    folder = RunFolder(out)
+    saved, process = max(folder.checkpoint_rounds(), default=0), start(args, out)
 
     def wait_until(condition: Callable[[], bool]) -> None:
         while process.poll() is None and not condition():
@@ -58,11 +59,10 @@ def kill(args: list[str], out: Path, moment: str, rng: random.Random) -> str:
         return any((out / CHECKPOINTS).glob(f"*{arrays.PARTIAL}"))
 
     if moment == "any time":
-        time.sleep(rng.uniform(0, 9))
+        time.sleep(rng.uniform(0, 10))
     else:
-        metrics = out / "metrics.jsonl"
-        wait_until(lambda: metrics.exists() and metrics.stat().st_mtime > began)
-        time.sleep(rng.uniform(0, 1.5))
+        wait_until(lambda: max(folder.checkpoint_rounds(), default=0) > saved)
+        time.sleep(rng.uniform(0, 0.6))
     if moment == "during a save":
         wait_until(saving)
         time.sleep(rng.uniform(0, 0.05))

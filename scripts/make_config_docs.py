@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from evorl_ext.agents.config import AgentConfig
+from evorl_ext.agents.config import ActorCriticConfig
 from evorl_ext.agents.registry import AGENTS
 from evorl_ext.agents.rnn.config import RNNConfig
 from evorl_ext.runs.config.evolution import EvolutionConfig
@@ -39,7 +39,7 @@ def rows(model: type[BaseModel], prefix: str = "", skip: Collection[str] = ()) -
 
 
 def page() -> str:
-    common = rows(AgentConfig, "agent.")
+    common = rows(ActorCriticConfig, "agent.")
     tables = {"Runs": rows(PBTRunConfig, skip=["agent"]), "SAC, ReBRAC and IQL": common}
     for name, agent in AGENTS.items():
         tables[f"`agent.name: {name}`"] = [row for row in rows(agent, "agent.") if row not in common]

@@ -26,10 +26,12 @@ TARGET = Path(__file__).resolve().parent.parent / "tests" / "stored" / f"format-
 COMMON = ["fitness.episodes=2", "fitness.test_episodes=4", "env_options.max_steps=10", "checkpoint.keep=1"]
 PBT = ["population.size=3", "agent.hidden_sizes=[4]", "agent.batch_size=8", "pbt.rounds=5", "pbt.updates_per_round=4"]
 EVOLUTION = ["population.size=4", "agent.hidden_size=3", "evolution.generations=5", "evolution.generations_per_call=1"]
+ONLINE = ["agent.num_bins=5", "online.random_steps=5", "online.buffer_size=100"]
 DATA = "data.path=pendulum.csv"
 RUNS = {
-    "sac": ["pbt-sac-pendulum", *PBT, "agent.num_bins=5", "online.random_steps=5", "online.buffer_size=100"],
-    "rebrac": ["pbt-rebrac-pendulum", *PBT, DATA],
+    "sac": ["pbt-sac-pendulum", *PBT, *ONLINE],
+    "flash": ["pbt-sac-pendulum", *PBT, *ONLINE, "agent.network=flash", "online.buffer=private"],
+    "rebrac": ["pbt-rebrac-pendulum", *PBT, DATA, "pbt.explore=pb2"],
     "iql": ["pbt-iql-pendulum", *PBT, DATA],
     "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
     "es": ["es-rnn-pendulum", *EVOLUTION],
@@ -49,7 +51,8 @@ def write_dataset() -> None:
 
 
 def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    entry.uid, entry.gid, entry.uname, entry.gname, entry.mtime = 0, 0, "", "", 0
+    return entry
 
 
 def main() -> None:

@@ -12,6 +12,10 @@ from hypothesis import settings
 jax.config.update("jax_num_cpu_devices", 4)
 # Most of the suite is compiling. The tests that start a process of their own still optimise.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # the older code generator halves it again, and is gone from 0.11
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+# PB2's small factorisations are slower on several threads, when the cores are busy.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 # One fresh cache for the workers and the processes that they start, and never the user's own.
 if "PYTEST_XDIST_WORKER" not in os.environ:

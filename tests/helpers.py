@@ -1,7 +1,9 @@
 """Tiny environments, agents and files whose right answers are known."""
 
 import json
+import tarfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import h5py
 import jax
@@ -13,6 +15,7 @@ from evorl_ext.cli.main import main
 from evorl_ext.data.batch import Batch
 from evorl_ext.envs.base import Box, Env
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.runs.folder import FORMAT_VERSION
 
 KEY = jax.random.key(0)
 TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]
@@ -142,3 +145,10 @@ def call(capsys, *args):
     with pytest.raises(SystemExit) as stop:
         main([str(arg) for arg in args])
     return stop.value.code, *capsys.readouterr()
+
+
+def unpack_stored(folder, version=FORMAT_VERSION):
+    """Tiny runs of every kind, which cost no compiling: `sac-finished`, `ga-unfinished` and so on."""
+    with tarfile.open(Path(__file__).parent / "stored" / f"format-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder

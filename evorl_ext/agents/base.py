@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.data.batch import Batch
-from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.policy import Network
 from evorl_ext.trees import Tree
 
 Hyperparams = Mapping[str, Any]  # float32 scalars, by name
@@ -30,7 +30,7 @@ class ActorAgent(Agent, Protocol):
     """An agent whose policy can be saved as an `ActorPolicy`."""
 
     @property
-    def actor(self) -> MLP: ...
+    def actor(self) -> Network: ...
 
     def actor_params(self, state: Tree) -> Tree: ...
 
@@ -50,7 +50,7 @@ class OnlineAgent(Agent, Protocol):
     ) -> tuple[Tree, Tree]: ...
 
 
-def run_critics(critic: MLP, params: tuple[Tree, ...], obs: jax.Array, action: jax.Array) -> jax.Array:
+def run_critics(critic: Network, params: tuple[Tree, ...], obs: jax.Array, action: jax.Array) -> jax.Array:
     """Each critic's outputs, as (critic, sample, output). On a CPU, a loop beats a batched product."""
     inputs = jnp.concatenate([obs, action], axis=-1)
     return jnp.stack([critic.run(one, inputs) for one in params])

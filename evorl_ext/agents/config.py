@@ -10,7 +10,7 @@ from evorl_ext.errors import suggest
 from evorl_ext.schema import Section
 
 if TYPE_CHECKING:
-    from evorl_ext.agents.base import ActorAgent
+    from evorl_ext.agents.base import Agent
 
 VARIANT_UPDATES = 1_000_000  # the length of run that variants' step counts were set for
 
@@ -40,22 +40,7 @@ class AgentConfig(Section):
     variant: str | tuple[str, ...] = Field(
         "default", description="A named set of hyperparameter values, or a list that members take in turn."
     )
-    hidden_sizes: tuple[PositiveInt, ...] = Field(
-        (256, 256, 256), min_length=1, description="Widths of the hidden layers."
-    )
-    actor_hidden_sizes: tuple[PositiveInt, ...] | None = Field(
-        None, min_length=1, description="The actor's widths, if they differ from `hidden_sizes`."
-    )
     batch_size: int = Field(256, ge=2, description="Transitions in an update.")
-
-    discount: float = traced(0.99, "Discount; `discount_g` gives it as 1 - exp(-g).", ge=0, le=1)
-    actor_loss_weight: float = traced(1.0, "Weight of the actor's loss.", ge=0)
-    critic_loss_weight: float = traced(1.0, "Weight of the critics' loss.", ge=0)
-    loss_weighting: LossWeighting = traced(
-        "update", "Whether a loss weight multiplies the optimiser's step or the loss."
-    )
-    actor_grad_clip: float | None = traced(None, "Largest norm of the actor's gradient.", gt=0)
-    critic_grad_clip: float | None = traced(None, "Largest norm of a critic gradient.", gt=0)
 
     @field_validator("variant", mode="before")
     @classmethod
@@ -69,7 +54,7 @@ class AgentConfig(Section):
                 raise ValueError(f"unknown variant '{name}'. {suggest(name, cls.VARIANTS)}")
         return value
 
-    def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "ActorAgent":
+    def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "Agent":
         """The agent. `unused` names hyperparameters that are 0 or unset for every member."""
         raise NotImplementedError
 
@@ -122,15 +107,35 @@ class AgentConfig(Section):
             return options[int(number)]
         return int(number) if cls.is_integer(name) else number
 
-    def values(self, updates: int, variant: str | None = None) -> dict[str, Any]:
+    def values(self, updates: int, variant: str | None = None, ramp_updates: int | None = None) -> dict[str, Any]:
         """Every hyperparameter for a run of `updates`: what was set, else the variant's, else the default."""
         values = {name: getattr(self, name) for name in self.hyperparameter_names()}
         for name, value in self.VARIANTS[variant or self.variants[0]].items():
             if name not in self.model_fields_set:
                 is_count = name.endswith("_steps")
-                values[name] = max(1, round(value * updates / VARIANT_UPDATES)) if is_count else value
+                values[name] = max(1, round(value * (ramp_updates or updates) / VARIANT_UPDATES)) if is_count else value
         return values | {name: updates for name in self.RUN_LENGTH if values[name] is None}
 
     def hyperparams(self, updates: int, variant: str | None = None) -> dict[str, float]:
         """`values`, encoded for `agent.init` and `agent.update`."""
         return {name: self.encode(name, value) for name, value in self.values(updates, variant).items()}
+
+
+class ActorCriticConfig(AgentConfig):
+    """What the built-in agents share."""
+
+    hidden_sizes: tuple[PositiveInt, ...] = Field(
+        (256, 256, 256), min_length=1, description="Widths of the hidden layers."
+    )
+    actor_hidden_sizes: tuple[PositiveInt, ...] | None = Field(
+        None, min_length=1, description="The actor's widths, if they differ from `hidden_sizes`."
+    )
+
+    discount: float = traced(0.99, "Discount; `discount_g` gives it as 1 - exp(-g).", ge=0, le=1)
+    actor_loss_weight: float = traced(1.0, "Weight of the actor's loss.", ge=0)
+    critic_loss_weight: float = traced(1.0, "Weight of the critics' loss.", ge=0)
+    loss_weighting: LossWeighting = traced(
+        "update", "Whether a loss weight multiplies the optimiser's step or the loss."
+    )
+    actor_grad_clip: float | None = traced(None, "Largest norm of the actor's gradient.", gt=0)
+    critic_grad_clip: float | None = traced(None, "Largest norm of a critic gradient.", gt=0)

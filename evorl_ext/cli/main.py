@@ -2,20 +2,20 @@
 
 import json
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evorl_ext import __version__
-from evorl_ext.cli import cluster, data
+from evorl_ext.cli import cluster, data, results
 from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.cli.options import AsJson, Overrides, RunDir, Seed
+from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir
 from evorl_ext.cli.training import run_training
 from evorl_ext.errors import DivergedError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+app.add_typer(results.app)
 app.add_typer(data.app, name="data")
 
 
@@ -39,9 +39,7 @@ def _root(
 def train(
     config: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="See 'evorl-ext presets'.")],
     overrides: Overrides = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/.")
-    ] = None,
+    out: NewDir = None,
     coordinator: cluster.Coordinator = None,
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
@@ -71,6 +69,23 @@ def resume(
 
 
 @app.command()
+def replay(
+    run: RunDir,
+    overrides: Overrides = None,
+    out: NewDir = None,
+    coordinator: cluster.Coordinator = None,
+    num_processes: cluster.NumProcesses = None,
+    process_id: cluster.ProcessId = None,
+    method: cluster.Cluster = None,
+) -> None:
+    """Train fresh seeds with the schedule of a search's winner."""
+    from evorl_ext.runs.api import replay_with
+
+    joining = (coordinator, num_processes, process_id, method)
+    run_training(lambda reporter: replay_with(reporter, run, overrides or (), out), joining)
+
+
+@app.command()
 def presets(as_json: AsJson = False) -> None:
     """List the presets."""
     from evorl_ext.runs.config.presets import preset_descriptions
@@ -79,24 +94,6 @@ def presets(as_json: AsJson = False) -> None:
     width = max(map(len, described))
     table = "\n".join(f"{name:<{width}}  {text}" for name, text in described.items())
     print(json.dumps(described) if as_json else table)
-
-
-@app.command()
-def evaluate(
-    run: RunDir,
-    member: Annotated[int | None, typer.Option(help="Whom to score; by default the winner.")] = None,
-    episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
-    seed: Seed = None,
-    env: Annotated[str | None, typer.Option(help="Where to score it; by default the run's environment.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Score a saved policy on episodes that it was not trained or chosen on."""
-    from evorl_ext.cli.display import make_reporter, normalized_text, score_text
-    from evorl_ext.runs.evaluate import evaluate_run
-
-    result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
-    text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
-    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -1,24 +1,24 @@
 """Runs a command that trains, and ends its process in a way that leaves no other waiting."""
 
 import os
-import sys
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from evorl_ext.cli import cluster
 from evorl_ext.errors import DivergedError, InputError
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.runs.reporter import PlainReporter, Reporter
 
 if TYPE_CHECKING:
-    from evorl_ext.runs.api import Run
+    from evorl_ext.runs.run import Run
 
 Joining = tuple[str | None, int | None, int | None, str | None]
 ALONE: Joining = (None, None, None, None)
 
 
 def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) -> None:
-    from evorl_ext.cli.display import make_reporter, summary_text
+    from evorl_ext.cli.display import make_reporter
+    from evorl_ext.runs.results.text import summary_text
 
     leads = cluster.join(*joining)
     try:
@@ -35,10 +35,13 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
             )
         _leave(2 if isinstance(error, InputError) else 1, f"Error: {error}")
     if leads:
-        print(summary_text(run.summary, str(run.path)))
+        print(summary_text(run.summary))
+        if (run.path / "report.html").exists():
+            print(f"Report: {run.path / 'report.html'}")
+        print(f"Policy: evorl_ext.load_policy({str(run.path)!r})")
 
 
 def _leave(status: int, message: str) -> NoReturn:
     """An ordinary exit would wait for the round under way, for the compiler, and for processes that are gone."""
-    print(message, file=sys.stderr, flush=True)
+    PlainReporter().note(message)
     os._exit(status)

@@ -67,6 +67,10 @@ class Env(ABC):
     ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
         """The simulator's next state, its observation, the reward and whether the episode terminated."""
 
+    def sketch(self, simulator: Tree) -> np.ndarray | None:
+        """The state as rods for `render` (see `envs.sketch`). Without any, it draws the observations."""
+        return None
+
     def reset(self, key: jax.Array) -> EnvState:
         simulator, obs = self.start(key)
         # Python scalars in a state are weakly typed, which would make the second round recompile.

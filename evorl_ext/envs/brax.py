@@ -7,6 +7,7 @@ import warnings
 import jax
 import numpy as np
 
+from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Box, Env
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.trees import Tree
@@ -45,6 +46,7 @@ class BraxEnv(Env):
             raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
         # Jitted so that the physics is traced once, however often it is used.
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        self._model = env.sys.mj_model
         self.max_steps = max_steps or 1000
         self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size
         self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
@@ -58,3 +60,6 @@ class BraxEnv(Env):
     ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
         state = self._step(simulator, action)
         return state, state.obs, state.reward, state.done
+
+    def sketch(self, simulator: Tree) -> np.ndarray:
+        return sketch.posed(self._model, np.asarray(simulator.pipeline_state.q))

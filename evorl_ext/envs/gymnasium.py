@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Box, Discrete
 from evorl_ext.errors import InputError, import_extra, suggest
 from evorl_ext.networks.policy import obs_entries
@@ -82,6 +83,14 @@ class HostEnv:
                     self._gymnasium.make(self._name, self.max_steps, disable_env_checker=True, **self._kwargs)
                 )
         return self._pool[:count]
+
+    def sketch(self, instance: Any) -> np.ndarray | None:
+        inner = instance.unwrapped
+        if kind := sketch.classic_kind(self._name):
+            return sketch.classic(kind, inner.state)
+        if hasattr(getattr(inner, "data", None), "geom_xpos"):
+            return sketch.geoms(inner.model, inner.data.geom_xpos, inner.data.geom_xmat)
+        return None
 
     def flatten(self, obs: Any) -> np.ndarray:
         parts = obs_entries(obs, self.obs_keys) if self.obs_keys else [obs]

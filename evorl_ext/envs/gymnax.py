@@ -5,6 +5,7 @@ import jax
 import numpy as np
 from gymnax.environments import spaces
 
+from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Box, Discrete, Env
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.trees import Tree
@@ -16,6 +17,7 @@ class GymnaxEnv(Env):
             known = [f"gymnax:{known}" for known in gymnax.registered_envs]
             raise InputError(f"env: unknown environment 'gymnax:{name}'. {suggest(f'gymnax:{name}', known)}")
         self._env, self._params = gymnax.make(name)
+        self._kind = sketch.classic_kind(name)
         if max_steps is not None:
             self._params = self._params.replace(max_steps_in_episode=max_steps)
         self.max_steps = int(self._params.max_steps_in_episode)
@@ -40,3 +42,8 @@ class GymnaxEnv(Env):
         action = action.reshape(self._action_shape)
         obs, state, reward, terminated, _ = self._env.step_env(key, simulator, action, self._params)
         return state, obs, reward, terminated
+
+    def sketch(self, simulator: Tree) -> np.ndarray | None:
+        if self._kind is None:
+            return None
+        return sketch.classic(self._kind, [float(getattr(simulator, f)) for f in sketch.CLASSIC_FIELDS[self._kind]])

@@ -33,3 +33,6 @@ class HiddenObs(Env):
     ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
         simulator, obs, reward, terminated = self._env.advance(key, simulator, action)
         return simulator, jnp.ravel(obs)[self._visible], reward, terminated
+
+    def sketch(self, simulator: Tree) -> np.ndarray | None:
+        return self._env.sketch(simulator)

@@ -1,17 +1,29 @@
 """Environments by name. An adapter is imported only when it is used, as each takes seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from evorl_ext import plugins
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.hidden import HiddenObs
+from evorl_ext.envs.own import own_env
 from evorl_ext.errors import InputError, suggest
 
-FAMILIES = ("gymnax", "brax", "gymnasium")
+FAMILIES = ("gymnax", "brax", "playground", "gymnasium", "python")
 
 
-def make_env(name: str, max_steps: int | None = None, backend: str | None = None, hide_obs: Sequence[int] = ()) -> Env:
-    """`name` is `gymnax:<id>` or `brax:<name>`."""
-    env = _adapter(name, max_steps, backend)
+def make_env(
+    name: str,
+    max_steps: int | None = None,
+    backend: str | None = None,
+    hide_obs: Sequence[int] = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Env:
+    """An environment that can be compiled, by its `env` key."""
+    if backend is not None and name.partition(":")[0] in FAMILIES and not name.startswith("brax:"):
+        raise InputError(f"env_options.backend: only brax has backends. Set it to null for {name}.")
+    own = name.startswith(plugins.PREFIX)
+    env = own_env(name, max_steps, kwargs or {}) if own else _adapter(name, max_steps, backend)
     return HiddenObs(env, hide_obs) if hide_obs else env
 
 
@@ -23,9 +35,11 @@ def _adapter(name: str, max_steps: int | None, backend: str | None) -> Env:
         from evorl_ext.envs.brax import BraxEnv
 
         return BraxEnv(task, max_steps, backend)
+    if family == "playground":
+        from evorl_ext.envs.playground import PlaygroundEnv
+
+        return PlaygroundEnv(task, max_steps)
     if family == "gymnax":
-        if backend is not None:
-            raise InputError(f"env_options.backend: only brax has backends. Set it to null for {name}.")
         from evorl_ext.envs.gymnax import GymnaxEnv
 
         return GymnaxEnv(task, max_steps)

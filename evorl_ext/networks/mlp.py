@@ -53,3 +53,17 @@ class MLP(nn.Module):
     @nn.nowrap
     def run(self, params: Tree, x: jax.Array, dropout: tuple[jax.Array, jax.Array] | None = None) -> Any:
         return self.apply({"params": params}, x, dropout)
+
+    # It keeps no statistics and no constraint. These let SAC treat it like `Flash`.
+
+    @nn.nowrap
+    def learn(self, params: Tree, x: jax.Array, beside: jax.Array) -> tuple[jax.Array, None]:
+        return self.run(params, x), None
+
+    @nn.nowrap
+    def with_statistics(self, params: Tree, statistics: None) -> Tree:
+        return params
+
+    @nn.nowrap
+    def constrain(self, params: Tree) -> Tree:
+        return params

@@ -11,9 +11,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
+from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.normalize import Scaling, to_bounds
 from evorl_ext.trees import Tree
+
+Network = MLP | Flash
 
 
 class Policy(Protocol):
@@ -32,7 +35,7 @@ def obs_entries(obs: Any, keys: Sequence[str]) -> list[Any]:
         raise InputError(f"The observation has no {missing}; it needs {', '.join(keys)}.") from None
 
 
-def _checked_obs(obs: Any, size: int, keys: Sequence[str] | None) -> jax.Array:
+def checked_obs(obs: Any, size: int, keys: Sequence[str] | None) -> jax.Array:
     """The observation as float32. A wrong size would otherwise broadcast silently."""
     if isinstance(obs, Mapping):
         if keys is None:
@@ -49,7 +52,7 @@ def _checked_obs(obs: Any, size: int, keys: Sequence[str] | None) -> jax.Array:
 class ActorPolicy:
     """A deterministic actor: tanh of the network's first outputs. It takes a vector, a batch or one dict."""
 
-    network: MLP = field(metadata={"static": True})
+    network: Network = field(metadata={"static": True})
     params: Tree = field(repr=False)
     scaling: Scaling
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
@@ -60,24 +63,27 @@ class ActorPolicy:
     @jax.jit
     def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
         scaling = self.scaling
-        obs = scaling.to_agent(_checked_obs(obs, jnp.size(scaling.obs_mean), self.obs_keys))
+        obs = scaling.to_agent(checked_obs(obs, jnp.size(scaling.obs_mean), self.obs_keys))
         mean = self.network.run(self.params, obs)[..., : jnp.size(scaling.action_low)]
         return to_bounds(jnp.tanh(mean), scaling.action_low, scaling.action_high), carry
 
     def to_stored(self) -> tuple[dict[str, Any], Tree]:
         """The structure as JSON values, and the arrays."""
         net = self.network
-        structure = {
-            "hidden_sizes": list(net.hidden_sizes),
-            "outputs": net.outputs,
-            "norm": net.norm,
-            "obs_keys": self.obs_keys and list(self.obs_keys),
-        }
+        structure: dict[str, Any] = {"outputs": net.outputs, "obs_keys": self.obs_keys and list(self.obs_keys)}
+        if isinstance(net, Flash):
+            structure |= {"network": "flash", "width": net.width, "blocks": net.blocks}
+        else:
+            structure |= {"network": "mlp", "hidden_sizes": list(net.hidden_sizes), "norm": net.norm}
         return structure, {"params": self.params, "scaling": self.scaling._asdict()}
 
     @classmethod
     def from_stored(cls, structure: dict[str, Any], arrays: Tree) -> Self:
-        network = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
+        network: Network
+        if structure["network"] == "flash":
+            network = Flash(structure["width"], structure["blocks"], structure["outputs"])
+        else:
+            network = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
         return cls(
             network,
             arrays["params"],

@@ -21,6 +21,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
     bind = None
     if coordinator and coordinator.rpartition(":")[0] in _LOOPBACK:
         bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # JAX would listen on every interface
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow a SIGTERM during start-up
     try:
         jax.distributed.initialize(
             coordinator,
@@ -29,11 +30,16 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
             cluster_detection_method=None if detect == "auto" else detect or "deactivate",
             coordinator_bind_address=bind,
         )
-    except (ValueError, KeyError) as error:
+    except (ValueError, KeyError, ImportError, AttributeError) as error:
         raise InputError(
             f"Cannot join a cluster ({error}). Start under the scheduler that --cluster names, "
             "or give --coordinator, --num-processes and --process-id."
         ) from None
+    if len(counts := {len(jax.local_devices(process)) for process in range(jax.process_count())}) > 1:
+        raise InputError(
+            f"The processes have from {min(counts)} to {max(counts)} devices, and JAX needs as many in each. "
+            f"On CPUs, set JAX_NUM_CPU_DEVICES={min(counts)} for all."
+        )
 
 
 def is_distributed() -> bool:

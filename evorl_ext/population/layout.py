@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
-from evorl_ext.trees import Tree, take
+from evorl_ext.trees import Tree, is_key, take
 
 AXIS = "population"
 _LANE = "lane"  # the members that one device runs side by side
@@ -128,9 +128,10 @@ class Population:
         )
 
     def fetch(self, tree: T) -> T:
-        """Whole host copies, which outlive a step that reuses the memory. Every process must call it."""
+        """Whole host copies that outlive a step, with keys as their numbers. Every process must call it."""
 
         def whole(leaf: Tree) -> np.ndarray:
+            leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
             if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
                 return multihost_utils.process_allgather(leaf, tiled=True)
             return np.array(leaf)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,61 +11,78 @@ from evorl_ext.errors import InputError
 from evorl_ext.runs.config.changes import changes
 from evorl_ext.runs.config.layers import Overrides, Source
 from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.folder import CONFIG, RunFolder
-from evorl_ext.runs.reporter import PlainReporter, Reporter
+from evorl_ext.runs.folder import CONFIG, REPORT, RunFolder
+from evorl_ext.runs.replay import replay_config
+from evorl_ext.runs.reporter import Callback, PlainReporter, Reporter
+from evorl_ext.runs.results.report import write_own_report
+from evorl_ext.runs.run import Run
 
 if TYPE_CHECKING:
-    from evorl_ext.networks.policy import Policy
     from evorl_ext.runs.job import Workflow
 
 
-@dataclass(frozen=True)
-class Run:
-    """A finished run."""
-
-    path: Path
-    summary: dict[str, Any] = field(repr=False)
-
-    def policy(self, member: int | None = None) -> "Policy":
-        """The winner's policy, or another member's."""
-        from evorl_ext.runs.policies import load_policy
-
-        return load_policy(self.path, member)
+PathLike = str | os.PathLike[str]
 
 
 def train(
     config: Source,
     overrides: Overrides = (),
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     *,
     quiet: bool = False,
+    callback: Callback | None = None,
 ) -> Run:
     """Run a preset, a YAML file or a dict, with `overrides` such as `["population.size=16"]`.
 
     The run is written to `out`, or to a new folder under `runs/`. Bad input raises `InputError`.
+    `callback` gets each line of metrics.jsonl, and ends the run early by returning True.
     """
-    return train_with(Reporter() if quiet else PlainReporter(), config, overrides, out)
+    return train_with(_reporter(quiet), config, overrides, out, callback)
 
 
-def train_with(reporter: Reporter, source: Source, overrides: Overrides, out: str | os.PathLike[str] | None) -> Run:
+def resume(path: PathLike, overrides: Overrides = (), *, quiet: bool = False, callback: Callback | None = None) -> Run:
+    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it."""
+    return resume_with(_reporter(quiet), path, overrides, callback)
+
+
+def replay(
+    path: PathLike,
+    overrides: Overrides = (),
+    out: PathLike | None = None,
+    *,
+    quiet: bool = False,
+    callback: Callback | None = None,
+) -> Run:
+    """Train a population of fresh seeds with the schedule of the winner in `path`."""
+    return replay_with(_reporter(quiet), path, overrides, out, callback)
+
+
+def _reporter(quiet: bool) -> Reporter:
+    return Reporter() if quiet else PlainReporter()
+
+
+def train_with(
+    reporter: Reporter,
+    source: Source,
+    overrides: Overrides,
+    out: PathLike | None,
+    callback: Callback | None = None,
+    name: str = "run",
+) -> Run:
     began = time.perf_counter()
     config, notes = load_config(source, overrides)
-    folder = RunFolder.for_new_run(out, "run" if isinstance(source, Mapping) else Path(source).stem)
+    folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
     from evorl_ext.population.cluster import is_distributed
     from evorl_ext.runs.lifecycle import start_run
 
     if out is None and is_distributed():
         raise InputError("--out is needed with several processes, so that they agree on the run's folder.")
-    return Run(folder.path, start_run(config, notes, folder, reporter, began))
+    start_run(config, notes, folder, reporter, callback, began)
+    return Run(folder.path)
 
 
-def resume(path: str | os.PathLike[str], overrides: Overrides = (), *, quiet: bool = False) -> Run:
-    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it."""
-    return resume_with(Reporter() if quiet else PlainReporter(), path, overrides)
-
-
-def resume_with(reporter: Reporter, path: str | os.PathLike[str], overrides: Overrides) -> Run:
+def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callback: Callback | None = None) -> Run:
     began = time.perf_counter()
     folder = RunFolder.open(path)
     config, notes = load_config(folder.path / CONFIG, overrides)
@@ -73,11 +90,25 @@ def resume_with(reporter: Reporter, path: str | os.PathLike[str], overrides: Ove
     if (summary := folder.summary()) is not None and config.rounds == summary["rounds"]:
         unused = f", so {', '.join(changed)} had no effect" if changed else ""
         reporter.note(f"The run has finished{unused}. To extend it, add {config.ROUNDS_KEY}={2 * config.rounds}.")
-        return Run(folder.path, summary)
+        if not (folder.path / REPORT).exists():  # it is written last
+            with suppress(OSError):
+                write_own_report(folder)
+        return Run(folder.path)
 
     from evorl_ext.runs.lifecycle import resume_run
 
-    return Run(folder.path, resume_run(config, notes, folder, reporter, began))
+    resume_run(config, notes, folder, reporter, callback, began)
+    return Run(folder.path)
+
+
+def replay_with(
+    reporter: Reporter, path: PathLike, overrides: Overrides, out: PathLike | None, callback: Callback | None = None
+) -> Run:
+    folder = RunFolder.open(path)
+    config = replay_config(folder)
+    if folder.summary() is None:
+        reporter.note(f"{folder.path} has not finished, so this replays the schedule of its fittest member so far.")
+    return train_with(reporter, config, overrides, out, callback, "replay")
 
 
 def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow", Any]:

@@ -28,20 +28,21 @@ def newest(folder: RunFolder, name: str, warn: Callable[[str], None], most: floa
     problems = []
     for round in reversed(folder.checkpoint_rounds()):
         path = folder.path / CHECKPOINTS / str(round)
+        if round > most:
+            problems.append(f"{folder.path / METRICS} is damaged after round {most}, so it lacks round {round}.")
+            continue
         try:
-            if round > most:
-                raise arrays.DamagedError(f"{METRICS} stops before it, at round {most}")
             about, (tree,) = arrays.read(path, name)
         except arrays.DamagedError as error:
+            if not path.exists():  # a run in progress has replaced it
+                return newest(folder, name, warn, most)
             problems.append(f"The checkpoint {path} is damaged: {error}.")
             continue
         for problem in problems:
-            warn(f"Warning: {problem} Using the one of round {round}.")
+            warn(f"Warning: {problem} Using the checkpoint of round {round}.")
         return Checkpoint(round, about, tree)
     if problems:
-        raise InputError(
-            f"{problems[0]} No earlier one is whole. Restore the folder from a copy, or train again from its config."
-        )
+        raise InputError(f"{problems[0]} There is no earlier checkpoint to use. Restore the folder, or train again.")
     return None
 
 

@@ -22,7 +22,7 @@ def env_of(config: RunConfig) -> Env | HostEnv | None:
     if config.on_host:
         obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
         return HostEnv(config.env.partition(":")[2], options.max_steps, obs_keys, options.kwargs)
-    return make_env(config.env, options.max_steps, options.backend, options.hide_obs)
+    return make_env(config.env, options.max_steps, options.backend, options.hide_obs, options.kwargs)
 
 
 def check_fit(policy: Policy, env: Env | HostEnv, name: str) -> None:

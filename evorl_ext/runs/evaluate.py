@@ -54,6 +54,18 @@ def normalized(config: RunConfig, mean_return: float | None) -> dict[str, Any]:
     return {"normalized_score": 100 * (mean_return - low) / (high - low), "normalized_score_note": note}
 
 
+def policy_in_env(
+    folder: RunFolder, member: int | None, env_name: str | None, reporter: Reporter
+) -> tuple[Policy, int, RunConfig, Env | HostEnv]:
+    """A member's policy and index, with the run's environment or the one named, which it must fit."""
+    policy, member = load_member(folder, member, reporter.note)
+    config = load_config(folder.path / CONFIG)[0].in_env(env_name)
+    if (env := env_of(config)) is None:
+        raise InputError(f"The run in {folder.path} has no environment (env: null). Name one with --env.")
+    check_fit(policy, env, str(config.env))
+    return policy, member, config, env
+
+
 def evaluate_run(
     path: str | os.PathLike[str],
     member: int | None,
@@ -63,13 +75,7 @@ def evaluate_run(
     env_name: str | None = None,
 ) -> dict[str, Any]:
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
-    folder = RunFolder.open(path)
-    policy, member = load_member(folder, member, reporter.note)
-    config, _ = load_config(folder.path / CONFIG)
-    config = config.in_env(env_name)
-    if (env := env_of(config)) is None:
-        raise InputError(f"The run in {folder.path} has no environment (env: null). Name one with --env.")
-    check_fit(policy, env, str(config.env))
+    policy, member, config, env = policy_in_env(RunFolder.open(path), member, env_name, reporter)
     seed = config.seed if seed is None else seed
     result = score(env, policy, seed, episodes or config.fitness.test_episodes, Compiler(reporter))
     setting = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from evorl_ext.errors import InputError
+from evorl_ext.runs.config import yaml_text
 
 FORMAT_VERSION = 1
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
-ABOUT, CHECKPOINTS, EARLIER = "run.json", "checkpoints", "earlier"
+ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
 
 
 class DamagedRecordError(InputError):
@@ -69,14 +70,21 @@ class RunFolder:
             raise InputError(f"There is no run folder {folder.path}.")
         if not (folder.path / CONFIG).is_file():
             raise InputError(f"{folder.path} is not a run folder: it has no {CONFIG}.")
-        folder.about(), folder.summary()  # each refuses a newer format
+        folder.about(), folder.summary(), folder.config()  # each refuses what it cannot read
         return folder
 
     def check_free(self) -> None:
-        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS):
+        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT):
             if os.path.lexists(self.path / name):
                 hint = f" {self.resume_hint()}" if name == CONFIG and not (self.path / SUMMARY).exists() else ""
                 raise InputError(f"--out {self.path} already holds a run ({name}). Choose another folder.{hint}")
+
+    def config(self) -> dict[str, Any]:
+        """As it is written. Checking it would need the user's own agent, if the run has one."""
+        config = yaml_text.parse((self.path / CONFIG).read_bytes(), str(self.path / CONFIG))
+        if not (isinstance(config, dict) and {"seed", "env", "population", "fitness", "agent"} <= config.keys()):
+            raise InputError(f"{self.path} is not a run folder: its {CONFIG} was not written by a run.")
+        return config
 
     def about(self) -> dict[str, Any]:
         return self._versioned(ABOUT) or {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from evorl_ext.errors import InputError
+from evorl_ext.errors import DivergedError, InputError
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.runs import checkpoints, snapshot
@@ -17,10 +17,12 @@ from evorl_ext.runs.config.load import load_config
 from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
 from evorl_ext.runs.folder import CHECKPOINTS, RunFolder
 from evorl_ext.runs.job import Job
+from evorl_ext.runs.loggers import Loggers, check_extras
 from evorl_ext.runs.loop import Loop
 from evorl_ext.runs.policies import save_policies
 from evorl_ext.runs.programs import Programs, Step
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.runs.reporter import Callback, Reporter
+from evorl_ext.runs.results.report import write_own_report
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.summary import summarize
 from evorl_ext.runs.writer import RunWriter
@@ -28,9 +30,10 @@ from evorl_ext.trees import Tree
 
 
 def start_run(
-    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, began: float
-) -> dict[str, Any]:
+    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, callback: Callback | None, began: float
+) -> None:
     reporter = reporter if cluster.is_leader() else Reporter()
+    check_extras(config)
     job = build_job(config, reporter)
     programs = Programs(job)
     for note in notes:
@@ -39,7 +42,7 @@ def start_run(
     with _writing(folder) as writer:
         if writer is not None:
             writer.create(job.config.resolved(), job.fingerprint)
-        with _resumable(job, folder, writer, reporter, began) as loop:
+        with _resumable(job, folder, writer, reporter, callback, began) as loop:
             try:
                 state, step = programs.start(loop.compiler, None)
             except Exception:
@@ -48,14 +51,15 @@ def start_run(
                 raise
             if writer is not None:
                 writer.reopen(0)
-            return _complete(loop, state, step, None)
+            _complete(loop, state, step, None)
 
 
 def resume_run(
-    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, began: float
-) -> dict[str, Any]:
+    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, callback: Callback | None, began: float
+) -> None:
     """Nothing in the folder changes until every check has passed and the step has compiled."""
     reporter = reporter if cluster.is_leader() else Reporter()
+    check_extras(config)
     request_cpu_devices(config.population.devices or 1)  # reading a checkpoint starts JAX
     with _writing(folder) as writer:
         found = _starting_point(config, folder, reporter)
@@ -73,7 +77,9 @@ def resume_run(
         where = f"from round {done}" if found else "from the start, as there is no checkpoint"
         for note in (*notes, f"Resuming {folder.path} {where}."):
             reporter.note(note)
-        with _resumable(job, folder, writer, reporter, began - (previous["seconds"] if previous else 0)) as loop:
+        with _resumable(
+            job, folder, writer, reporter, callback, began - (previous["seconds"] if previous else 0)
+        ) as loop:
             loop.compiler.seconds = found.about["compile_seconds"] if found else 0.0
             state, step = programs.start(loop.compiler, stored)
             del found, stored
@@ -82,7 +88,9 @@ def resume_run(
                 checkpoints.clear_after(folder, done)
                 writer.reopen(done)
                 writer.write_config(job.config.resolved())
-            return _complete(loop, state, step, previous)
+                if not folder.about():  # the run was killed as its folder was being made
+                    writer.write_about(job.fingerprint)
+            _complete(loop, state, step, previous)
 
 
 def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:
@@ -118,17 +126,18 @@ def _check_data(job: Job, folder: RunFolder, reporter: Reporter) -> None:
 
 @contextmanager
 def _resumable(
-    job: Job, folder: RunFolder, writer: RunWriter | None, reporter: Reporter, began: float
+    job: Job, folder: RunFolder, writer: RunWriter | None, reporter: Reporter, callback: Callback | None, began: float
 ) -> Iterator[Loop]:
     """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
-    saver = Saver(folder, job.config.checkpoint, reporter)
+    saver, loggers = Saver(folder, job.config.checkpoint, reporter), Loggers(folder, job.config, reporter)
     try:
         with Signals(reporter) as signals:
             try:
-                yield Loop(job, folder, writer, saver, signals, Compiler(reporter), reporter, began)
+                yield Loop(job, folder, writer, saver, signals, Compiler(reporter), reporter, loggers, callback, began)
             finally:
                 if not signals.impatient:
                     saver.wait()
+                    loggers.close()
     except KeyboardInterrupt:
         if signals.agreed and not signals.impatient:
             cluster.wait_for_all()  # a process that left first would end the leader while it writes
@@ -137,9 +146,14 @@ def _resumable(
         raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
 
 
-def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> dict[str, Any]:
+def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> None:
     job, folder = loop.job, loop.folder
-    state = loop.run(state, step, previous)
+    try:
+        state = loop.run(state, step, previous)
+    except DivergedError:
+        if loop.writer is not None:
+            _report(loop)
+        raise
     finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.compiler)
     summary = summarize(job, finalists, int(state.round), loop.compiler)
     loop.saver.wait()  # a run with a summary can be extended
@@ -148,5 +162,13 @@ def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | No
     summary["seconds"] = round(time.perf_counter() - loop.began, 3)
     if loop.writer is not None:
         loop.writer.write_summary(summary)
+        loop.loggers.summary(summary)
+        _report(loop)
     cluster.wait_for_all()
-    return summary
+
+
+def _report(loop: Loop) -> None:
+    try:
+        write_own_report(loop.folder)
+    except (OSError, InputError) as error:  # the run itself is whole
+        loop.reporter.note(f"Warning: the report was not written: {error}")

@@ -1,5 +1,6 @@
 """The host loop: it wakes once a round, or once for several generations, to write what the compiled step did."""
 
+import copy
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,10 @@ from evorl_ext.runs.checkpoints import Saver
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.folder import METRICS, RunFolder
 from evorl_ext.runs.job import Job, newly_diverged
+from evorl_ext.runs.loggers import Loggers
 from evorl_ext.runs.policies import stored_form
 from evorl_ext.runs.programs import Step
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.runs.reporter import Callback, Reporter
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.writer import RunWriter
 from evorl_ext.trees import Tree, take
@@ -30,6 +32,8 @@ class Loop:
     signals: Signals
     compiler: Compiler
     reporter: Reporter
+    loggers: Loggers
+    callback: Callback | None
     began: float  # on `perf_counter`, as if the run had never stopped
 
     @property
@@ -39,14 +43,20 @@ class Loop:
     def run(self, state: Tree, step: Step, previous: dict[str, Any] | None) -> Tree:
         """The last state. `previous` is the line of the round that `state` has done, if any."""
         done = previous["round"] if previous else 0
+        enough = False
+        if self.writer is not None:
+            self.loggers.open(done)
         self.reporter.begin(self.job.rounds, done, self.seconds)
         try:
             with self.signals.deferred():
-                while done < self.job.rounds:
-                    state, previous = self._call(state, step, done, previous)
-                    done = previous["round"]
-                    stop, due = cluster.largest(self.signals.received, self.writer is not None and self.saver.due)
-                    if stop or due or done == self.job.rounds:
+                while done < self.job.rounds and not enough:
+                    state, lines = self._call(state, step, done)
+                    for line in lines:
+                        enough |= self._record(line, previous)
+                        previous, done = line, line["round"]
+                    due = self.writer is not None and self.saver.due
+                    stop, due, enough = map(bool, cluster.largest(self.signals.received, due, enough))
+                    if stop or due or enough or done == self.job.rounds:
                         self._save(state, done)
                     if stop:
                         self.signals.received = self.signals.agreed = True
@@ -57,22 +67,27 @@ class Loop:
             self.reporter.end()
         return state
 
-    def _call(self, state: Tree, step: Step, done: int, previous: Any) -> tuple[Tree, dict[str, Any]]:
+    def _call(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
         before = self.seconds
         state, metrics = step(state)
         metrics = jax.device_get(jax.block_until_ready(metrics))  # this wait lets signal handlers run
         state, last = self.job.on_host(state, take(metrics, -1))
         count = len(metrics.fitness)
         share = (self.seconds - before) / count
-        for i in range(count):
-            line = {"round": done + i + 1, "seconds": round(before + (i + 1) * share, 4)}
-            line |= self.job.line(take(metrics, i) if i < count - 1 else last)
-            if self.writer is not None:
-                self.writer.append_metrics(line)
-            self.reporter.round(line)
-            self._report_divergence(line, previous)
-            previous = line
-        return state, previous
+        return state, [
+            {"round": done + i + 1, "seconds": round(before + (i + 1) * share, 4)}
+            | self.job.line(take(metrics, i) if i < count - 1 else last)
+            for i in range(count)
+        ]
+
+    def _record(self, line: dict[str, Any], previous: dict[str, Any] | None) -> bool:
+        """Whether the callback has seen enough."""
+        if self.writer is not None:
+            self.writer.append_metrics(line)
+        self.reporter.round(line)
+        self.loggers.round(line)
+        self._report_divergence(line, previous)
+        return self.writer is not None and self.callback is not None and bool(self.callback(copy.deepcopy(line)))
 
     def _save(self, state: Tree, done: int) -> None:
         self.saver.wait()  # so that the host holds one copy of the state at most

@@ -7,7 +7,8 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from evorl_ext.agents.base import OnlineAgent
+from evorl_ext.agents.base import ActorAgent, OnlineAgent
+from evorl_ext.agents.own.agent import OwnAgent, OwnPolicy
 from evorl_ext.data.load import read_dataset
 from evorl_ext.envs.base import Box, Env
 from evorl_ext.envs.gymnasium import HostEnv
@@ -23,6 +24,7 @@ from evorl_ext.runs.folder import plain
 from evorl_ext.runs.job import Finalists, totals
 from evorl_ext.runs.offline_task import offline_task
 from evorl_ext.runs.reporter import Reporter
+from evorl_ext.runs.results.stats import sweep_table
 from evorl_ext.search.space import Choices, Range, Space
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.fitness import EpisodeFitness, Fitness
@@ -72,6 +74,7 @@ class PBTJob:
             fraction=np.float32(pbt.fraction),
             step=np.float32(pbt.mutation_size),
             resample=np.float32(pbt.resample_probability),
+            schedule={name: self._by_round(name, steps) for name, steps in pbt.schedule.items()},
         )
 
     @cached_property
@@ -81,9 +84,10 @@ class PBTJob:
     @property
     def memory_advice(self) -> dict[str, tuple[str, str]]:
         buffer = ("the replay buffer", "online.buffer_size")
+        own = "online.buffer_size " if self.config.online.buffer == "private" else ""
         work = "agent.batch_size, agent.hidden_sizes, fitness.episodes, pbt.updates_per_round or population.size"
         return {
-            "members": ("the members' state", "population.size or agent.hidden_sizes, or use more devices"),
+            "members": ("the members' state", f"population.size, {own}or agent.hidden_sizes, or use more devices"),
             "shared": buffer if self.config.agent.ONLINE else ("the search's state", "population.size"),
             "work": ("a round's working space", work),
             "inputs": ("the dataset", "the size of data.path"),
@@ -94,7 +98,7 @@ class PBTJob:
         if not (isinstance(self.env, HostEnv) and self.config.fitness.method == "episodes"):
             return state, metrics
         population = self.workflow.population
-        root, round = population.fetch((jax.random.key_data(state.key), state.round))
+        root, round = population.fetch((state.key, state.round))
         root, round = jax.random.wrap_key_data(root), round - 1
         policies = jax.device_put(self._policies(state.members.agent))
         played = play_population(self.env, policies, Stream.FITNESS.key(root, round), self.config.fitness.episodes)
@@ -123,7 +127,7 @@ class PBTJob:
         variant = stored["hyperparams.variant"].astype(int)
         return stored | {f"hyperparams.{k}": np.asarray(v)[variant] for k, v in self.host_inputs.fixed.items()}
 
-    def standing(self, host_state: PBTState) -> tuple[ActorPolicy, int]:
+    def standing(self, host_state: PBTState) -> tuple[ActorPolicy | OwnPolicy, int]:
         return self._policies(host_state.members.agent), int(np.nanargmax(host_state.fitness))
 
     def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
@@ -133,13 +137,13 @@ class PBTJob:
         fitness_steps, divergences = totals(lines, "fitness_steps")
         rounds = int(state.round)
         steps_per_env = config.online.random_steps + rounds * config.steps_per_round
-        shown = [*(["variant"] if len(config.variants) > 1 else []), *config.pbt.space]
         summary = {
             "best_fitness": fitness[best] if self._ranked else None,
             "fitness_method": method,
             "fitness_note": _FQE_NOTE if method == "fqe" else None,
             "hyperparams": {name: values[best] for name, values in self._decode(hyperparams).items()},
-            "searched": list(dict.fromkeys(shown)),
+            "searched": config.varied,
+            "table": sweep_table(config.settings, fitness) if config.is_sweep and self._ranked else None,
             "divergences": divergences,
             "updates": size * rounds * config.pbt.updates_per_round,
             "env_steps": size * config.online.num_envs * steps_per_env if config.agent.ONLINE else 0,
@@ -152,11 +156,17 @@ class PBTJob:
     def _ranked(self) -> bool:
         return self.config.fitness.method != "none"
 
-    def _policies(self, agents: Tree) -> ActorPolicy:
-        population = self.workflow.population
-        actors = take(population.fetch(self.agent.actor_params(agents)), slice(population.size))
+    def _policies(self, agents: Tree) -> ActorPolicy | OwnPolicy:
+        population, agent = self.workflow.population, self.agent
+
+        def rows(tree: Tree) -> Tree:
+            return take(population.fetch(tree), slice(population.size))
+
         scaling = jax.tree.map(lambda leaf: np.stack([leaf] * population.size), self.host_inputs.task.scaling)
-        return ActorPolicy(self.agent.actor, actors, scaling, self._obs_keys)
+        if isinstance(agent, OwnAgent):
+            return OwnPolicy.of(agent, rows(agents), scaling, self._obs_keys)
+        agent = cast(ActorAgent, agent)
+        return ActorPolicy(agent.actor, rows(agent.actor_params(agents)), scaling, self._obs_keys)
 
     def _fitness(self, reporter: Reporter) -> Fitness | None:
         fitness = self.config.fitness
@@ -171,7 +181,10 @@ class PBTJob:
         if not config.agent.ONLINE:
             return OfflineTrainer(self.agent, updates, batch_size)
         assert isinstance(self.env, Env)
-        return OnlineTrainer(cast(OnlineAgent, self.agent), self.env, updates, batch_size, **dict(config.online))
+        online = dict(config.online)
+        if private := online.pop("buffer") == "private":
+            online["buffer_size"] //= config.population.size
+        return OnlineTrainer(cast(OnlineAgent, self.agent), self.env, updates, batch_size, private=private, **online)
 
     def _space(self) -> Space:
         space: Space = {}
@@ -183,6 +196,10 @@ class PBTJob:
                 space[name] = Range(np.float32(entry.low), np.float32(entry.high), entry.scale == "log", integer)
         return space
 
+    def _by_round(self, name: str, steps: Any) -> np.ndarray:
+        rounds, values = zip(*steps, strict=True)
+        return self._encode(name, values)[np.searchsorted(rounds, np.arange(1, self.rounds + 1), "right") - 1]
+
     def _encode(self, name: str, values: Any) -> np.ndarray:
         if name == "variant":
             values = range(len(values))
@@ -191,10 +208,12 @@ class PBTJob:
         return np.array(values, np.float32)
 
     def _decode(self, hyperparams: dict[str, Any]) -> dict[str, list[Any]]:
+        variants = self.config.variants
+
         def decode(name: str, number: float | None) -> Any:
             if number is None or name == "discount_g":
                 return number
-            return self.config.variants[int(number)] if name == "variant" else self.config.agent.decode(name, number)
+            return variants[int(number)] if name == "variant" else self.config.agent.decode(name, number)
 
         return {name: [decode(name, number) for number in numbers] for name, numbers in plain(hyperparams).items()}
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.agents.own.agent import OwnPolicy
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import ActorPolicy, Policy
 from evorl_ext.networks.recurrent import RecurrentPolicy
@@ -17,7 +18,8 @@ from evorl_ext.runs.arrays import DamagedError, read, write
 from evorl_ext.runs.folder import POLICIES, RunFolder
 from evorl_ext.trees import Tree, all_finite, take
 
-_KINDS: dict[str, Any] = {"actor": ActorPolicy, "recurrent": RecurrentPolicy}
+_REBUILD = "To make them again from the last checkpoint, remove summary.json and resume the run."
+_KINDS: dict[str, Any] = {"actor": ActorPolicy, "recurrent": RecurrentPolicy, "own": OwnPolicy}
 
 
 def stored_form(policies: Any, best_member: int) -> tuple[Tree, dict[str, Any]]:
@@ -38,7 +40,7 @@ def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, A
         try:
             about, (arrays,) = read(path, "policies")
         except DamagedError as error:
-            raise InputError(f"The policies in {path} are damaged: {error}.") from error
+            raise InputError(f"The policies in {path} are damaged: {error}. {_REBUILD}") from error
         return about, arrays
     if (found := checkpoints.newest(folder, "policies", note)) is None:
         raise InputError(f"{folder.path} holds no policy yet: it has no checkpoint. {folder.resume_hint()}")

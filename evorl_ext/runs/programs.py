@@ -32,7 +32,7 @@ class Programs:
         self._inputs = _shapes(job.host_inputs, jax.tree.map(lambda _: workflow.population.everywhere, job.host_inputs))
         self._init = jax.jit(init).trace(self._seed, self._inputs)
         self.template = _shapes(self._init.out_info, workflow.population.shardings(self._init.out_info))
-        check_memory(job, self.template)
+        check_memory(job, self.template, resuming=done > 0)
 
     def trace_step(self) -> jax.stages.Traced:
         """The program reuses its argument's memory."""
@@ -56,7 +56,7 @@ class Programs:
             each = submit(self.trace_step().lower())
         step = each.result()
         if (analysis := step.memory_analysis()) is not None:
-            check_memory(job, self.template, analysis.temp_size_in_bytes)
+            check_memory(job, self.template, analysis.temp_size_in_bytes, resumes)
         if first is not None:
             state = first.result()(self._seed, job.inputs)
         else:

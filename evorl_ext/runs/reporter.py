@@ -2,7 +2,11 @@
 
 import statistics
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+Callback = Callable[[dict[str, Any]], object]  # gets a line of metrics.jsonl; a true result ends the run
 
 
 class Reporter:
@@ -32,7 +36,8 @@ class PlainReporter(Reporter):
     MOST_LINES = 50
 
     def note(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        with suppress(OSError):  # Ctrl-C ends a `tee` too, and the run has yet to save
+            print(message, file=sys.stderr, flush=True)
 
     def begin(self, rounds: int, done: int, seconds: float) -> None:
         self._rounds, self._first, self._start = rounds, done, seconds

@@ -7,26 +7,26 @@ import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.population.layout import Population
-from evorl_ext.trees import Tree, take
+from evorl_ext.trees import Tree, is_key, leaf_name, take
 
 Named = dict[str, np.ndarray]
 
 
 def to_host(state: Tree, population: Population) -> Tree:
     """A copy with no padding members, and with keys as their numbers. Every process must call it."""
-    state = population.fetch(jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, state))
+    state = population.fetch(state)
     return state._replace(members=take(state.members, slice(population.size)))
 
 
 def named(host_state: Tree) -> Named:
     """The names are part of the stored format. orbax refuses empty arrays, which hold nothing anyway."""
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(host_state) if leaf.size}
+    return {leaf_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(host_state) if leaf.size}
 
 
 def check(stored: Named, template: Tree, population: Population) -> None:
     """orbax would cast a wrong type silently, so it is given no template, and the comparison is made here."""
     wanted = {
-        _name(path): _stored_form(path, leaf, population)
+        leaf_name(path): _stored_form(path, leaf, population)
         for path, leaf in jax.tree.leaves_with_path(template)
         if leaf.size
     }
@@ -45,27 +45,19 @@ def to_devices(stored: Named, template: Tree, population: Population) -> Tree:
 
     def place(path: Any, leaf: Any) -> jax.Array:
         form = _stored_form(path, leaf, population)
-        array = np.asarray(stored[_name(path)]) if leaf.size else np.zeros(form.shape, form.dtype)
+        array = np.asarray(stored[leaf_name(path)]) if leaf.size else np.zeros(form.shape, form.dtype)
         array = array[padded] if path[0].name == "members" else array
         # Each device gets a copy of its own, as the step will write over it.
         placed = jax.make_array_from_callback(array.shape, leaf.sharding, lambda index: np.array(array[index]))
-        return jax.random.wrap_key_data(placed) if _is_key(leaf) else placed
+        return jax.random.wrap_key_data(placed) if is_key(leaf) else placed
 
     return jax.tree.map_with_path(place, template)
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _stored_form(path: Any, leaf: Any, population: Population) -> jax.ShapeDtypeStruct:
     shape = (population.size, *leaf.shape[1:]) if path[0].name == "members" else leaf.shape
     form = jax.ShapeDtypeStruct(shape, leaf.dtype)
-    return jax.eval_shape(jax.random.key_data, form) if _is_key(leaf) else form
+    return jax.eval_shape(jax.random.key_data, form) if is_key(leaf) else form
 
 
 def _describe(array: Any) -> str:

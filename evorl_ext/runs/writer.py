@@ -1,8 +1,8 @@
 """The one process that writes to a run folder."""
 
 import json
-import os
 import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ import filelock
 
 from evorl_ext.errors import InputError
 from evorl_ext.runs.config import yaml_text
-from evorl_ext.runs.folder import ABOUT, CONFIG, EARLIER, FORMAT_VERSION, METRICS, POLICIES, SUMMARY, RunFolder
+from evorl_ext.runs.files import write_whole
+from evorl_ext.runs.folder import ABOUT, CONFIG, EARLIER, FORMAT_VERSION, METRICS, POLICIES, REPORT, SUMMARY, RunFolder
 
 _LOCK = ".lock"
 
@@ -41,7 +42,11 @@ class RunWriter:
     def create(self, config: dict[str, Any], fingerprint: str | None) -> None:
         self.folder.check_free()  # another process may have been quicker
         self.write_config(config)
-        self._write(ABOUT, json.dumps({"format_version": FORMAT_VERSION, "data_fingerprint": fingerprint}) + "\n")
+        self.write_about(fingerprint)
+
+    def write_about(self, fingerprint: str | None) -> None:
+        about = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "data_fingerprint": fingerprint}
+        self._write(ABOUT, json.dumps(about) + "\n")
 
     def discard(self) -> None:
         """Take back `create`, for a run that turned out unable to start."""
@@ -67,10 +72,11 @@ class RunWriter:
             earlier = path / EARLIER / str(summary["rounds"])
             shutil.rmtree(earlier, ignore_errors=True)  # the same results, from an attempt that was killed
             earlier.mkdir(parents=True)
-            for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES):
+            for name in (CONFIG, ABOUT, METRICS, SUMMARY, REPORT, POLICIES):
                 if (path / name).exists():
                     (shutil.copytree if name == POLICIES else shutil.copy)(path / name, earlier / name)
             (path / SUMMARY).unlink()
+            (path / REPORT).unlink(missing_ok=True)
         if (path / POLICIES).exists():
             stale = path / f"{POLICIES}.orbax-checkpoint-tmp-stale"
             shutil.rmtree((path / POLICIES).rename(stale))
@@ -80,17 +86,3 @@ class RunWriter:
 
     def _write(self, name: str, text: str) -> None:
         write_whole(self.folder.path / name, text.encode())
-
-
-def write_whole(path: os.PathLike[str], content: bytes) -> None:
-    """A reader, or a kill, finds the old file or the new one."""
-    partial = f"{os.fspath(path)}.{os.getpid()}.partial"
-    try:
-        with open(partial, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)

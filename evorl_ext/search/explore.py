@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from evorl_ext.search.space import Choices, Range, Space, keys_by_name
 
-Explore = Literal["perturb", "scale"]
+Explore = Literal["perturb", "scale", "pb2"]
 
 
 def perturb(key: jax.Array, value: jax.Array, within: Range, step: ArrayLike, resample: ArrayLike) -> jax.Array:
@@ -37,8 +37,8 @@ def explore(
         within = space[name]
         if isinstance(within, Choices):
             moved[name] = within.neighbour(own_key, values[name])
-        elif rule == "perturb":
-            moved[name] = perturb(own_key, values[name], within, step, resample)
-        else:
+        elif rule == "scale":
             moved[name] = scale(own_key, values[name], within, step)
+        else:  # pb2 perturbs too, until it has data
+            moved[name] = perturb(own_key, values[name], within, step, resample)
     return moved

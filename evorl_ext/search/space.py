@@ -41,6 +41,10 @@ class Range:
 class Choices:
     values: ArrayLike
 
+    def to_unit(self, value: jax.Array) -> jax.Array:
+        values = jnp.asarray(self.values)
+        return jnp.argmax(values == value[..., None], axis=-1) / jnp.float32(max(len(values) - 1, 1))
+
     def sample(self, key: jax.Array) -> jax.Array:
         return jax.random.choice(key, jnp.asarray(self.values))
 

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     EXPLORE = 5
     TEST = 6
     COLLECT = 7
+    PB2 = 8
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
         return jax.random.fold_in(jax.random.fold_in(root, int(self)), round)

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from evorl_ext.agents.base import Metrics
 from evorl_ext.population.layout import Population
+from evorl_ext.search import pb2
 from evorl_ext.search import space as spaces
 from evorl_ext.search.exploit import truncation
 from evorl_ext.search.explore import Explore, explore
@@ -24,12 +25,13 @@ class PBTInputs(NamedTuple):
     """What a run reads and never changes. It is an argument, so new values need no new program."""
 
     task: Task
-    fixed: dict[str, ArrayLike]  # each hyperparameter that is not searched, with a value per variant
+    fixed: dict[str, ArrayLike]  # each hyperparameter that is not searched, with a value per variant or setting
     space: spaces.Space
     warmup_rounds: ArrayLike = 0
     fraction: ArrayLike = 0.2
     step: ArrayLike = 0.2
     resample: ArrayLike = 0.1
+    schedule: dict[str, ArrayLike] | None = None  # a value per round; the last one holds
 
 
 class PBTState(NamedTuple):
@@ -43,6 +45,7 @@ class PBTState(NamedTuple):
     parent: jax.Array
     buffer: Tree
     inputs: PBTInputs
+    history: pb2.History | None = None
 
 
 class PBTMetrics(NamedTuple):
@@ -74,7 +77,7 @@ class PBT:
             searched.pop("variant", None)  # members take the variants in turn, so that all are tried
             return _complete(searched, index, inputs)
 
-        hyperparams = jax.vmap(draw)(keys, index)
+        hyperparams = jax.vmap(draw)(keys, index) | self._scheduled(inputs, 0)
 
         def init_member(key: jax.Array, hyperparams: Values, task: Task) -> tuple[Member, Tree, jax.Array]:
             member, steps = self.trainer.init(key, hyperparams, task)
@@ -85,13 +88,17 @@ class PBT:
         )
         buffer = self.trainer.share(self.trainer.empty_buffer(), *population.members(gathered))
         fitness = jnp.zeros(population.size, jnp.float32)
-        return population.pin(PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs))
+        fits = self.explore == "pb2" and self.exploit != "none" and inputs.space
+        history = pb2.History.empty(population.size, inputs.space) if fits else None
+        state = PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs, history)
+        return population.pin(state)
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         """One round: make last round's copies, train, score, and choose the next copies."""
         population, inputs = self.population, state.inputs
         if self.exploit != "none":
             state = self._copy_parents(state)
+        state = state._replace(hyperparams=state.hyperparams | self._scheduled(inputs, state.round))
 
         keys = population.keys(Stream.TRAIN.key(state.key, state.round))
         results = population.map(
@@ -137,18 +144,32 @@ class PBT:
     def _copy_parents(self, state: PBTState) -> PBTState:
         population, inputs = self.population, state.inputs
 
-        def mutate(key: jax.Array, values: Values, is_copy: jax.Array) -> Values:
-            moved = explore(key, values, inputs.space, self.explore, inputs.step, inputs.resample)
-            variant = moved.pop("variant", values["variant"])
-            return select(is_copy, _complete(moved, variant, inputs), values)
+        def mutate(key: jax.Array, values: Values) -> Values:
+            return explore(key, values, inputs.space, self.explore, inputs.step, inputs.resample)
 
-        hyperparams = jax.vmap(mutate)(
-            population.keys(Stream.EXPLORE.key(state.key, state.round))[: population.size],
-            take(state.hyperparams, state.parent),
-            state.parent != jnp.arange(population.size),
-        )
+        def settle(moved: Values, values: Values, is_copy: jax.Array) -> Values:
+            variant = moved.pop("variant", values["variant"])
+            return select(is_copy, values | _complete(moved, variant, inputs), values)
+
+        key, history = Stream.EXPLORE.key(state.key, state.round), state.history
+        inherited, is_copy = take(state.hyperparams, state.parent), state.parent != jnp.arange(population.size)
+        moved = jax.vmap(mutate)(population.keys(key)[: population.size], inherited)
+        if history is not None:
+            fitness = jnp.where(state.round > 0, state.fitness, jnp.nan)
+            history = history.add(state.hyperparams, fitness, state.parent, inputs.space)
+            moved = pb2.choose(Stream.PB2.key(state.key, state.round), history, inputs.space, is_copy, moved)
         agents = population.shard(take(state.members.agent, population.pad(state.parent)))
-        return state._replace(members=state.members._replace(agent=agents), hyperparams=hyperparams)
+        return state._replace(
+            members=state.members._replace(agent=agents),
+            hyperparams=jax.vmap(settle)(moved, inherited, is_copy),
+            history=history,
+        )
+
+    def _scheduled(self, inputs: PBTInputs, round: ArrayLike) -> Values:
+        return {
+            name: jnp.full(self.population.size, jnp.asarray(values).at[round].get(mode="clip"))
+            for name, values in (inputs.schedule or {}).items()
+        }
 
 
 def _complete(searched: Values, variant: jax.Array, inputs: PBTInputs) -> Values:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from evorl_ext.agents.sac.agent import learning_rate, reward_scale, temperature
+from evorl_ext.agents.sac.agent import backup, learning_rate, reward_scale, temperature
 from evorl_ext.agents.sac.config import SACConfig
 from evorl_ext.agents.sac.heads import Backup, ScalarHead, project
 from evorl_ext.agents.sac.rollout import HeldNoise
@@ -51,7 +51,7 @@ def test_the_target_discounts_by_each_samples_own_steps_and_scales_rewards():
 
     def target(**batch):
         hyperparams = rig.hyperparams(discount=0.5)
-        return rig.agent.critic_target(state, random_batch()._replace(**batch), jnp.zeros((32, 2)), hyperparams)[0]
+        return backup(state, random_batch()._replace(**batch), jnp.ones(32), hyperparams)(jnp.full((32, 1), 3.0))
 
     zero, steps = np.zeros(32, "f"), np.arange(32, dtype="f") % 3 + 1
     assert_allclose(target(reward=zero, steps=steps), target(reward=zero) * 0.5 ** (steps[:, None] - 1), rtol=1e-5)

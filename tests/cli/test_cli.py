@@ -98,6 +98,7 @@ def test_a_run_stops_when_every_member_diverges(tmp_path, capsys):
     status, _, err = call(capsys, "train", "pbt-iql-pendulum", *TINY, "agent.critic_lr=1e30", "--out", tmp_path)
     assert (status, "Every member diverged in round 1" in err) == (1, True)
     assert read_lines(tmp_path)[0]["fitness"] == [None] * 3
+    assert "every member diverged in round 1" in (tmp_path / "report.html").read_text()
 
 
 def test_the_bar_shows_fitness_and_leaves_text_as_text():

@@ -1,3 +1,5 @@
+import sys
+
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -6,6 +8,7 @@ import pytest
 from helpers import KEY, Counter
 from numpy.testing import assert_allclose
 
+from evorl_ext import InputError
 from evorl_ext.envs.make import make_env
 
 
@@ -62,3 +65,21 @@ def test_brax_gives_the_fallen_state_and_then_a_fresh_one():
     assert (np.abs(outcome.next_obs[ends, 1]) > 0.2).all()
     assert np.abs(states.obs[ends + 1]).max() <= 0.011
     assert len({tuple(obs) for obs in states.obs[[0, *(ends + 1)]]}) == len(ends) + 1
+
+
+def test_playground_starts_each_episode_afresh():
+    pytest.importorskip("mujoco_playground")
+    env = make_env("playground:CartpoleBalance", max_steps=1)
+    first = jax.jit(env.reset)(KEY)
+    second, outcome = jax.jit(env.step_and_reset)(KEY, first, np.ones(1, "f"))
+    assert (env.obs_dim, bool(outcome.truncated), 0.5 < outcome.reward <= 1) == (5, True, True)
+    assert len({obs.tobytes() for obs in (first.obs, outcome.next_obs, second.obs)}) == 3
+    assert env.sketch(first.simulator).shape[1] == 7
+    with pytest.raises(InputError, match="Did you mean 'playground:CartpoleBalance'"):
+        make_env("playground:CartpoleBalanse")
+
+
+def test_playground_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mujoco_playground", None)
+    with pytest.raises(InputError, match=r"pip install '.\[playground\]'"):
+        make_env("playground:CartpoleBalance")

@@ -14,6 +14,7 @@ import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.runs import arrays
 from evorl_ext.runs.api import train_with
+from evorl_ext.runs.config.load import load_config
 from evorl_ext.runs.folder import RunFolder
 from evorl_ext.runs.reporter import Reporter
 from evorl_ext.runs.writer import RunWriter
@@ -155,14 +156,15 @@ NEWER = ('"format_version": 1', '"format_version": 9')
     [
         (lambda run: "agent.hidden_sizes=[16]", "agent.hidden_sizes is [8] in this run"),
         (lambda run: "population.size=4", "population.size is 3 in this run, and cannot become 4. That changes a"),
+        (lambda run: "data.path=null", "cannot become None"),
         (lambda run: "seed=3", "seed is 0"),
         (lambda run: "agent.beta=2", "pbt.space.beta"),
         (lambda run: edit(run / "config.yaml", "batch_size: 8", "batch_size: 9"), "agent.batch_size is 8"),
         (lambda run: f"data.path={pendulum_file(run / 'other.h5', rewards=np.ones(40))}", "fingerprint"),
         (lambda run: edit(run / "run.json", *NEWER), "format_version 9"),
         (lambda run: edit(run / "checkpoints/3/_CHECKPOINT_METADATA", *NEWER), "format_version 9"),
-        (lambda run: edit(run / "metrics.jsonl", '"round": 1,', "?"), "metrics.jsonl stops before it"),
-        (destroy_checkpoints, "No earlier one is whole"),
+        (lambda run: edit(run / "metrics.jsonl", '"round": 1,', "?"), "metrics.jsonl is damaged after round 0"),
+        (destroy_checkpoints, "no earlier checkpoint"),
         (narrow_an_array, "has float16[3] for fitness, and this run needs float32[3]"),
     ],
 )
@@ -198,3 +200,8 @@ def test_a_failed_write_keeps_the_last_good_checkpoint(run, whole, capsys, monke
     assert "No space left on device. The checkpoint of round 3 is intact. To go on" in err
     assert (status, contents(run / "checkpoints")) == (1, saved)
     assert_resumes_to(whole, run)
+
+
+def test_extending_leaves_the_variants_ramps_as_they_were():
+    resolved = load_config(PRESET, ["agent.variant=[ca,sa]"])[0].resolved()
+    assert load_config(resolved, ["pbt.rounds=200"])[0].fixed() == load_config(resolved)[0].fixed()

@@ -107,8 +107,8 @@ def test_bad_cluster_options(capsys, options, message):
     "run",
     [
         SAC,
-        ["pbt-sac-inverted-pendulum", *TINY, "env_options.backend=spring"],
-        ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe"],
+        ["pbt-flashsac-hopper", *TINY, "env_options.backend=spring", "agent.actor_hidden_sizes=[8]"],
+        ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe", "pbt.explore=pb2"],
         ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
         ["ga-rnn-cartpole", "agent.network=gru"],
         ES,

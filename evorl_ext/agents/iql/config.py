@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from evorl_ext.agents.config import AgentConfig, traced
+from evorl_ext.agents.config import ActorCriticConfig, traced
 
 if TYPE_CHECKING:
     from evorl_ext.agents.iql.agent import IQL
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 AdvNorm = Literal["none", "whiten"]
 
 
-class IQLConfig(AgentConfig):
+class IQLConfig(ActorCriticConfig):
     VARIANTS: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {},
         "ca": {

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from evorl_ext.agents.config import AgentConfig, traced
+from evorl_ext.agents.config import ActorCriticConfig, traced
 
 if TYPE_CHECKING:
     from evorl_ext.agents.rebrac.agent import ReBRAC
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 ActorQ = Literal["first", "mean", "min"]
 
 
-class ReBRACConfig(AgentConfig):
+class ReBRACConfig(ActorCriticConfig):
     VARIANTS: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {},
         "asm-acbc": {

@@ -13,7 +13,7 @@ from evorl_ext.agents.sac.heads import Backup, CategoricalHead, ScalarHead
 from evorl_ext.agents.sac.rollout import Carry, HeldNoise, ReturnStats
 from evorl_ext.data.batch import Batch
 from evorl_ext.networks.distributions import tanh_gaussian
-from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.policy import Network
 from evorl_ext.trees import Tree, when
 
 INITIAL_ALPHA = 0.01
@@ -30,6 +30,11 @@ class SACState(NamedTuple):
 
 def _given_or(value: jax.Array, fallback: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(value), value, fallback)
+
+
+def _squashed(outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+    mean, raw = jnp.split(outputs, 2, axis=-1)
+    return tanh_gaussian(mean, -10 + 6 * (1 + jnp.tanh(raw)), noise)
 
 
 def learning_rate(step: jax.Array, hyperparams: Hyperparams) -> jax.Array:
@@ -57,25 +62,24 @@ def temperature(state: SACState, hyperparams: Hyperparams) -> jax.Array:
     return jnp.where(jnp.isfinite(hyperparams["log_alpha"]), given, jnp.exp(state.log_alpha.params))
 
 
+def backup(state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
+    return Backup(
+        reward=batch.reward / reward_scale(state, hyperparams),
+        discount=(1 - batch.terminated) * hyperparams["discount"] ** batch.steps,
+        alpha_log_prob=temperature(state, hyperparams) * next_log_prob,
+    )
+
+
 @dataclass(frozen=True)
 class SAC:
     obs_dim: int
     action_dim: int
-    actor_sizes: tuple[int, ...]
-    critic_sizes: tuple[int, ...]
+    actor: Network  # its outputs are the means, then the raw log stds
+    critic: Network
     head: CategoricalHead | ScalarHead
     n_step: int
     noise_repeat_max: int
     unused: frozenset[str] = frozenset()
-
-    @property
-    def actor(self) -> MLP:
-        """Its outputs are the means, then the raw log stds."""
-        return MLP(self.actor_sizes, 2 * self.action_dim, norm="before_relu")
-
-    @property
-    def critic(self) -> MLP:
-        return MLP(self.critic_sizes, self.head.outputs, norm="before_relu")
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
@@ -97,8 +101,7 @@ class SAC:
 
     def sample(self, params: Tree, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         """An action and its log-density."""
-        mean, raw = jnp.split(self.actor.run(params, obs), 2, axis=-1)
-        return tanh_gaussian(mean, -10 + 6 * (1 + jnp.tanh(raw)), noise)
+        return _squashed(self.actor.run(params, obs), noise)
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(HeldNoise.empty(num_envs, self.action_dim), jnp.zeros(num_envs, jnp.float32))
@@ -122,14 +125,22 @@ class SAC:
         resting = jnp.float32(jnp.nan)
         state, metrics = when(
             is_due(state.step + 1, hyperparams["actor_period"]),
-            lambda carry: self._actor_step(carry[0], batch.obs, noise, lr, hyperparams),
+            lambda carry: self._actor_step(carry[0], batch, noise, lr, hyperparams),
             (state._replace(step=state.step + 1), {"actor_loss": resting, "entropy": resting}),
         )
 
-        target, target_metrics = self.critic_target(state, batch, next_noise, hyperparams)
-        loss, grads = jax.value_and_grad(self.critic_loss)(state.critics.params, batch, target)
+        action, log_prob = self.sample(state.actor.params, batch.next_obs, next_noise)
+        now, after = jnp.concatenate([batch.obs, batch.action], -1), jnp.concatenate([batch.next_obs, action], -1)
+        outputs, target_statistics = self._learn_critics(state.critic_targets, after, now)
+        target, target_metrics = self.head.target(outputs, backup(state, batch, log_prob, hyperparams), hyperparams)
+
+        gradient = jax.value_and_grad(self.critic_loss, has_aux=True)
+        (loss, statistics), grads = gradient(state.critics.params, now, after, target)
         critics = descend(state.critics, grads, lr, "critic", hyperparams, self.unused)
+        params = map(self.critic.constrain, map(self.critic.with_statistics, critics.params, statistics))
+        critics = critics._replace(params=tuple(params))
         targets = polyak(state.critic_targets, critics.params, hyperparams["tau"])
+        targets = tuple(map(self.critic.with_statistics, targets, target_statistics))
 
         metrics = metrics | target_metrics | {"critic_loss": loss, "alpha": temperature(state, hyperparams)}
         return state._replace(critics=critics, critic_targets=targets), metrics
@@ -139,35 +150,33 @@ class SAC:
     ) -> jax.Array:
         return self.head.q(run_critics(self.critic, critics, obs, action), hyperparams)
 
-    def critic_target(
-        self, state: SACState, batch: Batch, noise: jax.Array, hyperparams: Hyperparams
-    ) -> tuple[jax.Array, Metrics]:
-        action, log_prob = self.sample(state.actor.params, batch.next_obs, noise)
-        backup = Backup(
-            reward=batch.reward / reward_scale(state, hyperparams),
-            discount=(1 - batch.terminated) * hyperparams["discount"] ** batch.steps,
-            alpha_log_prob=temperature(state, hyperparams) * log_prob,
-        )
-        outputs = run_critics(self.critic, state.critic_targets, batch.next_obs, action)
-        return self.head.target(outputs, backup, hyperparams)
-
-    def critic_loss(self, params: tuple[Tree, ...], batch: Batch, target: jax.Array) -> jax.Array:
-        return self.head.loss(run_critics(self.critic, params, batch.obs, batch.action), target)
+    def critic_loss(
+        self, params: tuple[Tree, ...], now: jax.Array, after: jax.Array, target: jax.Array
+    ) -> tuple[jax.Array, tuple[Tree, ...]]:
+        """The loss, and the critics' new statistics. `now` and `after` are observations with their actions."""
+        outputs, statistics = self._learn_critics(params, now, after)
+        return self.head.loss(outputs, target), statistics
 
     def actor_loss(
-        self, params: Tree, state: SACState, obs: jax.Array, noise: jax.Array, hyperparams: Hyperparams
-    ) -> tuple[jax.Array, jax.Array]:
-        """The loss, and the policy's entropy."""
-        action, log_prob = self.sample(params, obs, noise)
-        q = self.q_values(state.critics.params, obs, action, hyperparams).min(axis=0)
-        return jnp.mean(temperature(state, hyperparams) * log_prob - q), -log_prob.mean()
+        self, params: Tree, state: SACState, batch: Batch, noise: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, tuple[jax.Array, Tree]]:
+        """The loss, then the policy's entropy and the actor's new statistics."""
+        outputs, statistics = self.actor.learn(params, batch.obs, batch.next_obs)
+        action, log_prob = _squashed(outputs, noise)
+        q = self.q_values(state.critics.params, batch.obs, action, hyperparams).min(axis=0)
+        return jnp.mean(temperature(state, hyperparams) * log_prob - q), (-log_prob.mean(), statistics)
+
+    def _learn_critics(self, critics: tuple[Tree, ...], x: jax.Array, beside: jax.Array) -> tuple[jax.Array, Tree]:
+        outputs, statistics = zip(*(self.critic.learn(one, x, beside) for one in critics), strict=True)
+        return jnp.stack(outputs), statistics
 
     def _actor_step(
-        self, state: SACState, obs: jax.Array, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
+        self, state: SACState, batch: Batch, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
         gradient = jax.value_and_grad(self.actor_loss, has_aux=True)
-        (loss, entropy), grads = gradient(state.actor.params, state, obs, noise, hyperparams)
+        (loss, (entropy, statistics)), grads = gradient(state.actor.params, state, batch, noise, hyperparams)
         actor = descend(state.actor, grads, lr, "actor", hyperparams, self.unused)
+        actor = actor._replace(params=self.actor.constrain(self.actor.with_statistics(actor.params, statistics)))
 
         # The derivative of alpha * (entropy - target) with respect to log alpha.
         slope = jnp.exp(state.log_alpha.params) * (entropy - target_entropy(self.action_dim, hyperparams))

@@ -5,19 +5,24 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from evorl_ext.agents.config import AgentConfig, traced
+from evorl_ext.agents.config import ActorCriticConfig, traced
 
 if TYPE_CHECKING:
     from evorl_ext.agents.sac.agent import SAC
 
 
-class SACConfig(AgentConfig):
+class SACConfig(ActorCriticConfig):
     ONLINE: ClassVar[bool] = True
     RUN_LENGTH: ClassVar[tuple[str, ...]] = ("decay_steps",)
 
     name: str = "sac"
     hidden_sizes: tuple[PositiveInt, ...] = Field((256, 256), min_length=1, description="Widths of the hidden layers.")
-    network: Literal["mlp"] = Field("mlp", description="Dense, LayerNorm and ReLU layers.")
+    actor_hidden_sizes: tuple[PositiveInt, ...] | None = Field(
+        None, min_length=1, description="The actor's widths; unset is `hidden_sizes`, or half of them with `flash`."
+    )
+    network: Literal["mlp", "flash"] = Field(
+        "mlp", description="Dense, LayerNorm and ReLU layers, or a residual block for each of `hidden_sizes`."
+    )
     critic: Literal["categorical", "scalar"] = Field(
         "categorical", description="A distribution over atoms, or a plain Q head."
     )
@@ -40,6 +45,8 @@ class SACConfig(AgentConfig):
     decay_steps: int | None = traced(None, "The update that reaches `end_lr`; unset is the run's length.", ge=0)
 
     def check_together(self, searched: Mapping[str, Sequence[Any]]) -> None:
+        if self.network == "flash" and max(len(set(s)) for s in (self.hidden_sizes, self.actor_hidden_sizes or ())) > 1:
+            raise ValueError("agent.network=flash adds each block to its input, so its hidden sizes must all be equal")
         v_min, v_max = max(searched.get("v_min", [self.v_min])), min(searched.get("v_max", [self.v_max]))
         if v_min >= v_max:
             raise ValueError(f"agent.v_min ({v_min:g}) must be below v_max ({v_max:g})")
@@ -57,14 +64,17 @@ class SACConfig(AgentConfig):
     def build(self, obs_dim: int, action_dim: int, unused: frozenset[str] = frozenset()) -> "SAC":
         from evorl_ext.agents.sac.agent import SAC
         from evorl_ext.agents.sac.heads import CategoricalHead, ScalarHead
+        from evorl_ext.networks.flash import Flash
+        from evorl_ext.networks.mlp import MLP
 
-        return SAC(
-            obs_dim,
-            action_dim,
-            actor_sizes=self.actor_hidden_sizes or self.hidden_sizes,
-            critic_sizes=self.hidden_sizes,
-            head=CategoricalHead(self.num_bins) if self.critic == "categorical" else ScalarHead(),
-            n_step=self.n_step,
-            noise_repeat_max=self.noise_repeat_max,
-            unused=unused,
+        def network(sizes: tuple[int, ...], outputs: int) -> MLP | Flash:
+            return Flash(sizes[0], len(sizes), outputs) if flash else MLP(sizes, outputs, norm="before_relu")
+
+        flash = self.network == "flash"
+        head = CategoricalHead(self.num_bins) if self.critic == "categorical" else ScalarHead()
+        usual = tuple(-(-size // 2) for size in self.hidden_sizes) if flash else self.hidden_sizes
+        actor, critic = (
+            network(self.actor_hidden_sizes or usual, 2 * action_dim),
+            network(self.hidden_sizes, head.outputs),
         )
+        return SAC(obs_dim, action_dim, actor, critic, head, self.n_step, self.noise_repeat_max, unused)

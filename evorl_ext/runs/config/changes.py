@@ -13,6 +13,8 @@ _FREE = (
     "evolution.generations",
     "evolution.generations_per_call",
     "fitness.test_episodes",
+    "log",
+    "pbt.ramp_updates",
     "pbt.rounds",
     "population.devices",
     "population.layout",
@@ -22,12 +24,13 @@ _SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_o
 
 def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
     """Each key that differs, with both values. Raises `InputError` for one that may not."""
-    old, new = dict(_leaves(before.resolved())), dict(_leaves(after.resolved()))
+    old, new = dict(leaves(before.resolved())), dict(leaves(after.resolved()))
     changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
     # metrics.jsonl records these in every round, so the record stays true.
     fixed = [f"agent.{name}" for name in before.fixed()] if isinstance(before, PBTRunConfig) else []
     for key, (was, now) in changed.items():
-        if key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE):
+        swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
+        if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):
             why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
             raise InputError(
                 f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it. "
@@ -36,9 +39,9 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
     return changed
 
 
-def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in section.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

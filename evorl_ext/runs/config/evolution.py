@@ -71,7 +71,7 @@ class EvolutionRunConfig(RunConfig):
 
 
 def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
-    if strays := [name for name in ("pbt", "data", "online") if name in raw]:
+    if strays := [name for name in ("pbt", "data", "online", "grid") if name in raw]:
         raise InputError(f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one.")
     section = raw.get("evolution", {})
     if isinstance(section, dict):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evorl_ext import plugins
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.runs.config import yaml_text
 from evorl_ext.runs.config.presets import preset_files
@@ -15,13 +16,14 @@ Overrides = Sequence[str] | Mapping[str, Any]
 Key = tuple[str, ...]
 
 _SPACE = ("pbt", "space")
+_VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyperparameter several values
 _STRATEGY = ("evolution", "strategy")
 _DISCOUNTS = ("discount", "discount_g")
 _TEXT_KEYS = ("data.path", "description")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
-_SECTIONS |= {("checkpoint",), ("data", "columns"), ("fitness", "fqe")}
+_SECTIONS |= {("checkpoint",), ("grid",), ("log",), ("data", "columns"), ("fitness", "fqe")}
 _DEEPEST = 6
 
 
@@ -103,12 +105,14 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
             raise InputError(f"Unknown key {'.'.join(key)}. Put a space after each colon, as in {{low: 0.1, high: 1}}.")
         if key[:2] == _SPACE and key[3:] == ("choices",):
             yield key[:3], {"choices": value}
+        elif isinstance(value, type):
+            yield key, plugins.name_of(value)
         elif not isinstance(value, Mapping):
             yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
         elif key[:-1] == _SPACE and ("choices" in value or {"low", "high"} <= value.keys()):
             yield key, dict(value)
         elif not value:
-            yield key, None if key == _SPACE else {}
+            yield key, None if key in _VARYING else {}
         else:
             yield from _entries(value, key)
 
@@ -121,28 +125,27 @@ def _assign(config: dict[str, Any], key: Key, value: Any) -> None:
         section = section[name]
         if not isinstance(section, dict):
             raise InputError(f"Unknown key {'.'.join(key)}: {'.'.join(key[:depth])} is a value, not a section.")
-    if value is None and _SPACE in (key, key[:-1]):
-        if section.pop(key[-1], None) is None and key != _SPACE:
+    if value is None and key[:2] in _VARYING and len(key) <= 3:
+        if section.pop(key[-1], None) is None and len(key) == 3:
             raise InputError(f"{'.'.join(key)} is null, but is not searched. {suggest(key[-1], section)}")
     else:
         section[key[-1]] = value
 
 
 def _drop_rivals(config: dict[str, Any], key: Key, value: Any) -> list[str]:
-    """A hyperparameter is either fixed or searched, under one of its names."""
+    """A hyperparameter is fixed, searched, scheduled or in a grid, under one of its names."""
     fixes = len(key) == 2 and key[0] == "agent"
-    if not (fixes or (len(key) > 2 and key[:2] == _SPACE and value is not None)):
+    if not (fixes or (len(key) > 2 and key[:2] in _VARYING and value is not None)):
         return []
-    name = key[1] if fixes else key[2]
-    agent, pbt = (config.get(section) for section in ("agent", "pbt"))
-    space = pbt.get("space") if isinstance(pbt, dict) else None
-    notes = []
+    name, notes = key[1] if fixes else key[2], []
     for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
-        if isinstance(agent, dict) and rival != "name":
-            agent.pop(rival, None)
-        if isinstance(space, dict) and rival in space and (fixes or rival != name):
-            del space[rival]
-            notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the search.")
+        if isinstance(config.get("agent"), dict) and rival != "name":
+            config["agent"].pop(rival, None)
+        for (outer, inner), what in zip(_VARYING, ("search", "schedule", "grid"), strict=True):
+            section = config[outer].get(inner) if isinstance(config.get(outer), dict) else None
+            if isinstance(section, dict) and rival in section and key[:3] != (outer, inner, rival):
+                del section[rival]
+                notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the {what}.")
     return notes
 
 

@@ -1,22 +1,28 @@
 """A whole run's config, and the checks that span its sections."""
 
+import itertools
 import math
 import operator
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, SerializeAsAny, model_validator
 
+from evorl_ext import plugins
 from evorl_ext.agents.config import AgentConfig
 from evorl_ext.runs.config.sections import (
     CheckpointConfig,
     DataConfig,
     EnvOptions,
     FitnessConfig,
+    GridConfig,
+    LogConfig,
     OnlineConfig,
     PBTConfig,
     PopulationConfig,
 )
 from evorl_ext.schema import INT32_MAX, Section
+
+MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
 
 
 class RunConfig(Section):
@@ -27,16 +33,24 @@ class RunConfig(Section):
     description: str = Field("", description="A line about the run.")
     seed: int = Field(0, ge=0, description="Decides everything random.")
     env: str | None = Field(
-        "auto", description="`gymnax:<id>`, `brax:<name>`, `gymnasium:<id>`, null, or `auto` for the dataset's own."
+        "auto",
+        description="`gymnax:<id>`, `brax:<name>`, `playground:<name>`, `gymnasium:<id>`, "
+        "`python:<module.Class>`, null, or `auto` for the dataset's own.",
     )
     env_options: EnvOptions = EnvOptions()
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    log: LogConfig = LogConfig()
 
     @property
     def rounds(self) -> int:
         return operator.attrgetter(self.ROUNDS_KEY)(self)
+
+    @property
+    def varied(self) -> list[str]:
+        """The hyperparameters that the config lets differ, by member or by round."""
+        return []
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
@@ -53,7 +67,7 @@ class RunConfig(Section):
     def require_compiled_env(self, who: str) -> None:
         if self.env in (None, "auto") or self.on_host:
             raise ValueError(
-                f"env: {who} acts inside the compiled step, so it needs an environment from gymnax or brax"
+                f"env: {who} acts inside the compiled step, so it needs one in JAX, such as from gymnax or brax"
             )
         if self.fitness.method == "fqe":
             raise ValueError(f"fitness.method=fqe needs a dataset, and {who} has none")
@@ -61,8 +75,8 @@ class RunConfig(Section):
     @model_validator(mode="after")
     def _options_fit_the_env(self) -> Self:
         options, compiled = self.env_options, self.env not in (None, "auto") and not self.on_host
-        if options.kwargs and compiled:
-            raise ValueError("env_options.kwargs is for Gymnasium environments")
+        if options.kwargs and compiled and not str(self.env).startswith(plugins.PREFIX):
+            raise ValueError("env_options.kwargs is for Gymnasium environments and your own")
         for key in ("backend", "hide_obs"):
             if getattr(options, key) and not compiled:
                 raise ValueError(
@@ -78,11 +92,28 @@ class PBTRunConfig(RunConfig):
     data: DataConfig = DataConfig()
     online: OnlineConfig = OnlineConfig()
     pbt: PBTConfig = PBTConfig()
+    grid: GridConfig = GridConfig()
+
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """What members take in turn: a variant, and in a grid one combination of its values."""
+        searched = self.pbt.space.get("variant")
+        lists = {"variant": searched.extremes if searched else self.agent.variants} | self.grid.values
+        return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
 
     @property
     def variants(self) -> tuple[str, ...]:
-        searched = self.pbt.space.get("variant")
-        return searched.extremes if searched else self.agent.variants
+        return tuple(setting["variant"] for setting in self.settings)
+
+    @property
+    def varied(self) -> list[str]:
+        variant = ["variant"] if len(set(self.variants)) > 1 else []
+        return list(dict.fromkeys([*variant, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether members differ only in their setting and their seed, so that they can be put in a table."""
+        return self.pbt.exploit == "none" and not self.pbt.space
 
     @property
     def steps_per_round(self) -> int:
@@ -90,21 +121,30 @@ class PBTRunConfig(RunConfig):
         return math.ceil(self.pbt.updates_per_round / self.online.updates_per_step)
 
     def fixed(self) -> dict[str, list[Any]]:
-        """Each hyperparameter that is not searched, with its value in each variant."""
-        searched = {"discount" if name == "discount_g" else name for name in self.pbt.space}
-        rows = [self.agent.values(self.pbt.updates, variant) for variant in self.variants]
-        return {name: [row[name] for row in rows] for name in rows[0] if name not in searched}
+        """Each hyperparameter that is not searched or scheduled, with its value in each setting."""
+        moving = {"discount" if name == "discount_g" else name for name in (*self.pbt.space, *self.pbt.schedule)}
+        rows = [
+            self.agent.values(self.pbt.updates, setting["variant"], self.pbt.ramp_updates) | setting
+            for setting in self.settings
+        ]
+        return {name: [row[name] for row in rows] for name in self.agent.hyperparameter_names() if name not in moving}
 
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
         traced = self.agent.hyperparameter_names()
-        static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in self.pbt.space}
+        elsewhere = {*self.pbt.space, *self.grid.values}
+        static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in elsewhere}
         # What differs between the variants is left to them.
-        whole["agent"] = static | {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
+        same = {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
+        whole["agent"] = static | {name: value for name, value in same.items() if name not in elsewhere}
+        if len(set(self.variants)) > 1:  # so that extending the run does not take their ramps back
+            whole["pbt"]["ramp_updates"] = self.pbt.ramp_updates or self.pbt.updates
         whole["pbt"]["space"] = {
             name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
             for name, entry in self.pbt.space.items()
         }
+        if not self.grid.active:
+            del whole["grid"]
         del whole["data" if self.agent.ONLINE else "online"]
         return whole
 
@@ -116,7 +156,13 @@ class PBTRunConfig(RunConfig):
             self._check_offline()
         if self.pbt.updates > INT32_MAX:
             raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
-        self.agent.check_together({name: entry.extremes for name, entry in self.pbt.space.items()})
+        scheduled = {name: [value for _, value in steps] for name, steps in self.pbt.schedule.items()}
+        searched = {name: entry.extremes for name, entry in self.pbt.space.items()}
+        self.agent.check_together({**searched, **scheduled, **self.grid.values})
+        if self.pbt.explore == "pb2" and not 2 <= self.population.size <= MOST_FOR_PB2:
+            raise ValueError(
+                f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb"
+            )
         if self.env is None and self.fitness.method == "episodes":
             raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=fqe")
         if self.fitness.method == "none" and self.pbt.exploit != "none":

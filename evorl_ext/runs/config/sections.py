@@ -17,7 +17,7 @@ class EnvOptions(Section):
         None, description="The time limit; unset is the environment's own, and 1,000 in brax."
     )
     hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
-    kwargs: dict[str, Any] = Field({}, description="Arguments for `gymnasium.make`.")
+    kwargs: dict[str, Any] = Field({}, description="Arguments for `gymnasium.make`, or for your own class.")
 
 
 class PopulationConfig(Section):
@@ -73,7 +73,10 @@ class OnlineConfig(Section):
     num_envs: PositiveInt = Field(4, description="Environments per member.")
     updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
-    buffer_size: PositiveInt = Field(1_000_000, description="Transitions in the shared replay buffer.")
+    buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
+    buffer: Literal["shared", "private"] = Field(
+        "shared", description="Whether a member learns from everyone's steps or its own. A grid defaults to `private`."
+    )
 
 
 class FQEConfig(Section):
@@ -137,14 +140,37 @@ class SpaceEntry(Section):
 class PBTConfig(Section):
     rounds: PositiveInt = Field(20, description="Rounds of training and selection.")
     updates_per_round: PositiveInt = Field(1000, description="Updates per member and round.")
+    ramp_updates: PositiveInt | None = Field(
+        None, description="The length that variants' step counts are scaled to; unset is the run's."
+    )
     warmup_rounds: int = Field(1, ge=0, description="First rounds, after which only diverged members are replaced.")
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
-    explore: Literal["perturb", "scale"] = Field("perturb", description="How a copy's values move.")
+    explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
     fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
     mutation_size: float = Field(0.2, ge=0, le=1, description="Largest step of `perturb` or `scale`.")
     resample_probability: float = Field(0.1, ge=0, le=1, description="Chance that `perturb` draws afresh.")
     space: dict[str, SpaceEntry] = Field({}, description="The searched hyperparameters.")
+    schedule: dict[str, tuple[tuple[PositiveInt, Any], ...]] = Field(
+        {}, description="For a hyperparameter, `[[round, value], ...]`: every member takes each value from that round."
+    )
 
     @property
     def updates(self) -> int:
         return self.rounds * self.updates_per_round
+
+
+class GridConfig(Section):
+    values: dict[str, tuple[Any, ...]] = Field(
+        {}, description="For a hyperparameter or `variant`, its values. Every combination is trained."
+    )
+    seeds: PositiveInt | None = Field(None, description="Members for each combination; unset is 1 in a grid.")
+
+    @property
+    def active(self) -> bool:
+        return bool(self.values or self.seeds)
+
+
+class LogConfig(Section):
+    tensorboard: bool = Field(False, description="Write events to `tensorboard/` in the run folder.")
+    wandb: bool = Field(False, description="Log to Weights & Biases, which reads its own `WANDB_*` variables.")
+    wandb_project: str = Field("evorl-ext", min_length=1, description="The project there.")

@@ -1,0 +1,76 @@
+"""The commands that take something from a run."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed
+
+app = typer.Typer()
+
+
+@app.command()
+def evaluate(
+    run: RunDir,
+    member: Member = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
+    seed: Seed = None,
+    env: OtherEnv = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a saved policy on episodes that it was not trained or chosen on."""
+    from evorl_ext.cli.display import make_reporter
+    from evorl_ext.runs.evaluate import evaluate_run
+    from evorl_ext.runs.results.text import normalized_text, score_text
+
+    result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
+    text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
+    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="DIR [DIR ...]", help="Run folders, finished or not.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default DIR/report.html, or comparison.html for several.")
+    ] = None,
+) -> None:
+    """Write a page of plots on a run, or on several side by side."""
+    from evorl_ext.runs.results.report import report
+
+    print(report(runs, out))
+
+
+@app.command()
+def export(
+    run: RunDir,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")],
+    format: Annotated[str | None, typer.Option(metavar="onnx|stablehlo", help="By default the file's suffix.")] = None,
+    member: Member = None,
+) -> None:
+    """Write a policy as a file that runs without this package, and check it."""
+    from evorl_ext.cli.display import make_reporter
+    from evorl_ext.runs.export.export import export_policy
+
+    done = export_policy(run, out, format, member, make_reporter())
+    inputs = ", ".join(f"{name} (batch, {width})" for name, width in done.form.inputs.items())
+    print(f"Wrote member {done.member} to {done.path}. It agrees with the policy to {done.error:.1g}.")
+    print(f"Inputs:  {inputs}\nOutputs: {', '.join(done.form.outputs)}")
+
+
+@app.command()
+def render(
+    run: RunDir,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.gif", help="By default DIR/policy.gif.")] = None,
+    member: Member = None,
+    seed: Seed = None,
+    env: OtherEnv = None,
+) -> None:
+    """Make a GIF of one episode. It needs no display."""
+    from evorl_ext.cli.display import make_reporter
+    from evorl_ext.runs.render import render_run
+
+    done = render_run(run, out or run / "policy.gif", member, seed or 0, env, make_reporter())
+    print(f"Wrote {done.path}: member {done.member} earns {done.total:.1f} in {done.steps:,} steps.")

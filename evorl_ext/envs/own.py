@@ -1,0 +1,36 @@
+"""A user's own environment."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext import plugins
+from evorl_ext.envs.base import Box, Discrete, Env
+from evorl_ext.errors import InputError
+
+
+def own_env(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Env:
+    cls = plugins.find(name, "env")
+    if not issubclass(cls, Env):
+        raise InputError(f"env: {name} must be a subclass of evorl_ext.Env.")
+    try:
+        env = cls(**kwargs)
+    except TypeError as error:
+        raise InputError(f"env: cannot make {name}: {error}. Its arguments come from env_options.kwargs.") from error
+    fill = functools.partial(object.__setattr__, env)  # it may be a frozen dataclass
+    fill("max_steps", max_steps or getattr(env, "max_steps", 0))
+    if not env.max_steps:
+        raise InputError(f"env: {name} has no time limit. Give it max_steps, or set env_options.max_steps.")
+    actions = getattr(env, "actions", None)
+    if isinstance(actions, Box):
+        low, high = (np.atleast_1d(np.asarray(bound, np.float32)) for bound in (actions.low, actions.high))
+        if low.ndim > 1 or low.shape != high.shape or not np.all((low < high) & np.isfinite(high - low)):
+            raise InputError(f"env: the Box of {name} needs a finite low below a finite high for each entry.")
+        fill("actions", Box(low, high))
+    elif not isinstance(actions, Discrete):
+        raise InputError(f"env: {name} needs `actions`: an evorl_ext.Box or an evorl_ext.Discrete.")
+    fill("obs_dim", jax.eval_shape(env.reset, jax.random.key(0)).obs.size)
+    return env

@@ -1,0 +1,1 @@
+"""Writes a policy as a file that runs without this package."""

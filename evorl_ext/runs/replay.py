@@ -1,0 +1,38 @@
+"""The config that trains fresh seeds with a search's winning schedule."""
+
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.results.history import History
+from evorl_ext.schema import INT32_MAX
+
+
+def replay_config(folder: RunFolder) -> dict[str, Any]:
+    history = History.read(folder)
+    values, config = history.schedule(), history.config
+    agent, schedule = config["agent"], {}
+    agent["variant"] = "default"  # what a variant sets is among the values
+    for name, by_round in values.items():
+        if name in ("variant", "discount_g"):
+            continue
+        plain = [_plain(value) for value in by_round]
+        steps = [[round + 1, value] for round, value in enumerate(plain) if round == 0 or value != plain[round - 1]]
+        agent.pop(name, None)
+        if len(steps) > 1:
+            schedule[name] = steps
+        else:
+            agent[name] = plain[0]
+    config.pop("grid", None)
+    if "online" in config:
+        config["online"]["buffer"] = "private"  # or the seeds would not be independent
+    config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb"}
+    config["pbt"]["rounds"] = len(history.fitness)
+    description = f"The schedule of member {history.winner} of {history.name}, on fresh seeds"
+    # Far from the run's own seed, whose neighbours the user may have searched with too.
+    return config | {"description": description, "seed": (config["seed"] + 1_000_000) % INT32_MAX}
+
+
+def _plain(value: Any) -> Any:
+    return (None if np.isnan(value) else float(value)) if isinstance(value, np.floating) else value

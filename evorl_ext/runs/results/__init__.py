@@ -1,0 +1,1 @@
+"""Reads what a run recorded, and shows it. Nothing here imports JAX."""

@@ -1,0 +1,110 @@
+"""A run's record as arrays, and the winner's line of descent."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from evorl_ext.errors import InputError
+from evorl_ext.runs.folder import RunFolder
+
+_OWN_COLUMNS = ("fitness", "parent", "diverged")
+
+
+@dataclass(frozen=True)
+class History:
+    """Arrays are (round, member). A number that is unset or not finite is NaN."""
+
+    folder: RunFolder
+    config: dict[str, Any]
+    summary: dict[str, Any] | None
+    seconds: np.ndarray
+    fitness: np.ndarray
+    parent: np.ndarray
+    diverged: np.ndarray
+    hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
+    metrics: dict[str, np.ndarray]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        summary, config = folder.summary(), folder.config()
+        columns, hyperparams, seconds = defaultdict(list), defaultdict(list), []
+        for line in folder.metrics():
+            seconds.append(line["seconds"])
+            line["diverged"] = np.isin(np.arange(len(line["fitness"])), line["diverged"]).tolist()
+            for name, row in line.items():
+                if isinstance(row, list):
+                    columns[name].append(np.array(row, float))
+            for name, row in line["hyperparams"].items():
+                hyperparams[name].append(np.array(row, object if isinstance(row[0], str | bool) else float))
+        size = config["population"]["size"]
+        fitness, parent, diverged = (np.reshape(columns.pop(name, []), (-1, size)) for name in _OWN_COLUMNS)
+        return cls(
+            folder,
+            config,
+            summary,
+            np.array(seconds),
+            fitness,
+            parent.astype(int),
+            diverged.astype(bool),
+            {name: np.stack(rows) for name, rows in hyperparams.items()},
+            {name: np.stack(rows) for name, rows in columns.items()},
+        )
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.resolve().name
+
+    @property
+    def evolves(self) -> bool:
+        return "evolution" in self.config
+
+    @property
+    def has_parents(self) -> bool:
+        """An evolution strategy draws new members in each generation."""
+        return not self.evolves or self.config["evolution"]["strategy"] == "ga"
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether it ended because every member diverged."""
+        return bool(len(self.diverged) and self.diverged[-1].all())
+
+    @property
+    def rounds(self) -> np.ndarray:
+        return np.arange(1, len(self.fitness) + 1)
+
+    @property
+    def winner(self) -> int:
+        """The fittest so far, until the run has finished."""
+        if self.summary is not None:
+            return self.summary["best_member"]
+        return int(np.nan_to_num(self.fitness[-1], nan=-np.inf).argmax()) if len(self.fitness) else 0
+
+    @cached_property
+    def lineage(self) -> np.ndarray:
+        """The winner's ancestor in each round: the member that held its weights."""
+        line = np.full(len(self.fitness), self.winner)
+        for round in reversed(range(len(line) - 1)):
+            line[round] = self.parent[round, line[round + 1]]
+        return line
+
+    def of_winner(self, values: np.ndarray) -> np.ndarray:
+        return values[np.arange(len(values)), self.lineage]
+
+    @cached_property
+    def varied(self) -> list[str]:
+        """The searched hyperparameters, then the others that differ by member or by round."""
+        searched = [name for name in self.config.get("pbt", {}).get("space", {}) if name in self.hyperparams]
+        differing = [name for name, rows in self.hyperparams.items() if len(np.unique(rows)) > 1]
+        derived = ["discount"] if "discount_g" in searched else []
+        return [name for name in dict.fromkeys([*searched, *differing]) if name not in derived]
+
+    def schedule(self) -> dict[str, np.ndarray]:
+        """Every hyperparameter in each round, as the winner's ancestors trained with it."""
+        if self.evolves:
+            raise InputError(f"{self.folder.path} is a neuroevolution run: it evolves weights, and has no schedule.")
+        if not len(self.fitness):
+            raise InputError(f"{self.folder.path} has done no round yet. {self.folder.resume_hint()}")
+        return {name: self.of_winner(rows) for name, rows in self.hyperparams.items()}

@@ -1,0 +1,136 @@
+import shutil
+import sys
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import KEY, call, noisy, unpack_stored
+from numpy.testing import assert_allclose
+from PIL import Image
+
+import evorl_ext
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.make import make_env
+from evorl_ext.networks.recurrent import RecurrentNet
+from evorl_ext.runs.export import onnx_graph
+from evorl_ext.runs.export.portable import Portable
+from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.policies import save_policies
+from evorl_ext.trees import repeat
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    root = unpack_stored(tmp_path_factory.mktemp("export"))
+    for kind in ("rnn", "gru", "mlp"):  # weights large enough for the hidden state to matter
+        folder = shutil.copytree(root / f"{'ga' if kind == 'rnn' else 'es'}-finished", root / f"{kind}-finished")
+        policy = evorl_ext.load_policy(folder)
+        network = RecurrentNet(kind, 5, policy.network.outputs)
+        policy = replace(policy, network=network, params=noisy(network.create(policy.stats.mean.size)))
+        shutil.rmtree(folder / "policies")
+        save_policies(RunFolder(folder), repeat(policy, 1), 0)
+    return lambda name: evorl_ext.load_run(root / f"{name}-finished")
+
+
+def loaded(path):
+    if path.suffix == ".onnx":
+        session = onnxruntime.InferenceSession(path)
+        return lambda **inputs: session.run(None, inputs)
+    exported = jax.export.deserialize(bytearray(path.read_bytes()))
+    return lambda **inputs: jax.tree.leaves(exported.call(*inputs.values()))
+
+
+@pytest.mark.parametrize("format", ["onnx", "stablehlo"])
+@pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql"])
+def test_an_actor_agrees_on_any_batch(runs, name, format, tmp_path, capsys):
+    run, out = runs(name), tmp_path / f"policy.{format}"
+    status, said, _ = call(capsys, "export", run.path, "--format", format, "--out", out, "--member", 1)
+    assert (status, "obs (batch, 3)" in said) == (0, True)
+    for size in (1, 7):
+        obs = np.random.default_rng(size).normal(0, 5, (size, 3)).astype("f")
+        assert_allclose(loaded(out)(obs=obs)[0], run.policy(1)(obs, ())[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["onnx", "stablehlo"])
+@pytest.mark.parametrize("name", ["rnn", "gru", "mlp"])
+def test_a_recurrent_policy_agrees_over_a_whole_episode(runs, name, format, tmp_path):
+    run = runs(name)
+    exported, policy = loaded(run.export(tmp_path / f"policy.{format}")), run.policy()
+    env = make_env(run.config["env"])
+    step, state, memory, actions = jax.jit(env.step), env.reset(KEY), policy.reset(KEY), []
+    carry = np.zeros((1, 2 + 2 * env.obs_dim + len(memory.hidden)), "f")
+    while True:
+        noise = {"noise": np.array(jax.random.gumbel(jax.random.split(memory.key)[0], (1, 2)))} if name == "rnn" else {}
+        theirs, carry, *_ = exported(obs=np.array(state.obs)[None], carry=carry, **noise)
+        action, memory = policy(state.obs, memory)
+        assert_allclose(theirs[0], action, atol=1e-4)
+        actions.append(float(action.sum()))
+        state, outcome = step(KEY, state, action)
+        if outcome.done:
+            break
+    assert_allclose(carry[0, 2 + 2 * env.obs_dim :], memory.hidden, atol=1e-4)
+    assert len(set(actions)) > 1
+
+
+def test_the_operations_that_an_own_agent_may_use():
+    weights = np.arange(24, dtype="f").reshape(2, 3, 4) / 10
+
+    def function(x):
+        grid = jnp.einsum("j,ijk->ki", x, weights).T * x[0]
+        parts = [jax.nn.gelu(x, False), jax.nn.elu(x), jax.nn.softmax(x), jax.nn.softplus(x), jnp.sin(x) ** 3]
+        parts += [jax.lax.clamp(-0.5, x, 0.5), grid.min(axis=0), x[::2], jnp.ones(2), (x @ x)[None]]
+        return (jnp.concatenate(parts),)
+
+    x = np.random.default_rng(0).normal(size=(5, 3)).astype("f")
+    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": 3}, ("action",), function)))
+    assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
+    with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
+        onnx_graph.to_onnx(Portable({"obs": 3}, ("action",), lambda x: (x.cumsum(),)))
+
+
+def test_a_file_that_disagrees_is_not_written(runs, tmp_path, monkeypatch):
+    monkeypatch.setitem(onnx_graph._ELEMENTWISE, "tanh", "Sin")
+    with pytest.raises(evorl_ext.InputError, match="differs from the policy"):
+        runs("sac").export(tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_bad_input(runs, tmp_path, capsys, monkeypatch):
+    run, taken = runs("sac").path, tmp_path / "taken.gif"
+    taken.write_text("mine")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    for args, message in [
+        (["export", run, "--format", "onnx", "--out", taken], "already exists"),
+        (["export", run, "--format", "onxx", "--out", tmp_path / "p"], "Did you mean 'onnx'"),
+        (["export", run, "--out", tmp_path / "p.bin"], "--format is needed"),
+        (["export", run, "--out", taken / "p.onnx"], "not a folder"),
+        (["export", run, "--out", tmp_path / "p.onnx"], "pip install '.[onnx]'"),
+        (["export", tmp_path, "--out", tmp_path / "p.onnx"], "not a run folder"),
+        (["render", run, "--out", taken], "already exists"),
+        (["render", run, "--out", tmp_path / "p.mp4"], "must end in .gif"),
+        (["render", run, "--env", "gymnax:CartPole-v1"], "does not fit"),
+    ]:
+        status, _, err = call(capsys, *args)
+        assert (status, message in err) == (2, True), err
+    assert (list(tmp_path.iterdir()), taken.read_text()) == ([taken], "mine")
+
+
+@pytest.mark.parametrize(("name", "env"), [("sac", None), ("sac", "gymnasium:Pendulum-v1"), ("rnn", None)])
+def test_render_draws_a_moving_scene(runs, name, env, tmp_path, capsys):
+    out = tmp_path / "episode.gif"
+    assert call(capsys, "render", runs(name).path, "--out", out, *(["--env", env] if env else []))[0] == 0
+    with Image.open(out) as gif:
+        first = np.array(gif.convert("L"))[:320]  # above the caption
+        gif.seek(gif.n_frames - 1)
+        assert (first != np.array(gif.convert("L"))[:320]).sum() > 100
+
+
+def test_brax_and_mujoco_sketch_the_same_hopper():
+    brax, host = make_env("brax:hopper", backend="spring"), HostEnv("Hopper-v5")
+    (instance,) = host.instances(1)
+    assert_allclose(
+        brax.sketch(jax.jit(brax.reset)(KEY).simulator)[:, [2, 5, 6]], host.sketch(instance)[:, [2, 5, 6]], atol=0.03
+    )

@@ -1,0 +1,140 @@
+"""Replays, grids, PB2, callbacks and loggers, through whole runs."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY, TINY, Counter, Dial, call, read_lines, unit_scaling
+from processes import policy_bytes, record
+
+import evorl_ext
+from evorl_ext.population.layout import Population
+from evorl_ext.runs import loggers
+from evorl_ext.runs.config.load import load_config
+from evorl_ext.workflows.online import OnlineTrainer
+from evorl_ext.workflows.pbt import PBT, PBTInputs
+from evorl_ext.workflows.trainer import Task
+
+PRESET = "pbt-rebrac-pendulum"
+SEARCH = [*TINY, "data.collect_episodes=3", "pbt.rounds=8", "pbt.explore=pb2", "population.devices=2"]
+SEARCH += ["pbt.space.variant={choices: [default, es]}"]
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    return evorl_ext.train(PRESET, SEARCH, tmp_path_factory.mktemp("search"), quiet=True)
+
+
+def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
+    seen = []
+    run = evorl_ext.train(PRESET, SEARCH, tmp_path, callback=lambda line: seen.append(line) or line["round"] == 5)
+    assert seen == read_lines(tmp_path)
+    assert (run.summary["rounds"], run.summary["updates"], run.summary["test_episodes"]) == (5, 60, 5)
+    evorl_ext.resume(run)
+    assert record(tmp_path) == record(search.path)
+    assert policy_bytes(tmp_path) == policy_bytes(search.path)
+
+
+def test_a_replay_gives_every_seed_the_winners_schedule(search, tmp_path, capsys):
+    status, out, _ = call(capsys, "replay", search.path, "population.size=4", "--out", tmp_path)
+    assert (status, "95% interval" in out) == (0, True)
+    replay, schedule = evorl_ext.load_run(tmp_path), search.schedule
+    assert schedule["actor_bc"].nunique() > 1
+    for line, theirs, member in zip(read_lines(tmp_path), read_lines(search.path), schedule["member"], strict=True):
+        for name in line["hyperparams"].keys() - {"variant"}:
+            assert line["hyperparams"][name] == [theirs["hyperparams"][name][member]] * 4
+        assert (line["parent"], len(set(line["fitness"]))) == ([0, 1, 2, 3], 4)
+    assert replay.config["seed"] != search.config["seed"]
+    assert replay.table["seeds"].tolist() == [4]
+
+
+def test_a_grid_trains_every_combination_and_gives_a_table(tmp_path, capsys):
+    grid = ["grid.values.actor_bc=[0.01, 1]", "grid.values.variant=[es, dabt-tbc]", "grid.values.discount_g=[3]"]
+    status, out, err = call(capsys, "train", PRESET, *SEARCH, *grid, "grid.seeds=2", "--out", tmp_path)
+    assert (status, "8 members" in err, out.count("dabt-tbc") >= 2) == (0, True, True)
+    run = evorl_ext.load_run(tmp_path)
+    last = run.history.query("round == 8")
+    assert last["parent"].tolist() == list(range(8))
+    assert last.groupby("variant")["actor_q"].unique().map(list).to_dict() == {"dabt-tbc": ["first"], "es": ["mean"]}
+    means = last.groupby(["variant", "actor_bc"])["fitness"].mean()
+    assert run.table.set_index(["variant", "actor_bc"])["iqm"].to_dict() == pytest.approx(means.to_dict())
+    assert (len(means), run.table["iqm"].is_monotonic_decreasing) == (4, True)
+    assert load_config(tmp_path / "config.yaml")[0].resolved() == run.config
+
+
+def test_online_members_of_a_grid_do_not_see_each_others_steps():
+    def mean_action_seen(private):
+        trainer = OnlineTrainer(Dial(), Counter(), 6, 50, 1, 1, 0, 99, private)
+        workflow = PBT(trainer, None, Population.create(2, devices=1), "none")
+        inputs = PBTInputs(Task(unit_scaling()), {"aim": np.float32([0, 1]), "poison": np.float32(0)}, {})
+        state = jax.jit(workflow.init)(KEY, inputs)
+        state = jax.lax.fori_loop(0, 3, lambda _, state: workflow.step(state)[0], state)
+        return state.members.agent["critic"], (state.members.worker.buffer if private else state.buffer).size
+
+    (private, sizes), (shared, size) = mean_action_seen(True), mean_action_seen(False)
+    assert (private[0], private[1] > 5, shared[0] > 1) == (0, True, True)
+    assert (sizes.tolist(), size) == ([18, 18], 36)
+    assert load_config("pbt-sac-pendulum", ["grid.seeds=2"])[0].online.buffer == "private"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["grid.values.actor_bcc=[1]"], "Did you mean 'actor_bc'"),
+        (["grid.actor_bc=[1]"], "Did you mean 'grid.values.actor_bc'"),
+        (["grid.values.batch_size=[8, 16]"], "changes a shape"),
+        (["grid.values.tau=[0.1, 2]"], "grid.values.tau"),
+        (["grid.values.tau=[0.1, 0.1]"], "each once"),
+        (["grid.values.tau=0.1"], "must be a list"),
+        (["grid.values.variant=[ess]"], "Did you mean 'es'"),
+        (["grid.seeds=9999999"], "is the most"),
+        (["pbt.schedule.tau=[[2, 0.1]]"], "start at 1"),
+        (["pbt.schedule.tau=[[1, 7]]"], "pbt.schedule.tau"),
+        (["pbt.explore=pb2", "population.size=500"], "2 to 128"),
+    ],
+)
+def test_bad_grids_and_schedules(overrides, message):
+    with pytest.raises(evorl_ext.InputError, match=message):
+        load_config(PRESET, overrides)
+
+
+def test_fixing_a_value_takes_it_out_of_a_schedule_or_a_grid():
+    for key in ("pbt.schedule.tau=[[1, 0.1], [2, 0.2]]", "grid.values.tau=[0.1, 0.2]"):
+        config, notes = load_config(PRESET, [key, "agent.tau=0.3"])
+        assert (config.fixed()["tau"], "taken out" in notes[0]) == ([0.3], True)
+
+
+def test_the_real_loggers_get_every_round(search, tmp_path, monkeypatch):
+    import wandb
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path / "home"))
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "BASE_URL": "http://127.0.0.1:9"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    out, keys = tmp_path / "run", ["log.tensorboard=true", "log.wandb=true"]
+    try:
+        evorl_ext.train(PRESET, [*SEARCH, *keys], out, callback=lambda line: line["round"] == 5)
+        evorl_ext.resume(out)
+    finally:
+        wandb.teardown()
+    best = [max(line["fitness"]) for line in read_lines(out)]
+
+    events = EventAccumulator(str(out / "tensorboard")).Reload()
+    assert [(e.step, pytest.approx(e.value)) for e in events.Scalars("fitness/best")] == list(enumerate(best, 1))
+    assert "hyperparams/actor_bc/median" in events.Tags()["scalars"]
+    logged = b"".join(path.read_bytes() for path in out.glob("wandb/offline-run-*/*.wandb"))
+    assert all(text.encode() in logged for text in ("fitness/best", "test_return", *map(json.dumps, best)))
+
+
+def test_a_logger_that_fails_does_not_end_the_run(search, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loggers._TensorBoard, "log", lambda *_: 1 / 0)
+    evorl_ext.train(PRESET, [*SEARCH, "log.tensorboard=true"], tmp_path / "run")
+    assert capsys.readouterr().err.count("the tensorboard logger failed") == 1
+    assert record(tmp_path / "run") == record(search.path)
+
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    status, _, err = call(capsys, "train", PRESET, "log.wandb=true", "--out", tmp_path / "other")
+    assert (status, "pip install '.[wandb]'" in err, (tmp_path / "other").exists()) == (2, True, False)

@@ -1,0 +1,107 @@
+import re
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import nbformat
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import KEY, read_lines
+from nbclient import NotebookClient
+from own_agent import CONFIG, Cloner
+from own_env import Home
+from processes import ended, launch, policy_bytes, record
+from traitlets.config import Config
+
+import evorl_ext
+from evorl_ext.envs.make import make_env
+from evorl_ext.workflows.episodes import run_episodes
+from evorl_ext.workflows.keys import Stream
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def test_the_own_agent_is_searched_resumed_reloaded_and_exported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = runpy.run_path(str(EXAMPLES / "own_agent.py"), run_name="__main__")["run"]
+    lines = read_lines(run.path)
+    assert (len(lines), lines[0]["hyperparams"]["lr"] != lines[-1]["hyperparams"]["lr"]) == (6, True)
+
+    # The command, in another process, finds the class by its name.
+    named = evorl_ext.train(CONFIG, out="named")
+    assert ended(launch("resume", "named", "pbt.rounds=6", env={"PYTHONPATH": str(EXAMPLES)}))[0] == 0
+    assert (record(named.path), policy_bytes(named.path)) == (record(run.path), policy_bytes(run.path))
+
+    policy = evorl_ext.load_policy(named)
+    returns = run_episodes(make_env("gymnax:Pendulum-v1"), policy, Stream.FITNESS.key(KEY, 5), 32).returns
+    assert returns.mean() == pytest.approx(max(lines[-1]["fitness"]), rel=1e-3)
+    obs = np.float32([[1, 0, 3], [0, 1, -2]])
+    (action,) = onnxruntime.InferenceSession(named.export("policy.onnx")).run(None, {"obs": obs})
+    assert action == pytest.approx(np.array(policy(obs, KEY)[0]), abs=1e-4)
+
+
+def test_the_own_environment_is_learned_and_drawn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = runpy.run_path(str(EXAMPLES / "own_env.py"), run_name="__main__")["run"]
+    assert run.summary["test_return"] > -5  # standing still earns about -23
+    assert run.render("home.gif").stat().st_size > 1000
+
+
+@dataclass(frozen=True)
+class Wanderer(Cloner):
+    """It gathers its own data, and keeps a random key and a Python number in its state."""
+
+    def init(self, key, hyperparams):
+        return super().init(key, hyperparams), key, 0
+
+    def act(self, key, state, obs):
+        return jnp.tanh(jnp.tanh(obs @ state[0]["hidden"]) @ state[0]["out"])
+
+    def explore(self, key, state, obs):
+        return jax.random.normal(key, (self.action_dim,))
+
+    def update(self, key, state, batch, hyperparams):
+        weights, metrics = Cloner(self.obs_dim, self.action_dim).update(key, state[0], batch, hyperparams)
+        return (weights, key, state[2] + 1), metrics
+
+
+def test_an_own_online_agent_learns_in_an_own_environment(tmp_path):
+    config = {"env": Home, "env_options.kwargs.speed": 0.5, "agent": {"name": Wanderer, "width": 8, "greed": 9}}
+    run = evorl_ext.train(config, ["population.size=2", "pbt.rounds=2", "pbt.updates_per_round=50"], tmp_path)
+    assert run.policy()(np.float32([0.8, -0.8]), KEY)[0].round().tolist() == [-1, 1]
+
+
+class Clumsy(Cloner):
+    def update(self, key, state, batch, hyperparams):
+        return state
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ({"agent.name": "python:nowhere.Agent"}, "PYTHONPATH"),
+        ({"agent.name": "python:json.loads"}, "is not a class"),
+        ({"agent.name": dict}, "has no init method"),
+        ({"agent.name": Clumsy}, "must return the new state and a dict"),
+        ({"agent.widht": 3}, "Did you mean 'agent.width'"),
+        ({"pbt.space.width": {"low": 1, "high": 9}}, "changes a shape"),
+        ({"env": dict}, "subclass of evorl_ext.Env"),
+        ({"env": Home, "env_options.kwargs.sped": 1}, "sped"),
+    ],
+)
+def test_mistakes_in_own_classes_are_named(override, message, tmp_path):
+    with pytest.raises(evorl_ext.InputError, match=message):
+        evorl_ext.train(CONFIG, override, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(EXAMPLES / "dataset_to_policy.ipynb", 4)
+    NotebookClient(notebook, timeout=600, config=Config({"KernelManager": {"ip": "127.0.0.1"}})).execute(cwd=tmp_path)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs)
+    assert float(re.search(r"test return: (\S+)", str(notebook.cells[-1].outputs[0].text))[1]) > -300
