@@ -19,7 +19,6 @@ online:
 pbt:
   rounds: 200
   updates_per_round: 500
-  warmup_rounds: 4
   space:
     discount_g: {low: 3, high: 7}
     target_sigma: {low: 0.05, high: 0.5, scale: log}

@@ -17,7 +17,6 @@ agent:
 pbt:
   rounds: 20
   updates_per_round: 1250
-  warmup_rounds: 1
   space:
     discount_g: {low: 3, high: 6}
     expectile: {low: 0.5, high: 0.95}

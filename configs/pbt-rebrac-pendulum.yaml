@@ -14,7 +14,6 @@ agent:
 pbt:
   rounds: 20
   updates_per_round: 500
-  warmup_rounds: 1
   space:
     discount_g: {low: 3, high: 6}
     actor_bc: {low: 1e-4, high: 1, scale: log}

@@ -18,7 +18,6 @@ online:
 pbt:
   rounds: 12
   updates_per_round: 100
-  warmup_rounds: 1
   space:
     discount_g: {low: 2, high: 12}
     log_alpha: {low: -5, high: 0}

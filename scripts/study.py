@@ -93,13 +93,13 @@ def scores_of(run: evorl_ext.Run | None, arm: str, normalize: bool) -> Scores:
     return scores
 
 
-def random_return(args: list[str]) -> float:
+def random_return(run: Path) -> float:
     import jax
 
     from evorl_ext.runs.environment import env_of
     from evorl_ext.workflows.collect import Behaviour, collect
 
-    env = env_of(load_config(args[0], args[1:])[0])
+    env = env_of(load_config(run / "config.yaml")[0])
     assert env is not None
     return float(
         np.mean([episode.reward.sum() for episode in collect(env, Behaviour(env.actions), jax.random.key(0), 100)])
@@ -137,8 +137,9 @@ def plan(options: argparse.Namespace, study: Study) -> list[tuple[str, str, list
                 raise evorl_ext.InputError(f"The study needs --set {name.args[0]}=VALUE.") from None
             except ValueError:
                 raise evorl_ext.InputError(f"{task}, {arm}: write a plain $ as $$.") from None
+            args.sort(key=lambda arg: "=" in arg)  # the preset, from the task or the arm, goes first
             config = load_config(args[0] if args else "", args[1:])[0]
-            if config.env in (None, "auto") or config.fitness.method not in ("auto", "episodes"):
+            if config.env is None or config.fitness.method not in ("auto", "episodes"):
                 raise evorl_ext.InputError(
                     f"{task}, {arm}: a study compares returns. Name an env, and rank by episodes."
                 )
@@ -167,7 +168,7 @@ def main(argv: list[str] | None = None) -> int:
                 results[task][name] += scores
                 print(f"{task}, {name}, {out.name}: {', '.join(map(text.points, scores))}", file=sys.stderr, flush=True)
             if study.progress and task not in floors:
-                floors[task] = random_return(args)
+                floors[task] = random_return(out)
     except (evorl_ext.InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

@@ -22,7 +22,7 @@ main()
 
 
 def launch(*args, devices=4, env=None):
-    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | (env or {})
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {})
     command = [sys.executable, "-c", _ON_LOOPBACK, *map(str, args)]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

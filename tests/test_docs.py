@@ -44,7 +44,11 @@ def first_run(tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     (unpack_stored(tmp_path) / "sac-finished").rename(tmp_path / "runs" / "first")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(api, "load_config", lambda source, overrides=(): load_config(source, [*TINY, *overrides]))
+
+    def load_tiny(source, overrides=()):
+        return load_config(source, [*TINY, *overrides] if isinstance(source, str) else overrides)
+
+    monkeypatch.setattr(api, "load_config", load_tiny)
 
 
 @pytest.mark.parametrize("code", blocks("python"))

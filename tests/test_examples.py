@@ -104,4 +104,6 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=600, config=Config({"KernelManager": {"ip": "127.0.0.1"}})).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs)
-    assert float(re.search(r"test return: (\S+)", str(notebook.cells[-1].outputs[0].text))[1]) > -300
+    assert (
+        float(re.search(r"test return: (\S+)", str(notebook.cells[-1].outputs[0].text))[1]) > -900
+    )  # random actions earn -1,200

@@ -20,7 +20,9 @@ def stored(request, tmp_path, monkeypatch):
 def test_stored_runs_load_resume_and_extend(stored, name):
     finished, unfinished = Path(f"{name}-finished"), Path(f"{name}-unfinished")
     obs, policy = np.linspace(-1, 1, 4 if name == "ga" else 3), evorl_ext.load_policy(finished)
-    assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(np.loadtxt(f"{name}-action.txt"), abs=1e-5)
+    assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
+        np.loadtxt(f"{name}-action.txt", ndmin=1), abs=1e-5
+    )
     with pytest.warns(UserWarning, match="round 3"):
         early = evorl_ext.load_policy(unfinished)
     assert jax.tree.structure(early) == jax.tree.structure(policy)

@@ -70,7 +70,7 @@ class PBTJob:
             task=task,
             fixed={name: self._encode(name, values) for name, values in fixed.items()},
             space=self._space(),
-            warmup_rounds=np.int32(pbt.warmup_rounds),
+            warmup_rounds=np.int32(pbt.warmup),
             fraction=np.float32(pbt.fraction),
             step=np.float32(pbt.mutation_size),
             resample=np.float32(pbt.resample_probability),

@@ -18,7 +18,9 @@ def python(*args):
     return subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True)
 
 
-def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys):
+def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatch):
+    for name in ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS"):
+        monkeypatch.delenv(name, raising=False)
     done = python("-m", "evorl_ext", "train", "pbt-sac-pendulum", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())

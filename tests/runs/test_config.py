@@ -62,6 +62,12 @@ def test_setting_a_searched_hyperparameter_fixes_it(override, gone, name, value)
     assert config.fixed()[name] == [value]
 
 
+def test_the_warm_up_is_a_third_of_the_run_and_stays_when_it_is_extended():
+    resolved = load_config("pbt-sac-pendulum", ["pbt.rounds=31"])[0].resolved()
+    assert load_config(resolved, ["pbt.rounds=90"])[0].pbt.warmup == 10
+    assert load_config("pbt-sac-pendulum", ["pbt.warmup_rounds=0"])[0].pbt.warmup == 0
+
+
 def test_ranges_can_be_edited_replaced_added_and_cleared():
     edits = ["pbt.space.log_alpha.low=-3", "pbt.space.actor_loss_weight={choices: [1, 2]}"]
     config = load(SAC, *edits, "pbt.space.tau={low: 0.01, high: 0.1}", "pbt.space.discount={low: 0.9, high: 1}")

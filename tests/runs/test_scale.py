@@ -46,7 +46,7 @@ def test_any_number_of_devices_makes_the_same_decisions(alone, tmp_path):
     for count in (2, 8):
         assert len(RunFolder(tmp_path / str(count)).summary()["devices"]) == count
         assert_agree(tmp_path / str(count), alone)
-    assert sum(line["parent"] != list(range(15)) for line in read_lines(alone)) == 5
+    assert sum(line["parent"] != list(range(15)) for line in read_lines(alone)) == 4
 
 
 def test_two_processes_agree_with_one_which_resumes_their_checkpoint(alone, tmp_path):
@@ -107,7 +107,13 @@ def test_bad_cluster_options(capsys, options, message):
     "run",
     [
         SAC,
-        ["pbt-flashsac-hopper", *TINY, "env_options.backend=spring", "agent.actor_hidden_sizes=[8]"],
+        [
+            "pbt-flashsac-hopper",
+            *TINY,
+            "env=brax:inverted_pendulum",
+            "env_options.backend=spring",
+            "agent.actor_hidden_sizes=[8]",
+        ],
         ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe", "pbt.explore=pb2"],
         ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
         ["ga-rnn-cartpole", "agent.network=gru"],

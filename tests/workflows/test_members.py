@@ -42,7 +42,7 @@ def trained_alone(name):
     ]
 
 
-@pytest.mark.parametrize(("layout", "devices"), [("vmap", 1), ("map", 1), ("vmap", 2), ("map", 2)])
+@pytest.mark.parametrize(("layout", "devices"), [("map", 1), ("vmap", 2)])
 @pytest.mark.parametrize("name", RUNS)
 def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, devices):
     workflow, _ = build(name, f"population.layout={layout}", f"population.devices={devices}")

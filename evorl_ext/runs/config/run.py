@@ -66,9 +66,7 @@ class RunConfig(Section):
 
     def require_compiled_env(self, who: str) -> None:
         if self.env in (None, "auto") or self.on_host:
-            raise ValueError(
-                f"env: {who} acts inside the compiled step, so it needs one in JAX, such as from gymnax or brax"
-            )
+            raise ValueError(f"env: {who} acts inside the compiled step, so it needs an environment written in JAX")
         if self.fitness.method == "fqe":
             raise ValueError(f"fitness.method=fqe needs a dataset, and {who} has none")
 
@@ -139,6 +137,7 @@ class PBTRunConfig(RunConfig):
         whole["agent"] = static | {name: value for name, value in same.items() if name not in elsewhere}
         if len(set(self.variants)) > 1:  # so that extending the run does not take their ramps back
             whole["pbt"]["ramp_updates"] = self.pbt.ramp_updates or self.pbt.updates
+        whole["pbt"]["warmup_rounds"] = self.pbt.warmup
         whole["pbt"]["space"] = {
             name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
             for name, entry in self.pbt.space.items()

@@ -143,7 +143,9 @@ class PBTConfig(Section):
     ramp_updates: PositiveInt | None = Field(
         None, description="The length that variants' step counts are scaled to; unset is the run's."
     )
-    warmup_rounds: int = Field(1, ge=0, description="First rounds, after which only diverged members are replaced.")
+    warmup_rounds: int | None = Field(
+        None, ge=0, description="First rounds, after which only diverged members are replaced; unset is a third of all."
+    )
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
     explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
     fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
@@ -153,6 +155,11 @@ class PBTConfig(Section):
     schedule: dict[str, tuple[tuple[PositiveInt, Any], ...]] = Field(
         {}, description="For a hyperparameter, `[[round, value], ...]`: every member takes each value from that round."
     )
+
+    @property
+    def warmup(self) -> int:
+        """Until learning takes off, fitness ranks fast learners low as often as high."""
+        return max(self.rounds // 3, 1) if self.warmup_rounds is None else self.warmup_rounds
 
     @property
     def updates(self) -> int:

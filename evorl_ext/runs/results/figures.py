@@ -26,7 +26,7 @@ def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_ax
     layout = {
         "title": {"text": safe(title), "x": 0, "xref": "paper", "font": {"size": 15}},
         "xaxis": axis | {"title": {"text": x}},
-        "yaxis": axis | {"title": {"text": y}} | y_axis,
+        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete"} | y_axis,
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
         "margin": {"l": 55, "r": 15, "t": 62, "b": 45},
         "hovermode": "closest",
@@ -149,4 +149,4 @@ def _family_tree(history: History) -> Figure:
         curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"),
         curve("winner's line", history.rounds[at], history.lineage[at], WINNER, 2.5 if rounds < 100 else 1),
     ]
-    return figure(title, traces, time_label(history), "member", **({"dtick": 1} if size <= 12 else {}))
+    return figure(title, traces, time_label(history), "member", showgrid=False, **({"dtick": 1} if size <= 12 else {}))
