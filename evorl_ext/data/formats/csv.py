@@ -12,6 +12,7 @@ import numpy as np
 from evorl_ext.data.budget import Budget
 from evorl_ext.data.formats import table
 from evorl_ext.data.formats.numbers import NumberReader
+from evorl_ext.data.formats.roles import Roles, find_roles
 from evorl_ext.data.log import Log
 from evorl_ext.data.options import ReadOptions
 from evorl_ext.errors import InputError
@@ -78,7 +79,7 @@ def _decode(raw: bytes) -> str:
     return text.replace("\ufeff", "").rstrip("\x1a")
 
 
-def _find_header(lines: list[str], options: ReadOptions) -> tuple[int, str, list[str], table.Roles]:
+def _find_header(lines: list[str], options: ReadOptions) -> tuple[int, str, list[str], Roles]:
     """The first line that names the needed columns, under some delimiter. Titles above it are skipped."""
     nearest = (0, InputError("this is not a format that can be read, or it is a CSV with no header line."))
     for (index, line), delimiter in itertools.product(enumerate(lines[:_HEADER_WITHIN]), _DELIMITERS):
@@ -87,7 +88,7 @@ def _find_header(lines: list[str], options: ReadOptions) -> tuple[int, str, list
         except csv.Error:
             continue
         try:
-            return index, delimiter, names, table.find_roles(names, options.columns)
+            return index, delimiter, names, find_roles(names, options.columns)
         except InputError as error:
             words = sum(bool(re.match(r"[^\W\d]", name)) for name in names)
             if words > max(nearest[0], 1):

@@ -7,6 +7,7 @@ import numpy as np
 from evorl_ext.data import arrow
 from evorl_ext.data.budget import Budget
 from evorl_ext.data.formats import table
+from evorl_ext.data.formats.roles import Roles, find_roles
 from evorl_ext.data.log import Log
 from evorl_ext.data.options import ReadOptions
 from evorl_ext.errors import InputError
@@ -14,11 +15,11 @@ from evorl_ext.errors import InputError
 
 def read(path: Path, options: ReadOptions) -> Log:
     names: list[str] = []
-    roles: table.Roles = {}
+    roles: Roles = {}
 
     def choose(found: list[str]) -> set[str]:
         names.extend(found)
-        roles.update(table.find_roles(found, options.columns))
+        roles.update(find_roles(found, options.columns))
         return {name for columns in roles.values() for name in columns}
 
     contents = arrow.read_table(path, Budget(), choose).flatten()
