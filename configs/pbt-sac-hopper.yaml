@@ -9,9 +9,11 @@ agent:
   hidden_sizes: [64, 64]
   batch_size: 128
   num_bins: 51
-  n_step: 8
+  n_step: 5
+  normalize_obs: true
+  v_min: -1  # returns are positive, so atoms below 0 are wasted
   peak_lr: 2e-3
-  end_lr: 1e-4  # at a high rate the gait comes and goes from round to round
+  end_lr: 5e-4
   tau: 0.05
 online:
   num_envs: 16
@@ -22,10 +24,10 @@ pbt:
   rounds: 40
   updates_per_round: 1000
   space:
-    discount_g: {low: 5, high: 7}
-    target_sigma: {low: 0.15, high: 0.45, scale: log}
-    actor_loss_weight: {low: 0.1, high: 2, scale: log}
-    critic_loss_weight: {low: 0.3, high: 3, scale: log}
+    discount_g: {low: 4.8, high: 5.8}  # higher, and members learn to stand still
+    target_sigma: {low: 0.1, high: 0.4, scale: log}
+    actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
+    critic_loss_weight: {low: 0.5, high: 2.5, scale: log}
 fitness:
   episodes: 8
   test_episodes: 100

@@ -108,3 +108,17 @@ def test_the_learning_rate_at_the_edges_of_its_phases(rig):
     )
     assert_allclose(rates([4, 5], end_lr=0.1, warmup_steps=4, decay_steps=2), [1, 0.1], atol=1e-6)
     assert_allclose(rates([0, 1000]), [1, 0.5])
+
+
+def test_normalised_observations_ignore_their_units_and_fold_into_the_saved_actor():
+    rig, batch = Rig(SACConfig, normalize_obs=True), random_batch()
+
+    def in_units(scale, shift):
+        moved = batch._replace(obs=scale * batch.obs + shift, next_obs=scale * batch.next_obs + shift)
+        state = rig.train(4, moved)[0]
+        acted = rig.agent.act(KEY, state, moved.obs)
+        saved = jnp.tanh(rig.agent.actor.run(rig.agent.actor_params(state), moved.obs)[:, :2])
+        assert_allclose(saved, acted, atol=1e-5)
+        return acted
+
+    assert_allclose(in_units(100, 50), in_units(1000, -2000), atol=1e-3)

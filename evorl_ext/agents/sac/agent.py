@@ -13,10 +13,12 @@ from evorl_ext.agents.sac.heads import Backup, CategoricalHead, ScalarHead
 from evorl_ext.agents.sac.rollout import Carry, HeldNoise, ReturnStats
 from evorl_ext.data.batch import Batch
 from evorl_ext.networks.distributions import tanh_gaussian
+from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Network
 from evorl_ext.trees import Tree, when
 
 INITIAL_ALPHA = 0.01
+_OBS_MEMORY = 1000  # batches
 
 
 class SACState(NamedTuple):
@@ -26,10 +28,19 @@ class SACState(NamedTuple):
     critic_targets: tuple[Tree, ...]
     log_alpha: Learner  # read only while the hyperparameter of that name is unset
     returns: ReturnStats
+    obs: Moments | None = None  # of recent batches, where observations are normalised
 
 
 def _given_or(value: jax.Array, fallback: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(value), value, fallback)
+
+
+def _spread(obs: Moments) -> jax.Array:
+    return jnp.where(obs.samples[..., None] > 0, jnp.sqrt(obs.variance) + 1e-2, 1)
+
+
+def _seen(state: SACState, obs: jax.Array) -> jax.Array:
+    return obs if state.obs is None else (obs - state.obs.mean) / _spread(state.obs)
 
 
 def _squashed(outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -80,6 +91,7 @@ class SAC:
     n_step: int
     noise_repeat_max: int
     unused: frozenset[str] = frozenset()
+    normalize_obs: bool = False
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
@@ -91,13 +103,20 @@ class SAC:
             critic_targets=critics,
             log_alpha=Learner.of(jnp.float32(math.log(INITIAL_ALPHA))),
             returns=ReturnStats.empty(),
+            obs=Moments.empty((self.obs_dim,)) if self.normalize_obs else None,
         )
 
     def actor_params(self, state: SACState) -> Tree:
-        return state.actor.params
+        """For raw observations: the normalisation is folded into the first layer. They may have a row per member."""
+        if state.obs is None:
+            return state.actor.params
+        first = state.actor.params["dense0"]
+        kernel = first["kernel"] / _spread(state.obs)[..., None]
+        bias = first["bias"] - jnp.sum(state.obs.mean[..., None] * kernel, axis=-2)
+        return state.actor.params | {"dense0": {"kernel": kernel, "bias": bias}}
 
     def act(self, key: jax.Array, state: SACState, obs: jax.Array) -> jax.Array:
-        return jnp.tanh(self.actor.run(state.actor.params, obs)[..., : self.action_dim])
+        return jnp.tanh(self.actor.run(state.actor.params, _seen(state, obs))[..., : self.action_dim])
 
     def sample(self, params: Tree, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         """An action and its log-density."""
@@ -108,7 +127,7 @@ class SAC:
 
     def explore(self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array) -> tuple[jax.Array, Carry]:
         held = carry.held.advance(key, self.noise_repeat_max)
-        return self.sample(state.actor.params, obs, held.noise)[0], carry._replace(held=held)
+        return self.sample(state.actor.params, _seen(state, obs), held.noise)[0], carry._replace(held=held)
 
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
@@ -120,6 +139,10 @@ class SAC:
     def update(
         self, key: jax.Array, state: SACState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
+        if state.obs is not None:
+            remembered = jnp.minimum(state.obs.samples, _OBS_MEMORY * len(batch.obs))
+            state = state._replace(obs=state.obs._replace(samples=remembered).add_batch(batch.obs))
+            batch = batch._replace(obs=_seen(state, batch.obs), next_obs=_seen(state, batch.next_obs))
         noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), batch.action.dtype)
         lr = learning_rate(state.step, hyperparams)
         resting = jnp.float32(jnp.nan)

@@ -23,6 +23,7 @@ class SACConfig(ActorCriticConfig):
     network: Literal["mlp", "flash"] = Field(
         "mlp", description="Dense, LayerNorm and ReLU layers, or a residual block for each of `hidden_sizes`."
     )
+    normalize_obs: bool = Field(False, description="Standardise an `mlp`'s observations; `flash` always does.")
     critic: Literal["categorical", "scalar"] = Field(
         "categorical", description="A distribution over atoms, or a plain Q head."
     )
@@ -77,4 +78,14 @@ class SACConfig(ActorCriticConfig):
             network(self.actor_hidden_sizes or usual, 2 * action_dim),
             network(self.hidden_sizes, head.outputs),
         )
-        return SAC(obs_dim, action_dim, actor, critic, head, self.n_step, self.noise_repeat_max, unused)
+        return SAC(
+            obs_dim,
+            action_dim,
+            actor,
+            critic,
+            head,
+            self.n_step,
+            self.noise_repeat_max,
+            unused,
+            self.normalize_obs and not flash,
+        )
