@@ -32,7 +32,9 @@ def classic(kind: str, state: Sequence[float]) -> np.ndarray:
 
     origin = np.zeros(2)
     if kind == "Pendulum":
-        rods = chain([origin, up(-state[0])], 0.08) + chain([origin, origin], 0.04)
+        rods = chain([up(angle) for angle in np.linspace(0, 2 * np.pi, 41)], 0.003) + chain(
+            [origin, up(-state[0])], 0.08
+        )
     elif kind == "Acrobot":
         elbow = up(np.pi - state[0])
         rods = chain([(-2, 1), (2, 1)], 0.01) + chain([origin, elbow, elbow + up(np.pi - state[0] - state[1])], 0.08)

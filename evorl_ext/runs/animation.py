@@ -34,7 +34,7 @@ def gif(moments: Sequence[Moment], title: str) -> bytes:
         image = Image.new("RGB", (_WIDTH * _FINER, (_HEIGHT + _CAPTION) * _FINER), "white")
         pen = ImageDraw.Draw(image)
         paint(pen, step)
-        action = " ".join(f"{value:+.2f}" for value in np.ravel(moments[step].action)[:6])
+        action = " ".join(f"{v:+.2f}" if v.dtype.kind == "f" else str(v) for v in np.ravel(moments[step].action)[:6])
         caption = f"{title}\nstep {step + 1}   return {totals[step]:.1f}   action {action}"
         pen.rectangle((0, _HEIGHT * _FINER, *image.size), "#f6f8fa")
         pen.text((8 * _FINER, (_HEIGHT + 4) * _FINER), caption, "#1f2328", font)

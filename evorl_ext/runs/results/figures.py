@@ -13,7 +13,7 @@ WINNER, MEDIAN, CROWD = "#d55e00", "#0072b2", "rgba(90,100,115,{})"
 _FEW = 24  # members that can each have a line; more are drawn as a band
 _MOST_POINTS = 400_000  # of fitness, which is drawn for every member
 _MOST_ROUNDS = 2000
-_MOST_COPIES = 1500
+_MOST_COPIES = 300  # that can be told apart
 
 
 def safe(text: object) -> str:
@@ -26,7 +26,7 @@ def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_ax
     layout = {
         "title": {"text": safe(title), "x": 0, "xref": "paper", "font": {"size": 15}},
         "xaxis": axis | {"title": {"text": x}},
-        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete"} | y_axis,
+        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete", "tickformat": "~g"} | y_axis,
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
         "margin": {"l": 55, "r": 15, "t": 62, "b": 45},
         "hovermode": "closest",
@@ -129,24 +129,35 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
     return made
 
 
+def _branches(parent: np.ndarray) -> np.ndarray:
+    """Heights at which the last population's ancestors form a tree with no crossing; NaN for the other members."""
+    rounds, size = parent.shape
+    rank = np.arange(size)
+    for copied in parent:  # relatives end up side by side
+        rank = np.argsort(np.argsort(rank[copied], kind="stable"))
+    height, ancestor = np.full((rounds + 1, size), np.nan), np.arange(size)
+    for round in reversed(range(rounds + 1)):
+        heirs = np.bincount(ancestor, minlength=size)
+        np.divide(np.bincount(ancestor, rank, size), heirs, out=height[round], where=heirs > 0)
+        ancestor = parent[round - 1, ancestor]
+    return height
+
+
 def _family_tree(history: History) -> Figure:
     """A row is a member, and a slanted line is a copy. A large tree keeps only the last population's ancestors."""
     parent = history.parent[:-1]  # the last round's copies are never made
     rounds, size = parent.shape
-    drawn, title = np.ones((rounds, size), bool), "Family tree"
-    if (parent != np.arange(size)).sum() > _MOST_COPIES:
-        title, alive = "Family tree of the last population", np.arange(size)
-        for round in reversed(range(rounds)):
-            drawn[round] = np.isin(np.arange(size), alive)
-            alive = np.unique(parent[round, alive])
-    round_of, child = np.nonzero(drawn)
-    keep = slice(-_MOST_POINTS // 8, None)
-    round_of, child, gap = round_of[keep], child[keep], np.full(len(child[keep]), np.nan)
-    x = np.column_stack([round_of + 1, round_of + 2, gap]).ravel()
-    y = np.column_stack([parent[round_of, child], child, gap]).ravel()
-    at = thinned(rounds + 1)
+    large = (parent != np.arange(size)).sum() > _MOST_COPIES
+    height = _branches(parent) if large else np.tile(np.arange(size, dtype=float), (rounds + 1, 1))
+    round, child = (index[-_MOST_POINTS // 8 :] for index in np.nonzero(np.isfinite(height[1:])))
+    gap, at = np.full(len(child), np.nan), thinned(rounds + 1)
+    x = np.column_stack([round + 1, round + 2, gap]).ravel()
+    y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
     traces = [
         curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"),
-        curve("winner's line", history.rounds[at], history.lineage[at], WINNER, 2.5 if rounds < 100 else 1),
+        curve("winner's line", history.rounds[at], history.of_winner(height)[at], WINNER, 2.5),
     ]
-    return figure(title, traces, time_label(history), "member", showgrid=False, **({"dtick": 1} if size <= 12 else {}))
+    if large:
+        return figure("Family tree of the last population", traces, time_label(history), visible=False)
+    ticks = {"dtick": 1} if size <= 12 else {}
+    return figure("Family tree", traces, time_label(history), "member", showgrid=False, **ticks)

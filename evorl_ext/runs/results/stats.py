@@ -24,8 +24,15 @@ def over_seeds(scores: Sequence[float | None]) -> dict[str, Any]:
     if len(finite) > 1:
         draws = np.random.default_rng(0).choice(finite, (_RESAMPLES, len(finite)))
         low, high = np.percentile(iqm(draws), [2.5, 97.5]).tolist()
-    middle = float(iqm(finite)) if len(finite) else None
-    return {"iqm": middle, "low": low, "high": high, "seeds": len(values), "failed": len(values) - len(finite)}
+    middle, worst = (float(iqm(finite)), float(finite[0])) if len(finite) else (None, None)
+    return {
+        "iqm": middle,
+        "low": low,
+        "high": high,
+        "worst": worst,
+        "seeds": len(values),
+        "failed": len(values) - len(finite),
+    }
 
 
 def sweep_table(settings: Sequence[Mapping[str, Any]], fitness: np.ndarray) -> list[dict[str, Any]]:

@@ -51,7 +51,9 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Values", "\n".join(f"{name} = {number(summary['hyperparams'][name], 6)}" for name in shown)))
     if summary["divergences"]:
         rows.append(("Broken", f"members diverged {summary['divergences']} time(s); see 'diverged' in metrics.jsonl"))
-    time = f"{summary['seconds']:.1f} s for {summary['rounds']:,} rounds"
+    time = (
+        f"{summary['seconds']:.1f} s for {summary['rounds']:,} {'generations' if 'strategy' in summary else 'rounds'}"
+    )
     return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
 
 
@@ -61,8 +63,17 @@ def sweep_rows(summary: dict[str, Any]) -> Rows:
     if sum(row["seeds"] for row in table) < 2:
         return []
     return [
-        [*table[0]["setting"], "last fitness (IQM)", "95% interval", "seeds"],
-        *([*map(number, row["setting"].values()), points(row["iqm"]), interval(row), seeds_text(row)] for row in table),
+        [*table[0]["setting"], "last fitness (IQM)", "95% interval", "worst", "seeds"],
+        *(
+            [
+                *map(number, row["setting"].values()),
+                points(row["iqm"]),
+                interval(row),
+                points(row["worst"]),
+                seeds_text(row),
+            ]
+            for row in table
+        ),
     ]
 
 
