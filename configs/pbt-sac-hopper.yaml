@@ -13,7 +13,7 @@ agent:
   normalize_obs: true
   v_min: -1  # returns are positive, so atoms below 0 are wasted
   peak_lr: 2e-3
-  end_lr: 5e-4
+  end_lr: 3e-5  # at a high rate the gait comes and goes from round to round
   tau: 0.05
 online:
   num_envs: 16
@@ -21,13 +21,13 @@ online:
   random_steps: 100
   buffer_size: 1_000_000
 pbt:
-  rounds: 40
+  rounds: 45
   updates_per_round: 1000
   space:
-    discount_g: {low: 4.8, high: 5.8}  # higher, and members learn to stand still
+    discount_g: {low: 5.3, high: 6.6}  # lower, and members run until they fall
     target_sigma: {low: 0.1, high: 0.4, scale: log}
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}
 fitness:
-  episodes: 8
+  episodes: 16
   test_episodes: 100
