@@ -104,7 +104,11 @@ def replay_rnn(settings: Tree, record: Tree) -> Tree:
     given = record["input"]
     network = RecurrentNet("rnn", settings.get("width", 50), len(given["low"]))
     stats = Moments.empty(given["obs"].shape[1:])
-    policy = RecurrentPolicy(network, record["init"], stats, (given["low"], given["high"]))
+    cell, params = record["init"]["rnn"], network.create(len(stats.mean))
+    layers = {name: {part: cell[f"{name}_{part}"] for part in ("kernel", "bias")} for name in ("input", "hidden")}
+    for name, layer in (layers | {"head": record["init"]["head"]}).items():
+        params[name] = {"rows": layer["kernel"].T, "bias": layer["bias"]} if "rows" in params[name] else layer
+    policy = RecurrentPolicy(network, params, stats, (given["low"], given["high"]))
     fresh = policy.reset(jax.random.key(0))
 
     def step(carry: Memory, row: tuple[jax.Array, jax.Array]) -> tuple[Memory, Tree]:

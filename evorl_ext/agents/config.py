@@ -130,6 +130,9 @@ class ActorCriticConfig(AgentConfig):
     actor_hidden_sizes: tuple[PositiveInt, ...] | None = Field(
         None, min_length=1, description="The actor's widths, if they differ from `hidden_sizes`."
     )
+    compute_dtype: Literal["float32", "bfloat16"] = Field(
+        "float32", description="Of the products between hidden layers in training. Weights and policies stay float32."
+    )
 
     discount: float = traced(0.99, "Discount; `discount_g` gives it as 1 - exp(-g).", ge=0, le=1)
     actor_loss_weight: float = traced(1.0, "Weight of the actor's loss.", ge=0)

@@ -1,5 +1,6 @@
 """Runs a command that trains, and ends its process in a way that leaves no other waiting."""
 
+import gc
 import os
 import traceback
 from collections.abc import Callable
@@ -20,6 +21,7 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.runs.results.text import summary_text
 
+    gc.set_threshold(100_000)  # imports and tracing make millions of objects that live on
     leads = cluster.join(*joining)
     try:
         run = work(make_reporter() if leads else Reporter())
@@ -39,6 +41,7 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
         if (run.path / "report.html").exists():
             print(f"Report: {run.path / 'report.html'}")
         print(f"Policy: evorl_ext.load_policy({str(run.path)!r})")
+    gc.freeze()  # spares the exit a last search for garbage
 
 
 def _leave(status: int, message: str) -> NoReturn:

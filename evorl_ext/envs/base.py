@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.threefry import ordinary
 from evorl_ext.trees import Tree, when
 
 
@@ -72,14 +73,14 @@ class Env(ABC):
         return None
 
     def reset(self, key: jax.Array) -> EnvState:
-        simulator, obs = self.start(key)
+        simulator, obs = self.start(ordinary(key))
         # Python scalars in a state are weakly typed, which would make the second round recompile.
         simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
         return EnvState(simulator, jnp.ravel(obs).astype(jnp.float32), jnp.int32(0))
 
     def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
         """One step, with no reset. A non-finite action or observation ends the episode with a NaN reward."""
-        simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
+        simulator, obs, reward, terminated = self.advance(ordinary(key), state.simulator, action)
         obs, time = jnp.ravel(obs).astype(jnp.float32), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())

@@ -1,14 +1,15 @@
 """gymnax environments."""
 
-import gymnax
 import jax
 import numpy as np
-from gymnax.environments import spaces
 
 from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Box, Discrete, Env
+from evorl_ext.envs.deferred import import_deferring
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.trees import Tree
+
+gymnax = import_deferring("gymnax", ("seaborn", "matplotlib", "matplotlib.pyplot"))
 
 
 class GymnaxEnv(Env):
@@ -25,7 +26,7 @@ class GymnaxEnv(Env):
 
         space = self._env.action_space(self._params)
         self._action_shape = space.shape
-        if isinstance(space, spaces.Discrete):
+        if isinstance(space, gymnax.environments.spaces.Discrete):
             self.actions = Discrete(int(space.n))
         else:
             # Bounds are scalars in some environments and arrays in others.

@@ -5,6 +5,7 @@ They get no gradient, so the optimiser leaves them alone.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -20,19 +21,23 @@ class Flash(nn.Module):
     width: int
     blocks: int
     outputs: int
+    dtype: str = "float32"  # of the blocks' products, in `run` and `learn`
 
     @nn.compact
     def __call__(self, x: jax.Array, batch_statistics: bool = False) -> jax.Array:
-        def dense(name: str, features: int, bias: bool = False) -> nn.Dense:
-            return nn.Dense(features, bias, kernel_init=nn.initializers.orthogonal(), name=name)
+        def dense(name: str, features: int, bias: bool = False, dtype: str = "float32") -> nn.Dense:
+            product = partial(jax.lax.dot_general, preferred_element_type=jnp.float32)
+            return nn.Dense(
+                features, bias, dtype, kernel_init=nn.initializers.orthogonal(), dot_general=product, name=name
+            )
 
         def norm(name: str) -> nn.BatchNorm:
             return nn.BatchNorm(not batch_statistics, momentum=0.99, epsilon=1e-5, use_fast_variance=False, name=name)
 
         x = dense("embed", self.width)(norm("input_norm")(x))
         for i in range(self.blocks):
-            wide = nn.relu(norm(f"wide_norm{i}")(dense(f"wide{i}", _WIDENING * self.width)(x)))
-            x = x + nn.relu(norm(f"narrow_norm{i}")(dense(f"narrow{i}", self.width)(wide)))
+            wide = nn.relu(norm(f"wide_norm{i}")(dense(f"wide{i}", _WIDENING * self.width, dtype=self.dtype)(x)))
+            x = x + nn.relu(norm(f"narrow_norm{i}")(dense(f"narrow{i}", self.width, dtype=self.dtype)(wide)))
         return dense("head", self.outputs, bias=True)(nn.RMSNorm(epsilon=1e-6, name="output_norm")(x))
 
     @nn.nowrap
@@ -43,6 +48,10 @@ class Flash(nn.Module):
     def run(self, variables: Tree, x: jax.Array) -> Any:
         """With the running statistics, so that no row depends on another."""
         return self.apply(self.with_statistics(variables, jax.lax.stop_gradient(variables["batch_stats"])), x)
+
+    @nn.nowrap
+    def predict(self, variables: Tree, x: jax.Array) -> Any:
+        return self.clone(dtype="float32").run(variables, x)
 
     @nn.nowrap
     def learn(self, variables: Tree, x: jax.Array, beside: jax.Array) -> tuple[jax.Array, Tree]:

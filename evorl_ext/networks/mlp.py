@@ -1,46 +1,31 @@
 """The multilayer perceptron that actors and critics are made of."""
 
 import math
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from evorl_ext.networks import layers
 from evorl_ext.trees import Tree
 
-
-def _dense(features: int, name: str) -> nn.Dense:
-    return nn.Dense(features, kernel_init=nn.initializers.zeros, name=name)  # `create` draws the weights
+Dropout = tuple[jax.Array, jax.Array]  # a key and a rate
 
 
-class MLP(nn.Module):
+@dataclass(frozen=True)
+class MLP:
     """Dense and ReLU layers with a linear head. `norm` places a LayerNorm in each hidden layer."""
 
     hidden_sizes: tuple[int, ...]
     outputs: int
     norm: Literal["none", "before_relu", "after_relu"] = "none"
+    dtype: str = "float32"  # of the products between hidden layers, in `run`
 
-    @nn.compact
-    def __call__(self, x: jax.Array, dropout: tuple[jax.Array, jax.Array] | None = None) -> jax.Array:
-        """`dropout` is a key and a rate; flax's own layer cannot take a traced rate."""
-        for i, width in enumerate(self.hidden_sizes):
-            x = _dense(width, f"dense{i}")(x)
-            if self.norm == "none":
-                x = nn.relu(x)
-            else:
-                norm = nn.LayerNorm(epsilon=1e-5, use_fast_variance=False, name=f"norm{i}")
-                x = nn.relu(norm(x)) if self.norm == "before_relu" else norm(nn.relu(x))
-            if dropout is not None:
-                key, rate = dropout
-                keep = jax.random.uniform(jax.random.fold_in(key, i), x.shape, x.dtype) >= rate
-                x = jnp.where(keep, x / (1 - rate), 0)
-        return _dense(self.outputs, f"dense{len(self.hidden_sizes)}")(x)
-
-    @nn.nowrap
     def create(self, key: jax.Array, inputs: int) -> Tree:
         """Fresh parameters, as a plain dict: kernels and biases are uniform in +-1/sqrt(fan_in)."""
-        params = self.init(key, jnp.zeros(inputs, jnp.float32))["params"]
+        params = {}
         shapes = list(zip((inputs, *self.hidden_sizes), (*self.hidden_sizes, self.outputs), strict=True))
         # One draw for all layers, as each draw costs a CPU about 0.1 s to compile.
         noise = jax.random.uniform(key, (sum((i + 1) * o for i, o in shapes),), jnp.float32, -1, 1)
@@ -48,22 +33,46 @@ class MLP(nn.Module):
             own, noise = jnp.split(noise, [(fan_in + 1) * fan_out])
             own = own.reshape(fan_in + 1, fan_out) / math.sqrt(fan_in)
             params[f"dense{layer}"] = {"kernel": own[:-1], "bias": own[-1]}
+        for layer, width in enumerate(self.hidden_sizes if self.norm != "none" else ()):
+            params[f"norm{layer}"] = {"scale": jnp.ones(width, jnp.float32), "bias": jnp.zeros(width, jnp.float32)}
         return params
 
-    @nn.nowrap
-    def run(self, params: Tree, x: jax.Array, dropout: tuple[jax.Array, jax.Array] | None = None) -> Any:
-        return self.apply({"params": params}, x, dropout)
+    def run(self, params: Tree, x: jax.Array, dropout: Dropout | None = None) -> jax.Array:
+        """For training, with gradients in reverse mode only."""
+        return self._outputs(params, x, dropout, True)
+
+    def predict(self, params: Tree, x: jax.Array) -> jax.Array:
+        """For a policy: in float32, and open to every transformation."""
+        return self._outputs(params, x, None, False)
+
+    @partial(jax.jit, static_argnums=(0, 4), inline=True)  # an update runs each network several times: trace it once
+    def _outputs(self, params: Tree, x: jax.Array, dropout: Dropout | None, training: bool) -> jax.Array:
+        def dense(i: int, x: jax.Array) -> jax.Array:
+            own, inner = params[f"dense{i}"], training and 0 < i < len(self.hidden_sizes)
+            layer = layers.trained_dense if training else layers.dense
+            return layer(x, own["kernel"], own["bias"], self.dtype if inner else "float32")
+
+        def norm(i: int, x: jax.Array) -> jax.Array:
+            layer = layers.trained_layer_norm if training else layers.layer_norm
+            return layer(x, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
+
+        for i in range(len(self.hidden_sizes)):
+            x = dense(i, x)
+            x = jax.nn.relu(norm(i, x) if self.norm == "before_relu" else x)
+            x = norm(i, x) if self.norm == "after_relu" else x
+            if dropout is not None:
+                key, rate = dropout
+                keep = jax.random.uniform(jax.random.fold_in(key, i), x.shape, x.dtype) >= rate
+                x = jnp.where(keep, x / (1 - rate), 0)
+        return dense(len(self.hidden_sizes), x)
 
     # It keeps no statistics and no constraint. These let SAC treat it like `Flash`.
 
-    @nn.nowrap
     def learn(self, params: Tree, x: jax.Array, beside: jax.Array) -> tuple[jax.Array, None]:
         return self.run(params, x), None
 
-    @nn.nowrap
     def with_statistics(self, params: Tree, statistics: None) -> Tree:
         return params
 
-    @nn.nowrap
     def constrain(self, params: Tree) -> Tree:
         return params

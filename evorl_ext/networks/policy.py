@@ -64,7 +64,7 @@ class ActorPolicy:
     def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
         scaling = self.scaling
         obs = scaling.to_agent(checked_obs(obs, jnp.size(scaling.obs_mean), self.obs_keys))
-        mean = self.network.run(self.params, obs)[..., : jnp.size(scaling.action_low)]
+        mean = self.network.predict(self.params, obs)[..., : jnp.size(scaling.action_low)]
         return to_bounds(jnp.tanh(mean), scaling.action_low, scaling.action_high), carry
 
     def to_stored(self) -> tuple[dict[str, Any], Tree]:

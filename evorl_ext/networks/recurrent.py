@@ -13,27 +13,21 @@ from evorl_ext.networks.normalize import Moments, to_bounds
 from evorl_ext.trees import Tree
 
 Kind = Literal["rnn", "gru", "mlp"]
+_FEW = 8  # inputs, up to which a written-out sum beats a product. Stored policies depend on it
 
 
-class _Cell(nn.Module):
-    kind: Kind
-    size: int
+class _Linear(nn.Module):
+    """Each member multiplies one vector, which a CPU does fastest along the rows of an (outputs, inputs) matrix."""
+
+    outputs: int
 
     @nn.compact
-    def __call__(self, hidden: jax.Array, x: jax.Array) -> jax.Array:
-        def linear(name: str, value: jax.Array) -> jax.Array:
-            width = 3 * self.size if self.kind == "gru" else self.size
-            kernel = self.param(f"{name}_kernel", nn.initializers.zeros, (value.shape[-1], width), jnp.float32)
-            return value @ kernel + self.param(f"{name}_bias", nn.initializers.zeros, (width,), jnp.float32)
-
-        if self.kind == "mlp":
-            return jnp.tanh(linear("input", x))
-        if self.kind == "rnn":
-            return jnp.tanh(linear("input", x) + linear("hidden", hidden))
-        (x_reset, x_keep, x_new) = jnp.split(linear("input", x), 3, axis=-1)
-        (h_reset, h_keep, h_new) = jnp.split(linear("hidden", hidden), 3, axis=-1)
-        keep = nn.sigmoid(x_keep + h_keep)
-        return keep * hidden + (1 - keep) * jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
+    def __call__(self, x: jax.Array) -> jax.Array:
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
+        if len(x) > _FEW:
+            return self.param("rows", nn.initializers.zeros, (self.outputs, len(x)), jnp.float32) @ x + bias
+        kernel = self.param("kernel", nn.initializers.zeros, (len(x), self.outputs), jnp.float32)
+        return sum((x[i] * kernel[i] for i in range(len(x))), bias)
 
 
 class RecurrentNet(nn.Module):
@@ -45,9 +39,18 @@ class RecurrentNet(nn.Module):
 
     @nn.compact
     def __call__(self, hidden: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        features = _Cell(self.kind, self.hidden_size, name="rnn")(hidden, x)
-        y = nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(features)
-        return hidden if self.kind == "mlp" else features, y
+        width = 3 * self.hidden_size if self.kind == "gru" else self.hidden_size
+        head, seen = _Linear(self.outputs, name="head"), _Linear(width, name="input")(x)
+        if self.kind == "mlp":
+            return hidden, head(jnp.tanh(seen))
+        recalled = _Linear(width, name="hidden")(hidden)
+        if self.kind == "rnn":
+            hidden = jnp.tanh(seen + recalled)
+        else:
+            (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = jnp.split(seen, 3), jnp.split(recalled, 3)
+            keep = nn.sigmoid(x_keep + h_keep)
+            hidden = keep * hidden + (1 - keep) * jnp.tanh(x_new + nn.sigmoid(x_reset + h_reset) * h_new)
+        return hidden, head(hidden)
 
     @nn.nowrap
     def first_hidden(self) -> jax.Array:

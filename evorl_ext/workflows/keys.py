@@ -5,6 +5,8 @@ from enum import IntEnum
 import jax
 from jax.typing import ArrayLike
 
+from evorl_ext.threefry import fused
+
 
 class Stream(IntEnum):
     """Changing a number changes every seed's results."""
@@ -20,4 +22,4 @@ class Stream(IntEnum):
     PB2 = 8
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
-        return jax.random.fold_in(jax.random.fold_in(root, int(self)), round)
+        return jax.random.fold_in(jax.random.fold_in(fused(root), int(self)), round)

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import gymnax
@@ -83,3 +84,16 @@ def test_playground_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco_playground", None)
     with pytest.raises(InputError, match=r"pip install '.\[playground\]'"):
         make_env("playground:CartpoleBalance")
+
+
+def test_gymnax_loads_without_its_plotting_libraries_and_can_still_draw():
+    code = """
+import sys
+from evorl_ext.envs.gymnax import gymnax
+assert not {"seaborn", "matplotlib"} & sys.modules.keys()
+pong = sys.modules["gymnax.environments.misc.pong"]
+assert pong.colors.to_hex("red") == "#ff0000"
+import matplotlib.pyplot
+assert pong.plt.subplots is matplotlib.pyplot.subplots
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

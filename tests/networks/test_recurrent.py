@@ -15,10 +15,13 @@ def test_parameters_start_at_zero(kind, weights):
     assert flat(RecurrentNet(kind, 50, 2).create(4)).tolist() == [0] * weights
 
 
-def test_the_gru_matches_flaxs():
-    network = RecurrentNet("gru", 4, 2)
-    params = noisy(network.create(3))
-    own = {name: np.split(value, 3, axis=-1) for name, value in params["rnn"].items()}
+@pytest.mark.parametrize(("width", "inputs"), [(4, 9), (9, 3)])
+def test_the_gru_matches_flaxs(width, inputs):
+    network = RecurrentNet("gru", width, 2)
+    params, own = noisy(network.create(inputs)), {}
+    for name in ("input", "hidden"):
+        kernel = params[name]["rows"].T if "rows" in params[name] else params[name]["kernel"]
+        own[f"{name}_kernel"], own[f"{name}_bias"] = np.split(kernel, 3, axis=-1), np.split(params[name]["bias"], 3)
     theirs = {}
     for i, gate in enumerate("rzn"):
         theirs[f"i{gate}"] = {"kernel": own["input_kernel"][i], "bias": own["input_bias"][i]}
@@ -27,8 +30,8 @@ def test_the_gru_matches_flaxs():
             theirs["hn"]["bias"] = own["hidden_bias"][i]
         else:
             theirs[f"i{gate}"]["bias"] = own["input_bias"][i] + own["hidden_bias"][i]
-    hidden, x = jnp.linspace(-1, 1, 4), jnp.arange(3.0)
-    expected = nn.GRUCell(4).apply({"params": theirs}, hidden, x)[0]
+    hidden, x = jnp.linspace(-1, 1, width), jnp.linspace(0, 2, inputs)
+    expected = nn.GRUCell(width).apply({"params": theirs}, hidden, x)[0]
     assert_allclose(network.apply({"params": params}, hidden, x)[0], expected, atol=1e-5)
 
 

@@ -11,6 +11,7 @@ from helpers import TINY, call, read_lines
 from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
+from evorl_ext.networks.mlp import MLP
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.runs import memory
 from evorl_ext.runs.build import build_job
@@ -121,10 +122,16 @@ def test_bad_cluster_options(capsys, options, message):
     ],
     ids=lambda run: run[0],
 )
-def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run):
+def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch, request):
     config, _ = load_config(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
-    programs = Programs(build_job(config, Reporter()))
+    job = build_job(config, Reporter())
+    # Sums and random numbers have a form of their own on a CPU, which traces must not keep.
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    MLP._outputs.clear_cache()
+    request.addfinalizer(MLP._outputs.clear_cache)
+    programs = Programs(job)
     traced = programs.trace_step()
+    assert "key<fused>" not in str(traced.jaxpr)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert ("dot_general" in text, "f64" in text, "callback" in text) == (True, False, False)

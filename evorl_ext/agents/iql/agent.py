@@ -46,15 +46,16 @@ class IQL:
     actor_sizes: tuple[int, ...]
     critic_sizes: tuple[int, ...]
     unused: frozenset[str] = frozenset()
+    dtype: str = "float32"
 
     @property
     def actor(self) -> MLP:
-        return MLP(self.actor_sizes, self.action_dim)
+        return MLP(self.actor_sizes, self.action_dim, dtype=self.dtype)
 
     @property
     def critic(self) -> MLP:
         """The layers of each Q, and of V."""
-        return MLP(self.critic_sizes, 1)
+        return MLP(self.critic_sizes, 1, dtype=self.dtype)
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> IQLState:
         actor_key, value_key, *critic_keys = jax.random.split(key, 4)
@@ -69,7 +70,7 @@ class IQL:
         return state.actor.params["mean"]
 
     def act(self, key: jax.Array, state: IQLState, obs: jax.Array) -> jax.Array:
-        return jnp.tanh(self.actor.run(self.actor_params(state), obs))
+        return jnp.tanh(self.actor.predict(self.actor_params(state), obs))
 
     def update(
         self, key: jax.Array, state: IQLState, batch: Batch, hyperparams: Hyperparams

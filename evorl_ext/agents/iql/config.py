@@ -64,4 +64,4 @@ class IQLConfig(ActorCriticConfig):
         from evorl_ext.agents.iql.agent import IQL
 
         actor_sizes = self.actor_hidden_sizes or self.hidden_sizes[:2]
-        return IQL(obs_dim, action_dim, actor_sizes, self.hidden_sizes, unused)
+        return IQL(obs_dim, action_dim, actor_sizes, self.hidden_sizes, unused, self.compute_dtype)

@@ -15,6 +15,7 @@ from evorl_ext.data.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling, to_bounds
 from evorl_ext.networks.policy import checked_obs
+from evorl_ext.threefry import ordinary
 from evorl_ext.trees import Tree, is_key, leaf_name
 from evorl_ext.validation import validate
 
@@ -31,10 +32,10 @@ class OwnAgent:
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> Tree:
         # A Python number is weakly typed, and a loop's state must keep its types.
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.own.init(key, hyperparams))
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.own.init(ordinary(key), hyperparams))
 
     def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Hyperparams) -> tuple[Tree, Metrics]:
-        result = self.own.update(key, state, batch, hyperparams)
+        result = self.own.update(ordinary(key), state, batch, hyperparams)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise InputError(f"{self.config.name}.update must return the new state and a dict of metrics.")
         for name, value in result[1].items():
@@ -65,7 +66,7 @@ class OwnAgent:
         """The user's function sees one observation."""
         if obs.ndim > 1:
             return jax.vmap(lambda k, o: self._each(function, k, state, o))(jax.random.split(key, len(obs)), obs)
-        action = function(key, state, obs)
+        action = function(ordinary(key), state, obs)
         if jnp.shape(action) != (self.action_dim,):
             raise InputError(f"{self.config.name} must give actions of shape ({self.action_dim},), not {action.shape}.")
         return jnp.clip(action, -1, 1)

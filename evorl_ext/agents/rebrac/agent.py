@@ -44,14 +44,15 @@ class ReBRAC:
     actor_sizes: tuple[int, ...]
     critic_sizes: tuple[int, ...]
     unused: frozenset[str] = frozenset()
+    dtype: str = "float32"
 
     @property
     def actor(self) -> MLP:
-        return MLP(self.actor_sizes, self.action_dim)
+        return MLP(self.actor_sizes, self.action_dim, dtype=self.dtype)
 
     @property
     def critic(self) -> MLP:
-        return MLP(self.critic_sizes, 1, norm="after_relu")
+        return MLP(self.critic_sizes, 1, "after_relu", self.dtype)
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> ReBRACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
@@ -62,7 +63,7 @@ class ReBRAC:
         return state.actor.params
 
     def act(self, key: jax.Array, state: ReBRACState, obs: jax.Array) -> jax.Array:
-        return self._policy(state.actor.params, obs)
+        return jnp.tanh(self.actor.predict(state.actor.params, obs))
 
     def update(
         self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams

@@ -48,4 +48,4 @@ class ReBRACConfig(ActorCriticConfig):
         from evorl_ext.agents.rebrac.agent import ReBRAC
 
         actor_sizes = self.actor_hidden_sizes or self.hidden_sizes
-        return ReBRAC(obs_dim, action_dim, actor_sizes, self.hidden_sizes, unused)
+        return ReBRAC(obs_dim, action_dim, actor_sizes, self.hidden_sizes, unused, self.compute_dtype)

@@ -116,7 +116,7 @@ class SAC:
         return state.actor.params | {"dense0": {"kernel": kernel, "bias": bias}}
 
     def act(self, key: jax.Array, state: SACState, obs: jax.Array) -> jax.Array:
-        return jnp.tanh(self.actor.run(state.actor.params, _seen(state, obs))[..., : self.action_dim])
+        return jnp.tanh(self.actor.predict(state.actor.params, _seen(state, obs))[..., : self.action_dim])
 
     def sample(self, params: Tree, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         """An action and its log-density."""

@@ -69,7 +69,9 @@ class SACConfig(ActorCriticConfig):
         from evorl_ext.networks.mlp import MLP
 
         def network(sizes: tuple[int, ...], outputs: int) -> MLP | Flash:
-            return Flash(sizes[0], len(sizes), outputs) if flash else MLP(sizes, outputs, norm="before_relu")
+            if flash:
+                return Flash(sizes[0], len(sizes), outputs, self.compute_dtype)
+            return MLP(sizes, outputs, "before_relu", self.compute_dtype)
 
         flash = self.network == "flash"
         head = CategoricalHead(self.num_bins) if self.critic == "categorical" else ScalarHead()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.base import Hyperparams, Metrics
+from evorl_ext.networks.layers import weighted_sum
 
 
 class Backup(NamedTuple):
@@ -20,6 +21,11 @@ class Backup(NamedTuple):
         """`value` is (sample, atom), or broadcasts to it."""
         return self.reward[:, None] + self.discount[:, None] * (value - self.alpha_log_prob[:, None])
 
+    def of_atoms(self, support: jax.Array) -> jax.Array:
+        """The same, as a product, which keeps a CPU from working out each sample's terms again for every atom."""
+        lines = jnp.stack([self.reward - self.discount * self.alpha_log_prob, self.discount], axis=1)
+        return jnp.matmul(lines, jnp.stack([jnp.ones_like(support), support]), precision="highest")
+
 
 def project(probs: jax.Array, atoms: jax.Array, support: jax.Array) -> jax.Array:
     """Split the mass at each of `atoms` between its two neighbours on an evenly spaced support."""
@@ -28,12 +34,18 @@ def project(probs: jax.Array, atoms: jax.Array, support: jax.Array) -> jax.Array
     # Keeping `below` under the top atom makes an exact hit an ordinary case.
     below = jnp.clip(position.astype(jnp.int32), 0, last - 1)
     upper = probs * (position - below)
+    index = (below + len(support) * jnp.arange(len(probs))[:, None]).ravel()
 
-    def gather_mass(below: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
-        mass = jnp.zeros_like(lower).at[below].add(lower, mode="promise_in_bounds")
-        return mass.at[below + 1].add(upper, mode="promise_in_bounds")
+    def gather(mass: jax.Array) -> jax.Array:
+        return jnp.zeros(probs.size, probs.dtype).at[index].add(mass.ravel(), mode="promise_in_bounds")
 
-    return jax.vmap(gather_mass)(below, probs - upper, upper)
+    return (gather(probs - upper) + jnp.pad(gather(upper)[:-1], (1, 0))).reshape(probs.shape)
+
+
+def _shifted(logits: jax.Array) -> jax.Array:
+    """As rows, with the largest of each at 0."""
+    rows = logits.reshape(-1, logits.shape[-1])
+    return rows - jax.lax.stop_gradient(rows.max(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -44,19 +56,23 @@ class CategoricalHead:
         return jnp.linspace(hyperparams["v_min"], hyperparams["v_max"], self.outputs, dtype=jnp.float32)
 
     def q(self, logits: jax.Array, hyperparams: Hyperparams) -> jax.Array:
-        return jnp.sum(jax.nn.softmax(logits) * self.support(hyperparams), axis=-1)
+        odds = jnp.exp(_shifted(logits))
+        return (weighted_sum(odds, self.support(hyperparams)) / weighted_sum(odds)).reshape(logits.shape[:-1])
 
     def target(self, logits: jax.Array, backup: Backup, hyperparams: Hyperparams) -> tuple[jax.Array, Metrics]:
         """The backed-up distribution of the more pessimistic critic."""
         support = self.support(hyperparams)
         q = self.q(logits, hyperparams)
-        probs = jax.nn.softmax(logits)
-        lower = jnp.where((q[0] <= q[1])[:, None], probs[0], probs[1])
-        target = project(lower, backup(support), support)
+        odds = jnp.exp(_shifted(logits)).reshape(logits.shape)
+        lower = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
+        target = project(lower / weighted_sum(lower)[:, None], backup.of_atoms(support), support)
         return target, {"edge_mass": jnp.mean(target[:, 0] + target[:, -1])}
 
     def loss(self, logits: jax.Array, target: jax.Array) -> jax.Array:
-        return -jnp.mean(jnp.sum(target * jax.nn.log_softmax(logits), axis=-1))
+        """Cross-entropy. Each row of `target` sums to 1."""
+        shifted = _shifted(logits)
+        hit = (shifted.reshape(logits.shape) * target).reshape(shifted.shape)
+        return jnp.mean(jnp.log(weighted_sum(jnp.exp(shifted))) - weighted_sum(hit))
 
 
 @dataclass(frozen=True)
