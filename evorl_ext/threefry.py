@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl, threefry_prng_impl
+from jax.typing import ArrayLike
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
@@ -34,7 +35,7 @@ def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return _fold_in(key, _counts(shape))
 
 
-def _fold_in(key: jax.Array, count: jax.Array) -> jax.Array:
+def _fold_in(key: jax.Array, count: ArrayLike) -> jax.Array:
     count = jnp.asarray(count, np.uint32)
     left, right = _hash(key, jnp.broadcast_to(count[..., None], (*count.shape, 2)))
     return jnp.where(np.array([True, False]), left, right)

@@ -1,6 +1,6 @@
 """Run a preset on several seeds through the command, and compare each run with a target.
 
-    python scripts/check_presets.py PRESET [key=value ...] [--seeds 1 2 3] [--score -170] [--seconds 40]
+    python scripts/check_presets.py PRESET [key=value ...] [--seeds 1 2 3] [--score -170] [--seconds 40] [--cold]
 
 The time is the whole process's, imports and compilation included. The exit status is 1 if a run misses.
 """
@@ -8,6 +8,7 @@ The time is the whole process's, imports and compilation included. The exit stat
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ def main() -> int:
     parser.add_argument("--score", type=float, default=-math.inf, help="the least test return")
     parser.add_argument("--seconds", type=float, default=math.inf, help="the most time for a run")
     parser.add_argument("--out", type=Path, help="keep the run folders here")
+    parser.add_argument("--cold", action="store_true", help="give each run an empty compile cache")
     args = parser.parse_args()
 
     missed = 0
@@ -38,8 +40,9 @@ def main() -> int:
                 "--out",
                 str(out),
             ]
+            cache = {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache-{seed}"} if args.cold else {}
             start = time.perf_counter()
-            process = subprocess.run(command, capture_output=True, text=True)
+            process = subprocess.run(command, capture_output=True, text=True, env=os.environ | cache)
             seconds = time.perf_counter() - start
             if process.returncode:
                 print(process.stderr, file=sys.stderr)

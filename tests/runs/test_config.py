@@ -111,7 +111,7 @@ def test_a_setting_that_hides_a_variant_is_pointed_out():
         (SAC, "pbt.space.tau={low:0.1,high:1}", "space after each colon"),
         (SAC, "pbt.space.tau={low: 1e-50, high: 1, scale: log}", "0 in 32 bits"),
         (SAC, "pbt.space.v_min={low: -5, high: 6}", "v_min .* must be below v_max"),
-        (SAC, "env=gymnasium:Pendulum-v1", "from gymnax or brax"),
+        (SAC, "env=gymnasium:Pendulum-v1", "an environment written in JAX"),
         (SAC, "fitness.method=fqe", "needs a dataset"),
         (REBRAC, "data.reference_scores=hoper", "Did you mean 'hopper'"),
         (SAC, "seed=", "seed has no value"),

@@ -1,0 +1,91 @@
+"""What is compared with what."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A function of `ours.py` or `peers.py`, with its arguments."""
+
+    label: str
+    function: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    cpu_devices: int = 1
+
+    @property
+    def is_peer(self) -> bool:
+        return self.function.startswith("peers.")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    work: str
+    unit: str
+    ours: Contender
+    rivals: list[Contender]  # one rival's settings, of which the fastest counts
+
+
+def comparisons(cores: int) -> dict[str, Comparison]:
+    """`cores` is 1 on an accelerator, where every contender sees all the devices."""
+
+    def ours(*config: str, label: str = "evorl-ext", **arguments: Any) -> Contender:
+        return Contender(label, "ours.rounds", {"config": config, **arguments}, cores)
+
+    def peer(name: str, layouts: tuple[str, ...] = (), **arguments: Any) -> list[Contender]:
+        return [
+            Contender(
+                f"{name}, {f'{layout}, ' * bool(layout)}{devices} CPU device(s)",
+                f"peers.{name.lower()}",
+                arguments | ({"layout": layout} if layout else {}),
+                devices,
+            )
+            for devices in sorted({1, cores})
+            for layout in (layouts if devices == cores else layouts[:1]) or ("",)
+        ]
+
+    sac, updates = "pbt-paramsac-pendulum", "member-updates/s"
+    wide = ("agent.hidden_sizes=[256,256]", "agent.batch_size=256")
+    rebrac = ("pbt-rebrac-pendulum", "agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
+    return {
+        "evorl-64": Comparison("PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128)),
+        "evorl-256": Comparison(
+            "PBT over SAC, 2x256, batch 256", updates, ours(sac, *wide), peer("EvoRL", width=256, batch=256)
+        ),
+        "rejax": Comparison(
+            "SAC, 2x64, batch 128, an actor step in every update",
+            updates,
+            ours(sac, "agent.actor_period=1"),
+            peer("Rejax", ("vmap", "map"), width=64, batch=128),
+        ),
+        "evosax": Comparison(
+            "128 policies on CartPole, 500 steps each",
+            "environment steps/s",
+            ours("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1"),
+            peer("evosax"),
+        ),
+        "flops": Comparison(
+            "ReBRAC, 3x256, batch 256",
+            "GFLOP/s",
+            ours(*rebrac, flops=True),
+            [Contender("one float32 product, 2048 wide", "ours.product", {"size": 2048})],
+        ),
+        "layout": Comparison(
+            "ReBRAC, 3x256, batch 256",
+            updates,
+            ours(*rebrac, "pbt.updates_per_round=50"),
+            [ours(*rebrac, "pbt.updates_per_round=50", "population.layout=vmap", "population.devices=1", label="vmap")],
+        ),
+        "bfloat16": Comparison(
+            "ReBRAC, 3x256, batch 256",
+            updates,
+            ours(*rebrac, "pbt.updates_per_round=50", "agent.compute_dtype=bfloat16", label="bfloat16"),
+            [ours(*rebrac, "pbt.updates_per_round=50", label="float32")],
+        ),
+        "scaling": Comparison(
+            "PBT over SAC, 2x64, batch 128",
+            updates,
+            ours(sac, "population.size=80", label="80 members"),
+            [ours(sac, label="8 members")],
+        ),
+    }

@@ -1,0 +1,80 @@
+"""Runs the comparisons, and reports them."""
+
+import argparse
+import json
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.comparisons import Comparison, comparisons
+from benchmarks.processes import PEERS, Worker, install_peers, machine
+from evorl_ext.population.devices import usable_cores
+
+_TRIALS = 2
+
+
+def spread(values: list[float]) -> dict[str, Any]:
+    return {"median": statistics.median(values), "least": min(values), "most": max(values), "values": values}
+
+
+def compare(ours: Worker, rivals: list[Worker], repeats: int) -> dict[str, Any]:
+    """The rival's best setting is found first. A ratio is of two turns in a row, so a busy machine slows both."""
+    tried = {}
+    if len(rivals) > 1:
+        trials = [[rival.turn()["rate"] for rival in rivals] for _ in range(_TRIALS)]
+        tried = {rival.contender.label: max(own) for rival, *own in zip(rivals, *trials, strict=True)}
+    rival = max(rivals, key=lambda rival: tried.get(rival.contender.label, 0))
+    sides = {"ours": ours, "rival": rival}
+    for side in sides.values():
+        side.turn()
+    turns = [{name: side.turn() for name, side in sides.items()} for _ in range(repeats)]
+    result = {
+        name: turns[-1][name] | {"label": side.contender.label, "rate": spread([turn[name]["rate"] for turn in turns])}
+        for name, side in sides.items()
+    }
+    return result | {"ratio": spread([t["ours"]["rate"] / t["rival"]["rate"] for t in turns]), "settings_tried": tried}
+
+
+def text(name: str, comparison: Comparison, result: dict[str, Any]) -> str:
+    lines = ["{}: {}: {median:.2f} times ({least:.2f} to {most:.2f})".format(name, comparison.work, **result["ratio"])]
+    for side in (result["ours"], result["rival"]):
+        rate = "{median:,.0f} ({least:,.0f} to {most:,.0f})".format(**side["rate"])
+        peak = (side["peak_device_bytes"] or side["peak_bytes"]) / 2**20
+        costs = f"compiles in {side['compile_seconds']:.1f} s, peak memory {peak:,.0f} MiB"
+        lines.append(f"  {side['label']}: {rate} {comparison.unit}; {costs}")
+    lines += [f"  tried {label}: {rate:,.0f}" for label, rate in result["settings_tried"].items()]
+    return "\n".join(lines)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description="Time evorl-ext and its peers in turns.")
+    parser.add_argument("--only", nargs="+", choices=list(comparisons(1)), default=list(comparisons(1)))
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
+    parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="where to install the peers")
+    options = parser.parse_args(argv)
+    if options.repeats < 5:
+        parser.error("--repeats: a spread needs five or more")
+    if options.out.exists() or not options.out.parent.is_dir():
+        parser.error(f"--out: {options.out} exists already, or its folder does not")
+
+    about: dict[str, Any] = machine() | {"cores": usable_cores(), "peers": PEERS}
+    known = comparisons(about["cores"] if about["backend"] == "cpu" else 1)
+    chosen = {name: known[name] for name in options.only}
+    needs_peers = any(comparison.rivals[0].is_peer for comparison in chosen.values())
+    theirs = install_peers(options.peers.absolute()) if needs_peers else sys.executable
+    print("jax {jax} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)
+    results = {}
+    for name, comparison in chosen.items():
+        workers = [
+            Worker(contender, theirs if contender.is_peer else sys.executable, stays=about["backend"] != "tpu")
+            for contender in (comparison.ours, *comparison.rivals)
+        ]
+        result = compare(workers[0], workers[1:], options.repeats)
+        for worker in workers:
+            worker.close()
+        results[name] = {"work": comparison.work, "unit": comparison.unit} | result
+        options.out.write_text(json.dumps({"format_version": 1, **about, "comparisons": results}, indent=2) + "\n")
+        print(text(name, comparison, result), flush=True)
+    return 0

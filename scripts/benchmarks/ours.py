@@ -1,0 +1,61 @@
+"""Our side of the benchmark. Each function returns a call that does some work, and says how much."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import evorl_ext
+from evorl_ext.trees import Tree
+
+Work = tuple[Callable[[], float], dict[str, Any]]
+
+
+def rounds(config: list[str], flops: bool = False) -> Work:
+    """Whole rounds, with evaluation, selection and mutation."""
+    workflow: Any
+    workflow, inputs = evorl_ext.make_workflow(config[0], config[1:])
+    state = jax.jit(workflow.init)(jax.random.key(0), inputs)
+    step = jax.jit(workflow.step, donate_argnums=0).lower(state).compile()
+    if hasattr(workflow, "rollout"):
+        each = workflow.rollout.steps * workflow.rollout.lanes
+    else:
+        each = workflow.trainer.updates * (rebrac_flops(state, workflow.trainer.batch_size) / 1e9 if flops else 1)
+
+    def one_round() -> float:
+        nonlocal state
+        state, _ = jax.block_until_ready(step(state))
+        return workflow.population.size * each
+
+    memory: Any = step.memory_analysis()
+    return one_round, {
+        "member_bytes": sum(leaf.nbytes for leaf in jax.tree.leaves(state.members)),
+        "working_bytes_per_device": memory.temp_size_in_bytes,
+    }
+
+
+def rebrac_flops(state: Tree, batch_size: int) -> float:
+    """The products that a default update cannot do without. Evaluation, norms and the optimiser count for nothing."""
+
+    def layers(params: Tree) -> tuple[int, int]:
+        """Two operations a weight, for a pass through all layers, and through all but the first."""
+        kernels = [params[name]["kernel"] for name in sorted(params) if "dense" in name]
+        sizes = [2 * batch_size * kernel.size // len(kernel) for kernel in kernels]  # there is a row per member
+        return sum(sizes), sum(sizes[1:])
+
+    agent = state.members.agent
+    (actor, actor_inner), (critic, critic_inner) = layers(agent.actor.params), layers(agent.critics[0].params)
+    target, critics = actor + 2 * critic, 2 * (2 * critic + critic_inner)
+    actor_step = 2 * actor + actor_inner + 2 * (critic + critic_inner)
+    return target + critics + actor_step / float(state.hyperparams["policy_freq"][0])
+
+
+def product(size: int) -> Work:
+    """A product on each device. XLA spreads a single CPU device's over all the cores."""
+    matrices = [jax.device_put(jnp.ones((size, size), jnp.float32), device) for device in jax.local_devices()]
+
+    def multiply() -> float:
+        return len(jax.block_until_ready([matrix @ matrix for matrix in matrices])) * 2 * size**3 / 1e9
+
+    return multiply, {}
