@@ -47,24 +47,27 @@ class MLP:
 
     @partial(jax.jit, static_argnums=(0, 4), inline=True)  # an update runs each network several times: trace it once
     def _outputs(self, params: Tree, x: jax.Array, dropout: Dropout | None, training: bool) -> jax.Array:
-        def dense(i: int, x: jax.Array) -> jax.Array:
-            own, inner = params[f"dense{i}"], training and 0 < i < len(self.hidden_sizes)
-            layer = layers.trained_dense if training else layers.dense
-            return layer(x, own["kernel"], own["bias"], self.dtype if inner else "float32")
+        add, norm = (layers.trained_add, layers.trained_layer_norm) if training else (jnp.add, layers.layer_norm)
+        depth = len(self.hidden_sizes)
 
-        def norm(i: int, x: jax.Array) -> jax.Array:
-            layer = layers.trained_layer_norm if training else layers.layer_norm
-            return layer(x, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
+        def product(i: int, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """And the bias that goes with it."""
+            own, dtype = params[f"dense{i}"], self.dtype if 0 < i < depth else "float32"
+            return layers.trained_product(x, own["kernel"], dtype) if training else x @ own["kernel"], own["bias"]
 
-        for i in range(len(self.hidden_sizes)):
-            x = dense(i, x)
-            x = jax.nn.relu(norm(i, x) if self.norm == "before_relu" else x)
-            x = norm(i, x) if self.norm == "after_relu" else x
+        for i in range(depth):
+            x, bias = product(i, x)
+            if self.norm == "before_relu":
+                x = jax.nn.relu(norm(x, bias, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"]))
+            else:
+                x = jax.nn.relu(add(x, bias))
+            if self.norm == "after_relu":
+                x = norm(x, jnp.zeros_like(bias), params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
             if dropout is not None:
                 key, rate = dropout
                 keep = jax.random.uniform(jax.random.fold_in(key, i), x.shape, x.dtype) >= rate
                 x = jnp.where(keep, x / (1 - rate), 0)
-        return dense(len(self.hidden_sizes), x)
+        return add(*product(depth, x))
 
     # It keeps no statistics and no constraint. These let SAC treat it like `Flash`.
 

@@ -30,7 +30,7 @@ def test_written_out_gradients_match_autodiff_through_flax(backend, norm, monkey
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     MLP._outputs.clear_cache()
     request.addfinalizer(MLP._outputs.clear_cache)
-    network = MLP((20, 17), 2, norm)
+    network = MLP((20, 17), 2, norm)  # its first and last products are thin ones
     params = noisy(network.create(KEY, 3))
     expected = value_and_gradients(lambda p, x: with_flax(network, p, x), params, X)
     assert_allclose(value_and_gradients(network.run, params, X), expected, rtol=1e-4, atol=1e-4)
