@@ -33,6 +33,7 @@ def test_every_config_loads_and_peers_get_a_device_per_core():
             if config := contender.arguments.get("config"):
                 load_config(config[0], config[1:])
         assert not comparison.rivals[0].is_peer or {rival.cpu_devices for rival in comparison.rivals} == {1, 2}
+    assert [rival.cpu_devices for rival in comparisons(6)["evorl-64"].rivals] == [1, 4]
 
 
 def test_rebracs_useful_operations_are_25_large_products_and_a_little():

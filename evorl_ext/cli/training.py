@@ -1,12 +1,12 @@
 """Runs a command that trains, and ends its process in a way that leaves no other waiting."""
 
-import gc
 import os
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from evorl_ext.cli import cluster
+from evorl_ext.cli.quick_start import QuickStart
 from evorl_ext.errors import DivergedError, InputError
 from evorl_ext.runs.reporter import PlainReporter, Reporter
 
@@ -21,10 +21,9 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.runs.results.text import summary_text
 
-    gc.set_threshold(100_000)  # imports and tracing make millions of objects that live on
     leads = cluster.join(*joining)
     try:
-        run = work(make_reporter() if leads else Reporter())
+        run = work(QuickStart(make_reporter()) if leads else Reporter())
     except KeyboardInterrupt as stop:
         _leave(1, str(stop) or "Stopped.")
     except Exception as error:
@@ -41,7 +40,6 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
         if (run.path / "report.html").exists():
             print(f"Report: {run.path / 'report.html'}")
         print(f"Policy: evorl_ext.load_policy({str(run.path)!r})")
-    gc.freeze()  # spares the exit a last search for garbage
 
 
 def _leave(status: int, message: str) -> NoReturn:

@@ -5,13 +5,13 @@ They get no gradient, so the optimiser leaves them alone.
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from evorl_ext.networks.layers import trained_product
 from evorl_ext.trees import Tree
 
 _WIDENING = 4
@@ -26,10 +26,11 @@ class Flash(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, batch_statistics: bool = False) -> jax.Array:
         def dense(name: str, features: int, bias: bool = False, dtype: str = "float32") -> nn.Dense:
-            product = partial(jax.lax.dot_general, preferred_element_type=jnp.float32)
-            return nn.Dense(
-                features, bias, dtype, kernel_init=nn.initializers.orthogonal(), dot_general=product, name=name
-            )
+            def rounded(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+                return trained_product(x, kernel, dtype)
+
+            first, product = nn.initializers.orthogonal(), None if dtype == "float32" else rounded
+            return nn.Dense(features, bias, kernel_init=first, dot_general=product, name=name)
 
         def norm(name: str) -> nn.BatchNorm:
             return nn.BatchNorm(not batch_statistics, momentum=0.99, epsilon=1e-5, use_fast_variance=False, name=name)

@@ -32,7 +32,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
     def ours(*config: str, label: str = "evorl-ext", **arguments: Any) -> Contender:
         return Contender(label, "ours.rounds", {"config": config, **arguments}, cores)
 
-    def peer(name: str, layouts: tuple[str, ...] = (), **arguments: Any) -> list[Contender]:
+    def peer(name: str, layouts: tuple[str, ...] = (), members: int = 8, **arguments: Any) -> list[Contender]:
+        most = max(n for n in range(1, cores + 1) if members % n == 0)  # peers need an even split
         return [
             Contender(
                 f"{name}, {f'{layout}, ' * bool(layout)}{devices} CPU device(s)",
@@ -40,8 +41,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
                 arguments | ({"layout": layout} if layout else {}),
                 devices,
             )
-            for devices in sorted({1, cores})
-            for layout in (layouts if devices == cores else layouts[:1]) or ("",)
+            for devices in sorted({1, most})
+            for layout in (layouts if devices == most else layouts[:1]) or ("",)
         ]
 
     sac, updates = "pbt-paramsac-pendulum", "member-updates/s"
@@ -62,13 +63,16 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             "128 policies on CartPole, 500 steps each",
             "environment steps/s",
             ours("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1"),
-            peer("evosax"),
+            peer("evosax", members=128),
         ),
         "flops": Comparison(
             "ReBRAC, 3x256, batch 256",
             "GFLOP/s",
             ours(*rebrac, flops=True),
-            [Contender("one float32 product, 2048 wide", "ours.product", {"size": 2048})],
+            [
+                Contender(f"a float32 product 2048 wide, {n} CPU device(s)", "ours.product", {"size": 2048}, n)
+                for n in sorted({1, cores})
+            ],
         ),
         "layout": Comparison(
             "ReBRAC, 3x256, batch 256",

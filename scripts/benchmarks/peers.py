@@ -13,14 +13,16 @@ Work = tuple[Callable[[], float], dict[str, Any]]
 MEMBERS = 8
 
 
-def _spread(function: Callable[..., Any], members: Any) -> Callable[[], Any]:
+def _spread(function: Callable[..., Any], members: Any, *shared: Any) -> Callable[[], Any]:
     """`function` of each device's share of `members`."""
     if jax.device_count() > 1:
         mesh, rows = Mesh(np.array(jax.devices()), ("members",)), PartitionSpec("members")
-        function = jax.shard_map(function, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
+        inputs = (rows, *(PartitionSpec() for _ in shared))
+        function = jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=rows, check_vma=False)
         members = jax.device_put(members, NamedSharding(mesh, rows))
+        shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
     compiled = jax.jit(function)
-    return lambda: jax.block_until_ready(compiled(members))
+    return lambda: jax.block_until_ready(compiled(members, *shared))
 
 
 def evorl(width: int, batch: int) -> Work:
@@ -76,7 +78,7 @@ def evorl(width: int, batch: int) -> Work:
     def one_round() -> float:
         nonlocal state
         _, state = jax.block_until_ready(workflow.step(state))
-        return MEMBERS * 512
+        return workflow.config.pop_size * 512  # it drops members that the devices cannot share evenly
 
     return one_round, {}
 
@@ -124,13 +126,12 @@ def evosax() -> Work:
     members, steps, key = 128, 500, jax.random.key(0)
     policy = MLP(layer_sizes=(50, 50, 2), output_fn=categorical_output_fn)
     problem = GymnaxProblem("CartPole-v1", policy, episode_length=steps, num_rollouts=1, use_normalize_obs=True)
-    state = problem.init(key)
 
-    def score(population: Any) -> Any:
+    def score(population: Any, key: jax.Array, state: Any) -> Any:
         fitness, after, _ = problem.eval(key, population, state)
         return fitness, jax.tree.map(lambda leaf: leaf[None], after)
 
-    evaluate = _spread(score, jax.vmap(problem.sample)(jax.random.split(key, members)))
+    evaluate = _spread(score, jax.vmap(problem.sample)(jax.random.split(key, members)), key, problem.init(key))
 
     def one_generation() -> float:
         evaluate()

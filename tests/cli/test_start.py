@@ -1,0 +1,47 @@
+import gc
+import os
+
+import pytest
+from helpers import TINY
+
+from evorl_ext.cli.cache import use_compile_cache
+from evorl_ext.cli.quick_start import QuickStart
+from evorl_ext.runs.build import build_job
+from evorl_ext.runs.config.load import load_config
+from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.reporter import Reporter
+
+
+@pytest.mark.parametrize(
+    ("settings", "folder"),
+    [({}, "{}/evorl-ext"), ({"JAX_ENABLE_COMPILATION_CACHE": "false"}, ""), ({"JAX_COMPILATION_CACHE_DIR": "a"}, "a")],
+)
+def test_the_cache_is_in_the_users_folder_unless_moved_or_turned_off(settings, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path), **settings})
+    use_compile_cache()
+    assert os.environ.get("JAX_COMPILATION_CACHE_DIR", "") == folder.format(tmp_path)
+    assert (tmp_path / "evorl-ext").exists() == (not settings)
+
+
+@pytest.mark.parametrize(
+    ("run", "values"),
+    [
+        (["pbt-sac-pendulum", *TINY], ["agent.tau=0.02", "pbt.space.log_alpha.low=-3", "pbt.fraction=0.4"]),
+        (["ga-rnn-cartpole"], ["evolution.mutation_std=0.1"]),
+    ],
+)
+def test_a_new_seed_or_value_is_the_same_program(run, values):
+    def programs(*changes):
+        made = Programs(build_job(load_config(run[0], [*run[1:], *changes])[0], Reporter()))
+        return made._init.lower().as_text(), made.trace_step().lower().as_text()
+
+    same = programs() == programs("seed=7", *values)
+    assert same
+
+
+def test_garbage_is_collected_as_usual_once_the_rounds_begin():
+    usual = gc.get_threshold()
+    reporter = QuickStart(Reporter())
+    assert gc.get_threshold() != usual
+    reporter.begin(1, 0, 0.0)
+    assert gc.get_threshold() == usual
