@@ -21,11 +21,11 @@ online:
   random_steps: 100
   buffer_size: 1_000_000
 pbt:
-  rounds: 45
+  rounds: 90
   updates_per_round: 1000
   space:
-    discount_g: {low: 5.3, high: 6.6}  # lower, and members run until they fall
-    target_sigma: {low: 0.1, high: 0.4, scale: log}
+    discount_g: {low: 5.4, high: 6.4}  # lower, and members run until they fall
+    target_sigma: {low: 0.1, high: 0.25, scale: log}  # higher, and they learn to stand still
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}
 fitness:
