@@ -19,9 +19,9 @@ online:
   num_envs: 16
   updates_per_step: 2
   random_steps: 100
-  buffer_size: 1_000_000
+  buffer_size: 2_100_000  # the whole run, so that no fall is forgotten
 pbt:
-  rounds: 90
+  rounds: 64
   updates_per_round: 1000
   space:
     discount_g: {low: 5.4, high: 6.4}  # lower, and members run until they fall
