@@ -19,13 +19,13 @@ online:
   num_envs: 16
   updates_per_step: 2
   random_steps: 100
-  buffer_size: 2_100_000  # the whole run, so that no fall is forgotten
+  buffer_size: 1_000_000
 pbt:
-  rounds: 64
+  rounds: 90
   updates_per_round: 1000
   space:
-    discount_g: {low: 5.5, high: 5.95}  # lower, and members run until they fall; higher, and those that stand still win
-    target_sigma: {low: 0.1, high: 0.25, scale: log}
+    discount_g: {low: 5.4, high: 6.4}  # lower, and members run until they fall
+    target_sigma: {low: 0.1, high: 0.25, scale: log}  # higher, and they learn to stand still
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}
 fitness:

@@ -18,6 +18,7 @@ from evorl_ext.networks.policy import Network
 from evorl_ext.trees import Tree, when
 
 INITIAL_ALPHA = 0.01
+_OBS_MEMORY = 1000  # batches
 
 
 class SACState(NamedTuple):
@@ -27,7 +28,7 @@ class SACState(NamedTuple):
     critic_targets: tuple[Tree, ...]
     log_alpha: Learner  # read only while the hyperparameter of that name is unset
     returns: ReturnStats
-    obs: Moments | None = None  # of all batches so far: it must settle as the learning rate falls
+    obs: Moments | None = None  # of recent batches, where observations are normalised
 
 
 def _given_or(value: jax.Array, fallback: jax.Array) -> jax.Array:
@@ -139,7 +140,8 @@ class SAC:
         self, key: jax.Array, state: SACState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
         if state.obs is not None:
-            state = state._replace(obs=state.obs.add_batch(batch.obs))
+            remembered = jnp.minimum(state.obs.samples, _OBS_MEMORY * len(batch.obs))
+            state = state._replace(obs=state.obs._replace(samples=remembered).add_batch(batch.obs))
             batch = batch._replace(obs=_seen(state, batch.obs), next_obs=_seen(state, batch.next_obs))
         noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), batch.action.dtype)
         lr = learning_rate(state.step, hyperparams)
