@@ -110,7 +110,9 @@ class Population:
         """Where each leaf of a workflow's state lives: `members` is sharded, and the rest is everywhere."""
 
         def fill(tree: Tree, *axes: str) -> Tree:
-            return jax.tree.map(lambda _: NamedSharding(self.mesh, PartitionSpec(*axes)), tree)
+            # XLA returns an empty array, as MJX's states hold, on every device whatever is asked.
+            where = NamedSharding(self.mesh, PartitionSpec(*axes))
+            return jax.tree.map(lambda leaf: self.everywhere if 0 in np.shape(leaf) else where, tree)
 
         return fill(state)._replace(members=fill(state.members, AXIS))
 

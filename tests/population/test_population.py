@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import os
 
 import jax
@@ -42,3 +44,10 @@ def test_usable_cores_respect_a_containers_quota(tmp_path, monkeypatch, quota, c
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     (tmp_path / "cpu.max").write_text(quota)
     assert usable_cores(tmp_path) == cores
+
+
+def test_empty_arrays_come_back_where_the_next_round_expects_them():
+    population = Population.create(4, devices=2)
+    state = namedtuple("State", ["members"])({"empty": jnp.zeros((4, 0, 3)), "full": jnp.zeros((4, 3))})
+    pinned, wanted = jax.jit(population.pin)(state).members, population.shardings(state).members
+    assert [name for name, leaf in pinned.items() if not leaf.sharding.is_equivalent_to(wanted[name], leaf.ndim)] == []
