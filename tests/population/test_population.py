@@ -1,6 +1,5 @@
-from collections import namedtuple
-
 import os
+from collections import namedtuple
 
 import jax
 import numpy as np
@@ -48,6 +47,6 @@ def test_usable_cores_respect_a_containers_quota(tmp_path, monkeypatch, quota, c
 
 def test_empty_arrays_come_back_where_the_next_round_expects_them():
     population = Population.create(4, devices=2)
-    state = namedtuple("State", ["members"])({"empty": jnp.zeros((4, 0, 3)), "full": jnp.zeros((4, 3))})
+    state = namedtuple("State", ["members"])({"empty": np.zeros((4, 0, 3)), "full": np.zeros((4, 3))})
     pinned, wanted = jax.jit(population.pin)(state).members, population.shardings(state).members
     assert [name for name, leaf in pinned.items() if not leaf.sharding.is_equivalent_to(wanted[name], leaf.ndim)] == []
