@@ -13,8 +13,6 @@ jax.config.update("jax_num_cpu_devices", 4)
 # Most of the suite is compiling. Only the README's run is optimised as a user's would be.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-if jax.__version_info__ < (0, 11):  # the older code generator halves it again, and is gone from 0.11
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 # PB2's small factorisations are slower on several threads, when the cores are busy.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
