@@ -23,9 +23,10 @@ online:
 pbt:
   rounds: 90
   updates_per_round: 1000
+  winner: best  # late in a run, a whole population can lose its gait
   space:
     discount_g: {low: 5.4, high: 6.4}  # lower, and members run until they fall
-    target_sigma: {low: 0.1, high: 0.25, scale: log}  # higher, and they learn to stand still
+    target_sigma: {low: 0.1, high: 0.25, scale: log}
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}
 fitness:

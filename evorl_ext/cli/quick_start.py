@@ -2,7 +2,7 @@
 
 import atexit
 import gc
-from typing import Any
+from typing import Any, Self
 
 from evorl_ext.runs.reporter import Reporter
 
@@ -12,8 +12,14 @@ class QuickStart(Reporter):
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self._usual = reporter, gc.get_threshold()
+
+    def __enter__(self) -> Self:
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        gc.set_threshold(*self._usual)
 
     def note(self, message: str) -> None:
         self._reporter.note(message)

@@ -23,7 +23,8 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
 
     leads = cluster.join(*joining)
     try:
-        run = work(QuickStart(make_reporter()) if leads else Reporter())
+        with QuickStart(make_reporter() if leads else Reporter()) as reporter:
+            run = work(reporter)
     except KeyboardInterrupt as stop:
         _leave(1, str(stop) or "Stopped.")
     except Exception as error:

@@ -33,7 +33,7 @@ from evorl_ext.workflows.host_episodes import play_population
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer
-from evorl_ext.workflows.pbt import PBT, PBTInputs, PBTMetrics, PBTState
+from evorl_ext.workflows.pbt import PBT, PBTInputs, PBTMetrics, PBTState, Record
 from evorl_ext.workflows.trainer import Task, Trainer
 
 _FQE_NOTE = (
@@ -64,7 +64,8 @@ class PBTJob:
         fixed = config.fixed()
         unused = frozenset(name for name, values in fixed.items() if all(v is None or v == 0 for v in values))
         self.agent = agent.build(np.size(task.scaling.obs_mean), np.size(task.scaling.action_low), unused)
-        self.workflow = PBT(self._trainer(), self._fitness(reporter), population, pbt.exploit, pbt.explore)
+        fitness = self._fitness(reporter)
+        self.workflow = PBT(self._trainer(), fitness, population, pbt.exploit, pbt.explore, pbt.winner == "best")
         self._choose_parents = jax.jit(self.workflow.choose_parents)  # jit leaves the unused dataset behind
         self.host_inputs = PBTInputs(
             task=task,
@@ -128,20 +129,23 @@ class PBTJob:
         return stored | {f"hyperparams.{k}": np.asarray(v)[variant] for k, v in self.host_inputs.fixed.items()}
 
     def standing(self, host_state: PBTState) -> tuple[ActorPolicy | OwnPolicy, int]:
-        return self._policies(host_state.members.agent), int(np.nanargmax(host_state.fitness))
+        policies, winner = self._finalists(host_state)
+        return policies, int(winner.member)
 
     def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
         config, size = self.config, self.config.population.size
-        fitness, hyperparams = jax.device_get((state.fitness, state.hyperparams))
-        best, method = int(np.nanargmax(fitness)), config.fitness.method
+        policies, winner = self._finalists(state)
+        fitness, method = jax.device_get(state.fitness), config.fitness.method
+        hyperparams = self._decode({name: np.reshape(value, 1) for name, value in winner.hyperparams.items()})
         fitness_steps, divergences = totals(lines, "fitness_steps")
         rounds = int(state.round)
         steps_per_env = config.online.random_steps + rounds * config.steps_per_round
         summary = {
-            "best_fitness": fitness[best] if self._ranked else None,
+            "best_round": winner.round,
+            "best_fitness": winner.fitness if self._ranked else None,
             "fitness_method": method,
             "fitness_note": _FQE_NOTE if method == "fqe" else None,
-            "hyperparams": {name: values[best] for name, values in self._decode(hyperparams).items()},
+            "hyperparams": {name: values[0] for name, values in hyperparams.items()},
             "searched": config.varied,
             "table": sweep_table(config.settings, fitness) if config.is_sweep and self._ranked else None,
             "divergences": divergences,
@@ -150,11 +154,23 @@ class PBTJob:
             "fitness_episodes": size * rounds * config.fitness.episodes if method == "episodes" else 0,
             "fitness_steps": fitness_steps,
         }
-        return Finalists(self._policies(state.members.agent), best, plain(summary))
+        return Finalists(policies, int(winner.member), plain(summary))
 
     @property
     def _ranked(self) -> bool:
         return self.config.fitness.method != "none"
+
+    def _finalists(self, state: PBTState) -> tuple[ActorPolicy | OwnPolicy, Record]:
+        """Every member's policy, and the winner. One from an earlier round takes its member's place."""
+        fetch, agents = self.workflow.population.fetch, state.members.agent
+        round, fitness, hyperparams, record = fetch((state.round, state.fitness, state.hyperparams, state.record))
+        member: Any = np.nanargmax(fitness)
+        if record is None or fitness[member] >= record.fitness:
+            return self._policies(agents), Record(round, member, *take((fitness, hyperparams), member), None)
+        agents = jax.tree.map(np.array, fetch(agents))
+        for rows, kept in zip(jax.tree.leaves(agents), jax.tree.leaves(record.agent), strict=True):
+            rows[record.member] = kept
+        return self._policies(agents), record
 
     def _policies(self, agents: Tree) -> ActorPolicy | OwnPolicy:
         population, agent = self.workflow.population, self.agent

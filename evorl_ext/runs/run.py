@@ -75,7 +75,7 @@ class Run:
         values = past.schedule()
         shown = [*past.varied, *(["discount"] if "discount_g" in past.varied else [])]
         columns = {"member": past.lineage, "fitness": past.of_winner(past.fitness)} | {k: values[k] for k in shown}
-        return pd.DataFrame(columns, pd.Index(past.rounds, name="round"))
+        return pd.DataFrame(columns, pd.Index(past.rounds[: len(past.lineage)], name="round"))
 
     @property
     def table(self) -> "pd.DataFrame":

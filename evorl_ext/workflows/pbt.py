@@ -34,6 +34,22 @@ class PBTInputs(NamedTuple):
     schedule: dict[str, ArrayLike] | None = None  # a value per round; the last one holds
 
 
+class Record(NamedTuple):
+    """The fittest member of the rounds before the last, as it was scored."""
+
+    round: jax.Array
+    member: jax.Array
+    fitness: jax.Array
+    hyperparams: Values
+    agent: Tree
+
+    @classmethod
+    def of_last_round(cls, state: "PBTState") -> "Record":
+        fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
+        member = fitness.argmax().astype(jnp.int32)
+        return cls(state.round, member, *take((fitness, state.hyperparams, state.members.agent), member))
+
+
 class PBTState(NamedTuple):
     """Members as they were scored. The copies that `parent` names are made when the next round starts."""
 
@@ -46,6 +62,7 @@ class PBTState(NamedTuple):
     buffer: Tree
     inputs: PBTInputs
     history: pb2.History | None = None
+    record: Record | None = None
 
 
 class PBTMetrics(NamedTuple):
@@ -66,6 +83,7 @@ class PBT:
     population: Population
     exploit: Literal["truncation", "none"] = "truncation"
     explore: Explore = "perturb"
+    keeps_record: bool = False
 
     def init(self, key: jax.Array, inputs: PBTInputs) -> PBTState:
         population = self.population
@@ -91,11 +109,14 @@ class PBT:
         fits = self.explore == "pb2" and self.exploit != "none" and inputs.space
         history = pb2.History.empty(population.size, inputs.space) if fits else None
         state = PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs, history)
-        return population.pin(state)
+        return population.pin(state._replace(record=Record.of_last_round(state) if self.keeps_record else None))
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         """One round: make last round's copies, train, score, and choose the next copies."""
         population, inputs = self.population, state.inputs
+        if state.record is not None:  # only now, as a host may have scored the last round
+            last = Record.of_last_round(state)
+            state = state._replace(record=select(last.fitness >= state.record.fitness, last, state.record))
         if self.exploit != "none":
             state = self._copy_parents(state)
         state = state._replace(hyperparams=state.hyperparams | self._scheduled(inputs, state.round))

@@ -35,9 +35,9 @@ tasks:
       - "pbt.space={discount_g: {low: 2, high: 12}, target_sigma: {low: 0.05, high: 0.5, scale: log}}"
       - "pbt.space.actor_loss_weight={low: 0.01, high: 10, scale: log}"
       - "pbt.space.critic_loss_weight={low: 0.01, high: 10, scale: log}"
-      - pbt.rounds=12
-      - pbt.updates_per_round=500
+      - pbt.rounds=20
+      - pbt.updates_per_round=750
       - fitness.episodes=4
       - fitness.test_episodes=32
     arms:
-      one agent: [population.size=1, pbt.space=null, pbt.updates_per_round=2000, online.random_steps=400, fitness.episodes=16]
+      one agent: [population.size=1, pbt.space=null, pbt.updates_per_round=3000, online.random_steps=400, fitness.episodes=16]

@@ -2,7 +2,7 @@ import gc
 import os
 
 import pytest
-from helpers import TINY
+from helpers import TINY, call
 
 from evorl_ext.cli.cache import use_compile_cache
 from evorl_ext.cli.quick_start import QuickStart
@@ -41,7 +41,13 @@ def test_a_new_seed_or_value_is_the_same_program(run, values):
 
 def test_garbage_is_collected_as_usual_once_the_rounds_begin():
     usual = gc.get_threshold()
-    reporter = QuickStart(Reporter())
-    assert gc.get_threshold() != usual
-    reporter.begin(1, 0, 0.0)
+    with QuickStart(Reporter()) as reporter:
+        assert gc.get_threshold() != usual
+        reporter.begin(1, 0, 0.0)
+        assert gc.get_threshold() == usual
+
+
+def test_a_command_that_fails_early_leaves_garbage_collection_as_it_was(tmp_path, capsys):
+    usual = gc.get_threshold()
+    assert call(capsys, "train", "pbt-rebrac-pendulum", f"data.path={tmp_path}/none.h5", "--out", tmp_path)[0] == 2
     assert gc.get_threshold() == usual

@@ -1,18 +1,21 @@
 """Replays, grids, PB2, callbacks and loggers, through whole runs."""
 
 import json
+import shutil
 import sys
 
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, Counter, Dial, call, read_lines, unit_scaling
+from helpers import KEY, TINY, Counter, Dial, call, flat, read_lines, unit_scaling
 from processes import policy_bytes, record
 
 import evorl_ext
 from evorl_ext.population.layout import Population
 from evorl_ext.runs import loggers
 from evorl_ext.runs.config.load import load_config
+from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.replay import replay_config
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.pbt import PBT, PBTInputs
 from evorl_ext.workflows.trainer import Task
@@ -35,6 +38,33 @@ def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
     evorl_ext.resume(run)
     assert record(tmp_path) == record(search.path)
     assert policy_bytes(tmp_path) == policy_bytes(search.path)
+
+
+def test_the_best_of_any_round_wins_as_it_was_then(search, tmp_path):
+    fitness = np.array([line["fitness"] for line in read_lines(search.path)])
+    round, member = divmod(int(fitness.argmax()), 3)
+    assert 0 < round < 7
+    best = [*SEARCH, "pbt.winner=best"]
+    run = evorl_ext.train(PRESET, best, tmp_path, callback=lambda line: line["round"] == round + 1)
+    then, values = flat(run.policy()), run.summary["hyperparams"]
+    summary = evorl_ext.resume(run, callback=lambda line: line["round"] == round + 2).summary
+    assert (summary["best_round"], summary["rounds"]) == (round + 1, round + 2)
+    summary = evorl_ext.resume(run).summary
+    assert record(tmp_path) == record(search.path)
+    assert (summary["best_round"], summary["best_member"], summary["hyperparams"]) == (round + 1, member, values)
+    assert summary["best_fitness"] == fitness.max() == run.schedule["fitness"].iloc[-1]
+    assert np.array_equal(flat(run.policy()), then)
+    assert not np.array_equal(flat(search.policy(member)), then)
+    assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(search.policy((member + 1) % 3)))
+    assert f"as it was in round {round + 1}" in (tmp_path / "report.html").read_text()
+    assert replay_config(RunFolder(tmp_path))["pbt"]["rounds"] == round + 1
+
+    schedule = run.schedule
+    (tmp_path / "summary.json").unlink()
+    shutil.rmtree(tmp_path / "policies")
+    assert run.schedule.equals(schedule)
+    with pytest.warns(UserWarning, match="not finished"):
+        assert np.array_equal(flat(run.policy()), then)
 
 
 def test_a_replay_gives_every_seed_the_winners_schedule(search, tmp_path, capsys):

@@ -148,6 +148,7 @@ class PBTConfig(Section):
     )
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
     explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
+    winner: Literal["last", "best"] = Field("last", description="The fittest of the last round, or of any round.")
     fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
     mutation_size: float = Field(0.2, ge=0, le=1, description="Largest step of `perturb` or `scale`.")
     resample_probability: float = Field(0.1, ge=0, le=1, description="Chance that `perturb` draws afresh.")

@@ -84,7 +84,7 @@ def _members(history: History, values: np.ndarray, at: np.ndarray, **style: Any)
 def _winner(history: History, values: np.ndarray, **style: Any) -> list[dict[str, Any]]:
     if not history.has_parents:
         return []
-    at = thinned(len(values))
+    at = thinned(len(history.lineage))
     return [curve("winner's line", history.rounds[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
 
 
@@ -150,13 +150,10 @@ def _family_tree(history: History) -> Figure:
     large = (parent != np.arange(size)).sum() > _MOST_COPIES
     height = _branches(parent) if large else np.tile(np.arange(size, dtype=float), (rounds + 1, 1))
     round, child = (index[-_MOST_POINTS // 8 :] for index in np.nonzero(np.isfinite(height[1:])))
-    gap, at = np.full(len(child), np.nan), thinned(rounds + 1)
+    gap = np.full(len(child), np.nan)
     x = np.column_stack([round + 1, round + 2, gap]).ravel()
     y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
-    traces = [
-        curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"),
-        curve("winner's line", history.rounds[at], history.of_winner(height)[at], WINNER, 2.5),
-    ]
+    traces = [curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"), *_winner(history, height)]
     if large:
         return figure("Family tree of the last population", traces, time_label(history), visible=False)
     ticks = {"dtick": 1} if size <= 12 else {}

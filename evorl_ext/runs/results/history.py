@@ -75,23 +75,34 @@ class History:
     def rounds(self) -> np.ndarray:
         return np.arange(1, len(self.fitness) + 1)
 
+    @cached_property
+    def winning_round(self) -> int:
+        """Counted from 1. Of equally good rounds, it is the latest."""
+        if self.summary is not None:
+            return self.summary.get("best_round", len(self.fitness))
+        if self.config.get("pbt", {}).get("winner") != "best" or not len(self.fitness):
+            return len(self.fitness)
+        return len(self.fitness) - int(np.nan_to_num(self.fitness, nan=-np.inf).max(axis=1)[::-1].argmax())
+
     @property
     def winner(self) -> int:
         """The fittest so far, until the run has finished."""
         if self.summary is not None:
             return self.summary["best_member"]
-        return int(np.nan_to_num(self.fitness[-1], nan=-np.inf).argmax()) if len(self.fitness) else 0
+        if not len(self.fitness):
+            return 0
+        return int(np.nan_to_num(self.fitness[self.winning_round - 1], nan=-np.inf).argmax())
 
     @cached_property
     def lineage(self) -> np.ndarray:
-        """The winner's ancestor in each round: the member that held its weights."""
-        line = np.full(len(self.fitness), self.winner)
+        """The winner's ancestor in each round up to the winning one: the member that held its weights."""
+        line = np.full(min(self.winning_round, len(self.fitness)), self.winner)
         for round in reversed(range(len(line) - 1)):
             line[round] = self.parent[round, line[round + 1]]
         return line
 
     def of_winner(self, values: np.ndarray) -> np.ndarray:
-        return values[np.arange(len(values)), self.lineage]
+        return values[np.arange(len(self.lineage)), self.lineage]
 
     @cached_property
     def varied(self) -> list[str]:

@@ -52,7 +52,7 @@ def facts(history: History) -> list[tuple[str, str]]:
         return [("Failed", f"every member diverged in {time_label(history)} {done:,}")]
     planned = config["evolution"]["generations"] if history.evolves else config["pbt"]["rounds"]
     rows = [("Unfinished", f"{done:,} of {planned:,} {time_label(history)}s done, so there is no test score yet")]
-    if done and np.isfinite(best := history.fitness[-1, history.winner]):
+    if done and np.isfinite(best := history.fitness[history.winning_round - 1, history.winner]):
         rows.append(("Fittest so far", f"member {history.winner}, at {text.points(best)}"))
     return rows
 

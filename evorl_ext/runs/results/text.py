@@ -41,6 +41,8 @@ def normalized_text(result: dict[str, Any]) -> str:
 def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     member, ranked = summary["best_member"], summary["fitness_method"] != "none"
     winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
+    if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
+        winner += f", as it was in round {round:,}"
     rows = [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
