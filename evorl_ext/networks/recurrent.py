@@ -1,11 +1,13 @@
 """The policy that neuroevolution evolves: running standardisation, one hidden layer, and an output."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
@@ -14,6 +16,7 @@ from evorl_ext.trees import Tree
 
 Kind = Literal["rnn", "gru", "mlp"]
 _FEW = 8  # inputs, up to which a written-out sum beats a product. Stored policies depend on it
+_VECTOR = 8  # floats that a CPU multiplies at once
 
 
 class _Linear(nn.Module):
@@ -61,6 +64,25 @@ class RecurrentNet(nn.Module):
         return self.init(jax.random.key(0), self.first_hidden(), jnp.zeros(inputs, jnp.float32))["params"]
 
 
+class _Joined(NamedTuple):
+    """An `rnn`'s parameters, with its layer as one matrix over (hidden, input, 1, padding)."""
+
+    layer: jax.Array
+    head: Tree
+
+    @classmethod
+    def of(cls, params: Tree) -> "_Joined":
+        parts = [params[name] for name in ("hidden", "input")]
+        columns = [part["rows"] if "rows" in part else part["kernel"].T for part in parts]
+        layer = jnp.column_stack([*columns, parts[0]["bias"] + parts[1]["bias"]])
+        return cls(jnp.pad(layer, ((0, 0), (0, -layer.shape[1] % _VECTOR))), params["head"])
+
+    def apply(self, hidden: jax.Array, x: jax.Array) -> tuple[jax.Array, Any]:
+        rest = np.eye(1, self.layer.shape[1] - len(hidden) - len(x), dtype=np.float32)[0]
+        hidden = jnp.tanh(self.layer @ jnp.concatenate([hidden, x, rest]))
+        return hidden, _Linear(len(self.head["bias"])).apply({"params": self.head}, hidden)
+
+
 class Memory(NamedTuple):
     """A recurrent policy's carry."""
 
@@ -79,6 +101,10 @@ class RecurrentPolicy:
     stats: Moments
     bounds: tuple[ArrayLike, ArrayLike] | None
 
+    def for_loop(self) -> Self:
+        """The same policy up to rounding, in a form that is faster over many steps and is not for storing."""
+        return replace(self, params=_Joined.of(self.params)) if self.network.kind == "rnn" else self
+
     def reset(self, key: jax.Array) -> Memory:
         return Memory(self.network.first_hidden(), self.stats, key)
 
@@ -91,7 +117,9 @@ class RecurrentPolicy:
                 "Leave out hidden entries, and use jax.vmap for a batch."
             )
         stats = carry.stats.add(obs.ravel())
-        hidden, y = self.network.apply({"params": self.params}, carry.hidden, stats.standardize(obs.ravel()))
+        joined = isinstance(self.params, _Joined)
+        step: Any = self.params.apply if joined else partial(self.network.apply, {"params": self.params})
+        hidden, y = step(carry.hidden, stats.standardize(obs.ravel()))
         return jnp.asarray(y), Memory(hidden, stats, carry.key)
 
     @jax.jit

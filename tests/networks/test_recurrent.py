@@ -44,6 +44,16 @@ def test_only_recurrent_networks_remember(kind, remembers):
     assert (abs(after[0] - after[1]) > 1e-4) == remembers
 
 
+@pytest.mark.parametrize(("width", "inputs"), [(4, 9), (9, 3), (4, 3)])
+def test_the_form_for_loops_is_the_same_policy(width, inputs):
+    network = RecurrentNet("rnn", width, 2)
+    stats = Moments(jnp.float32(9), jnp.zeros(inputs), jnp.ones(inputs))
+    policy = RecurrentPolicy(network, noisy(network.create(inputs)), stats, (-1.0, 1.0))
+    given = jnp.linspace(0, 2, inputs), policy.reset(KEY)._replace(hidden=jnp.linspace(-1, 1, width))
+    (action, carry), (expected, after) = policy.for_loop()(*given), policy(*given)
+    assert_allclose(flat((action, carry.hidden)), flat((expected, after.hidden)), atol=1e-5)
+
+
 def test_discrete_actions_are_sampled_from_the_softmax_afresh_at_each_step():
     network = RecurrentNet("rnn", 4, 3)
     params = network.create(1)

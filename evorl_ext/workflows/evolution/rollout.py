@@ -64,7 +64,7 @@ class Rollout:
     ) -> Result:
         """Start from `env` and `hidden` where they are given. The loop goes on while `anyone` is running."""
         reset_key, policy_key, step_key = jax.random.split(key, 3)
-        pool = self.first_states(reset_key)
+        policy, pool = policy.for_loop(), self.first_states(reset_key)
         memory = jax.vmap(policy.reset)(jax.random.split(policy_key, self.lanes))
         zeros = jnp.zeros(self.lanes, jnp.int32)
         lanes = _Lane(
