@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -11,8 +12,10 @@ from hypothesis import settings
 # More devices than cores, so that uneven populations are tested on any machine.
 jax.config.update("jax_num_cpu_devices", 4)
 # Most of the suite is compiling. Only the README's run is optimised as a user's would be.
+# --xla_cpu_use_fusion_emitters=false would compile faster still, but unoptimised it gets ReBRAC's gradients wrong.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+gc.set_threshold(50_000)  # tracing makes many objects, and JAX's caches make each full search slow
 # PB2's small factorisations are slower on several threads, when the cores are busy.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

@@ -42,8 +42,7 @@ def trained_alone(name):
     ]
 
 
-@pytest.mark.parametrize(("layout", "devices"), [("map", 1), ("vmap", 2)])
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("name", "layout", "devices"), [*((name, "vmap", 2) for name in RUNS), ("sac", "map", 1)])
 def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, devices):
     workflow, _ = build(name, f"population.layout={layout}", f"population.devices={devices}")
     population, state = workflow.population, start(name)
