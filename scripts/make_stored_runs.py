@@ -28,11 +28,13 @@ PBT = ["population.size=3", "agent.hidden_sizes=[4]", "agent.batch_size=8", "pbt
 EVOLUTION = ["population.size=4", "agent.hidden_size=3", "evolution.generations=5", "evolution.generations_per_call=1"]
 ONLINE = ["agent.num_bins=5", "online.random_steps=5", "online.buffer_size=100"]
 DATA = "data.path=pendulum.csv"
+OWN = "{env: 'gymnax:Pendulum-v1', agent: {name: 'python:own_agent.Cloner', width: 4, batch_size: 8}}"
 RUNS = {
     "sac": ["pbt-sac-pendulum", *PBT, *ONLINE],
     "flash": ["pbt-sac-pendulum", *PBT, *ONLINE, "agent.network=flash", "online.buffer=private"],
     "rebrac": ["pbt-rebrac-pendulum", *PBT, DATA, "pbt.explore=pb2"],
-    "iql": ["pbt-iql-pendulum", *PBT, DATA],
+    "iql": ["pbt-iql-pendulum", *PBT, DATA, "pbt.winner=best"],
+    "own": ["own.yaml", "population.size=3", "pbt.rounds=5", "pbt.updates_per_round=4", DATA, "pbt.winner=best"],
     "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
     "es": ["es-rnn-pendulum", *EVOLUTION],
 }
@@ -58,8 +60,10 @@ def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 def main() -> None:
     if TARGET.exists():
         sys.exit(f"{TARGET} exists, and later releases must go on opening it.")
+    sys.path.append(str(TARGET.parents[2] / "examples"))
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         write_dataset()
+        Path("own.yaml").write_text(OWN)
         for name, (preset, *overrides) in RUNS.items():
             policy = evorl_ext.train(preset, [*COMMON, *overrides], f"{name}-finished", quiet=True).policy()
             obs = np.linspace(-1, 1, 4 if name == "ga" else 3)

@@ -16,7 +16,7 @@ def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(unpack_stored(tmp_path, request.param))
 
 
-@pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql", "ga", "es"])
+@pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql", "own", "ga", "es"])
 def test_stored_runs_load_resume_and_extend(stored, name):
     finished, unfinished = Path(f"{name}-finished"), Path(f"{name}-unfinished")
     obs, policy = np.linspace(-1, 1, 4 if name == "ga" else 3), evorl_ext.load_policy(finished)
@@ -25,7 +25,7 @@ def test_stored_runs_load_resume_and_extend(stored, name):
     )
     with pytest.warns(UserWarning, match="round 3"):
         early = evorl_ext.load_policy(unfinished)
-    assert jax.tree.structure(early) == jax.tree.structure(policy)
+    assert list(map(np.shape, jax.tree.leaves(early))) == list(map(np.shape, jax.tree.leaves(policy)))
 
     before, expected = read_lines(unfinished), read_lines(finished)
     evorl_ext.resume(unfinished, ["population.devices=1"])

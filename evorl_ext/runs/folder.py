@@ -130,8 +130,12 @@ class RunFolder:
         rounds = self.checkpoint_rounds()
         return f"The checkpoint of round {rounds[-1]} is intact." if rounds else "There is no checkpoint yet."
 
+    @property
+    def resume_command(self) -> str:
+        return f"evorl-ext resume {shlex.quote(str(self.path))}"
+
     def resume_hint(self) -> str:
-        return f"To go on: evorl-ext resume {shlex.quote(str(self.path))}"
+        return f"To go on: {self.resume_command}"
 
     def _versioned(self, name: str) -> dict[str, Any] | None:
         try:

@@ -99,9 +99,11 @@ class Loop:
 
     def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None) -> None:
         if len(line["diverged"]) == len(line["fitness"]):
+            keep = f" {self.job.config.ROUNDS_KEY}={line['round'] - 1}"
             raise DivergedError(
                 f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
                 f"Lower the learning rates or step sizes; {self.folder.path / METRICS} has the rounds so far."
+                + (f" To finish with those: {self.folder.resume_command}{keep}" if previous else "")
             )
         for member in newly_diverged(line, previous):
             parent = line["parent"][member]

@@ -101,7 +101,7 @@ class PBTJob:
         population = self.workflow.population
         root, round = population.fetch((state.key, state.round))
         root, round = jax.random.wrap_key_data(root), round - 1
-        policies = jax.device_put(self._policies(state.members.agent))
+        policies = jax.device_put(self._policies(state.members.agent, population.size))
         played = play_population(self.env, policies, Stream.FITNESS.key(root, round), self.config.fitness.episodes)
         fitness = np.where(metrics.diverged, np.nan, played.returns.mean(axis=1)).astype(np.float32)
         fitness = cluster.leaders(fitness)  # simulators may differ in their last bits from host to host
@@ -136,8 +136,14 @@ class PBTJob:
         config, size = self.config, self.config.population.size
         policies, winner = self._finalists(state)
         fitness, method = jax.device_get(state.fitness), config.fitness.method
-        hyperparams = self._decode({name: np.reshape(value, 1) for name, value in winner.hyperparams.items()})
-        fitness_steps, divergences = totals(lines, "fitness_steps")
+        hyperparams = {}
+
+        def note_winner(line: dict[str, Any]) -> dict[str, Any]:
+            if line["round"] == winner.round:  # the state's values may have changed since, on resuming
+                hyperparams.update({name: values[winner.member] for name, values in line["hyperparams"].items()})
+            return line
+
+        fitness_steps, divergences = totals(map(note_winner, lines), "fitness_steps")
         rounds = int(state.round)
         steps_per_env = config.online.random_steps + rounds * config.steps_per_round
         summary = {
@@ -145,7 +151,7 @@ class PBTJob:
             "best_fitness": winner.fitness if self._ranked else None,
             "fitness_method": method,
             "fitness_note": _FQE_NOTE if method == "fqe" else None,
-            "hyperparams": {name: values[0] for name, values in hyperparams.items()},
+            "hyperparams": hyperparams,
             "searched": config.varied,
             "table": sweep_table(config.settings, fitness) if config.is_sweep and self._ranked else None,
             "divergences": divergences,
@@ -162,23 +168,24 @@ class PBTJob:
 
     def _finalists(self, state: PBTState) -> tuple[ActorPolicy | OwnPolicy, Record]:
         """Every member's policy, and the winner. One from an earlier round takes its member's place."""
-        fetch, agents = self.workflow.population.fetch, state.members.agent
-        round, fitness, hyperparams, record = fetch((state.round, state.fitness, state.hyperparams, state.record))
-        member: Any = np.nanargmax(fitness)
+        population = self.workflow.population
+        round, fitness, record = population.fetch((state.round, state.fitness, state.record))
+        policies, member = self._policies(state.members.agent, population.size), np.nanargmax(fitness)
         if record is None or fitness[member] >= record.fitness:
-            return self._policies(agents), Record(round, member, *take((fitness, hyperparams), member), None)
-        agents = jax.tree.map(np.array, fetch(agents))
-        for rows, kept in zip(jax.tree.leaves(agents), jax.tree.leaves(record.agent), strict=True):
-            rows[record.member] = kept
-        return self._policies(agents), record
+            return policies, Record(round, cast(Any, member), fitness[member], None)
 
-    def _policies(self, agents: Tree) -> ActorPolicy | OwnPolicy:
-        population, agent = self.workflow.population, self.agent
+        def replace(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
+            return np.concatenate([rows[: record.member], kept, rows[record.member + 1 :]])
+
+        return jax.tree.map(replace, policies, self._policies(take(record.agent, None), 1)), record
+
+    def _policies(self, agents: Tree, count: int) -> ActorPolicy | OwnPolicy:
+        agent = self.agent
 
         def rows(tree: Tree) -> Tree:
-            return take(population.fetch(tree), slice(population.size))
+            return take(self.workflow.population.fetch(tree), slice(count))
 
-        scaling = jax.tree.map(lambda leaf: np.stack([leaf] * population.size), self.host_inputs.task.scaling)
+        scaling = jax.tree.map(lambda leaf: np.stack([leaf] * count), self.host_inputs.task.scaling)
         if isinstance(agent, OwnAgent):
             return OwnPolicy.of(agent, rows(agents), scaling, self._obs_keys)
         agent = cast(ActorAgent, agent)

@@ -40,14 +40,13 @@ class Record(NamedTuple):
     round: jax.Array
     member: jax.Array
     fitness: jax.Array
-    hyperparams: Values
     agent: Tree
 
     @classmethod
     def of_last_round(cls, state: "PBTState") -> "Record":
         fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
         member = fitness.argmax().astype(jnp.int32)
-        return cls(state.round, member, *take((fitness, state.hyperparams, state.members.agent), member))
+        return cls(state.round, member, *take((fitness, state.members.agent), member))
 
 
 class PBTState(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, call, pendulum_file, read_lines
+from helpers import TINY, call, pendulum_file, read_lines, unpack_stored
 from rich.console import Console
 
 from evorl_ext.cli.display import BarReporter
@@ -101,6 +101,16 @@ def test_a_run_stops_when_every_member_diverges(tmp_path, capsys):
     assert (status, "Every member diverged in round 1" in err) == (1, True)
     assert read_lines(tmp_path)[0]["fitness"] == [None] * 3
     assert "every member diverged in round 1" in (tmp_path / "report.html").read_text()
+
+
+def test_a_run_that_diverges_later_can_finish_with_the_rounds_before(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where its dataset is
+    run = unpack_stored(tmp_path) / "iql-unfinished"
+    status, _, err = call(capsys, "resume", run, "population.devices=1", "agent.critic_lr=1e30")
+    assert (status, err.rstrip().endswith(f"resume {run} pbt.rounds=3")) == (1, True)
+    assert call(capsys, "resume", run, "pbt.rounds=3")[0] == 0
+    summary = json.loads((run / "summary.json").read_text())
+    assert (summary["rounds"], summary["hyperparams"]["critic_lr"] < 1, summary["test_return"] < 0) == (3, True, True)
 
 
 def test_the_bar_shows_fitness_and_leaves_text_as_text():

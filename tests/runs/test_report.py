@@ -11,6 +11,7 @@ from scipy import stats
 
 import evorl_ext
 from evorl_ext.runs.folder import RunFolder
+from evorl_ext.runs.results import figures
 from evorl_ext.runs.results.findings import findings
 from evorl_ext.runs.results.history import History
 from evorl_ext.runs.results.stats import iqm, over_seeds
@@ -82,6 +83,8 @@ def test_an_evolution_run_is_drawn(evolved, browser):
 def test_seeds_are_grouped_and_compared(run, browser, tmp_path, capsys, monkeypatch):
     scores = [-900.0, -40.0, -30.0, -20.0, -10.0]
     folders = [variation(run, tmp_path / f"{NAME}{i}", score, seed=i) for i, score in enumerate(scores)]
+    older = {key: value for key, value in run.config["pbt"].items() if key != "winner"}
+    (folders[0] / "config.yaml").write_text(yaml.safe_dump(run.config | {"pbt": older}))
     folders += [variation(run, tmp_path / "other", -70.0, pbt=run.config["pbt"] | {"exploit": "none"})]
     monkeypatch.chdir(tmp_path)
     assert call(capsys, "report", *folders)[:2] == (0, "comparison.html\n")
@@ -113,6 +116,14 @@ def test_the_winners_line_goes_back_through_its_parents(run, tmp_path):
     expected = [line["hyperparams"]["log_alpha"][m] for line, m in zip(lines, [1, 2, 0, 1], strict=True)]
     assert schedule["log_alpha"].tolist() == expected
     assert evorl_ext.load_run(folder).figures()["family_tree"].data[-1].y.tolist() == [1, 2, 0, 1]
+
+
+def test_a_large_tree_keeps_a_winner_whose_line_died_out(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "_MOST_COPIES", 0)
+    folder = variation(run, tmp_path / "run", lines=[line | {"parent": [0, 1, 0]} for line in read_lines(run.path)])
+    (folder / "summary.json").write_text(json.dumps(run.summary | {"best_member": 2, "best_round": 3}))
+    line = evorl_ext.load_run(folder).figures()["family_tree"].data[-1]
+    assert (line.x.tolist(), np.isfinite(line.y).all()) == ([1, 2, 3], True)
 
 
 def test_trouble_is_pointed_out_and_only_trouble(run, tmp_path):

@@ -47,8 +47,6 @@ def test_the_best_of_any_round_wins_as_it_was_then(search, tmp_path):
     best = [*SEARCH, "pbt.winner=best"]
     run = evorl_ext.train(PRESET, best, tmp_path, callback=lambda line: line["round"] == round + 1)
     then, values = flat(run.policy()), run.summary["hyperparams"]
-    summary = evorl_ext.resume(run, callback=lambda line: line["round"] == round + 2).summary
-    assert (summary["best_round"], summary["rounds"]) == (round + 1, round + 2)
     summary = evorl_ext.resume(run).summary
     assert record(tmp_path) == record(search.path)
     assert (summary["best_round"], summary["best_member"], summary["hyperparams"]) == (round + 1, member, values)

@@ -9,9 +9,12 @@ import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.runs.config.changes import leaves
+from evorl_ext.runs.config.evolution import EvolutionRunConfig
+from evorl_ext.runs.config.run import PBTRunConfig
 from evorl_ext.runs.results import figures as draw
 from evorl_ext.runs.results.history import History
 from evorl_ext.runs.results.stats import over_seeds
+from evorl_ext.schema import Section
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c564b")
 # These do not change what a run learns.
@@ -40,6 +43,15 @@ def _dataset(run: History) -> str | None:
     return run.folder.about().get("data_fingerprint") if run.config.get("data", {}).get("path") else None
 
 
+def _with_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """An older run's config lacks the keys that were added since."""
+    sections = (EvolutionRunConfig if "evolution" in config else PBTRunConfig).model_fields
+    defaults = {name: field.default for name, field in sections.items() if isinstance(field.default, Section)}
+    return config | {
+        name: usual.model_dump(mode="json") | config[name] for name, usual in defaults.items() if name in config
+    }
+
+
 def _task(run: History) -> dict[str, Any]:
     """What must agree for scores to mean the same."""
     config = run.config
@@ -64,7 +76,7 @@ def grouped(runs: Sequence[History]) -> list[Group]:
                     f"{first.folder.path} and {run.folder.path} cannot be compared: {key} is {other} in one and "
                     f"{value} in the other, so their scores mean different things. Report on each alone."
                 )
-        settings = {key: value for key, value in leaves(run.config) if not key.startswith(_INCIDENTAL)}
+        settings = {key: value for key, value in leaves(_with_defaults(run.config)) if not key.startswith(_INCIDENTAL)}
         if run.summary:  # a callback may have ended it early
             settings["evolution.generations" if run.evolves else "pbt.rounds"] = run.summary["rounds"]
         by_settings.setdefault(json.dumps(settings | {"dataset": _dataset(run)}, sort_keys=True), []).append(run)

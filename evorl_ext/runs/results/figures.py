@@ -144,10 +144,11 @@ def _branches(parent: np.ndarray) -> np.ndarray:
 
 
 def _family_tree(history: History) -> Figure:
-    """A row is a member, and a slanted line is a copy. A large tree keeps only the last population's ancestors."""
+    """A row is a member, and a slanted line is a copy. A large tree keeps only the ancestors of the winner's round."""
     parent = history.parent[:-1]  # the last round's copies are never made
+    large = (parent != np.arange(parent.shape[1])).sum() > _MOST_COPIES
+    parent = parent[: history.winning_round - 1] if large else parent
     rounds, size = parent.shape
-    large = (parent != np.arange(size)).sum() > _MOST_COPIES
     height = _branches(parent) if large else np.tile(np.arange(size, dtype=float), (rounds + 1, 1))
     round, child = (index[-_MOST_POINTS // 8 :] for index in np.nonzero(np.isfinite(height[1:])))
     gap = np.full(len(child), np.nan)
@@ -155,6 +156,8 @@ def _family_tree(history: History) -> Figure:
     y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
     traces = [curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"), *_winner(history, height)]
     if large:
-        return figure("Family tree of the last population", traces, time_label(history), visible=False)
+        return figure(
+            f"Family tree of {time_label(history)} {rounds + 1:,}", traces, time_label(history), visible=False
+        )
     ticks = {"dtick": 1} if size <= 12 else {}
     return figure("Family tree", traces, time_label(history), "member", showgrid=False, **ticks)

@@ -11,11 +11,14 @@ _SATURATED = 0.1  # of the target's mass
 def findings(history: History) -> list[str]:
     if not len(history.fitness):
         return []
-    late = slice(-max(len(history.fitness) // 4, 1), None)
-    return [*_edges(history, late), *_divergence(history), *_saturation(history, late)]
+    return [*_edges(history), *_divergence(history), *_saturation(history)]
 
 
-def _edges(history: History, late: slice) -> list[str]:
+def _late(values: np.ndarray) -> np.ndarray:
+    return values[-max(len(values) // 4, 1) :]
+
+
+def _edges(history: History) -> list[str]:
     found = []
     for name, entry in history.config.get("pbt", {}).get("space", {}).items():
         if "choices" in entry:
@@ -23,11 +26,12 @@ def _edges(history: History, late: slice) -> list[str]:
         scale = np.log if entry["scale"] == "log" else np.asarray
         unit = (scale(history.hyperparams[name]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
         for end, distance in (("low", unit), ("high", 1 - unit)):
-            crowd = np.median(distance[late]) < _EDGE
-            if crowd or history.of_winner(distance)[late].max() < _EDGE / 2:
+            crowd = np.median(_late(distance)) < _EDGE
+            if crowd or _late(history.of_winner(distance)).max() < _EDGE / 2:
+                who, span = ("most members stay", "the run") if crowd else ("the winner stays", "its line")
                 found.append(
                     f"{name} is stuck at the {end} end of its range ({entry[end]:g}): "
-                    f"{'most members stay' if crowd else 'the winner stays'} there over the last quarter of the run. "
+                    f"{who} there over the last quarter of {span}. "
                     f"A better value may lie beyond it; try moving pbt.space.{name}.{end}."
                 )
     return found
@@ -42,13 +46,13 @@ def _divergence(history: History) -> list[str]:
     return [f"{len(distinct)} member(s) diverged ({shown}), first in round {rounds[0] + 1}. Lower the step sizes."]
 
 
-def _saturation(history: History, late: slice) -> list[str]:
+def _saturation(history: History) -> list[str]:
     if "edge_mass" not in history.metrics:
         return []
-    mass = history.of_winner(history.metrics["edge_mass"])[late].mean()
+    mass = _late(history.of_winner(history.metrics["edge_mass"])).mean()
     if not mass > _SATURATED:
         return []
     return [
-        f"The critic's support is saturated: {mass:.0%} of the winner's target lies on its end atoms late in the run, "
+        f"The critic's support is saturated: {mass:.0%} of the winner's target lies on its end atoms late in its line, "
         "so values beyond them look alike. Lower the discount, or widen agent.v_min and agent.v_max."
     ]

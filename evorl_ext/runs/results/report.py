@@ -53,7 +53,8 @@ def facts(history: History) -> list[tuple[str, str]]:
     planned = config["evolution"]["generations"] if history.evolves else config["pbt"]["rounds"]
     rows = [("Unfinished", f"{done:,} of {planned:,} {time_label(history)}s done, so there is no test score yet")]
     if done and np.isfinite(best := history.fitness[history.winning_round - 1, history.winner]):
-        rows.append(("Fittest so far", f"member {history.winner}, at {text.points(best)}"))
+        when = f"{time_label(history)} {history.winning_round:,}"
+        rows.append(("Fittest so far", f"member {history.winner} in {when}, at {text.points(best)}"))
     return rows
 
 
