@@ -41,3 +41,21 @@ tasks:
       - fitness.test_episodes=32
     arms:
       one agent: [population.size=1, pbt.space=null, pbt.updates_per_round=3000, online.random_steps=400, fitness.episodes=16]
+  SAC, halfcheetah:
+    config:
+      - pbt-sac-hopper
+      - env=brax:halfcheetah
+      - env_options.max_steps=200
+      - agent.v_min=-5
+      - agent.batch_size=64
+      - population.size=8
+      - online.num_envs=4
+      - "pbt.space={discount_g: {low: 2, high: 12}, target_sigma: {low: 0.05, high: 0.5, scale: log}}"
+      - "pbt.space.actor_loss_weight={low: 0.01, high: 10, scale: log}"
+      - "pbt.space.critic_loss_weight={low: 0.01, high: 10, scale: log}"
+      - pbt.rounds=16
+      - pbt.updates_per_round=400
+      - fitness.episodes=4
+      - fitness.test_episodes=32
+    arms:
+      one agent: [population.size=1, pbt.space=null, pbt.updates_per_round=3200, online.random_steps=800, fitness.episodes=32]
