@@ -3,7 +3,7 @@ env: brax:hopper
 env_options:
   backend: spring
 population:
-  size: 4
+  size: 8
 agent:
   name: sac
   hidden_sizes: [64, 64]
@@ -23,9 +23,10 @@ online:
 pbt:
   rounds: 90
   updates_per_round: 1000
+  warmup_rounds: 45  # until then, members that stand still outrank those that are learning to hop
   winner: best  # late in a run, a whole population can lose its gait
   space:
-    discount_g: {low: 5.4, high: 6.4}  # lower, and members run until they fall
+    discount_g: {low: 4.8, high: 6.2}  # the low ones run and fall, which shows the others more than standing
     target_sigma: {low: 0.1, high: 0.25, scale: log}
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}

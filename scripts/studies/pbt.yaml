@@ -35,7 +35,9 @@ tasks:
       - "pbt.space={discount_g: {low: 2, high: 12}, target_sigma: {low: 0.05, high: 0.5, scale: log}}"
       - "pbt.space.actor_loss_weight={low: 0.01, high: 10, scale: log}"
       - "pbt.space.critic_loss_weight={low: 0.01, high: 10, scale: log}"
+      - population.size=4
       - pbt.rounds=20
+      - pbt.warmup_rounds=null
       - pbt.updates_per_round=750
       - fitness.episodes=4
       - fitness.test_episodes=32
@@ -48,12 +50,12 @@ tasks:
       - env_options.max_steps=200
       - agent.v_min=-5
       - agent.batch_size=64
-      - population.size=8
       - online.num_envs=4
       - "pbt.space={discount_g: {low: 2, high: 12}, target_sigma: {low: 0.05, high: 0.5, scale: log}}"
       - "pbt.space.actor_loss_weight={low: 0.01, high: 10, scale: log}"
       - "pbt.space.critic_loss_weight={low: 0.01, high: 10, scale: log}"
       - pbt.rounds=16
+      - pbt.warmup_rounds=null
       - pbt.updates_per_round=400
       - fitness.episodes=4
       - fitness.test_episodes=32
