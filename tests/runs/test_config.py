@@ -85,6 +85,14 @@ def test_settings_with_a_surprising_effect_are_pointed_out():
     assert load(SAC, "pbt.space.log_alpha.choices=[-3,-1]").pbt.space["log_alpha"].choices == (-3, -1)
 
 
+def test_a_warm_up_that_leaves_no_copy_is_pointed_out():
+    def notes(*overrides):
+        return load_config(SAC, ["pbt.warmup_rounds=5", *overrides])[1]
+
+    assert "nobody is copied" in notes("pbt.rounds=6")[0]
+    assert notes("pbt.rounds=7") == notes("pbt.rounds=6", "pbt.exploit=none") == []
+
+
 def test_a_setting_that_hides_a_variant_is_pointed_out():
     assert load_config(REBRAC, ["agent.variant=es"])[1] == []
     assert "actor_q" in load_config(load(REBRAC).resolved(), ["agent.variant=es"])[1][0]

@@ -25,9 +25,8 @@ def load_config(source: Source, overrides: Overrides = ()) -> tuple[RunConfig, l
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
         return evolution_config(raw), notes
     config, more = _pbt_config(raw)
-    return config, notes + more + _buffer_notes(config) + _shadowed_variants(config) + config.agent.notes(
-        config.pbt.updates, config.varied
-    )
+    notes += more + _buffer_notes(config) + _warmup_notes(config) + _shadowed_variants(config)
+    return config, notes + config.agent.notes(config.pbt.updates, config.varied)
 
 
 def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
@@ -88,6 +87,13 @@ def _buffer_notes(config: PBTRunConfig) -> list[str]:
     gathered = online.num_envs * (online.random_steps + config.pbt.rounds * config.steps_per_round)
     text = f"Each member keeps the last {kept:,} of its {gathered:,} steps: its share of online.buffer_size."
     return [text] if kept < gathered else []
+
+
+def _warmup_notes(config: PBTRunConfig) -> list[str]:
+    pbt = config.pbt
+    if pbt.exploit == "none" or config.population.size == 1 or pbt.warmup <= max(pbt.rounds - 2, 1):
+        return []
+    return [f"pbt.warmup_rounds is {pbt.warmup}, so in {pbt.rounds} round(s) nobody is copied. Lower it, or set null."]
 
 
 def _shadowed_variants(config: PBTRunConfig) -> list[str]:
