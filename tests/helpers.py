@@ -20,6 +20,10 @@ from evorl_ext.runs.folder import FORMAT_VERSION
 KEY = jax.random.key(0)
 TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]
 TINY += ["population.size=3", "fitness.episodes=2", "fitness.test_episodes=5", "env_options.max_steps=10"]
+# Most of the suite's time is compiling, so files share these programs through the compile cache.
+TINY_SAC = [*TINY, "online.random_steps=5", "online.buffer_size=200", "population.devices=1"]
+TINY_SAC += ["pbt.space.loss_weighting={choices: [update, loss]}"]
+TINY_REBRAC = [*TINY, "agent.variant=[es,dabt-tbc]", "population.devices=2"]
 
 
 class Counter(Env):
@@ -129,6 +133,22 @@ def pendulum_file(path, rows=40, **changes):
         "timeouts": np.arange(rows) % 10 == 9,
     }
     return write_hdf5(path, **arrays | changes)
+
+
+def cloner_file(folder):
+    """A config of the example agent, which compiles fastest: for tests that are not about the agent."""
+    config = {
+        "seed": 1,
+        "env": "gymnax:Pendulum-v1",
+        "env_options": {"max_steps": 10},
+        "data": {"path": str(pendulum_file(folder / "cloner.h5"))},
+        "agent": {"name": "python:own_agent.Cloner", "batch_size": 8},
+        "population": {"size": 3, "devices": 2},
+        "pbt": {"rounds": 8, "updates_per_round": 4, "space": {"lr": {"low": 0.01, "high": 1}}},
+        "fitness": {"episodes": 2, "test_episodes": 5},
+    }
+    (folder / "cloner.yaml").write_text(json.dumps(config))
+    return folder / "cloner.yaml"
 
 
 def read_lines(folder):

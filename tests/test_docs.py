@@ -5,7 +5,7 @@ from pathlib import Path
 import make_config_docs
 import pytest
 import typer
-from helpers import TINY, unpack_stored
+from helpers import TINY_SAC, unpack_stored
 
 import evorl_ext
 from evorl_ext.cli.main import app
@@ -46,7 +46,7 @@ def first_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def load_tiny(source, overrides=()):
-        return load_config(source, [*TINY, *overrides] if isinstance(source, str) else overrides)
+        return load_config(source, [*overrides, *TINY_SAC] if isinstance(source, str) else overrides)
 
     monkeypatch.setattr(api, "load_config", load_tiny)
 

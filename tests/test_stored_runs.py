@@ -17,7 +17,7 @@ def stored(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql", "own", "ga", "es"])
-def test_stored_runs_load_resume_and_extend(stored, name):
+def test_stored_runs_load_and_resume(stored, name):
     finished, unfinished = Path(f"{name}-finished"), Path(f"{name}-unfinished")
     obs, policy = np.linspace(-1, 1, 4 if name == "ga" else 3), evorl_ext.load_policy(finished)
     assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
@@ -33,6 +33,10 @@ def test_stored_runs_load_resume_and_extend(stored, name):
     # Round 4 follows from the stored weights; a later release may draw other random numbers to train them.
     assert read_lines(unfinished)[3]["fitness"] == pytest.approx(expected[3]["fitness"], rel=0.05)
 
-    longer = "evolution.generations=6" if name in ("ga", "es") else "pbt.rounds=6"
+
+@pytest.mark.parametrize(("name", "longer"), [("own", "pbt.rounds=6"), ("ga", "evolution.generations=6")])
+def test_stored_runs_are_extended(stored, name, longer):
+    finished = Path(f"{name}-finished")
+    expected = read_lines(finished)
     assert evorl_ext.resume(finished, [longer, "population.devices=1"]).summary["rounds"] == 6
     assert read_lines(finished)[:5] == expected

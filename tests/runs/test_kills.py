@@ -5,13 +5,13 @@ import threading
 import time
 
 import pytest
-from helpers import TINY, call, pendulum_file, read_lines
+from helpers import TINY_REBRAC, TINY_SAC, call, pendulum_file, read_lines
 from processes import ended, launch, policy_bytes, record, wait_for
 
 import evorl_ext
 from evorl_ext.runs.folder import RunFolder
 
-SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "online.buffer_size=200", "pbt.rounds=40"]
+SAC = ["pbt-sac-pendulum", *TINY_SAC, "pbt.rounds=40"]
 GA = ["ga-rnn-cartpole", "population.size=5", "agent.hidden_size=4", "evolution.generations=80"]
 GA += ["evolution.generations_per_call=2", "evolution.eval_steps=20", "evolution.env_transfer=true"]
 GA += ["evolution.mem_transfer=true", "fitness.episodes=2", "fitness.test_episodes=2"]
@@ -29,7 +29,7 @@ def assert_same_as_unbroken(out, preset, *overrides):
 
 @pytest.mark.parametrize("kind", ["sac", "rebrac", "ga"])
 def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
-    offline = ["pbt-rebrac-pendulum", *TINY, "pbt.rounds=40", f"data.path={pendulum_file(tmp_path / 'd.h5')}"]
+    offline = ["pbt-rebrac-pendulum", *TINY_REBRAC, "pbt.rounds=40", f"data.path={pendulum_file(tmp_path / 'd.h5')}"]
     args, out = {"sac": SAC, "rebrac": offline, "ga": GA}[kind], tmp_path / "run"
     victim = launch("train", *args, OFTEN, "--out", out)
     wait_for(lambda: max(RunFolder(out).checkpoint_rounds(), default=0) >= 4, victim)

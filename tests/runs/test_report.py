@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import yaml
-from helpers import TINY, call, read_lines, unpack_stored
+from helpers import TINY_SAC, call, read_lines, unpack_stored
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
@@ -22,8 +22,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    overrides = [*TINY, "online.random_steps=5", "pbt.rounds=8", "description=</script><h2>mine"]
-    overrides += ["pbt.space.loss_weighting={choices: [update, loss]}"]
+    overrides = [*TINY_SAC, "pbt.rounds=8", "description=</script><h2>mine"]
     return evorl_ext.train("pbt-sac-pendulum", overrides, tmp_path_factory.mktemp("report") / NAME, quiet=True)
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import jax
 import pytest
-from helpers import TINY, call, read_lines
+from helpers import TINY, call, cloner_file, read_lines
 from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
@@ -156,7 +156,9 @@ def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, 
 
 def test_working_space_that_cannot_fit_is_refused_before_allocating(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(memory, "free_memory", lambda: 2**30)
-    status, _, err = call(capsys, "train", *SAC, "agent.batch_size=5000000", "--out", tmp_path / "run")
+    status, _, err = call(
+        capsys, "train", cloner_file(tmp_path), "agent.batch_size=50000000", "--out", tmp_path / "run"
+    )
     assert (status, "Lower agent.batch_size" in err, (tmp_path / "run").exists()) == (2, True, False)
 
 

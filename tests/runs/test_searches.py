@@ -7,7 +7,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, Counter, Dial, call, flat, read_lines, unit_scaling
+from helpers import KEY, TINY, Counter, Dial, call, cloner_file, flat, read_lines, unit_scaling
 from processes import policy_bytes, record
 
 import evorl_ext
@@ -30,6 +30,12 @@ def search(tmp_path_factory):
     return evorl_ext.train(PRESET, SEARCH, tmp_path_factory.mktemp("search"), quiet=True)
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    return evorl_ext.train(cloner_file(folder), out=folder / "run", quiet=True)
+
+
 def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
     seen = []
     run = evorl_ext.train(PRESET, SEARCH, tmp_path, callback=lambda line: seen.append(line) or line["round"] == 5)
@@ -40,20 +46,20 @@ def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
     assert policy_bytes(tmp_path) == policy_bytes(search.path)
 
 
-def test_the_best_of_any_round_wins_as_it_was_then(search, tmp_path):
-    fitness = np.array([line["fitness"] for line in read_lines(search.path)])
+def test_the_best_of_any_round_wins_as_it_was_then(plain, tmp_path):
+    fitness = np.array([line["fitness"] for line in read_lines(plain.path)])
     round, member = divmod(int(fitness.argmax()), 3)
     assert 0 < round < 7
-    best = [*SEARCH, "pbt.winner=best"]
-    run = evorl_ext.train(PRESET, best, tmp_path, callback=lambda line: line["round"] == round + 1)
+    config, best = plain.path / "config.yaml", ["pbt.winner=best"]
+    run = evorl_ext.train(config, best, tmp_path, callback=lambda line: line["round"] == round + 1)
     then, values = flat(run.policy()), run.summary["hyperparams"]
     summary = evorl_ext.resume(run).summary
-    assert record(tmp_path) == record(search.path)
+    assert record(tmp_path) == record(plain.path)
     assert (summary["best_round"], summary["best_member"], summary["hyperparams"]) == (round + 1, member, values)
     assert summary["best_fitness"] == fitness.max() == run.schedule["fitness"].iloc[-1]
     assert np.array_equal(flat(run.policy()), then)
-    assert not np.array_equal(flat(search.policy(member)), then)
-    assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(search.policy((member + 1) % 3)))
+    assert not np.array_equal(flat(plain.policy(member)), then)
+    assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(plain.policy((member + 1) % 3)))
     assert f"as it was in round {round + 1}" in (tmp_path / "report.html").read_text()
     assert replay_config(RunFolder(tmp_path))["pbt"]["rounds"] == round + 1
 
@@ -134,7 +140,7 @@ def test_fixing_a_value_takes_it_out_of_a_schedule_or_a_grid():
         assert (config.fixed()["tau"], "taken out" in notes[0]) == ([0.3], True)
 
 
-def test_the_real_loggers_get_every_round(search, tmp_path, monkeypatch):
+def test_the_real_loggers_get_every_round(plain, tmp_path, monkeypatch):
     import wandb
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -144,7 +150,7 @@ def test_the_real_loggers_get_every_round(search, tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}", value)
     out, keys = tmp_path / "run", ["log.tensorboard=true", "log.wandb=true"]
     try:
-        evorl_ext.train(PRESET, [*SEARCH, *keys], out, callback=lambda line: line["round"] == 5)
+        evorl_ext.train(plain.path / "config.yaml", keys, out, callback=lambda line: line["round"] == 5)
         evorl_ext.resume(out)
     finally:
         wandb.teardown()
@@ -152,16 +158,16 @@ def test_the_real_loggers_get_every_round(search, tmp_path, monkeypatch):
 
     events = EventAccumulator(str(out / "tensorboard")).Reload()
     assert [(e.step, pytest.approx(e.value)) for e in events.Scalars("fitness/best")] == list(enumerate(best, 1))
-    assert "hyperparams/actor_bc/median" in events.Tags()["scalars"]
+    assert "hyperparams/lr/median" in events.Tags()["scalars"]
     logged = b"".join(path.read_bytes() for path in out.glob("wandb/offline-run-*/*.wandb"))
     assert all(text.encode() in logged for text in ("fitness/best", "test_return", *map(json.dumps, best)))
 
 
-def test_a_logger_that_fails_does_not_end_the_run(search, tmp_path, monkeypatch, capsys):
+def test_a_logger_that_fails_does_not_end_the_run(plain, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(loggers._TensorBoard, "log", lambda *_: 1 / 0)
-    evorl_ext.train(PRESET, [*SEARCH, "log.tensorboard=true"], tmp_path / "run")
+    evorl_ext.train(plain.path / "config.yaml", ["log.tensorboard=true"], tmp_path / "run")
     assert capsys.readouterr().err.count("the tensorboard logger failed") == 1
-    assert record(tmp_path / "run") == record(search.path)
+    assert record(tmp_path / "run") == record(plain.path)
 
     monkeypatch.setitem(sys.modules, "wandb", None)
     status, _, err = call(capsys, "train", PRESET, "log.wandb=true", "--out", tmp_path / "other")

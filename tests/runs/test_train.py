@@ -4,7 +4,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, pendulum_file, read_lines
+from helpers import KEY, TINY, TINY_REBRAC, pendulum_file, read_lines
 from numpy.testing import assert_allclose
 
 import evorl_ext
@@ -18,8 +18,8 @@ from evorl_ext.workflows.keys import Stream
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("train")
-    overrides = [*TINY, f"data.path={pendulum_file(folder / 'd.h5')}", "agent.variant=[es,dabt-tbc]"]
-    return evorl_ext.train("pbt-rebrac-pendulum", [*overrides, "population.devices=2"], out=folder / "run")
+    overrides = [*TINY_REBRAC, f"data.path={pendulum_file(folder / 'd.h5')}"]
+    return evorl_ext.train("pbt-rebrac-pendulum", overrides, out=folder / "run")
 
 
 def test_the_run_folder(run):

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, flat
+from helpers import KEY, TINY, TINY_SAC, flat
 from numpy.testing import assert_allclose
 
 from evorl_ext import make_workflow
@@ -15,7 +15,7 @@ from evorl_ext.workflows.keys import Stream
 RUNS = {
     "rebrac": ("pbt-rebrac-pendulum", "agent.variant=[asm-acbc,dabt-tbc,es]", "data.collect_episodes=5"),
     "iql": ("pbt-iql-pendulum", "agent.variant=[default,ca,sa]", "data.collect_episodes=5"),
-    "sac": ("pbt-sac-pendulum", "online.random_steps=5", "agent.num_bins=11"),
+    "sac": ("pbt-sac-pendulum", *TINY_SAC),
 }
 
 
@@ -46,8 +46,10 @@ def trained_alone(name):
 def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, devices):
     workflow, _ = build(name, f"population.layout={layout}", f"population.devices={devices}")
     population, state = workflow.population, start(name)
-    state = state._replace(members=population.pad(state.members))
-    state, _ = jax.jit(workflow.step)(jax.device_put(state, population.shardings(state)))
+    if devices > 1:
+        state = state._replace(members=population.pad(state.members))
+        state = jax.device_put(state, population.shardings(state))
+    state, _ = jax.jit(workflow.step)(state)
     for i, alone in enumerate(trained_alone(name)):
         assert_allclose(flat(take(jax.device_get(state.members.agent), i)), flat(alone), rtol=1e-4, atol=1e-4)
         assert np.abs(flat(alone.actor.params) - flat(take(start(name).members.agent.actor.params, i))).max() > 2e-4
