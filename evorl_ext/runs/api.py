@@ -61,6 +61,11 @@ def _reporter(quiet: bool) -> Reporter:
     return Reporter() if quiet else PlainReporter()
 
 
+def _check_callback(callback: Callback | None) -> None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function that takes a round's line, not {callback!r}.")
+
+
 def train_with(
     reporter: Reporter,
     source: Source,
@@ -70,6 +75,7 @@ def train_with(
     name: str = "run",
 ) -> Run:
     began = time.perf_counter()
+    _check_callback(callback)
     config, notes = load_config(source, overrides)
     folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
@@ -84,6 +90,7 @@ def train_with(
 
 def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callback: Callback | None = None) -> Run:
     began = time.perf_counter()
+    _check_callback(callback)
     folder = RunFolder.open(path)
     config, notes = load_config(folder.path / CONFIG, overrides)
     changed = changes(load_config(folder.path / CONFIG)[0], config)

@@ -53,8 +53,8 @@ def load_member(folder: RunFolder, member: int | None, note: Callable[[str], Non
     about, arrays = _stored(folder, note)
     size = len(jax.tree.leaves(arrays)[0])
     member = about["best_member"] if member is None else member
-    if not 0 <= member < size:
-        raise InputError(f"{folder.path} has no member {member}: choose from 0 to {size - 1}.")
+    if member not in range(size):
+        raise InputError(f"{folder.path} has no member {member!r}: choose from 0 to {size - 1}.")
     arrays = jax.tree.map(jnp.asarray, take(arrays, member))
     if not all_finite(arrays):
         raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")

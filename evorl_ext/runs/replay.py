@@ -27,7 +27,7 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
     config.pop("grid", None)
     if "online" in config:
         config["online"]["buffer"] = "private"  # or the seeds would not be independent
-    config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb"}
+    config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb", "winner": "last"}
     config["pbt"]["rounds"] = len(history.lineage)
     description = f"The schedule of member {history.winner} of {history.name}, on fresh seeds"
     # Far from the run's own seed, whose neighbours the user may have searched with too.

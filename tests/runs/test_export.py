@@ -105,6 +105,7 @@ def test_bad_input(runs, tmp_path, capsys, monkeypatch):
     for args, message in [
         (["export", run, "--format", "onnx", "--out", taken], "already exists"),
         (["export", run, "--format", "onxx", "--out", tmp_path / "p"], "Did you mean 'onnx'"),
+        (["export", run, "--format", "stablehlo", "--out", tmp_path / "p.onnx"], "says otherwise"),
         (["export", run, "--out", tmp_path / "p.bin"], "--format is needed"),
         (["export", run, "--out", taken / "p.onnx"], "not a folder"),
         (["export", run, "--out", tmp_path / "p.onnx"], "pip install '.[onnx]'"),

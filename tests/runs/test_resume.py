@@ -158,7 +158,7 @@ NEWER = ('"format_version": 1', '"format_version": 9')
         (lambda run: "population.size=4", "population.size is 3 in this run, and cannot become 4. That changes a"),
         (lambda run: "data.path=null", "cannot become None"),
         (lambda run: "seed=3", "seed is 0"),
-        (lambda run: "agent.beta=2", "pbt.space.beta"),
+        (lambda run: "agent.beta=2", "beta cannot move into or out of pbt.space"),
         (lambda run: edit(run / "config.yaml", "batch_size: 8", "batch_size: 9"), "agent.batch_size is 8"),
         (lambda run: f"data.path={pendulum_file(run / 'other.h5', rewards=np.ones(40))}", "fingerprint"),
         (lambda run: edit(run / "run.json", *NEWER), "format_version 9"),

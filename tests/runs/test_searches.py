@@ -46,6 +46,11 @@ def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
     assert policy_bytes(tmp_path) == policy_bytes(search.path)
 
 
+def test_a_callback_must_be_a_function(tmp_path):
+    with pytest.raises(evorl_ext.InputError, match="callback must be a function"):
+        evorl_ext.train(PRESET, SEARCH, tmp_path, callback="stop")
+
+
 def test_the_best_of_any_round_wins_as_it_was_then(plain, tmp_path):
     fitness = np.array([line["fitness"] for line in read_lines(plain.path)])
     round, member = divmod(int(fitness.argmax()), 3)
@@ -61,7 +66,8 @@ def test_the_best_of_any_round_wins_as_it_was_then(plain, tmp_path):
     assert not np.array_equal(flat(plain.policy(member)), then)
     assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(plain.policy((member + 1) % 3)))
     assert f"as it was in round {round + 1}" in (tmp_path / "report.html").read_text()
-    assert replay_config(RunFolder(tmp_path))["pbt"]["rounds"] == round + 1
+    replayed = replay_config(RunFolder(tmp_path))["pbt"]
+    assert (replayed["rounds"], replayed["winner"]) == (round + 1, "last")
 
     schedule = run.schedule
     (tmp_path / "summary.json").unlink()

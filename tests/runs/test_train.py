@@ -71,6 +71,8 @@ def test_the_saved_config_repeats_the_run(run, tmp_path, monkeypatch, capsys):
 def test_unusable_policies_are_named(run, tmp_path, monkeypatch):
     with pytest.raises(evorl_ext.InputError, match="no member 3"):
         evorl_ext.load_policy(run.path, member=3)
+    with pytest.raises(evorl_ext.InputError, match="no member '1'"):
+        evorl_ext.load_policy(run.path, member="1")
 
     moved = shutil.copytree(run.path, tmp_path / "moved")
     assert_allclose(evorl_ext.load_policy(moved).scaling.obs_mean, run.policy().scaling.obs_mean)

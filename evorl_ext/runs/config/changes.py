@@ -31,6 +31,10 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
     for key, (was, now) in changed.items():
         swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
         if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):
+            if key.startswith("pbt.space.") and f"agent.{(name := key.split('.')[2])}" in changed:
+                raise InputError(
+                    f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."
+                )
             why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
             raise InputError(
                 f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it. "

@@ -72,7 +72,10 @@ class EvolutionRunConfig(RunConfig):
 
 def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
     if strays := [name for name in ("pbt", "data", "online", "grid") if name in raw]:
-        raise InputError(f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one.")
+        raise InputError(
+            f"'{strays[0]}' is a section of PBT runs, and this config has an 'evolution' section. "
+            "A neuroevolution run's length is evolution.generations, and its other settings are beside it."
+        )
     section = raw.get("evolution", {})
     if isinstance(section, dict):
         typed = section.get("strategy", "ga")

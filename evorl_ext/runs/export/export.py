@@ -59,6 +59,8 @@ def export_policy(
         raise InputError(f"--format is needed, as the name {path.name} does not tell it. Choose onnx or stablehlo.")
     if (format := format or path.suffix[1:]) not in _FORMATS:
         raise InputError(f"--format: unknown format '{format}'. {suggest(format, _FORMATS)}")
+    if path.suffix[1:] in _FORMATS.keys() - {format}:
+        raise InputError(f"--format is {format}, but the name {path.name} says otherwise. Change one of them.")
     policy, member = load_member(folder, member, reporter.note)
     with jax.default_matmul_precision("highest"):  # an accelerator's default would miss the tolerance
         form = portable(policy)
