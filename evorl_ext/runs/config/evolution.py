@@ -73,8 +73,8 @@ class EvolutionRunConfig(RunConfig):
 def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
     if strays := [name for name in ("pbt", "data", "online", "grid") if name in raw]:
         raise InputError(
-            f"'{strays[0]}' is a section of PBT runs, and this config has an 'evolution' section. "
-            "A neuroevolution run's length is evolution.generations, and its other settings are beside it."
+            f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one. "
+            "A PBT run's length is pbt.rounds, and a neuroevolution run's is evolution.generations."
         )
     section = raw.get("evolution", {})
     if isinstance(section, dict):
