@@ -1,0 +1,121 @@
+"""A user's classes and files, written to the first release's docs."""
+
+import json
+import subprocess
+import sys
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import evorl_ext
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Offline. It moves its one action towards the data's mean, plus `offset`."""
+
+    obs_dim: int
+    action_dim: int
+    start: float = 0.0
+    label: str = "mean"
+    sizes: tuple = (1, 2)
+
+    HYPERPARAMS: ClassVar[dict] = {"rate": 0.5, "offset": 0, "never_read": 1.0}
+
+    def init(self, key, hyperparams):
+        return {"action": jnp.full(self.action_dim, self.start), "updates": 0, "key": key}
+
+    def update(self, key, state, batch, hyperparams):
+        assert all(hyperparams[name].dtype == jnp.float32 for name in self.HYPERPARAMS)
+        assert batch.obs.shape == batch.next_obs.shape == (len(batch.reward), self.obs_dim)
+        assert batch.terminated.shape == batch.has_next_action.shape == batch.reward.shape
+        assert batch.next_action.shape == batch.action.shape
+        gap = batch.action.mean(axis=0) + hyperparams["offset"] - state["action"]
+        moved = state["action"] + hyperparams["rate"] * gap
+        return {"action": moved, "updates": state["updates"] + 1, "key": key}, {"gap": jnp.abs(gap).sum()}
+
+    def act(self, key, state, obs):
+        assert obs.shape == (self.obs_dim,)
+        return state["action"]
+
+
+class Climber:
+    """Online, and not a dataclass. It moves its one action towards those that were paid more."""
+
+    HYPERPARAMS: ClassVar[dict] = {"rate": 0.5}
+
+    def __init__(self, obs_dim, action_dim):
+        self.action_dim = action_dim
+
+    def init(self, key, hyperparams):
+        return jnp.zeros(self.action_dim)
+
+    def update(self, key, state, batch, hyperparams):
+        best = batch.action[batch.reward.argmax()]
+        return state + hyperparams["rate"] * (best - state), {}
+
+    def act(self, key, state, obs):
+        return state
+
+    def explore(self, key, state, obs):
+        return jax.random.uniform(key, (self.action_dim,), minval=-1, maxval=1)
+
+
+class Aim(evorl_ext.Env):
+    """Pays minus the distance from the action, in [0, 10], to `goal`."""
+
+    actions = evorl_ext.Box(low=np.array([0.0]), high=np.array([10.0]))
+    max_steps = 4
+
+    def __init__(self, goal=2.0):
+        self.goal = goal
+
+    def start(self, key):
+        return {"time": 0}, jax.random.uniform(key, (3,))
+
+    def advance(self, key, simulator, action):
+        return {"time": simulator["time"] + 1}, jax.random.uniform(key, (3,)), -jnp.abs(action[0] - self.goal), False
+
+
+class Pick(Aim):
+    """Pays 1 for the last of three actions."""
+
+    actions = evorl_ext.Discrete(size=3)
+
+    def advance(self, key, simulator, action):
+        return simulator, jnp.ones(3), 1.0 * (action == 2), False
+
+
+def arrays(rows=40):
+    rng = np.random.default_rng(0)
+    return {
+        "observations": rng.normal(size=(rows, 3)),
+        "actions": rng.uniform(-2, 2, (rows, 1)),
+        "rewards": rng.normal(size=rows),
+        "terminals": np.zeros(rows, bool),
+        "timeouts": np.arange(rows) % 10 == 9,
+    }
+
+
+def data_file(folder):
+    np.savez(folder / "data.npz", **arrays())
+    return str(folder / "data.npz")
+
+
+def stored_runs(folder):
+    with tarfile.open(Path(__file__).parents[1] / "stored" / "format-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def lines(folder):
+    return [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
+
+
+def command(*args):
+    return subprocess.run([sys.executable, "-m", "evorl_ext", *map(str, args)], capture_output=True, text=True)
