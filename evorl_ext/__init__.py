@@ -1,54 +1,66 @@
 """Reinforcement learning with populations, in JAX.
 
-Importing the package loads nothing heavy and changes no JAX setting.
+Importing the package loads nothing heavy and changes no JAX setting. The agents are in `evorl_ext.agents`.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evorl_ext.errors import DivergedError, InputError
+from evorl_ext.errors import DivergedError as DivergedError
+from evorl_ext.errors import InputError as InputError
+from evorl_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from evorl_ext.data.load import load_dataset
-    from evorl_ext.envs.base import Box, Discrete, Env
-    from evorl_ext.runs.api import make_workflow, replay, resume, train
-    from evorl_ext.runs.policies import load_policy
-    from evorl_ext.runs.results.report import report
-    from evorl_ext.runs.run import Run, load_run
-
-__version__ = "0.1.0"
-__all__ = [
-    "Box",
-    "Discrete",
-    "DivergedError",
-    "Env",
-    "InputError",
-    "Run",
-    "load_dataset",
-    "load_policy",
-    "load_run",
-    "make_workflow",
-    "replay",
-    "report",
-    "resume",
-    "train",
-]
+    from evorl_ext import agents as agents
+    from evorl_ext.api.run import Run as Run
+    from evorl_ext.api.run import load_run as load_run
+    from evorl_ext.api.training import make_workflow as make_workflow
+    from evorl_ext.api.training import replay as replay
+    from evorl_ext.api.training import resume as resume
+    from evorl_ext.api.training import train as train
+    from evorl_ext.buffers.batch import Batch as Batch
+    from evorl_ext.buffers.offline import OfflineBuffer as OfflineBuffer
+    from evorl_ext.buffers.replay import ReplayBuffer as ReplayBuffer
+    from evorl_ext.datasets.dataset import Dataset as Dataset
+    from evorl_ext.datasets.load import load_dataset as load_dataset
+    from evorl_ext.envs.base import Box as Box
+    from evorl_ext.envs.base import Discrete as Discrete
+    from evorl_ext.envs.base import Env as Env
+    from evorl_ext.envs.make import make_env as make_env
+    from evorl_ext.networks.normalize import Scaling as Scaling
+    from evorl_ext.networks.policy import Policy as Policy
+    from evorl_ext.reports.report import report as report
+    from evorl_ext.storage.policies import load_policy as load_policy
+    from evorl_ext.workflows.collect import collect as collect
+    from evorl_ext.workflows.episodes import run_episodes as run_episodes
 
 _HOMES = {
-    **dict.fromkeys(("Box", "Discrete", "Env"), "envs.base"),
-    **dict.fromkeys(("make_workflow", "replay", "resume", "train"), "runs.api"),
-    **dict.fromkeys(("Run", "load_run"), "runs.run"),
-    "load_dataset": "data.load",
-    "load_policy": "runs.policies",
-    "report": "runs.results.report",
+    **dict.fromkeys(("train", "resume", "replay", "make_workflow"), "api.training"),
+    **dict.fromkeys(("load_run", "Run"), "api.run"),
+    "report": "reports.report",
+    "load_policy": "storage.policies",
+    "Policy": "networks.policy",
+    "Scaling": "networks.normalize",
+    "load_dataset": "datasets.load",
+    "collect": "workflows.collect",
+    "Dataset": "datasets.dataset",
+    "Batch": "buffers.batch",
+    "OfflineBuffer": "buffers.offline",
+    "ReplayBuffer": "buffers.replay",
+    "make_env": "envs.make",
+    **dict.fromkeys(("Env", "Box", "Discrete"), "envs.base"),
+    "run_episodes": "workflows.episodes",
 }
+__all__ = [*_HOMES, "InputError", "DivergedError"]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "agents":
+        return import_module(f"{__name__}.agents")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "agents"})

@@ -3,7 +3,10 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
+
+ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class InputError(ValueError):
@@ -12,6 +15,11 @@ class InputError(ValueError):
 
 class DivergedError(RuntimeError):
     """Every member of a population went non-finite, so there is nobody left to copy."""
+
+
+def argument(name: str) -> str:
+    """An argument as the caller wrote it: `--out` on the command line, and `out` in Python."""
+    return f"--{name}" if ON_COMMAND_LINE.get() else name
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -1,11 +1,19 @@
 """The base of every config section."""
 
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 FLOAT32_MIN, FLOAT32_MAX = 1.2e-38, 3.4e38
 INT32_MAX = 2**31 - 1
+
+
+def options_of(annotation: Any) -> tuple[Any, ...]:
+    """The values of a type that is not a number: a `Literal`'s names, or False and True."""
+    kinds = (annotation, *get_args(annotation))
+    if bool in kinds:
+        return (False, True)
+    return tuple(option for kind in kinds if get_origin(kind) is Literal for option in get_args(kind))
 
 
 class Section(BaseModel):

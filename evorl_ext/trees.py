@@ -1,6 +1,5 @@
-"""Small pytree and control-flow helpers that every layer shares."""
+"""Small pytree helpers that every layer shares."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -8,19 +7,6 @@ import jax.numpy as jnp
 
 T = TypeVar("T")
 Tree = Any
-
-
-def when(condition: jax.Array, change: Callable[[T], T], value: T) -> T:
-    """`change(value)` if `condition`, else `value`.
-
-    Under `vmap`, `lax.cond` always runs both branches. A loop of zero or one turns
-    runs only when some lane needs it.
-    """
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.zeros((), bool), change(carry[1])),
-        (jnp.asarray(condition, bool), value),
-    )[1]
 
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
@@ -46,7 +32,7 @@ def all_finite(tree: Tree) -> jax.Array:
 
 
 def is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def leaf_name(path: Any) -> str:

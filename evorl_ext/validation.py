@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.schema import options_of
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -46,8 +47,7 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
         case "missing":
             return f"{key} is missing from the config."
         case "literal_error":
-            options = [o for kind in (annotation, *get_args(annotation)) for o in get_args(kind) if isinstance(o, str)]
-            return f"{key}: unknown value {given!r}. {suggest(given, options)}"
+            return f"{key}: unknown value {given!r}. {suggest(given, options_of(annotation))}"
         case "model_type" | "dict_type":
             example = "{low: 0.1, high: 1} or {choices: [...]}" if ".space." in key else "a section of keys"
             return f"{key} must be {example}, not {given!r}."

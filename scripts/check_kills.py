@@ -19,8 +19,8 @@ from typing import Any
 
 import jax
 
-from evorl_ext.runs import arrays
-from evorl_ext.runs.folder import CHECKPOINTS, CONFIG, POLICIES, RunFolder
+from evorl_ext.storage import arrays
+from evorl_ext.storage.folder import CHECKPOINTS, CONFIG, POLICIES, RunFolder
 
 RUNS = {
     "sac": ["pbt-sac-pendulum", "pbt.rounds=100", "pbt.updates_per_round=40", "online.buffer_size=20000"],

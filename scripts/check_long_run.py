@@ -17,10 +17,10 @@ from unittest.mock import patch
 
 import psutil
 
-from evorl_ext.runs.api import train_with
-from evorl_ext.runs.checkpoints import Saver
+from evorl_ext.api.training import train_with
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.loop import Loop
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.storage.checkpoints import Saver
 
 RUN = ["pbt.rounds=1000", "online.buffer_size=100000"]  # full after 59 rounds
 

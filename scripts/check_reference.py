@@ -17,9 +17,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
-
-from evorl_ext.agents.base import Agent
 from evorl_ext.agents.iql.agent import IQLState
 from evorl_ext.agents.iql.config import IQLConfig
 from evorl_ext.agents.rebrac.agent import ReBRACState
@@ -27,7 +24,10 @@ from evorl_ext.agents.rebrac.config import ReBRACConfig
 from evorl_ext.agents.sac.agent import learning_rate, target_entropy
 from evorl_ext.agents.sac.config import SACConfig
 from evorl_ext.agents.sac.heads import Backup, CategoricalHead
-from evorl_ext.data.batch import Batch
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from evorl_ext.agents.base import Agent
+from evorl_ext.buffers.batch import Batch
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.recurrent import Memory, RecurrentNet, RecurrentPolicy
 from evorl_ext.trees import select

@@ -4,14 +4,14 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from evorl_ext.agents.config import ActorCriticConfig
 from evorl_ext.agents.registry import AGENTS
-from evorl_ext.agents.rnn.config import RNNConfig
-from evorl_ext.runs.config.evolution import EvolutionConfig
-from evorl_ext.runs.config.run import PBTRunConfig
-from evorl_ext.search.strategy_config import STRATEGIES
+from pydantic import BaseModel
+
+from evorl_ext.config.evolution import EvolutionConfig
+from evorl_ext.config.rnn import RNNConfig
+from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.config.strategies import STRATEGIES
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "config-keys.md"
 HEADER = """# Config keys

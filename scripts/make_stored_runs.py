@@ -18,9 +18,9 @@ import jax
 import numpy as np
 
 import evorl_ext
-from evorl_ext.runs.api import train_with
-from evorl_ext.runs.folder import FORMAT_VERSION
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.api.training import train_with
+from evorl_ext.reporter import Reporter
+from evorl_ext.storage.folder import FORMAT_VERSION
 
 TARGET = Path(__file__).resolve().parent.parent / "tests" / "stored" / f"format-{FORMAT_VERSION}.tar.xz"
 COMMON = ["fitness.episodes=2", "fitness.test_episodes=4", "env_options.max_steps=10", "checkpoint.keep=1"]

@@ -27,11 +27,11 @@ from pydantic import Field
 
 import evorl_ext
 from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.data.options import REFERENCE_SCORES
-from evorl_ext.runs.config import yaml_text
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.results import text
-from evorl_ext.runs.results.stats import over_seeds
+from evorl_ext.config import yaml_text
+from evorl_ext.config.load import load_config
+from evorl_ext.datasets.options import REFERENCE_SCORES
+from evorl_ext.reports import text
+from evorl_ext.runs.stats import over_seeds
 from evorl_ext.schema import Section
 from evorl_ext.validation import validate
 
@@ -96,7 +96,7 @@ def scores_of(run: evorl_ext.Run | None, arm: str, normalize: bool) -> Scores:
 def random_return(run: Path) -> float:
     import jax
 
-    from evorl_ext.runs.environment import env_of
+    from evorl_ext.config.environment import env_of
     from evorl_ext.workflows.collect import Behaviour, collect
 
     env = env_of(load_config(run / "config.yaml")[0])

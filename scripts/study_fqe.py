@@ -16,7 +16,7 @@ import numpy as np
 import evorl_ext
 from evorl_ext.envs.make import make_env
 from evorl_ext.population.devices import request_cpu_devices
-from evorl_ext.runs.folder import RunFolder
+from evorl_ext.storage.folder import RunFolder
 from evorl_ext.workflows.episodes import run_episodes
 
 EPISODES = 1000

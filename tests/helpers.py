@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from evorl_ext.buffers.batch import Batch
 from evorl_ext.cli.main import main
-from evorl_ext.data.batch import Batch
 from evorl_ext.envs.base import Box, Env
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.runs.folder import FORMAT_VERSION
+from evorl_ext.storage.folder import FORMAT_VERSION
 
 KEY = jax.random.key(0)
 TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]

@@ -9,7 +9,7 @@ import time
 import jax
 from helpers import read_lines
 
-from evorl_ext.runs import arrays
+from evorl_ext.storage import arrays
 
 # gloo would listen on whichever interface the host's name leads to.
 _ON_LOOPBACK = """

@@ -7,7 +7,7 @@ from benchmarks.main import compare, main
 from benchmarks.ours import rebrac_flops
 
 import evorl_ext
-from evorl_ext.runs.config.load import load_config
+from evorl_ext.config.load import load_config
 
 
 def worker(label, rates, order):

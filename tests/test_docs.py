@@ -9,9 +9,9 @@ from helpers import TINY_SAC, unpack_stored
 
 import evorl_ext
 from evorl_ext.cli.main import app
+from evorl_ext.config import yaml_text
+from evorl_ext.config.load import load_config
 from evorl_ext.runs import api
-from evorl_ext.runs.config import yaml_text
-from evorl_ext.runs.config.load import load_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

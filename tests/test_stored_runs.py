@@ -8,7 +8,7 @@ import pytest
 from helpers import KEY, read_lines, unpack_stored
 
 import evorl_ext
-from evorl_ext.runs.folder import FORMAT_VERSION
+from evorl_ext.storage.folder import FORMAT_VERSION
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))

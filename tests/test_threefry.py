@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 from numpy.testing import assert_array_equal
 
-from evorl_ext.threefry import fused, ordinary
+from evorl_ext.backend.threefry import fused, ordinary
 
 
 def draws(key):

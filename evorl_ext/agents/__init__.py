@@ -1,1 +1,16 @@
-"""One algorithm a folder. Its `config` imports no JAX, so that bad input fails fast."""
+"""One algorithm a module. Importing an agent here registers it, under its `name`."""
+
+from evorl_ext.agents.actor_critic import ActorAgent as ActorAgent
+from evorl_ext.agents.base import Agent as Agent
+from evorl_ext.agents.base import Needs as Needs
+from evorl_ext.agents.hyperparams import Hyperparams as Hyperparams
+from evorl_ext.agents.hyperparams import hyperparam as hyperparam
+from evorl_ext.agents.iql import IQL as IQL
+from evorl_ext.agents.rebrac import ReBRAC as ReBRAC
+from evorl_ext.agents.sac import SAC as SAC
+
+
+def built_in() -> dict[str, type[Agent]]:
+    """The agents that `agent.name` can name."""
+    classes = [cls for cls in globals().values() if isinstance(cls, type) and issubclass(cls, Agent)]
+    return {cls.name: cls for cls in classes if hasattr(cls, "name")}

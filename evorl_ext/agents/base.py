@@ -1,56 +1,121 @@
-"""What a workflow asks of an agent: a few pure functions, on actions in [-1, 1]."""
+"""What an agent is: static settings, traced hyperparameters, and a few pure functions of a state."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal, TypeVar
 
 import jax
-import jax.numpy as jnp
 
-from evorl_ext.data.batch import Batch
-from evorl_ext.networks.policy import Network
-from evorl_ext.trees import Tree
+from evorl_ext.agents.declare import check_fields, setting
+from evorl_ext.backend import control
+from evorl_ext.backend.hardware import on_cpu
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.errors import InputError
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Policy
+from evorl_ext.trees import Tree, is_key
 
-Hyperparams = Mapping[str, Any]  # float32 scalars, by name
 Metrics = dict[str, jax.Array]  # scalars; NaN where this update did not compute one
+T = TypeVar("T")
 
 
-class Agent(Protocol):
-    """All that offline PBT needs."""
+@dataclass(frozen=True)
+class Needs:
+    """What an agent learns from, and the actions that it can take. Its trainer follows from this."""
 
-    def init(self, key: jax.Array, hyperparams: Hyperparams) -> Tree: ...
+    experience: Literal["dataset", "replay"]
+    actions: tuple[Literal["continuous", "discrete"], ...] = ("continuous",)
 
-    def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Hyperparams) -> tuple[Tree, Metrics]: ...
 
+@dataclass(frozen=True)
+class Agent(ABC):
+    """The base of every agent. A subclass is a frozen dataclass whose fields are its settings.
+
+    It declares `needs` and a `Hyperparams` class, and writes `init`, `update` and `act`. Actions are in [-1, 1].
+    """
+
+    name: ClassVar[str]  # only a built-in agent needs one
+    needs: ClassVar[Needs]
+    Hyperparams: ClassVar[Any]
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # named sets of hyperparameter values
+
+    obs_dim: int
+    action_dim: int
+    _: KW_ONLY
+    differentiable: bool = setting(True, "Whether `grad` and `jacfwd` pass through `update`. False is faster on a CPU.")
+
+    def __post_init__(self) -> None:
+        for name in ("obs_dim", "action_dim"):
+            if not hasattr(size := getattr(self, name), "__index__") or size < 1:
+                raise InputError(f"{name} must be a whole number, 1 or more, not {size!r}.")
+        check_fields(self)
+
+    @abstractmethod
+    def init(self, key: jax.Array, hyperparams: Any) -> Tree:
+        """A fresh state: a pytree of arrays."""
+
+    @abstractmethod
+    def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Any) -> tuple[Tree, Metrics]:
+        """One step of learning. It returns the new state and a dict of scalars."""
+
+    @abstractmethod
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
-        """The action to be scored on: no exploration."""
-        ...
+        """The action to be scored on, with no exploration. `obs` may have leading axes."""
 
+    def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
+        """What `load_policy` would return. Without `scaling`, it sees and acts in the agent's own units."""
+        leaves, structure = jax.tree.flatten(state)
+        keys = tuple(map(is_key, leaves))
+        numbers = [jax.random.key_data(leaf) if key else leaf for leaf, key in zip(leaves, keys, strict=True)]
+        return Policy(_Acting(self, keys), jax.tree.unflatten(structure, numbers), self._or_unit(scaling))
 
-class ActorAgent(Agent, Protocol):
-    """An agent whose policy can be saved as an `ActorPolicy`."""
+    def init_carry(self, num_envs: int) -> Tree:
+        """What an online agent remembers of each environment. It is not inherited by a copy."""
+        return ()
 
-    @property
-    def actor(self) -> Network: ...
-
-    def actor_params(self, state: Tree) -> Tree: ...
-
-
-class OnlineAgent(Agent, Protocol):
-    """An agent that gathers its own data. Its carry stays with the environments when it is copied."""
-
-    @property
-    def n_step(self) -> int: ...
-
-    def init_carry(self, num_envs: int) -> Tree: ...
-
-    def explore(self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array) -> tuple[jax.Array, Tree]: ...
+    def explore(self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array) -> tuple[jax.Array, Tree]:
+        """An online agent's actions for gathering data, a row per environment, and the next carry."""
+        raise NotImplementedError(f"{type(self).__name__} has no explore method, which an online agent needs.")
 
     def observe(
-        self, state: Tree, carry: Tree, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
-    ) -> tuple[Tree, Tree]: ...
+        self, state: Tree, carry: Tree, reward: jax.Array, done: jax.Array, hyperparams: Any
+    ) -> tuple[Tree, Tree]:
+        """An online agent's state and carry after a step of its environments."""
+        return state, carry
+
+    @classmethod
+    def check_values(cls, possible: Mapping[str, Any]) -> None:
+        """Raise `ValueError` if values can clash. `possible` lists the extremes of each setting and hyperparameter."""
+        return
+
+    def when(self, condition: jax.Array, change: Callable[[T], T], value: T) -> T:
+        """`change(value)` if `condition`, else `value`."""
+        if not self.differentiable and on_cpu():
+            return control.when(condition, change, value)
+        return jax.lax.cond(condition, change, lambda same: same, value)
+
+    def _or_unit(self, scaling: Scaling | None) -> Scaling:
+        return Scaling.unit(self.obs_dim, self.action_dim) if scaling is None else scaling
 
 
-def run_critics(critic: Network, params: tuple[Tree, ...], obs: jax.Array, action: jax.Array) -> jax.Array:
-    """Each critic's outputs, as (critic, sample, output). On a CPU, a loop beats a batched product."""
-    inputs = jnp.concatenate([obs, action], axis=-1)
-    return jnp.stack([critic.run(one, inputs) for one in params])
+@dataclass(frozen=True)
+class _Acting:
+    """An agent's `act` as an actor. Its parameters are the whole state, and its carry is a random key."""
+
+    agent: Agent
+    keys: tuple[bool, ...]  # the leaves that are random keys, which are held as their numbers
+    batched: ClassVar[bool] = True
+
+    @property
+    def obs_dim(self) -> int:
+        return self.agent.obs_dim
+
+    def reset(self, params: Tree, key: jax.Array) -> jax.Array:
+        return key
+
+    def __call__(self, params: Tree, obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
+        leaves, structure = jax.tree.flatten(params)
+        leaves = [jax.random.wrap_key_data(leaf) if key else leaf for leaf, key in zip(leaves, self.keys, strict=True)]
+        key, carry = jax.random.split(carry)
+        return self.agent.act(key, jax.tree.unflatten(structure, leaves), obs), carry

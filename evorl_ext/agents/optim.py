@@ -1,64 +1,124 @@
-"""Adam with traced settings, and the other steps that all agents take on their weights."""
+"""Any optax optimiser with a traced learning rate, and the other steps that agents take on their weights."""
 
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from evorl_ext.agents.base import Hyperparams
-from evorl_ext.agents.config import LossWeighting, code
+from evorl_ext.agents.hyperparams import given_or, is_given, is_off
+from evorl_ext.errors import InputError
+from evorl_ext.networks.network import Variables
 from evorl_ext.trees import Tree
 
-_ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-8)
+# Under Adam's root it changes no step, and makes the step's derivative finite where a gradient is 0.
+_TINY = 1e-30
 
 
 class Learner(NamedTuple):
-    """Parameters with their optimiser's state."""
+    """A network's variables, with the optimiser's state for their `params`."""
 
-    params: Tree
-    adam: optax.OptState
-
-    @classmethod
-    def of(cls, params: Tree) -> "Learner":
-        return cls(params, _ADAM.init(params))
-
-    def step(self, grads: Tree, lr: ArrayLike) -> "Learner":
-        direction, adam = _ADAM.update(grads, self.adam)
-        return Learner(jax.tree.map(lambda p, d: p - lr * d, self.params, direction), adam)
+    variables: Variables
+    opt_state: optax.OptState
 
 
-def descend(
-    learner: Learner,
-    grads: Tree,
-    lr: ArrayLike,
-    role: str,
-    hyperparams: Hyperparams,
-    unused: frozenset[str],
-    l2: ArrayLike | None = None,
-) -> Learner:
-    """Weigh, clip, add L2 and step, by the loss weight and clip of `role`: "actor" or "critic"."""
-    weight = hyperparams[f"{role}_loss_weight"]
-    on_loss = hyperparams["loss_weighting"] == code(LossWeighting, "loss")
-    factor = jnp.where(on_loss, weight, 1.0)
-    if f"{role}_grad_clip" not in unused:
-        norm = factor * optax.tree.norm(grads)
-        factor *= jnp.minimum(1.0, hyperparams[f"{role}_grad_clip"] / (norm + 1e-6))
-    grads = jax.tree.map(lambda g: factor * g, grads)
-    if l2 is not None:
-        grads = jax.tree.map(lambda g, p: g + l2 * p, grads, learner.params)
-    return learner.step(grads, lr * jnp.where(on_loss, 1.0, weight))
+@dataclass(frozen=True)
+class Step:
+    """A gradient is multiplied by `loss_weight`, then clipped, and then gets `l2` times the parameters."""
+
+    lr: Any
+    max_norm: Any = None
+    l2: Any = 0
+    loss_weight: Any = 1.0
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    make: Callable[..., optax.GradientTransformation] = optax.adam
+
+    def init(self, variables: Variables) -> Learner:
+        return Learner(variables, self._at(jnp.float32(1)).init(variables["params"]))
+
+    def minimize(
+        self, loss: Callable[[Variables], tuple[Any, ...]], learner: Learner, step: Step, clip_each: bool = False
+    ) -> tuple[Any, ...]:
+        """One step on `loss(variables)`, which returns its value, the collections that changed, and anything else.
+
+        This returns the new learner, the value, and the rest. `clip_each` clips each of twins by its own norm.
+        """
+
+        def of_params(params: Tree) -> tuple[jax.Array, Any]:
+            value, *rest = loss(learner.variables | {"params": params})
+            return value, rest
+
+        params = learner.variables["params"]
+        (value, (changed, *rest)), grads = jax.value_and_grad(of_params, has_aux=True)(params)
+        grads = tuple(_clipped(own, step) for own in grads) if clip_each else _clipped(grads, step)
+        if not is_off(step.l2):
+            grads = jax.tree.map(lambda grad, param: grad + step.l2 * param, grads, params)
+        updates, opt_state = self._at(step.lr).update(grads, learner.opt_state, params)
+        variables = learner.variables | changed | {"params": optax.apply_updates(params, updates)}
+        return Learner(variables, opt_state), value, *rest
+
+    def check(self) -> None:
+        if hasattr(self.make, "update") or not callable(self.make):
+            raise InputError(
+                "optimizer must be a function of the learning rate, which is a hyperparameter: "
+                "optax.adamw, or functools.partial(optax.adamw, weight_decay=0.1), but not optax.adamw(1e-3)."
+            )
+
+        def one_step(lr: jax.Array) -> Any:
+            learner = self.init({"params": {"dense0": {"kernel": jnp.ones((2, 2)), "bias": jnp.ones(2)}}})
+            return self.minimize(lambda v: (optax.tree.sum(v["params"]), {}), learner, Step(lr))
+
+        try:
+            jax.eval_shape(one_step, jax.ShapeDtypeStruct((), jnp.float32))
+        except TypeError as error:  # other errors may come of a mask that is made for the real parameters
+            raise InputError(
+                f"optimizer cannot step from a gradient and a traced learning rate alone: {error}"
+            ) from error
+        except (ValueError, KeyError):
+            pass
+
+    def _at(self, lr: ArrayLike) -> optax.GradientTransformation:
+        arguments = inspect.signature(self.make).parameters
+        extra = {"eps_root": _TINY} if "eps_root" in arguments and arguments["eps_root"].default == 0 else {}
+        return self.make(learning_rate=lr, **extra) if "learning_rate" in arguments else self.make(lr, **extra)
+
+
+def _clipped(grads: Tree, step: Step) -> Tree:
+    factor = step.loss_weight
+    if step.max_norm is not None:
+        norm = factor * jnp.sqrt(optax.tree.norm(grads, squared=True) + _TINY) + 1e-6
+        factor *= jnp.minimum(1.0, given_or(step.max_norm, norm) / norm)
+    return jax.tree.map(lambda grad: factor * grad, grads)
 
 
 def polyak(target: Tree, online: Tree, tau: ArrayLike) -> Tree:
-    return optax.incremental_update(online, target, tau)
+    def mixed(old: jax.Array, new: jax.Array) -> jax.Array:
+        return (tau * new + (1 - tau) * old).astype(new.dtype) if jnp.issubdtype(new.dtype, jnp.floating) else new
+
+    return jax.tree.map(mixed, target, online)
 
 
-def half_cosine(progress: ArrayLike) -> jax.Array:
-    """Falls from 1 to 0 as `progress` goes from 0 to 1, then stays there."""
+def half_cosine(step: ArrayLike, steps: Any) -> jax.Array:
+    """Falls from 1 to 0 over `steps`, then stays there. Where `steps` is unset, it stays at 1."""
+    progress = jnp.where(is_given(steps), step / jnp.maximum(given_or(steps, 1), 1), 0)
     return 0.5 * (1 + jnp.cos(jnp.pi * jnp.clip(progress, 0, 1)))
 
 
 def is_due(step: jax.Array, period: ArrayLike) -> jax.Array:
     return step % jnp.asarray(period).astype(step.dtype) == 0
+
+
+@jax.custom_vjp
+def held(value: jax.Array) -> jax.Array:
+    """A constant for the loss's own gradient. Unlike `stop_gradient`, a derivative of the whole update sees it."""
+    return value
+
+
+held.defvjp(lambda value: (value, None), lambda _, grad: (jnp.zeros_like(grad),))

@@ -20,7 +20,7 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Show what is read from a dataset, how its episodes are cut, and what looks wrong."""
-    from evorl_ext.runs.data_info import data_info
+    from evorl_ext.config.data_info import data_info
 
     facts = data_info(path, overrides or ())
     print(json.dumps(facts, allow_nan=False) if as_json else _info_text(facts))

@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from evorl_ext.runs.reporter import PlainReporter, Reporter, fitness_text
+from evorl_ext.reporter import PlainReporter, Reporter, fitness_text
 
 
 class BarReporter(Reporter):

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from evorl_ext import __version__
 from evorl_ext.cli import cluster, data, results
 from evorl_ext.cli.cache import use_compile_cache
 from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir
 from evorl_ext.cli.training import run_training
-from evorl_ext.errors import DivergedError, InputError
+from evorl_ext.errors import ON_COMMAND_LINE, DivergedError, InputError
+from evorl_ext.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -46,7 +46,7 @@ def train(
     method: cluster.Cluster = None,
 ) -> None:
     """Train a population and save its policies."""
-    from evorl_ext.runs.api import train_with
+    from evorl_ext.api.training import train_with
 
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: train_with(reporter, config, overrides or (), out), joining)
@@ -62,7 +62,7 @@ def resume(
     method: cluster.Cluster = None,
 ) -> None:
     """Go on with a run that stopped, or extend a finished one."""
-    from evorl_ext.runs.api import resume_with
+    from evorl_ext.api.training import resume_with
 
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: resume_with(reporter, run, overrides or ()), joining)
@@ -79,7 +79,7 @@ def replay(
     method: cluster.Cluster = None,
 ) -> None:
     """Train fresh seeds with the schedule of a search's winner."""
-    from evorl_ext.runs.api import replay_with
+    from evorl_ext.api.training import replay_with
 
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: replay_with(reporter, run, overrides or (), out), joining)
@@ -88,7 +88,7 @@ def replay(
 @app.command()
 def presets(as_json: AsJson = False) -> None:
     """List the presets."""
-    from evorl_ext.runs.config.presets import preset_descriptions
+    from evorl_ext.config.presets import preset_descriptions
 
     described = preset_descriptions()
     width = max(map(len, described))
@@ -98,8 +98,11 @@ def presets(as_json: AsJson = False) -> None:
 
 def main(argv: list[str] | None = None) -> None:
     """Exits with 0 when done, 2 on bad input, and 1 on anything else."""
+    before = ON_COMMAND_LINE.set(True)
     try:
         app(argv, prog_name="evorl-ext")
     except (InputError, DivergedError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        ON_COMMAND_LINE.reset(before)

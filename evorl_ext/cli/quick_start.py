@@ -4,7 +4,7 @@ import atexit
 import gc
 from typing import Any, Self
 
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.reporter import Reporter
 
 
 class QuickStart(Reporter):

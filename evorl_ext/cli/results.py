@@ -22,8 +22,8 @@ def evaluate(
 ) -> None:
     """Score a saved policy on episodes that it was not trained or chosen on."""
     from evorl_ext.cli.display import make_reporter
+    from evorl_ext.reports.text import normalized_text, score_text
     from evorl_ext.runs.evaluate import evaluate_run
-    from evorl_ext.runs.results.text import normalized_text, score_text
 
     result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
     text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
@@ -38,7 +38,7 @@ def report(
     ] = None,
 ) -> None:
     """Write a page of plots on a run, or on several side by side."""
-    from evorl_ext.runs.results.report import report
+    from evorl_ext.reports.report import report
 
     print(report(runs, out))
 
@@ -52,7 +52,7 @@ def export(
 ) -> None:
     """Write a policy as a file that runs without this package, and check it."""
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.runs.export.export import export_policy
+    from evorl_ext.export.export import export_policy
 
     done = export_policy(run, out, format, member, make_reporter())
     inputs = ", ".join(f"{name} (batch, {width})" for name, width in done.form.inputs.items())
@@ -70,7 +70,7 @@ def render(
 ) -> None:
     """Make a GIF of one episode. It needs no display."""
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.runs.render import render_run
+    from evorl_ext.reports.render import render_run
 
     done = render_run(run, out or run / "policy.gif", member, seed or 0, env, make_reporter())
     print(f"Wrote {done.path}: member {done.member} earns {done.total:.1f} in {done.steps:,} steps.")

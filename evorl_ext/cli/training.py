@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NoReturn
 from evorl_ext.cli import cluster
 from evorl_ext.cli.quick_start import QuickStart
 from evorl_ext.errors import DivergedError, InputError
-from evorl_ext.runs.reporter import PlainReporter, Reporter
+from evorl_ext.reporter import PlainReporter, Reporter
 
 if TYPE_CHECKING:
-    from evorl_ext.runs.run import Run
+    from evorl_ext.api.run import Run
 
 Joining = tuple[str | None, int | None, int | None, str | None]
 ALONE: Joining = (None, None, None, None)
@@ -19,7 +19,7 @@ ALONE: Joining = (None, None, None, None)
 
 def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) -> None:
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.runs.results.text import summary_text
+    from evorl_ext.reports.text import summary_text
 
     leads = cluster.join(*joining)
     try:

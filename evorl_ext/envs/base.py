@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.threefry import ordinary
-from evorl_ext.trees import Tree, when
+from evorl_ext.backend.control import when
+from evorl_ext.backend.threefry import ordinary
+from evorl_ext.trees import Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,10 @@ class Outcome(NamedTuple):
 
 
 class Env(ABC):
-    """An adapter fills in `start` and `advance`, and gets time limits and resets from here."""
+    """One environment, written in JAX; `vmap` makes a batch.
+
+    A subclass gives `actions` and `max_steps`, and writes `start` and `advance`. Time limits and resets are added here.
+    """
 
     obs_dim: int
     actions: Box | Discrete
@@ -73,13 +77,18 @@ class Env(ABC):
         return None
 
     def reset(self, key: jax.Array) -> EnvState:
+        """A first state, whose `obs` is what to act on."""
         simulator, obs = self.start(ordinary(key))
         # Python scalars in a state are weakly typed, which would make the second round recompile.
         simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
         return EnvState(simulator, jnp.ravel(obs).astype(jnp.float32), jnp.int32(0))
 
     def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
-        """One step, with no reset. A non-finite action or observation ends the episode with a NaN reward."""
+        """The next state and the step's outcome, with no reset.
+
+        The outcome has `next_obs`, `reward`, `terminated`, `truncated` and `done`.
+        A non-finite action or observation ends the episode with a NaN reward.
+        """
         simulator, obs, reward, terminated = self.advance(ordinary(key), state.simulator, action)
         obs, time = jnp.ravel(obs).astype(jnp.float32), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +35,7 @@ NAMES = (
 
 
 class BraxEnv(Env):
-    def __init__(self, name: str, max_steps: int | None = None, backend: str | None = None) -> None:
+    def __init__(self, name: str, max_steps: int | None, backend: str | None, kwargs: Mapping[str, Any]) -> None:
         if name not in NAMES:
             known = [f"brax:{known}" for known in NAMES]
             raise InputError(f"env: unknown environment 'brax:{name}'. {suggest(f'brax:{name}', known)}")
@@ -41,9 +43,11 @@ class BraxEnv(Env):
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*not actively being maintained")
-                env = envs.get_environment(name, backend=self.backend)
+                env = envs.get_environment(name, backend=self.backend, **kwargs)
         except ValueError as error:
             raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
+        except TypeError as error:
+            raise InputError(f"env_options.kwargs: cannot make brax:{name}: {error}.") from None
         # Jitted so that the physics is traced once, however often it is used.
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
         self._model = env.sys.mj_model

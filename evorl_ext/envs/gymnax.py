@@ -1,23 +1,27 @@
 """gymnax environments."""
 
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnax
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Box, Discrete, Env
-from evorl_ext.envs.deferred import import_deferring
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.trees import Tree
 
-gymnax = import_deferring("gymnax", ("seaborn", "matplotlib", "matplotlib.pyplot"))
-
 
 class GymnaxEnv(Env):
-    def __init__(self, name: str, max_steps: int | None = None) -> None:
+    def __init__(self, name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> None:
         if name not in gymnax.registered_envs:
             known = [f"gymnax:{known}" for known in gymnax.registered_envs]
             raise InputError(f"env: unknown environment 'gymnax:{name}'. {suggest(f'gymnax:{name}', known)}")
-        self._env, self._params = gymnax.make(name)
+        self._env, self._params = _make(name, kwargs)
         self._kind = sketch.classic_kind(name)
         if max_steps is not None:
             self._params = self._params.replace(max_steps_in_episode=max_steps)
@@ -48,3 +52,23 @@ class GymnaxEnv(Env):
         if self._kind is None:
             return None
         return sketch.classic(self._kind, [float(getattr(simulator, f)) for f in sketch.CLASSIC_FIELDS[self._kind]])
+
+
+def _make(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Each of `kwargs` is a field of the environment's `EnvParams`, or an argument of its class."""
+    env, params = gymnax.make(name)
+    fields = [field.name for field in dataclasses.fields(params)]
+    arguments = [key for key in inspect.signature(type(env)).parameters if key not in fields]
+    if unknown := [key for key in kwargs if key not in (*fields, *arguments)]:
+        raise InputError(
+            f"env_options.kwargs: gymnax:{name} has no '{unknown[0]}'. {suggest(unknown[0], fields + arguments)}"
+        )
+    if given := {key: value for key, value in kwargs.items() if key in arguments}:
+        env, params = gymnax.make(name, **given)
+    changes = {key: value for key, value in kwargs.items() if key in fields}
+    for key, value in changes.items():
+        usual = getattr(params, key)
+        if np.asarray(value).dtype.kind not in "fiub" or np.ndim(value) != np.ndim(usual):
+            raise InputError(f"env_options.kwargs.{key} must be like {usual!r}, not {value!r}.")
+        changes[key] = jnp.asarray(value, usual.dtype) if np.ndim(value) else value
+    return env, params.replace(**changes)

@@ -13,7 +13,7 @@ from evorl_ext.errors import InputError
 
 
 def own_env(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Env:
-    cls = plugins.find(name, "env")
+    cls = plugins.find_class(name, "env")
     if not issubclass(cls, Env):
         raise InputError(f"env: {name} must be a subclass of evorl_ext.Env.")
     try:

@@ -1,10 +1,13 @@
 """Running statistics, and the maps between an environment's units and an agent's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
+
+from evorl_ext.errors import InputError
 
 
 class Moments(NamedTuple):
@@ -29,6 +32,10 @@ class Moments(NamedTuple):
     def add(self, value: jax.Array) -> "Moments":
         return self.merge(Moments(jnp.float32(1), value, jnp.zeros_like(value)))
 
+    def of_last(self, samples: ArrayLike) -> "Moments":
+        """Weighing no more than so many samples, so that what is added next makes the old ones fade."""
+        return self._replace(samples=jnp.minimum(self.samples, samples))
+
     def pooled(self) -> "Moments":
         """One set from a row of sets."""
         samples = self.samples.sum()
@@ -45,16 +52,79 @@ class Moments(NamedTuple):
         return self.merge(Moments(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0)))
 
 
-class Scaling(NamedTuple):
-    """Agents see standardised observations and give actions in [-1, 1]."""
+def spread(stats: Moments) -> jax.Array:
+    """What `normalize` divides by."""
+    return jnp.where(stats.samples > 0, _root(stats.variance) + 1e-2, 1)
 
-    obs_mean: ArrayLike
-    obs_std: ArrayLike
-    action_low: ArrayLike
-    action_high: ArrayLike
+
+def normalize(stats: Moments | None, value: jax.Array) -> jax.Array:
+    return value if stats is None else (value - stats.mean) / spread(stats)
+
+
+def _root(variance: jax.Array) -> jax.Array:
+    return jnp.sqrt(jnp.maximum(variance, 1e-30))  # the derivative at 0 would be infinite
+
+
+class ReturnStats(NamedTuple):
+    """The size of recent discounted returns."""
+
+    moments: Moments
+    largest: jax.Array
+
+    @classmethod
+    def empty(cls) -> "ReturnStats":
+        return cls(Moments.empty(), jnp.float32(0))
+
+    def add(self, returns: jax.Array, memory: ArrayLike) -> "ReturnStats":
+        """A step of each environment. In `memory` steps, an outlier's effect on `scale` falls by a factor of e."""
+        moments = self.moments.of_last(len(returns) * memory / 2)  # a variance must fade twice as fast as its root
+        largest = jnp.maximum(self.largest * jnp.exp(-1 / memory), jnp.abs(returns).max())
+        return ReturnStats(moments.add_batch(returns), largest)
+
+    def scale(self, v_max: ArrayLike) -> jax.Array:
+        """What to divide rewards by; 1 until a step has been seen."""
+        scale = jnp.maximum(jnp.maximum(_root(self.moments.variance), self.largest / v_max), 1e-8)
+        return jnp.where(self.moments.samples > 0, scale, 1)
+
+
+class Scaling(NamedTuple):
+    """The maps between a task's units and an agent's, which sees standardised observations and acts in [-1, 1]."""
+
+    obs_mean: Any = None  # None leaves observations as they are
+    obs_std: Any = None
+    action_low: Any = None  # None leaves actions as they are
+    action_high: Any = None
+
+    @classmethod
+    def unit(cls, obs_dim: int, action_dim: int) -> "Scaling":
+        bound = np.ones(action_dim, np.float32)
+        return cls(np.zeros(obs_dim, np.float32), np.ones(obs_dim, np.float32), -bound, bound)
+
+    @classmethod
+    def of(cls, env: Any, obs: Any = None) -> "Scaling":
+        """An environment's action bounds. Observations are standardised by the rows `obs`, if they are given."""
+        if not hasattr(env.actions, "low"):
+            raise InputError("env has discrete actions, and a Scaling is for continuous ones.")
+        unit = cls.unit(env.obs_dim, env.actions.size)
+        scaling = unit._replace(action_low=env.actions.low, action_high=env.actions.high)
+        return scaling if obs is None else scaling.standardizing(obs)
+
+    def standardizing(self, obs: Any) -> "Scaling":
+        """With the mean of the rows `obs`, and their std plus 1e-3."""
+        mean, std = np.mean(obs, axis=0, dtype=np.float64), np.std(obs, axis=0, dtype=np.float64) + 1e-3
+        return self._replace(obs_mean=mean.astype(np.float32), obs_std=std.astype(np.float32))
 
     def to_agent(self, obs: jax.Array) -> jax.Array:
-        return (obs - self.obs_mean) / self.obs_std
+        """A raw observation, as the agent sees it."""
+        return obs if self.obs_mean is None else (obs - self.obs_mean) / self.obs_std
+
+    def to_env(self, action: jax.Array) -> jax.Array:
+        """An agent's action, in the environment's units."""
+        return action if self.action_low is None else to_bounds(action, self.action_low, self.action_high)
+
+    def then(self, mean: jax.Array, std: jax.Array) -> "Scaling":
+        """With a second standardisation after its own."""
+        return self._replace(obs_mean=self.obs_mean + self.obs_std * mean, obs_std=self.obs_std * std)
 
 
 def to_bounds(action: jax.Array, low: ArrayLike, high: ArrayLike) -> jax.Array:

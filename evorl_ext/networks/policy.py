@@ -1,30 +1,76 @@
-"""What a run hands over: raw observation in, the environment's units out."""
+"""The policy: what is scored, saved and exported."""
 
 import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
-from evorl_ext.networks.flash import Flash
-from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.normalize import Scaling, to_bounds
+from evorl_ext.networks.network import Network
+from evorl_ext.networks.normalize import Scaling
 from evorl_ext.trees import Tree
 
-Network = MLP | Flash
+
+class Actor(Protocol):
+    """The part of a policy that is code: it maps standardised observations to actions in [-1, 1], or to a choice."""
+
+    batched: ClassVar[bool]  # whether it takes observations with leading axes
+
+    @property
+    def obs_dim(self) -> int: ...
+
+    def reset(self, params: Tree, key: jax.Array, /) -> Tree: ...
+
+    def __call__(self, params: Tree, obs: jax.Array, carry: Tree, /) -> tuple[jax.Array, Tree]: ...
 
 
-class Policy(Protocol):
-    """`carry = policy.reset(key)` starts an episode; `action, carry = policy(obs, carry)` acts."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)  # hashed by identity, so that `jax.jit(policy)` works
+class Policy:
+    """Takes a raw observation, and gives an action in the environment's units.
 
-    def reset(self, key: jax.Array) -> Tree: ...
+    `carry = policy.reset(key)` starts an episode, and `action, carry = policy(obs, carry)` acts.
+    It is a pytree, and works under `jit`, `vmap` and `grad`.
+    """
 
-    def __call__(self, obs: ArrayLike, carry: Tree) -> tuple[jax.Array, Tree]: ...
+    actor: Actor = field(metadata={"static": True})
+    params: Tree = field(repr=False)
+    scaling: Scaling
+    obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})  # of a dict observation
+
+    def reset(self, key: jax.Array) -> Tree:
+        """The carry that starts an episode."""
+        return self.actor.reset(self.params, key)
+
+    @jax.jit
+    def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
+        """The action and the next carry. A policy with no memory also takes a batch."""
+        action, carry = self.actor(self.params, self.scaling.to_agent(self._checked(obs)), carry)
+        return self.scaling.to_env(action), carry
+
+    def _checked(self, obs: Any) -> jax.Array:
+        """The observation as float32. A wrong size would otherwise broadcast silently."""
+        size = self.actor.obs_dim
+        if isinstance(obs, Mapping):
+            if self.obs_keys is None:
+                raise InputError(f"This policy was trained on plain vectors of size {size}, not on a dict.")
+            obs = jnp.concatenate([jnp.ravel(jnp.asarray(part)) for part in obs_entries(obs, self.obs_keys)])
+        obs = jnp.asarray(obs, jnp.float32)
+        if self.actor.batched:
+            if obs.shape[-1:] != (size,):
+                raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.")
+            return obs
+        if obs.size != size:
+            raise InputError(
+                f"This policy takes one observation of size {size}, but got shape {obs.shape}. "
+                "Leave out hidden entries, and use jax.vmap for a batch."
+            )
+        return obs.ravel()
 
 
 def obs_entries(obs: Any, keys: Sequence[str]) -> list[Any]:
@@ -35,58 +81,26 @@ def obs_entries(obs: Any, keys: Sequence[str]) -> list[Any]:
         raise InputError(f"The observation has no {missing}; it needs {', '.join(keys)}.") from None
 
 
-def checked_obs(obs: Any, size: int, keys: Sequence[str] | None) -> jax.Array:
-    """The observation as float32. A wrong size would otherwise broadcast silently."""
-    if isinstance(obs, Mapping):
-        if keys is None:
-            raise InputError(f"This policy was trained on plain vectors of size {size}, not on a dict.")
-        obs = jnp.concatenate([jnp.ravel(jnp.asarray(part)) for part in obs_entries(obs, keys)])
-    obs = jnp.asarray(obs, jnp.float32)
-    if obs.shape[-1:] != (size,):
-        raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.")
-    return obs
+@dataclass(frozen=True)
+class FeedForward:
+    """Acts with a network's first outputs. Its parameters are that network's variables."""
 
+    network: Network
+    action_dim: int
+    batched: ClassVar[bool] = True
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)  # hashed by identity, so that `jax.jit(policy)` works
-class ActorPolicy:
-    """A deterministic actor: tanh of the network's first outputs. It takes a vector, a batch or one dict."""
+    @property
+    def obs_dim(self) -> int:
+        return self.network.inputs[0]
 
-    network: Network = field(metadata={"static": True})
-    params: Tree = field(repr=False)
-    scaling: Scaling
-    obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
-
-    def reset(self, key: jax.Array) -> tuple[()]:
+    def reset(self, params: Tree, key: jax.Array) -> tuple[()]:
         return ()
 
-    @jax.jit
-    def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
-        scaling = self.scaling
-        obs = scaling.to_agent(checked_obs(obs, jnp.size(scaling.obs_mean), self.obs_keys))
-        mean = self.network.predict(self.params, obs)[..., : jnp.size(scaling.action_low)]
-        return to_bounds(jnp.tanh(mean), scaling.action_low, scaling.action_high), carry
+    def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
+        with jax.default_matmul_precision("highest"):  # so that an accelerator acts as a CPU does
+            return self.squash(self.network.apply(params, obs)), carry
 
-    def to_stored(self) -> tuple[dict[str, Any], Tree]:
-        """The structure as JSON values, and the arrays."""
-        net = self.network
-        structure: dict[str, Any] = {"outputs": net.outputs, "obs_keys": self.obs_keys and list(self.obs_keys)}
-        if isinstance(net, Flash):
-            structure |= {"network": "flash", "width": net.width, "blocks": net.blocks}
-        else:
-            structure |= {"network": "mlp", "hidden_sizes": list(net.hidden_sizes), "norm": net.norm}
-        return structure, {"params": self.params, "scaling": self.scaling._asdict()}
-
-    @classmethod
-    def from_stored(cls, structure: dict[str, Any], arrays: Tree) -> Self:
-        network: Network
-        if structure["network"] == "flash":
-            network = Flash(structure["width"], structure["blocks"], structure["outputs"])
-        else:
-            network = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
-        return cls(
-            network,
-            arrays["params"],
-            Scaling(**arrays["scaling"]),
-            structure["obs_keys"] and tuple(structure["obs_keys"]),
-        )
+    def squash(self, outputs: jax.Array) -> jax.Array:
+        """A second tanh would keep actions within 0.76 of the bounds."""
+        squashed = self.network.ends_in_tanh and outputs.shape[-1] == self.action_dim
+        return outputs if squashed else jnp.tanh(outputs[..., : self.action_dim])

@@ -1,8 +1,8 @@
 """The policy that neuroevolution evolves: running standardisation, one hidden layer, and an output."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from evorl_ext.errors import InputError
-from evorl_ext.networks.normalize import Moments, to_bounds
+from evorl_ext.networks.normalize import Moments, Scaling
+from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree
 
 Kind = Literal["rnn", "gru", "mlp"]
@@ -91,54 +91,51 @@ class Memory(NamedTuple):
     key: jax.Array
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)  # hashed by identity, so that `jax.jit(policy)` works
-class RecurrentPolicy:
-    """Acts on one observation; `vmap` makes a batch. With no `bounds`, it samples a discrete action."""
+class Weights(NamedTuple):
+    """A recurrent policy's parameters."""
 
-    network: RecurrentNet = field(metadata={"static": True})
-    params: Tree = field(repr=False)
-    stats: Moments
-    bounds: tuple[ArrayLike, ArrayLike] | None
+    params: Tree
+    stats: Moments  # of observations, from which each episode goes on
 
-    def for_loop(self) -> Self:
-        """The same policy up to rounding, in a form that is faster over many steps and is not for storing."""
-        return replace(self, params=_Joined.of(self.params)) if self.network.kind == "rnn" else self
 
-    def reset(self, key: jax.Array) -> Memory:
-        return Memory(self.network.first_hidden(), self.stats, key)
+@dataclass(frozen=True)
+class Recurrent:
+    """Acts on one observation. A discrete action is sampled from the outputs' softmax."""
 
-    def outputs(self, obs: ArrayLike, carry: Memory) -> tuple[jax.Array, Memory]:
+    network: RecurrentNet
+    obs_dim: int
+    discrete: bool
+    batched: ClassVar[bool] = False
+
+    def reset(self, params: Weights, key: jax.Array) -> Memory:
+        return Memory(self.network.first_hidden(), params.stats, key)
+
+    def outputs(self, weights: Weights, obs: jax.Array, carry: Memory) -> tuple[jax.Array, Memory]:
         """The network's raw outputs."""
-        obs = jnp.asarray(obs, jnp.float32)
-        if obs.size != self.stats.mean.size:
-            raise InputError(
-                f"This policy takes one observation of size {self.stats.mean.size}, but got shape {obs.shape}. "
-                "Leave out hidden entries, and use jax.vmap for a batch."
-            )
-        stats = carry.stats.add(obs.ravel())
-        joined = isinstance(self.params, _Joined)
-        step: Any = self.params.apply if joined else partial(self.network.apply, {"params": self.params})
-        hidden, y = step(carry.hidden, stats.standardize(obs.ravel()))
+        params, stats = weights.params, carry.stats.add(obs)
+        step: Any = params.apply if isinstance(params, _Joined) else partial(self.network.apply, {"params": params})
+        hidden, y = step(carry.hidden, stats.standardize(obs))
         return jnp.asarray(y), Memory(hidden, stats, carry.key)
 
-    @jax.jit
-    def __call__(self, obs: ArrayLike, carry: Memory) -> tuple[jax.Array, Memory]:
-        y, carry = self.outputs(obs, carry)
-        if self.bounds is not None:
-            return to_bounds(jnp.tanh(y), *self.bounds), carry
+    def __call__(self, params: Weights, obs: jax.Array, carry: Memory) -> tuple[jax.Array, Memory]:
+        y, carry = self.outputs(params, obs, carry)
+        if not self.discrete:
+            return jnp.tanh(y), carry
         key, next_key = jax.random.split(carry.key)
         return jax.random.categorical(key, y).astype(jnp.int32), carry._replace(key=next_key)
 
-    def to_stored(self) -> tuple[dict[str, Any], Tree]:
-        """The structure as JSON values, and the arrays."""
-        net = self.network
-        arrays = {"params": self.params, "stats": self.stats._asdict()}
-        if self.bounds is not None:
-            arrays["action_low"], arrays["action_high"] = self.bounds
-        return {"kind": net.kind, "hidden_size": net.hidden_size, "outputs": net.outputs}, arrays
 
-    @classmethod
-    def from_stored(cls, structure: dict[str, Any], arrays: Tree) -> Self:
-        bounds = (arrays["action_low"], arrays["action_high"]) if "action_low" in arrays else None
-        return cls(RecurrentNet(**structure), arrays["params"], Moments(**arrays["stats"]), bounds)
+def recurrent_policy(
+    network: RecurrentNet, params: Tree, stats: Moments, bounds: tuple[ArrayLike, ArrayLike] | None
+) -> Policy:
+    """With no `bounds`, its actions are discrete."""
+    actor = Recurrent(network, stats.mean.shape[-1], bounds is None)
+    return Policy(actor, Weights(params, stats), Scaling(None, None, *bounds or ()))
+
+
+def for_loop(policy: Policy) -> Policy:
+    """The same policy up to rounding, in a form that is faster over many steps and is not for storing."""
+    assert isinstance(policy.actor, Recurrent)
+    if policy.actor.network.kind != "rnn":
+        return policy
+    return replace(policy, params=policy.params._replace(params=_Joined.of(policy.params.params)))

@@ -59,9 +59,10 @@ class Population:
     def everywhere(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
-    def keys(self, key: jax.Array) -> jax.Array:
-        """A key per slot, which depends on the member's index and on nothing about the layout."""
-        return jax.vmap(lambda index: jax.random.fold_in(key, index))(jnp.arange(self.slots))
+    def keys(self, key: jax.Array, identity: jax.Array | None = None) -> jax.Array:
+        """A key per slot, from its member's identity and nothing about the layout. By default that is its row."""
+        identity = jnp.arange(self.slots) if identity is None else self.pad(identity)
+        return jax.vmap(lambda own: jax.random.fold_in(key, own))(identity)
 
     def map(self, function: Callable[..., T], members: tuple[Tree, ...], shared: tuple[Tree, ...] = ()) -> T:
         """`function(*member, *shared)` for each slot. All members read the same `shared`."""

@@ -1,1 +1,1 @@
-"""Config, the host loop and the run folder."""
+"""Starts, resumes and replays runs: the host loop, loggers and signals."""

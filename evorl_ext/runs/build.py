@@ -2,18 +2,21 @@
 
 import jax
 
+from evorl_ext.config.build_pbt import build_pbt
+from evorl_ext.config.environment import env_of
+from evorl_ext.config.evolution import EvolutionRunConfig
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.envs.base import Env
 from evorl_ext.population.devices import idle_accelerator, request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
-from evorl_ext.runs.config.evolution import EvolutionRunConfig
-from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
-from evorl_ext.runs.environment import env_of
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.pbt_job import PBTJob
-from evorl_ext.runs.reporter import Reporter
 
 
-def build_job(config: RunConfig, reporter: Reporter) -> Job:
+def build_job(config: RunConfig, reporter: Reporter, dataset: Dataset | None = None, resuming: bool = False) -> Job:
+    """`dataset` is the config's, if it has been read already."""
     wanted = config.population
     in_time = request_cpu_devices(wanted.devices or 1)
     on_cpu = jax.default_backend() == "cpu"
@@ -27,7 +30,7 @@ def build_job(config: RunConfig, reporter: Reporter) -> Job:
     evolves = isinstance(config, EvolutionRunConfig)
     population = Population.create(wanted.size, wanted.layout, wanted.devices, small=evolves)
     if isinstance(config, PBTRunConfig):
-        return PBTJob(config, population, reporter)
+        return PBTJob(build_pbt(config, dataset, population, reporter, resuming))
 
     from evorl_ext.runs.evolution_job import EvolutionJob  # evosax is slow to import
 

@@ -7,19 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.data.formats import minari
-from evorl_ext.data.minari_writer import check_target, write_minari
-from evorl_ext.data.options import MINARI_ID
+from evorl_ext.config.environment import check_fit, env_of
+from evorl_ext.config.load import load_config
+from evorl_ext.config.run import RunConfig
+from evorl_ext.datasets.formats import minari
+from evorl_ext.datasets.minari_writer import check_target, write_minari
+from evorl_ext.datasets.options import MINARI_ID
 from evorl_ext.envs.base import Box
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.config.run import RunConfig
-from evorl_ext.runs.environment import check_fit, env_of
-from evorl_ext.runs.folder import CONFIG, RunFolder
-from evorl_ext.runs.policies import load_member
-from evorl_ext.runs.reporter import Reporter
-from evorl_ext.workflows.collect import Behaviour, collect
+from evorl_ext.reporter import Reporter
+from evorl_ext.storage.folder import CONFIG, RunFolder
+from evorl_ext.storage.policies import load_member
+from evorl_ext.workflows.collect import record_episodes
 from evorl_ext.workflows.keys import Stream
 
 
@@ -62,7 +62,7 @@ def collect_dataset(
         check_fit(policy, env, str(config.env))
 
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
-    episodes = collect(env, Behaviour(env.actions, policy, noise), key, count)
+    episodes = record_episodes(env, key, count, policy, noise)
     returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
     if not np.isfinite(returns).all():
         raise InputError(

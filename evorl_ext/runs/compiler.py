@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.reporter import Reporter
 
 
 class Compiler:

@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.data.options import REFERENCE_SCORES
+from evorl_ext.config.environment import check_fit, env_of
+from evorl_ext.config.load import load_config
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.datasets.options import REFERENCE_SCORES
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
-from evorl_ext.errors import InputError
+from evorl_ext.errors import ON_COMMAND_LINE, InputError
 from evorl_ext.networks.policy import Policy
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
-from evorl_ext.runs.environment import check_fit, env_of
-from evorl_ext.runs.folder import CONFIG, RunFolder, plain
-from evorl_ext.runs.policies import load_member
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.storage.folder import CONFIG, RunFolder, plain
+from evorl_ext.storage.policies import load_member
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.host_episodes import play
 from evorl_ext.workflows.keys import Stream
@@ -61,7 +61,8 @@ def policy_in_env(
     policy, member = load_member(folder, member, reporter.note)
     config = load_config(folder.path / CONFIG)[0].in_env(env_name)
     if (env := env_of(config)) is None:
-        raise InputError(f"The run in {folder.path} has no environment (env: null). Name one with --env.")
+        hint = " Name one with --env." if ON_COMMAND_LINE.get() else " Play its policy in one with run_episodes."
+        raise InputError(f"The run in {folder.path} has no environment (env: null).{hint}")
     check_fit(policy, env, str(config.env))
     return policy, member, config, env
 

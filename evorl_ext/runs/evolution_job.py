@@ -1,4 +1,4 @@
-"""Builds a neuroevolution workflow from a config, and chooses its winner."""
+"""Runs a neuroevolution workflow for the host loop, and chooses its winner."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,32 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.backend.threefry import ordinary
+from evorl_ext.config.build_evolution import build_evolution, count_weights
+from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.envs.base import Env
 from evorl_ext.errors import DivergedError
-from evorl_ext.networks.recurrent import RecurrentNet, RecurrentPolicy
+from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.config.evolution import TRANSFERS, EvolutionRunConfig
-from evorl_ext.runs.folder import plain
 from evorl_ext.runs.job import Finalists, totals
-from evorl_ext.runs.reporter import Reporter
 from evorl_ext.search.exploit import ranking
-from evorl_ext.search.strategies import Strategy
+from evorl_ext.storage.folder import plain
 from evorl_ext.trees import all_finite
 from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.evolution.es import EvolutionStrategy
-from evorl_ext.workflows.evolution.ga import GeneticAlgorithm
-from evorl_ext.workflows.evolution.rollout import Rollout
 from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.keys import Stream
 
-_MANY_FOR_CMA = 1000
-
 
 class EvolutionJob:
-    workflow: GeneticAlgorithm | EvolutionStrategy
-    _settings: dict[str, Any]
     fingerprint = None
+    scores_on_host = False
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
         "members": ("the members' weights", "population.size or agent.hidden_size"),
         "shared": ("the strategy's state", "agent.hidden_size, or choose another evolution.strategy"),
@@ -45,30 +40,15 @@ class EvolutionJob:
         evolution = config.evolution
         self.config, self.env = config, env
         self.rounds, self.rounds_per_call = evolution.generations, evolution.generations_per_call
-        network = RecurrentNet(config.agent.network, config.agent.hidden_size, env.actions.size)
-        rollout = Rollout(env, network, evolution.episodes, evolution.eval_steps, evolution.score)
-        self._weights = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(lambda: network.create(env.obs_dim))))
-
-        if evolution.settings is None:
-            self.workflow = GeneticAlgorithm(rollout, population, *(getattr(evolution, key) for key in TRANSFERS))
-            self._settings = {"mutation_std": evolution.mutation_std}
-        else:
-            self._settings = evolution.settings.model_dump(exclude_none=True)
-            strategy = Strategy(evolution.settings.EVOSAX, population.size, self._settings.pop("optimizer", None))
-            self.workflow = EvolutionStrategy(rollout, population, strategy)
+        self.workflow, self._settings = build_evolution(config, env, population, reporter)
         self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
-
-        if evolution.strategy == "cma_es" and self._weights >= _MANY_FOR_CMA:
-            n = self._weights
-            reporter.note(
-                f"Warning: cma_es on {n:,} weights holds two {n:,} x {n:,} matrices ({8 * n**2 / 1e6:,.0f} MB) and "
-                f"decomposes one in every generation: about {3 * (n / 3000) ** 3:.2g} s each on a CPU, where "
-                "sep_cma_es takes milliseconds. Use that, or lower agent.hidden_size."
-            )
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
         return self.workflow.population.place(self.host_inputs)
+
+    def on_devices(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
+        return self.workflow.step(state)
 
     def on_host(self, state: EvolutionState, metrics: EvolutionMetrics) -> tuple[EvolutionState, EvolutionMetrics]:
         return state, metrics
@@ -87,7 +67,7 @@ class EvolutionJob:
     def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return stored
 
-    def standing(self, host_state: EvolutionState) -> tuple[RecurrentPolicy, int]:
+    def standing(self, host_state: EvolutionState) -> tuple[Policy, int]:
         """A strategy's mean, which comes last, stands for it until the final comparison."""
         best = self.config.population.size if self.config.evolution.settings else np.nanargmax(host_state.fitness)
         return self._policies(host_state._replace(inputs=self.host_inputs)), int(best)
@@ -100,32 +80,34 @@ class EvolutionJob:
         env_steps, divergences = totals(lines, "env_steps")
         summary = {
             "best_fitness": fitness[best],
-            "fitness_method": "episodes",
+            "fitness_method": "function" if self.config.fitness.function else "episodes",
             "best_is_mean": best == self.config.population.size,
             "strategy": self.config.evolution.strategy,
             "hyperparams": self._settings,
             "searched": [],
-            "weights": self._weights,
+            "weights": count_weights(self.workflow.rollout),
             "divergences": divergences,
             "env_steps": env_steps,
-            "fitness_episodes": len(fitness) * self.config.fitness.episodes,
+            "fitness_episodes": 0 if self.config.fitness.function else len(fitness) * self.config.fitness.episodes,
             "fitness_steps": steps.sum(dtype=np.int64),
             "final_fitness": fitness,
         }
         return Finalists(policies, best, plain(summary))
 
-    def _policies(self, state: EvolutionState) -> RecurrentPolicy:
+    def _policies(self, state: EvolutionState) -> Policy:
         finalists = self.workflow.finalists(state)
         assert finalists.stats is not None
         return jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
 
-    def _judge(self, state: EvolutionState) -> tuple[RecurrentPolicy, tuple[jax.Array, jax.Array], jax.Array]:
+    def _judge(self, state: EvolutionState) -> tuple[Policy, tuple[jax.Array, jax.Array], jax.Array]:
         """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
         policies = self.workflow.population.replicate(self._policies(state))
-        population = replace(self.workflow.population, size=len(policies.stats.samples))
+        population = replace(self.workflow.population, size=len(policies.params.stats.samples))
 
-        def play(policy: RecurrentPolicy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-            returns, lengths = run_episodes(self.env, policy, key, self.config.fitness.episodes, population.any)
+        def play(policy: Policy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+            if (judge := self.workflow.rollout.judge) is not None:
+                return jnp.where(all_finite(policy), judge(ordinary(key), policy), np.nan), jnp.int32(0)
+            returns, lengths = run_episodes(self.env, policy, key, self.config.fitness.episodes, anyone=population.any)
             return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
 
         key = Stream.FITNESS.key(state.key, state.round)

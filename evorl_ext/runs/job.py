@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from evorl_ext.config.run import RunConfig
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.config.run import RunConfig
+from evorl_ext.storage.history import members_of
 from evorl_ext.trees import Tree
 
 
@@ -69,6 +70,13 @@ class Job(Protocol):
         """The most rounds to run before the host wakes."""
         ...
 
+    @property
+    def scores_on_host(self) -> bool: ...
+
+    def on_devices(self, state: Tree) -> tuple[Tree, Tree]:
+        """The part of a round that is compiled."""
+        ...
+
     def on_host(self, state: Tree, metrics: Tree) -> tuple[Tree, Tree]:
         """Whatever part of a round cannot be compiled."""
         ...
@@ -88,9 +96,14 @@ class Job(Protocol):
     def finish(self, state: Tree, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists: ...
 
 
+def parents(line: dict[str, Any]) -> dict[int, int]:
+    """Whom each member copies after the round."""
+    return dict(zip(members_of(line), line["parent"], strict=True))
+
+
 def newly_diverged(line: dict[str, Any], previous: dict[str, Any] | None) -> list[int]:
     """Leaves out members that had diverged a round ago, and were not replaced by a copy."""
-    return [m for m in line["diverged"] if not (previous and previous["parent"][m] in previous["diverged"])]
+    return [m for m in line["diverged"] if not (previous and parents(previous)[m] in previous["diverged"])]
 
 
 def totals(lines: Iterator[dict[str, Any]], steps_key: str) -> tuple[int, int]:

@@ -5,27 +5,33 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from evorl_ext.errors import DivergedError, InputError
+from evorl_ext import plugins
+from evorl_ext.config.changes import changes
+from evorl_ext.config.data import dataset_of
+from evorl_ext.config.load import load_config
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.config.sections import InMemory
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.errors import InputError
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import request_cpu_devices
-from evorl_ext.runs import checkpoints, snapshot
+from evorl_ext.reporter import Callback, Reporter
 from evorl_ext.runs.build import build_job
-from evorl_ext.runs.checkpoints import Checkpoint, Saver
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.config.changes import changes
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.config.run import PBTRunConfig, RunConfig
-from evorl_ext.runs.folder import CHECKPOINTS, RunFolder
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.loggers import Loggers, check_extras
 from evorl_ext.runs.loop import Loop
-from evorl_ext.runs.policies import save_policies
 from evorl_ext.runs.programs import Programs, Step
-from evorl_ext.runs.reporter import Callback, Reporter
-from evorl_ext.runs.results.report import write_own_report
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.summary import summarize
-from evorl_ext.runs.writer import RunWriter
+from evorl_ext.storage import checkpoints, snapshot
+from evorl_ext.storage.checkpoints import Checkpoint, Saver
+from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, RunFolder
+from evorl_ext.storage.migrations import migrate
+from evorl_ext.storage.policies import save_policies
+from evorl_ext.storage.policy_forms import stored_form
+from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree
 
 
@@ -34,14 +40,22 @@ def start_run(
 ) -> None:
     reporter = reporter if cluster.is_leader() else Reporter()
     check_extras(config)
-    job = build_job(config, reporter)
+    config, given = _with_a_place_for_its_data(config, folder)
+    job = build_job(config, reporter, given)
     programs = Programs(job)
+    notes += [
+        f"Warning: {name} cannot be imported, so only this process will find it again. "
+        "To resume or load the run elsewhere, define it at the top level of a module."
+        for name in config.own_objects
+        if plugins.is_local(name)
+    ]
     for note in notes:
         reporter.note(note)
     cluster.wait_for_all()  # each has found the folder free, before the leader takes it
     with _writing(folder) as writer:
         if writer is not None:
-            writer.create(job.config.resolved(), job.fingerprint)
+            writer.create(job.config.resolved(), job.fingerprint, given)
+        del given
         with _resumable(job, folder, writer, reporter, callback, began) as loop:
             try:
                 state, step = programs.start(loop.compiler, None)
@@ -63,13 +77,13 @@ def resume_run(
     request_cpu_devices(config.population.devices or 1)  # reading a checkpoint starts JAX
     with _writing(folder) as writer:
         found = _starting_point(config, folder, reporter)
-        done, stored = (found.round, found.tree) if found else (0, None)
-        job = build_job(config, reporter)
+        done, stored = (found.round, migrate(found.tree, found.about)) if found else (0, None)
+        job = build_job(config, reporter, resuming=True)
         _check_data(job, folder, reporter)
         programs = Programs(job, done)
         if stored is not None:
-            snapshot.check(stored, programs.template, job.workflow.population)
             stored = job.adopt(stored)
+            snapshot.check(stored, programs.template, job.workflow.population)
         if cluster.largest(done, -done) != [done, -done]:
             raise InputError(f"The processes see different checkpoints in {folder.path}. It must be a shared folder.")
 
@@ -91,6 +105,15 @@ def resume_run(
                 if not folder.about():  # the run was killed as its folder was being made
                     writer.write_about(job.fingerprint)
             _complete(loop, state, step, previous)
+
+
+def _with_a_place_for_its_data(config: RunConfig, folder: RunFolder) -> tuple[RunConfig, Dataset | None]:
+    """Data that is given in memory goes in the folder, so that the run can be resumed."""
+    if not (isinstance(config, PBTRunConfig) and isinstance(config.data.path, InMemory)):
+        return config, None
+    applied = {name: field.default for name, field in ReadOptions.model_fields.items()}
+    data = config.data.model_copy(update=applied | {"path": str(folder.path.absolute() / GIVEN_DATA)})
+    return config.model_copy(update={"data": data}), dataset_of(config.data)
 
 
 def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:
@@ -148,27 +171,14 @@ def _resumable(
 
 def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> None:
     job, folder = loop.job, loop.folder
-    try:
-        state = loop.run(state, step, previous)
-    except DivergedError:
-        if loop.writer is not None:
-            _report(loop)
-        raise
+    state = loop.run(state, step, previous)
     finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.compiler)
     summary = summarize(job, finalists, int(state.round), loop.compiler)
     loop.saver.wait()  # a run with a summary can be extended
     if loop.writer is not None:
-        save_policies(folder, finalists.policies, finalists.best_member)
+        save_policies(folder, *stored_form(finalists.policies, finalists.best_member, job.config.agent))
     summary["seconds"] = round(time.perf_counter() - loop.began, 3)
     if loop.writer is not None:
         loop.writer.write_summary(summary)
         loop.loggers.summary(summary)
-        _report(loop)
     cluster.wait_for_all()
-
-
-def _report(loop: Loop) -> None:
-    try:
-        write_own_report(loop.folder)
-    except (OSError, InputError) as error:  # the run itself is whole
-        loop.reporter.note(f"Warning: the report was not written: {error}")

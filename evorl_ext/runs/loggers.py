@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from evorl_ext.config.run import RunConfig
 from evorl_ext.errors import import_extra
-from evorl_ext.runs.config.run import RunConfig
-from evorl_ext.runs.folder import RunFolder
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.reporter import Reporter
+from evorl_ext.storage.folder import RunFolder
 
 Scalars = dict[str, float]
 
@@ -17,7 +17,11 @@ def scalars(line: dict[str, Any], varied: list[str]) -> Scalars:
     """The fittest member's and the median, as a curve for each member would drown a large population."""
     fitness = line["fitness"]
     best = max(range(len(fitness)), key=lambda m: -float("inf") if fitness[m] is None else fitness[m])
-    rows = {name: row for name, row in line.items() if isinstance(row, list) and name not in ("parent", "diverged")}
+    rows = {
+        name: row
+        for name, row in line.items()
+        if isinstance(row, list) and name not in ("member", "parent", "diverged")
+    }
     rows |= {f"hyperparams/{name}": line["hyperparams"][name] for name in varied}
     logged = {"diverged": float(len(line["diverged"]))}
     for name, row in rows.items():

@@ -9,17 +9,17 @@ import jax
 
 from evorl_ext.errors import DivergedError
 from evorl_ext.population import cluster
-from evorl_ext.runs import snapshot
-from evorl_ext.runs.checkpoints import Saver
+from evorl_ext.reporter import Callback, Reporter
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.folder import METRICS, RunFolder
-from evorl_ext.runs.job import Job, newly_diverged
+from evorl_ext.runs.job import Job, newly_diverged, parents
 from evorl_ext.runs.loggers import Loggers
-from evorl_ext.runs.policies import stored_form
 from evorl_ext.runs.programs import Step
-from evorl_ext.runs.reporter import Callback, Reporter
 from evorl_ext.runs.signals import Signals
-from evorl_ext.runs.writer import RunWriter
+from evorl_ext.storage import snapshot
+from evorl_ext.storage.checkpoints import Saver
+from evorl_ext.storage.folder import METRICS, RunFolder
+from evorl_ext.storage.policy_forms import stored_form
+from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree, take
 
 
@@ -93,7 +93,7 @@ class Loop:
         self.saver.wait()  # so that the host holds one copy of the state at most
         host = snapshot.to_host(state, self.job.workflow.population)
         if self.writer is not None:
-            policies, about = stored_form(*self.job.standing(host))
+            policies, about = stored_form(*self.job.standing(host), self.job.config.agent)
             about |= {"config": self.job.config.resolved(), "compile_seconds": self.compiler.seconds}
             self.saver.save(done, {"state": snapshot.named(host), "policies": policies}, about)
 
@@ -106,7 +106,7 @@ class Loop:
                 + (f" To finish with those: {self.folder.resume_command}{keep}" if previous else "")
             )
         for member in newly_diverged(line, previous):
-            parent = line["parent"][member]
+            parent = parents(line)[member]
             kept = parent == member or line["round"] == self.job.rounds
             fate = "it ranks last" if kept else f"it is replaced by a copy of member {parent}"
             self.reporter.note(f"Warning: member {member} diverged in round {line['round']}; {fate}.")

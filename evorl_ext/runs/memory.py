@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from evorl_ext.data.budget import free_memory
+from evorl_ext.datasets.budget import free_memory
 from evorl_ext.errors import InputError
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.job import Job

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from evorl_ext.runs import snapshot
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.memory import check_memory
+from evorl_ext.storage import snapshot
 from evorl_ext.trees import Tree
 
 Step = Callable[[Tree], tuple[Tree, Tree]]
@@ -40,7 +40,7 @@ class Programs:
 
         def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
             def one(state: Tree, _: None) -> tuple[Tree, Tree]:
-                state, metrics = workflow.step(state._replace(inputs=inputs))
+                state, metrics = self._job.on_devices(state._replace(inputs=inputs))
                 return state._replace(inputs=None), metrics
 
             state, metrics = jax.lax.scan(one, state, length=self.rounds_per_call)

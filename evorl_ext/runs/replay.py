@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.runs.folder import RunFolder
-from evorl_ext.runs.results.history import History
 from evorl_ext.schema import INT32_MAX
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.history import History
 
 
 def replay_config(folder: RunFolder) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.reporter import Reporter
 
 
 class Signals:

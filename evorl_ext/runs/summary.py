@@ -4,12 +4,12 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from evorl_ext import __version__
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.evaluate import normalized, score
-from evorl_ext.runs.folder import FORMAT_VERSION
 from evorl_ext.runs.job import Finalists, Job
+from evorl_ext.storage.folder import FORMAT_VERSION
 from evorl_ext.trees import take
+from evorl_ext.version import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
 

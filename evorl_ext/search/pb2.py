@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
+from evorl_ext.backend.control import when
 from evorl_ext.search import space as spaces
 from evorl_ext.search.space import Space
-from evorl_ext.trees import take, when
+from evorl_ext.trees import take
 
 Values = dict[str, jax.Array]
 _REMEMBERED = 128  # observations; the kernel forgets older ones anyway

@@ -19,13 +19,14 @@ class Range:
         low, high = self._ends()
         return ((jnp.log(value) if self.log else value) - low) / (high - low)
 
-    def from_unit(self, unit: jax.Array) -> jax.Array:
+    def from_unit(self, unit: jax.Array, rounding: ArrayLike = 0.5) -> jax.Array:
         low, high = self._ends()
         value = low + unit * (high - low)
-        return self.clip(jnp.exp(value) if self.log else value)
+        return self.clip(jnp.exp(value) if self.log else value, rounding)
 
-    def clip(self, value: jax.Array) -> jax.Array:
-        return jnp.clip(jnp.round(value) if self.integer else value, self.low, self.high)
+    def clip(self, value: jax.Array, rounding: ArrayLike = 0.5) -> jax.Array:
+        """With a uniform draw as `rounding`, an integer rounds at random, so that a small step can move it."""
+        return jnp.clip(jnp.floor(value + rounding) if self.integer else value, self.low, self.high)
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.from_unit(jax.random.uniform(key, dtype=jnp.float32))

@@ -1,55 +1,70 @@
 """Records episodes of a policy, or of random actions."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from evorl_ext.data.log import Episode
+from evorl_ext.datasets.dataset import About, Dataset
+from evorl_ext.datasets.log import Episode, from_episodes, to_dataset
 from evorl_ext.envs.base import Box, Discrete, Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import InputError
+from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.host_episodes import play
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Behaviour:
-    """A policy with noise; with no policy, uniformly random actions.
+@dataclass(frozen=True)
+class _Noisy:
+    """Its parameters are another policy, or None for uniformly random actions."""
 
-    `noise` is a Gaussian's std, in half-ranges of a continuous action, or the chance of a random discrete one.
-    """
+    obs_dim: int
+    actions: Box | Discrete
+    noise: float
+    batched: ClassVar[bool] = False
 
-    actions: Box | Discrete = field(metadata={"static": True})
-    policy: Policy | None = None
-    noise: float = 0.0
-
-    def reset(self, key: jax.Array) -> Tree:
+    def reset(self, policy: Policy | None, key: jax.Array) -> Tree:
         own_key, policy_key = jax.random.split(key)
-        return own_key, None if self.policy is None else self.policy.reset(policy_key)
+        return own_key, None if policy is None else policy.reset(policy_key)
 
-    def __call__(self, obs: ArrayLike, carry: Tree) -> tuple[jax.Array, Tree]:
+    def __call__(self, policy: Policy | None, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         next_key, key, coin_key = jax.random.split(carry[0], 3)
         box = self.actions
         if isinstance(box, Box):
             random = jax.random.uniform(key, (box.size,), jnp.float32, box.low, box.high)
         else:
             random = jax.random.randint(key, (), 0, box.size, jnp.int32)
-        if self.policy is None:
+        if policy is None:
             return random, (next_key, None)
-        action, inner = self.policy(obs, carry[1])
+        action, inner = policy(obs, carry[1])
         if isinstance(box, Box):
             action += self.noise * (box.high - box.low) / 2 * jax.random.normal(key, action.shape, action.dtype)
             return jnp.clip(action, box.low, box.high), (next_key, inner)
         return jnp.where(jax.random.uniform(coin_key) < self.noise, random, action), (next_key, inner)
 
 
-def collect(env: Env | HostEnv, behaviour: Policy, key: jax.Array, count: int) -> list[Episode]:
-    """Whole episodes, in the environment's units."""
+def collect(
+    env: Env | HostEnv, key: jax.Array, episodes: int, policy: Policy | None = None, noise: float = 0.0
+) -> Dataset:
+    """Record whole episodes of `policy`, or of uniformly random actions.
+
+    `noise` is a Gaussian's std, in half-ranges of a continuous action, or the chance of a random discrete one.
+    """
+    if episodes < 1:
+        raise InputError(f"episodes must be 1 or more, not {episodes}.")
+    about = About("collected", "the environment", discrete=isinstance(env.actions, Discrete))
+    return to_dataset(from_episodes(record_episodes(env, key, episodes, policy, noise), about))
+
+
+def record_episodes(
+    env: Env | HostEnv, key: jax.Array, count: int, policy: Policy | None, noise: float
+) -> list[Episode]:
+    """In the environment's units."""
+    behaviour = Policy(_Noisy(env.obs_dim, env.actions, noise), policy, Scaling(np.float32(0), np.float32(1)))
     if isinstance(env, HostEnv):
         recorded = _on_host(env, behaviour, key, count)
     else:

@@ -25,11 +25,16 @@ class _Rollout(NamedTuple):
 
 
 def run_episodes(
-    env: Env, policy: Policy, key: jax.Array, count: int, anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    count: int,
+    *,
+    anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
 ) -> Episodes:
-    """`count` episodes side by side. The same key gives every policy the same first states.
+    """Play `count` episodes side by side, and give their `returns` and `lengths`. It works under `jit` and `vmap`.
 
-    In a population, `anyone` is its `any`.
+    The same key gives every policy the same first states. `anyone` is for the package's own use.
     """
     reset_key, policy_key, step_key = jax.random.split(key, 3)
 

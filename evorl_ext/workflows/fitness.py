@@ -1,44 +1,37 @@
-"""How a gradient-trained member is scored."""
+"""How a gradient-trained member is scored: inside the compiled round, or by the host."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+import numpy as np
 
-from evorl_ext.agents.base import Agent
+from evorl_ext.agents import Agent
+from evorl_ext.backend.threefry import ordinary
 from evorl_ext.envs.base import Env
-from evorl_ext.networks.normalize import Scaling, to_bounds
-from evorl_ext.trees import Tree
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.networks.policy import Policy
+from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.episodes import run_episodes
+from evorl_ext.workflows.host_episodes import play_population
 from evorl_ext.workflows.trainer import Task
 
 
 class Score(NamedTuple):
-    fitness: jax.Array
-    env_steps: jax.Array
+    fitness: Any
+    env_steps: Any
 
 
 class Fitness(Protocol):
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score: ...
 
 
-@dataclass(frozen=True, eq=False)
-class _AgentPolicy:
-    """Any agent as a policy. The carry is its random key."""
-
-    agent: Agent
-    state: Tree
-    scaling: Scaling
-
-    def reset(self, key: jax.Array) -> jax.Array:
-        return key
-
-    def __call__(self, obs: ArrayLike, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
-        key, carry = jax.random.split(carry)
-        action = self.agent.act(key, self.state, self.scaling.to_agent(jnp.asarray(obs)))
-        return to_bounds(action, self.scaling.action_low, self.scaling.action_high), carry
+class HostFitness(Protocol):
+    def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
+        """All have a row per member. A member that is not `healthy` need not be scored."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -49,5 +42,34 @@ class EpisodeFitness:
     episodes: int
 
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
-        episodes = run_episodes(self.env, _AgentPolicy(agent, state, task.scaling), key, self.episodes)
+        episodes = run_episodes(self.env, task.policy(agent, state), key, self.episodes)
         return Score(episodes.returns.mean(), episodes.lengths.sum())
+
+
+@dataclass(frozen=True)
+class FunctionFitness:
+    """The user's function of a key and a policy."""
+
+    function: Callable[[jax.Array, Policy], Any]
+
+    def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
+        return Score(jnp.asarray(self.function(ordinary(key), task.policy(agent, state)), jnp.float32), jnp.int32(0))
+
+
+@dataclass(frozen=True)
+class HostEpisodes:
+    env: HostEnv
+    episodes: int
+
+    def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
+        played = play_population(self.env, policies, key, self.episodes)
+        return Score(played.returns.mean(axis=1), played.lengths.sum(axis=1))
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    function: Callable[[jax.Array, Policy], Any]
+
+    def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
+        scores = [self.function(ordinary(key), take(policies, i)) if ok else np.nan for i, ok in enumerate(healthy)]
+        return Score(np.array(scores, float), np.zeros(len(scores), np.int64))

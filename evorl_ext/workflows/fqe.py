@@ -7,13 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from evorl_ext.agents.base import Agent, run_critics
-from evorl_ext.agents.optim import Learner, half_cosine, polyak
+from evorl_ext.agents.base import Agent
+from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, polyak
 from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Network, Twins, Variables
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.fitness import Score
 from evorl_ext.workflows.trainer import Task
 
+FQE_NOTE = (
+    "This is an estimate of the discounted return, from the dataset alone, and not a measured score. It can favour "
+    "a policy that leaves the data, and the search selects for its errors too. Test the policy before you rely on it."
+)
 _TYPICAL_Q = 10.0  # rewards are scaled so that earning the dataset's mean |reward| for ever is worth this
 
 
@@ -40,12 +45,13 @@ class FQE:
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
         table, inputs = task.table, task.fitness
         assert table is not None
-        critic = MLP(self.hidden_sizes, 1, norm="after_relu")
+        module, optimizer = MLP(self.hidden_sizes, 1, "after_relu"), Optimizer()
+        twins = Twins(Network(module, (table.obs_dim, table.action_dim), tuned=True))
         unit = inputs.reward_size / (1 - inputs.discount) / _TYPICAL_Q
 
-        def policy_value(key: jax.Array, critics: tuple[Tree, ...], obs: jax.Array) -> jax.Array:
+        def policy_value(key: jax.Array, critics: Variables, obs: jax.Array) -> jax.Array:
             # One critic alone can be fooled by a policy that leaves the data.
-            return run_critics(critic, critics, obs, agent.act(key, state, obs))[..., 0].min(axis=0)
+            return twins.apply(critics, obs, agent.act(key, state, obs))[..., 0].min(axis=0)
 
         def update(carry: tuple[Learner, Tree], turn: tuple[jax.Array, jax.Array]) -> tuple[tuple[Learner, Tree], None]:
             (critics, targets), (step, keys) = carry, turn
@@ -53,17 +59,15 @@ class FQE:
             reward = (batch.reward - inputs.reward_shift) / (inputs.reward_scale * unit)
             target = reward + (1 - batch.terminated) * inputs.discount * policy_value(keys[1], targets, batch.next_obs)
 
-            def loss(params: Tree) -> jax.Array:
-                return jnp.mean((run_critics(critic, params, batch.obs, batch.action)[..., 0] - target) ** 2)
+            def loss(critics: Variables) -> tuple[jax.Array, Variables]:
+                return jnp.mean((twins.apply(critics, batch.obs, batch.action)[..., 0] - target) ** 2), {}
 
             # The falling rate quiets the last steps, whose noise would otherwise decide the ranking.
-            critics = critics.step(
-                jax.grad(loss)(critics.params), inputs.learning_rate * half_cosine(step / self.updates)
-            )
-            return (critics, polyak(targets, critics.params, inputs.tau)), None
+            critics, _ = optimizer.minimize(loss, critics, Step(inputs.learning_rate * half_cosine(step, self.updates)))
+            return (critics, polyak(targets, critics.variables, inputs.tau)), None
 
         train_key, act_key, *critic_keys = jax.random.split(key, 4)
-        fresh = tuple(critic.create(k, table.obs_dim + table.action_dim) for k in critic_keys)
+        fresh = twins.init(critic_keys)
         turns = (jnp.arange(self.updates), jax.random.split(train_key, (self.updates, 2)))
-        critics = jax.lax.scan(update, (Learner.of(fresh), fresh), turns)[0][0]
-        return Score(unit * policy_value(act_key, critics.params, inputs.first_obs).mean(), jnp.int32(0))
+        critics = jax.lax.scan(update, (optimizer.init(fresh), fresh), turns)[0][0]
+        return Score(unit * policy_value(act_key, critics.variables, inputs.first_obs).mean(), jnp.int32(0))

@@ -1,5 +1,6 @@
 """Runs policies in simulators on the host, with one batched policy call a step."""
 
+import itertools
 from collections.abc import Callable
 
 import jax
@@ -7,12 +8,12 @@ import numpy as np
 
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.networks.policy import Policy
-from evorl_ext.trees import Tree, repeat
+from evorl_ext.trees import Tree, repeat, take
 from evorl_ext.workflows.episodes import Episodes
 
 # Called with the episode's index, then the observation, action, reward, next observation and termination.
 Record = Callable[[int, np.ndarray, np.ndarray, float, np.ndarray, bool], None]
-_WAVE = 32  # simulators for one policy; a MuJoCo model can take tens of megabytes
+_WAVE = 32  # simulators open at once; a MuJoCo model can take tens of megabytes
 
 
 @jax.jit
@@ -31,13 +32,31 @@ def play_population(
     """Results as (member, episode), for a policy whose arrays have a row per member. All meet the same seeds."""
     seed_key, policy_key = jax.random.split(key)
     seeds = np.asarray(jax.random.randint(seed_key, (count,), 0, 2**31 - 1)).tolist()
-    shape = (len(jax.tree.leaves(policies)[0]), count)
-    instances = env.instances(shape[0] * count)
+    members, keys = len(jax.tree.leaves(policies)[0]), jax.random.split(policy_key, count)
+    returns, lengths = np.zeros((members, count)), np.zeros((members, count), np.int64)
+    across = min(members, _WAVE)
+    along = _WAVE // across
+    for member, episode in itertools.product(range(0, members, across), range(0, count, along)):
+        at = slice(member, member + across), slice(episode, episode + along)
+        own = _shifted(record, episode)
+        returns[at], lengths[at] = _wave(env, take(policies, at[0]), seeds[at[1]], keys[at[1]], own)
+    return Episodes(returns, lengths)  # type: ignore[arg-type]
+
+
+def _shifted(record: Record | None, first: int) -> Record | None:
+    return record and (lambda index, *step: record(first + index, *step))
+
+
+def _wave(
+    env: HostEnv, policies: Policy, seeds: list[int], keys: jax.Array, record: Record | None
+) -> tuple[np.ndarray, np.ndarray]:
+    shape = (len(jax.tree.leaves(policies)[0]), len(seeds))
+    instances = env.instances(shape[0] * shape[1])
     running = {at: instances[i] for i, at in enumerate(np.ndindex(shape))}
     obs = np.stack([env.flatten(own.reset(seed=seeds[at[1]])[0]) for at, own in running.items()]).reshape(*shape, -1)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
 
-    carry = _reset(policies, jax.random.split(policy_key, count))
+    carry = _reset(policies, keys)
     while running:
         on_device, carry = _act(policies, obs, carry)
         actions = np.asarray(on_device)
@@ -55,16 +74,15 @@ def play_population(
             lengths[at] += 1
             if terminated or truncated:
                 del running[at]
-    return Episodes(returns, lengths)  # type: ignore[arg-type]
+    return returns, lengths
 
 
 def play(env: HostEnv, policy: Policy, key: jax.Array, count: int, record: Record | None = None) -> Episodes:
     """One policy's episodes, a wave at a time."""
 
     def wave(start: int) -> Episodes:
-        shifted: Record | None = record and (lambda index, *step: record(start + index, *step))
         return play_population(
-            env, repeat(policy, 1), jax.random.fold_in(key, start), min(_WAVE, count - start), shifted
+            env, repeat(policy, 1), jax.random.fold_in(key, start), min(_WAVE, count - start), _shifted(record, start)
         )
 
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[0], *map(wave, range(0, count, _WAVE)))

@@ -5,7 +5,7 @@ from enum import IntEnum
 import jax
 from jax.typing import ArrayLike
 
-from evorl_ext.threefry import fused
+from evorl_ext.backend.threefry import fused
 
 
 class Stream(IntEnum):

@@ -2,29 +2,30 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.base import Hyperparams, Metrics, OnlineAgent
-from evorl_ext.data import replay
-from evorl_ext.data.replay import Recent, Replay
-from evorl_ext.envs.base import Env, EnvState
-from evorl_ext.networks.normalize import to_bounds
-from evorl_ext.trees import Tree, all_finite, when
-from evorl_ext.workflows.trainer import Member, Task, round_means
+from evorl_ext.agents.base import Agent, Metrics
+from evorl_ext.backend.control import when
+from evorl_ext.buffers import shared
+from evorl_ext.buffers.replay import ReplayBuffer, pack, row_width
+from evorl_ext.buffers.shared import SharedReplay
+from evorl_ext.envs.base import Env, EnvState, Outcome
+from evorl_ext.trees import Tree, all_finite
+from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
 
 
 class Worker(NamedTuple):
     envs: EnvState
     carry: Tree
-    buffer: Replay | None = None  # its own, where the members share none
+    buffer: SharedReplay | None = None  # its own, where the members share none
 
 
 @dataclass(frozen=True)
 class OnlineTrainer:
-    agent: OnlineAgent
+    agent: Agent
     env: Env
     updates: int
     batch_size: int
@@ -33,58 +34,62 @@ class OnlineTrainer:
     random_steps: int
     buffer_size: int
     private: bool = False  # each member has a buffer of that size to itself
+    max_n_step: int = 1
+    typed: Typed = dict
 
-    def init(self, key: jax.Array, hyperparams: Hyperparams, task: Task) -> tuple[Member, Tree]:
+    def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]:
+        hyperparams = self.typed(values)
         agent_key, env_key, action_key, step_key = jax.random.split(key, 4)
         envs = jax.vmap(self.env.reset)(jax.random.split(env_key, self.num_envs))
         worker = Worker(envs, self.agent.init_carry(self.num_envs))
         shape = (self.random_steps, self.num_envs, self.env.actions.size)
+
+        def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, jax.Array]:
+            member, obs, outcome = self._act(drawn[0], member, drawn[1], hyperparams, task)
+            return member, pack(obs, drawn[1], outcome)
+
         member, rows = jax.lax.scan(
-            lambda member, drawn: self._act(drawn[0], member, drawn[1], hyperparams, task),
+            step,
             Member(self.agent.init(agent_key, hyperparams), worker),
             (jax.random.split(step_key, shape[0]), jax.random.uniform(action_key, shape, jnp.float32, -1, 1)),
         )
-        return self._keep(member, rows.swapaxes(0, 1), Replay.empty(self.buffer_size, self._width))
+        return self._keep(member, rows.swapaxes(0, 1), SharedReplay.empty(self.buffer_size, self._width))
 
     def train(
-        self, key: jax.Array, member: Member, hyperparams: Hyperparams, task: Task, buffer: Replay
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay
     ) -> tuple[Member, Tree, Metrics]:
+        hyperparams = self.typed(values)
+        sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
         if self.private:  # it stays out of the loop's state, as the loop only reads it
             buffer, member = member.worker.buffer, member._replace(worker=member.worker._replace(buffer=None))
 
-        def collect(keys: jax.Array, member: Member, recent: Recent) -> tuple[Member, Recent]:
+        def collect(keys: jax.Array, member: Member, recent: ReplayBuffer) -> tuple[Member, ReplayBuffer]:
             envs, carry, _ = member.worker
             action, carry = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
-            member, rows = self._act(keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
-            return member, recent.add(rows)
+            member = Member(member.agent, Worker(envs, carry))
+            member, obs, outcome = self._act(keys[1], member, action, hyperparams, task)
+            return member, recent.add(obs, action, outcome)
 
-        def update(carry: tuple[Member, Recent], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
+        def update(carry: tuple[Member, ReplayBuffer], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
             index, keys = turn
             member, recent = when(index % self.updates_per_step == 0, lambda c: collect(keys, *c), carry)
-            batch = replay.sample(
-                keys[2],
-                buffer,
-                recent,
-                hyperparams.get("discount", 1.0),  # only n-step sums read it
-                batch_size=self.batch_size,
-                n_step=self.agent.n_step,
-                obs_dim=self.env.obs_dim,
-            )
-            state, metrics = self.agent.update(keys[3], member.agent, batch, hyperparams)
+            batch = shared.sample(keys[2], buffer, recent, self.batch_size, *sums)
+            state, metrics = checked_update(self.agent, keys[3], member.agent, batch, hyperparams)
             return (member._replace(agent=state), recent), metrics
 
-        recent = Recent.empty(self.num_envs, math.ceil(self.updates / self.updates_per_step), self._width)
+        room = self.num_envs * math.ceil(self.updates / self.updates_per_step)
+        recent = ReplayBuffer.empty(room, self.num_envs, self.env.obs_dim, self.env.actions.size)
         turns = (jnp.arange(self.updates), jax.random.split(key, (self.updates, 4)))
         (member, recent), metrics = jax.lax.scan(update, (member, recent), turns)
         return *self._keep(member, recent.rows, buffer), round_means(metrics)
 
-    def empty_buffer(self) -> Replay | None:
-        return None if self.private else Replay.empty(self.buffer_size, self._width)
+    def empty_buffer(self) -> SharedReplay | None:
+        return None if self.private else SharedReplay.empty(self.buffer_size, self._width)
 
-    def share(self, buffer: Replay | None, steps: jax.Array, keep: jax.Array) -> Replay | None:
+    def share(self, buffer: SharedReplay | None, steps: jax.Array, keep: jax.Array) -> SharedReplay | None:
         return None if buffer is None else buffer.add(steps, keep)
 
-    def _keep(self, member: Member, steps: jax.Array, buffer: Replay) -> tuple[Member, Tree]:
+    def _keep(self, member: Member, steps: jax.Array, buffer: SharedReplay) -> tuple[Member, Tree]:
         """The member, with its steps in its own buffer if it has one, and what the population must see of them."""
         if not self.private:
             return member, steps
@@ -94,20 +99,15 @@ class OnlineTrainer:
 
     @property
     def _width(self) -> int:
-        return replay.row_width(self.env.obs_dim, self.env.actions.size)
+        return row_width(self.env.obs_dim, self.env.actions.size)
 
     def _act(
-        self, key: jax.Array, member: Member, action: jax.Array, hyperparams: Hyperparams, task: Task
-    ) -> tuple[Member, jax.Array]:
-        """One step of all the member's environments, and its rows for the buffer."""
+        self, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, task: Task
+    ) -> tuple[Member, jax.Array, Outcome]:
+        """One step of all the member's environments, with what it saw and what followed, in the agent's units."""
         before, carry, _ = member.worker
-        scaling = task.scaling
-        envs, outcome = jax.vmap(self.env.step_and_reset)(
-            jax.random.split(key, self.num_envs),
-            before,
-            to_bounds(action, scaling.action_low, scaling.action_high),
-        )
+        scaling, keys = task.scaling, jax.random.split(key, self.num_envs)
+        envs, outcome = jax.vmap(self.env.step_and_reset)(keys, before, scaling.to_env(action))
         state, carry = self.agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
-        obs, next_obs = scaling.to_agent(before.obs), scaling.to_agent(outcome.next_obs)
-        rows = replay.pack(obs, action, outcome.reward, next_obs, outcome.terminated, outcome.done)
-        return Member(state, Worker(envs, carry)), rows
+        outcome = outcome._replace(next_obs=scaling.to_agent(outcome.next_obs))
+        return Member(state, Worker(envs, carry)), scaling.to_agent(before.obs), outcome

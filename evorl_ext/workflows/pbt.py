@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from evorl_ext.agents.base import Metrics
+from evorl_ext.errors import InputError
 from evorl_ext.population.layout import Population
 from evorl_ext.search import pb2
 from evorl_ext.search import space as spaces
@@ -16,9 +17,7 @@ from evorl_ext.search.explore import Explore, explore
 from evorl_ext.trees import Tree, all_finite, select, take
 from evorl_ext.workflows.fitness import Fitness, Score
 from evorl_ext.workflows.keys import Stream
-from evorl_ext.workflows.trainer import Member, Task, Trainer
-
-Values = dict[str, jax.Array]
+from evorl_ext.workflows.trainer import Member, Task, Trainer, Values
 
 
 class PBTInputs(NamedTuple):
@@ -54,10 +53,11 @@ class PBTState(NamedTuple):
 
     key: jax.Array
     round: jax.Array  # rounds done
-    members: Member  # a row per slot; the next three have a row per member
+    members: Member  # a row per slot; the next four have a row per member
+    identity: jax.Array  # a member's number, which it keeps whatever row it is in
     hyperparams: Values
     fitness: jax.Array
-    parent: jax.Array
+    parent: jax.Array  # a row
     buffer: Tree
     inputs: PBTInputs
     history: pb2.History | None = None
@@ -73,10 +73,13 @@ class PBTMetrics(NamedTuple):
     diverged: jax.Array
     fitness_steps: jax.Array
     losses: Metrics
+    identity: jax.Array
 
 
 @dataclass(frozen=True)
 class PBT:
+    """A round is `train`, `score`, `select` and `copy`. `step` runs all four, the last round's copy first."""
+
     trainer: Trainer
     fitness: Fitness | None  # with none, every healthy member scores 0
     population: Population
@@ -107,62 +110,69 @@ class PBT:
         fitness = jnp.zeros(population.size, jnp.float32)
         fits = self.explore == "pb2" and self.exploit != "none" and inputs.space
         history = pb2.History.empty(population.size, inputs.space) if fits else None
-        state = PBTState(key, jnp.int32(0), members, hyperparams, fitness, index, buffer, inputs, history)
+        state = PBTState(key, jnp.int32(0), members, index, hyperparams, fitness, index, buffer, inputs, history)
         return population.pin(state._replace(record=Record.of_last_round(state) if self.keeps_record else None))
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
-        """One round: make last round's copies, train, score, and choose the next copies."""
+        """One round. It leaves the members as they were scored."""
+        state, losses = self.train(self.copy(state))
+        score = self.score(state)
+        state = self.select(state, score.fitness)
+        return self.population.pin(state), self.metrics(state, score, losses)
+
+    def train(self, state: PBTState) -> tuple[PBTState, Metrics]:
+        """Every member learns. Until `select`, its fitness is 0, or NaN if it has diverged."""
         population, inputs = self.population, state.inputs
-        if state.record is not None:  # only now, as a host may have scored the last round
+        hyperparams = state.hyperparams | self._scheduled(inputs, state.round)
+
+        def learn(key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree) -> tuple[Tree, ...]:
+            member, steps, losses = self.trainer.train(key, member, values, task, buffer)
+            # A broken critic counts even while its actor still scores well.
+            return member, steps, losses, all_finite((member.agent, steps))
+
+        keys = population.keys(Stream.TRAIN.key(state.key, state.round), state.identity)
+        members, *results = population.map(
+            learn, (keys, state.members, population.pad(hyperparams)), (inputs.task, state.buffer)
+        )
+        steps, losses, healthy = population.members(results)
+        buffer, fitness = self.trainer.share(state.buffer, steps, healthy), jnp.where(healthy, jnp.float32(0), jnp.nan)
+        return population.pin(
+            state._replace(members=members, hyperparams=hyperparams, fitness=fitness, buffer=buffer)
+        ), losses
+
+    def score(self, state: PBTState) -> Score:
+        """Every member's `fitness`, on the same random numbers, and the `env_steps` that it took."""
+        if (fitness := self.fitness) is None:
+            return Score(*(jnp.zeros(self.population.size, kind) for kind in (jnp.float32, jnp.int32)))
+
+        def judge(agent: Tree, key: jax.Array, task: Task) -> Score:
+            return fitness(key, self.trainer.agent, agent, task)
+
+        shared = Stream.FITNESS.key(state.key, state.round), state.inputs.task
+        return self.population.members(self.population.map(judge, (state.members.agent,), shared))
+
+    def select(self, state: PBTState, fitness: jax.Array) -> PBTState:
+        """End the round with `fitness`, which may be your own, and choose each member's `parent`."""
+        if jnp.shape(fitness) != state.fitness.shape:
+            raise InputError(
+                f"fitness has shape {jnp.shape(fitness)}, and needs a number per member: {state.fitness.shape}."
+            )
+        fitness, inputs = jnp.asarray(fitness, jnp.float32), state.inputs
+        fitness = jnp.where(jnp.isfinite(state.fitness) & jnp.isfinite(fitness), fitness, jnp.nan)
+        parent = jnp.arange(len(fitness), dtype=jnp.int32)
+        if self.exploit != "none":
+            key = Stream.EXPLOIT.key(state.key, state.round)
+            parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
+        return state._replace(round=state.round + 1, fitness=fitness, parent=parent)
+
+    def copy(self, state: PBTState) -> PBTState:
+        """Members become mutated copies of their parents."""
+        population, inputs = self.population, state.inputs
+        if state.record is not None:
             last = Record.of_last_round(state)
             state = state._replace(record=select(last.fitness >= state.record.fitness, last, state.record))
-        if self.exploit != "none":
-            state = self._copy_parents(state)
-        state = state._replace(hyperparams=state.hyperparams | self._scheduled(inputs, state.round))
-
-        keys = population.keys(Stream.TRAIN.key(state.key, state.round))
-        results = population.map(
-            self._member_round,
-            (keys, state.members, population.pad(state.hyperparams)),
-            (inputs.task, state.buffer, Stream.FITNESS.key(state.key, state.round)),
-        )
-        steps, losses, score, healthy = population.members(results[1:])
-        fitness = jnp.where(healthy, score.fitness, jnp.nan)
-
-        parent = self.choose_parents(state.key, state.round, fitness, inputs)
-        state = state._replace(
-            round=state.round + 1,
-            members=results[0],
-            fitness=fitness,
-            parent=parent,
-            buffer=self.trainer.share(state.buffer, steps, healthy),
-        )
-        return population.pin(state), PBTMetrics(fitness, state.hyperparams, parent, ~healthy, score.env_steps, losses)
-
-    def choose_parents(self, key: jax.Array, round: jax.Array, fitness: jax.Array, inputs: PBTInputs) -> jax.Array:
-        """Whom each member copies after `round`, which counts from 0. A host can call it with its own fitness."""
         if self.exploit == "none":
-            return jnp.arange(len(fitness), dtype=jnp.int32)
-        return truncation(Stream.EXPLOIT.key(key, round), fitness, inputs.fraction, round >= inputs.warmup_rounds)
-
-    def _member_round(
-        self,
-        key: jax.Array,
-        member: Member,
-        hyperparams: Values,
-        task: Task,
-        buffer: Tree,
-        fitness_key: jax.Array,
-    ) -> tuple[Member, Tree, Metrics, Score, jax.Array]:
-        member, steps, losses = self.trainer.train(key, member, hyperparams, task, buffer)
-        score = Score(jnp.float32(0), jnp.int32(0))
-        if self.fitness is not None:
-            score = self.fitness(fitness_key, self.trainer.agent, member.agent, task)
-        # A broken critic counts even while its actor still scores well.
-        return member, steps, losses, score, all_finite((member.agent, steps, score.fitness))
-
-    def _copy_parents(self, state: PBTState) -> PBTState:
-        population, inputs = self.population, state.inputs
+            return state
 
         def mutate(key: jax.Array, values: Values) -> Values:
             return explore(key, values, inputs.space, self.explore, inputs.step, inputs.resample)
@@ -171,9 +181,10 @@ class PBT:
             variant = moved.pop("variant", values["variant"])
             return select(is_copy, values | _complete(moved, variant, inputs), values)
 
-        key, history = Stream.EXPLORE.key(state.key, state.round), state.history
-        inherited, is_copy = take(state.hyperparams, state.parent), state.parent != jnp.arange(population.size)
-        moved = jax.vmap(mutate)(population.keys(key)[: population.size], inherited)
+        keys = population.keys(Stream.EXPLORE.key(state.key, state.round), state.identity)[: population.size]
+        rows, history = jnp.arange(population.size, dtype=jnp.int32), state.history
+        inherited, is_copy = take(state.hyperparams, state.parent), state.parent != rows
+        moved = jax.vmap(mutate)(keys, inherited)
         if history is not None:
             fitness = jnp.where(state.round > 0, state.fitness, jnp.nan)
             history = history.add(state.hyperparams, fitness, state.parent, inputs.space)
@@ -182,7 +193,14 @@ class PBT:
         return state._replace(
             members=state.members._replace(agent=agents),
             hyperparams=jax.vmap(settle)(moved, inherited, is_copy),
+            parent=rows,
             history=history,
+        )
+
+    def metrics(self, state: PBTState, score: Score, losses: Metrics) -> PBTMetrics:
+        diverged = jnp.isnan(state.fitness)
+        return PBTMetrics(
+            state.fitness, state.hyperparams, state.parent, diverged, score.env_steps, losses, state.identity
         )
 
     def _scheduled(self, inputs: PBTInputs, round: ArrayLike) -> Values:

@@ -1,22 +1,38 @@
 """What PBT asks of a way to train one member."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.base import Agent, Hyperparams, Metrics
-from evorl_ext.data.table import Table
+from evorl_ext.agents.base import Agent, Metrics
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.buffers.offline import OfflineBuffer
+from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree
 
+Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
+Typed = Callable[[Values], Any]  # makes them what the agent takes
 
-class Task(NamedTuple):
+_RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Task:
     """The arrays that describe the problem."""
 
     scaling: Scaling
-    table: Table | None = None
+    table: OfflineBuffer | None = None
     fitness: Tree = None  # whatever the fitness method reads
+    obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
+
+    def policy(self, agent: Agent, state: Tree) -> Policy:
+        return replace(agent.policy(state, self.scaling), obs_keys=self.obs_keys)
 
 
 class Member(NamedTuple):
@@ -30,15 +46,28 @@ class Trainer(Protocol):
     @property
     def agent(self) -> Agent: ...
 
-    def init(self, key: jax.Array, hyperparams: Hyperparams, task: Task) -> tuple[Member, Tree]: ...
+    def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]: ...
 
     def train(
-        self, key: jax.Array, member: Member, hyperparams: Hyperparams, task: Task, buffer: Tree
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
     ) -> tuple[Member, Tree, Metrics]: ...
 
     def empty_buffer(self) -> Tree: ...
 
     def share(self, buffer: Tree, steps: Tree, keep: jax.Array) -> Tree: ...
+
+
+def checked_update(agent: Agent, key: jax.Array, state: Tree, batch: Batch, hyperparams: Any) -> tuple[Tree, Metrics]:
+    """The agent's update, which may be a user's."""
+    result = agent.update(key, state, batch, hyperparams)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError("The agent's update must return the new state and a dict of metrics.")
+    for name, value in result[1].items():
+        if name in _RECORDED or jnp.ndim(value):
+            raise InputError(
+                f"The agent's metric '{name}' must be a scalar, and have none of the names {', '.join(_RECORDED)}."
+            )
+    return result[0], {name: jnp.asarray(value, jnp.float32) for name, value in result[1].items()}
 
 
 def round_means(metrics: Metrics) -> Metrics:

@@ -1,6 +1,7 @@
 """What is compared with what."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -12,6 +13,7 @@ class Contender:
     function: str
     arguments: dict[str, Any] = field(default_factory=dict)
     cpu_devices: int = 1
+    checkout: Path = Path(__file__).parents[2]  # whose package and scripts run it
 
     @property
     def is_peer(self) -> bool:
@@ -48,6 +50,11 @@ def comparisons(cores: int) -> dict[str, Comparison]:
     sac, updates = "pbt-paramsac-pendulum", "member-updates/s"
     wide = ("agent.hidden_sizes=[256,256]", "agent.batch_size=256")
     rebrac = ("pbt-rebrac-pendulum", "agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
+    genetic = ("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1")
+
+    def form(name: str, work: str, *config: str, unit: str = updates) -> Comparison:
+        return Comparison(work, unit, ours(*config), [ours(*config, without=name, label="its plain form")])
+
     return {
         "evorl-64": Comparison("PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128)),
         "evorl-256": Comparison(
@@ -62,7 +69,7 @@ def comparisons(cores: int) -> dict[str, Comparison]:
         "evosax": Comparison(
             "128 policies on CartPole, 500 steps each",
             "environment steps/s",
-            ours("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1"),
+            ours(*genetic),
             peer("evosax", members=128),
         ),
         "flops": Comparison(
@@ -92,4 +99,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             ours(sac, "population.size=80", label="80 members"),
             [ours(sac, label="8 members")],
         ),
+        "gradients": form("gradients", "PBT over SAC, 2x64, batch 128", sac),
+        "threefry": form("threefry", "128 policies on CartPole", *genetic, unit="environment steps/s"),
+        "branch": form("branch", "PBT over SAC, 2x64, batch 128, under vmap", sac, "population.layout=vmap"),
+        "scatter": form("scatter", "PBT over SAC, 2x64, batch 128, 51 atoms", "pbt-sac-pendulum"),
     }

@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="where to install the peers")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="race our side as another checkout has it")
     options = parser.parse_args(argv)
     if options.repeats < 5:
         parser.error("--repeats: a spread needs five or more")
@@ -62,6 +64,13 @@ def main(argv: list[str] | None = None) -> int:
     about: dict[str, Any] = machine() | {"cores": usable_cores(), "peers": PEERS}
     known = comparisons(about["cores"] if about["backend"] == "cpu" else 1)
     chosen = {name: known[name] for name in options.only}
+    if (checkout := options.against) is not None:
+        if not (checkout / "scripts" / "benchmarks").is_dir():
+            parser.error(f"--against: {checkout} is not a checkout of evorl-ext")
+        chosen = {
+            name: replace(own, rivals=[replace(own.ours, label=str(checkout), checkout=checkout.absolute())])
+            for name, own in chosen.items()
+        }
     needs_peers = any(comparison.rivals[0].is_peer for comparison in chosen.values())
     theirs = install_peers(options.peers.absolute()) if needs_peers else sys.executable
     print("jax {jax} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)

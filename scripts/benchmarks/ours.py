@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,19 @@ from evorl_ext.trees import Tree
 Work = tuple[Callable[[], float], dict[str, Any]]
 
 
-def rounds(config: list[str], flops: bool = False) -> Work:
+# For each form of `backend/`, what to replace so that its plain form runs.
+PLAIN: dict[str, tuple[str, Any]] = {
+    "gradients": ("evorl_ext.networks.network.tuned_mlp.applies", lambda: False),
+    "threefry": ("evorl_ext.workflows.keys.fused", lambda key: key),
+    "branch": ("evorl_ext.agents.base.on_cpu", lambda: False),
+    "scatter": ("evorl_ext.networks.heads.on_cpu", lambda: False),
+}
+
+
+def rounds(config: list[str], flops: bool = False, without: str | None = None) -> Work:
     """Whole rounds, with evaluation, selection and mutation."""
+    if without is not None:
+        mock.patch(*PLAIN[without]).start()
     workflow: Any
     workflow, inputs = evorl_ext.make_workflow(config[0], config[1:])
     state = jax.jit(workflow.init)(jax.random.key(0), inputs)
@@ -45,7 +57,8 @@ def rebrac_flops(state: Tree, batch_size: int) -> float:
         return sum(sizes), sum(sizes[1:])
 
     agent = state.members.agent
-    (actor, actor_inner), (critic, critic_inner) = layers(agent.actor.params), layers(agent.critics[0].params)
+    actor, actor_inner = layers(agent.actor.variables["params"])
+    critic, critic_inner = layers(agent.critics.variables["params"][0])
     target, critics = actor + 2 * critic, 2 * (2 * critic + critic_inner)
     actor_step = 2 * actor + actor_inner + 2 * (critic + critic_inner)
     return target + critics + actor_step / float(state.hyperparams["policy_freq"][0])

@@ -70,11 +70,14 @@ class Worker:
             "JAX_NUM_CPU_DEVICES": str(self.contender.cpu_devices),
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "PYTHONPATH": os.pathsep.join(
+                [str(self.contender.checkout), *filter(None, [os.environ.get("PYTHONPATH")])]
+            ),
         }
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
             [self._python, "-m", "benchmarks.worker", self.contender.function, json.dumps(self.contender.arguments)],
-            cwd=Path(__file__).parents[1],
+            cwd=self.contender.checkout / "scripts",
             env=os.environ | settings,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,13 +1,13 @@
 import jax
 import numpy as np
 import pytest
+from evorl_ext.agents.sac.config import SACConfig
 from helpers import KEY, Rig, flat, random_batch
 from numpy.testing import assert_allclose
 
 import evorl_ext
-from evorl_ext.agents.sac.config import SACConfig
+from evorl_ext.config.load import load_config
 from evorl_ext.networks.flash import Flash
-from evorl_ext.runs.config.load import load_config
 
 
 @pytest.fixture(scope="module")

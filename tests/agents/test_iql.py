@@ -2,11 +2,10 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, Rig, flat, random_batch
-from numpy.testing import assert_allclose
-
 from evorl_ext.agents.iql.agent import advantage_weights
 from evorl_ext.agents.iql.config import IQLConfig
+from helpers import KEY, Rig, flat, random_batch
+from numpy.testing import assert_allclose
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
 import numpy as np
 import optax
 import pytest
-from helpers import Rig, flat
-from numpy.testing import assert_allclose
-
 from evorl_ext.agents.iql.config import IQLConfig
 from evorl_ext.agents.rebrac.config import ReBRACConfig
 from evorl_ext.agents.sac.config import SACConfig
+from helpers import Rig, flat
+from numpy.testing import assert_allclose
 
 RIGS = {
     "rebrac": lambda: Rig(ReBRACConfig, policy_freq=1),

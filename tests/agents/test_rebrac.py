@@ -1,10 +1,9 @@
 import jax
 import numpy as np
 import pytest
+from evorl_ext.agents.rebrac.config import ReBRACConfig
 from helpers import KEY, Rig, flat, random_batch
 from numpy.testing import assert_allclose
-
-from evorl_ext.agents.rebrac.config import ReBRACConfig
 
 
 @pytest.fixture(scope="module")

@@ -2,15 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, Rig, flat, random_batch
-from hypothesis import given
-from hypothesis import strategies as st
-from numpy.testing import assert_allclose
-
 from evorl_ext.agents.sac.agent import backup, learning_rate, reward_scale, temperature
 from evorl_ext.agents.sac.config import SACConfig
 from evorl_ext.agents.sac.heads import Backup, ScalarHead, project
 from evorl_ext.agents.sac.rollout import HeldNoise
+from helpers import KEY, Rig, flat, random_batch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 
 jit_project = jax.jit(project)
 

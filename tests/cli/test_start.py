@@ -6,10 +6,10 @@ from helpers import TINY, call
 
 from evorl_ext.cli.cache import use_compile_cache
 from evorl_ext.cli.quick_start import QuickStart
+from evorl_ext.config.load import load_config
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.build import build_job
-from evorl_ext.runs.config.load import load_config
 from evorl_ext.runs.programs import Programs
-from evorl_ext.runs.reporter import Reporter
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ import minari
 import numpy as np
 import pytest
 from episodes import EPISODES, FLAT, NEXT, check, joined, make_episodes, write_minari
+from evorl_ext.runs.data_info import data_info
 from helpers import pendulum_file, write_hdf5
 from numpy.testing import assert_array_equal
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.data import budget
-from evorl_ext.runs.data_info import data_info
+from evorl_ext.datasets import budget
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from helpers import KEY, pendulum_file, write_hdf5
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.data.table import Table
+from evorl_ext.buffers.offline import Table
 from evorl_ext.networks.normalize import Scaling
 
 # Rows 0-2 end in a termination, 3-5 in a time limit, 6 is a one-row time limit, 7 has both flags, 8-9 are a tail.

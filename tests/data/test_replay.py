@@ -7,7 +7,7 @@ from helpers import KEY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evorl_ext.data.replay import Recent, Replay, pack, sample
+from evorl_ext.buffers.replay import Recent, Replay, pack, sample
 
 STEPS, ENVS, N, DISCOUNT = 5, 2, 3, 0.5
 draw = jax.jit(functools.partial(sample, batch_size=600, n_step=N, obs_dim=1))

@@ -7,7 +7,7 @@ import pytest
 from helpers import KEY, pendulum_file, unit_scaling
 
 from evorl_ext import load_dataset
-from evorl_ext.data.table import Table
+from evorl_ext.buffers.offline import Table
 from evorl_ext.population.devices import usable_cores
 from evorl_ext.population.layout import Population
 

@@ -3,9 +3,9 @@ import math
 import pytest
 
 from evorl_ext import InputError
-from evorl_ext.runs.config import yaml_text
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.config.presets import preset_files
+from evorl_ext.config import yaml_text
+from evorl_ext.config.load import load_config
+from evorl_ext.config.presets import preset_files
 
 SAC, REBRAC = "pbt-sac-pendulum", "pbt-rebrac-pendulum"
 

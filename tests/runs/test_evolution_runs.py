@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext import InputError
+from evorl_ext.config.load import load_config
 from evorl_ext.envs.make import make_env
-from evorl_ext.runs.config.load import load_config
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs.evaluate import evaluate_run
-from evorl_ext.runs.reporter import Reporter
 
 GA, ES = "ga-rnn-cartpole", "es-rnn-pendulum"
 SMALL = ["population.size=6", "evolution.generations=12", "fitness.episodes=3", "fitness.test_episodes=400"]

@@ -14,11 +14,11 @@ from PIL import Image
 import evorl_ext
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
+from evorl_ext.export import onnx_graph
+from evorl_ext.export.portable import Portable
 from evorl_ext.networks.recurrent import RecurrentNet
-from evorl_ext.runs.export import onnx_graph
-from evorl_ext.runs.export.portable import Portable
-from evorl_ext.runs.folder import RunFolder
-from evorl_ext.runs.policies import save_policies
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.policies import save_policies
 from evorl_ext.trees import repeat
 
 

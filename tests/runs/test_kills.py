@@ -9,7 +9,7 @@ from helpers import TINY_REBRAC, TINY_SAC, call, pendulum_file, read_lines
 from processes import ended, launch, policy_bytes, record, wait_for
 
 import evorl_ext
-from evorl_ext.runs.folder import RunFolder
+from evorl_ext.storage.folder import RunFolder
 
 SAC = ["pbt-sac-pendulum", *TINY_SAC, "pbt.rounds=40"]
 GA = ["ga-rnn-cartpole", "population.size=5", "agent.hidden_size=4", "evolution.generations=80"]

@@ -10,11 +10,11 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import evorl_ext
-from evorl_ext.runs.folder import RunFolder
-from evorl_ext.runs.results import figures
-from evorl_ext.runs.results.findings import findings
-from evorl_ext.runs.results.history import History
-from evorl_ext.runs.results.stats import iqm, over_seeds
+from evorl_ext.reports import figures
+from evorl_ext.reports.findings import findings
+from evorl_ext.runs.stats import iqm, over_seeds
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.history import History
 
 NAME = "<img src=x onerror=alert(1)><b>run"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

@@ -12,12 +12,12 @@ from processes import policy_bytes, record
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.runs import arrays
-from evorl_ext.runs.api import train_with
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.folder import RunFolder
-from evorl_ext.runs.reporter import Reporter
-from evorl_ext.runs.writer import RunWriter
+from evorl_ext.api.training import train_with
+from evorl_ext.config.load import load_config
+from evorl_ext.reporter import Reporter
+from evorl_ext.storage import arrays
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.writer import RunWriter
 
 PRESET = "pbt-iql-pendulum"
 

@@ -11,15 +11,15 @@ from helpers import TINY, call, cloner_file, read_lines
 from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
+from evorl_ext.config.load import load_config
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.population.devices import idle_accelerator
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs import memory
 from evorl_ext.runs.build import build_job
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.folder import RunFolder
 from evorl_ext.runs.programs import Programs
-from evorl_ext.runs.reporter import Reporter
+from evorl_ext.storage.folder import RunFolder
 
 SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "population.size=15", "pbt.rounds=6"]
 SAC += ["online.buffer_size=1000"]

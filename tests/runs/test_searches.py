@@ -11,11 +11,11 @@ from helpers import KEY, TINY, Counter, Dial, call, cloner_file, flat, read_line
 from processes import policy_bytes, record
 
 import evorl_ext
+from evorl_ext.config.load import load_config
 from evorl_ext.population.layout import Population
 from evorl_ext.runs import loggers
-from evorl_ext.runs.config.load import load_config
-from evorl_ext.runs.folder import RunFolder
 from evorl_ext.runs.replay import replay_config
+from evorl_ext.storage.folder import RunFolder
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.pbt import PBT, PBTInputs
 from evorl_ext.workflows.trainer import Task

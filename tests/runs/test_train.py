@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext.envs.make import make_env
-from evorl_ext.runs import arrays, policies
-from evorl_ext.runs.folder import RunFolder
+from evorl_ext.storage import arrays, policies
+from evorl_ext.storage.folder import RunFolder
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.keys import Stream
 

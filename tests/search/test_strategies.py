@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import KEY
 
+from evorl_ext.config.strategies import STRATEGIES
 from evorl_ext.search.exploit import half_truncation
 from evorl_ext.search.strategies import Strategy, cost_of
-from evorl_ext.search.strategy_config import STRATEGIES
 
 LIKE = {"w": jnp.zeros(8)}
 

@@ -3,14 +3,14 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import KEY, Counter, unit_scaling
-
 from evorl_ext.agents.iql.config import IQLConfig
 from evorl_ext.agents.rebrac.config import ReBRACConfig
 from evorl_ext.agents.sac.config import SACConfig
-from evorl_ext.data.dataset import About
-from evorl_ext.data.log import from_episodes, to_dataset
-from evorl_ext.data.table import Table
+from helpers import KEY, Counter, unit_scaling
+
+from evorl_ext.buffers.offline import Table
+from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.log import from_episodes, to_dataset
 from evorl_ext.workflows.collect import Behaviour, collect
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from helpers import KEY, Dial, Target, unit_scaling
 
-from evorl_ext.data.dataset import About
-from evorl_ext.data.log import from_episodes, to_dataset
-from evorl_ext.data.table import Table
+from evorl_ext.buffers.offline import Table
+from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.log import from_episodes, to_dataset
 from evorl_ext.workflows.collect import Behaviour, collect
 from evorl_ext.workflows.fqe import FQE, FQEInputs
 from evorl_ext.workflows.trainer import Task

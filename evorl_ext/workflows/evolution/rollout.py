@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from evorl_ext.backend.control import when
+from evorl_ext.backend.threefry import ordinary
 from evorl_ext.envs.base import Box, Env, EnvState
 from evorl_ext.networks.normalize import Moments
-from evorl_ext.networks.recurrent import Memory, RecurrentNet, RecurrentPolicy
-from evorl_ext.trees import Tree, select, take, when
+from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.recurrent import Memory, RecurrentNet, for_loop, recurrent_policy
+from evorl_ext.trees import Tree, select, take
 
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
 
@@ -43,11 +46,13 @@ class Rollout:
     lanes: int = 1
     steps: int | None = None
     score: Literal["per_episode", "total"] = "per_episode"
+    # The user's fitness. The lanes are still played, for the observations' statistics.
+    judge: Callable[[jax.Array, Policy], Any] | None = None
 
-    def policy(self, params: Tree, stats: Moments) -> RecurrentPolicy:
+    def policy(self, params: Tree, stats: Moments) -> Policy:
         actions = self.env.actions
         bounds = (actions.low, actions.high) if isinstance(actions, Box) else None
-        return RecurrentPolicy(self.network, params, stats, bounds)
+        return recurrent_policy(self.network, params, stats, bounds)
 
     def first_states(self, key: jax.Array) -> EnvState:
         """As (lane, episode). All members start their k-th episode alike, and nobody resets in the loop."""
@@ -57,14 +62,14 @@ class Rollout:
     def __call__(
         self,
         key: jax.Array,
-        policy: RecurrentPolicy,
+        policy: Policy,
         env: EnvState | None = None,
         hidden: jax.Array | None = None,
         anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
     ) -> Result:
         """Start from `env` and `hidden` where they are given. The loop goes on while `anyone` is running."""
         reset_key, policy_key, step_key = jax.random.split(key, 3)
-        policy, pool = policy.for_loop(), self.first_states(reset_key)
+        looping, pool = for_loop(policy), self.first_states(reset_key)
         memory = jax.vmap(policy.reset)(jax.random.split(policy_key, self.lanes))
         zeros = jnp.zeros(self.lanes, jnp.int32)
         lanes = _Lane(
@@ -85,13 +90,15 @@ class Rollout:
         def step(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
             time, lanes = carry
             keys = jax.random.split(jax.random.fold_in(step_key, time), self.lanes)
-            return time + 1, jax.vmap(self._step, (0, None, 0, 0))(keys, policy, lanes, pool)
+            return time + 1, jax.vmap(self._step, (0, None, 0, 0))(keys, looping, lanes, pool)
 
         lanes = jax.lax.while_loop(going, step, (jnp.int32(0), lanes))[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
+        if self.judge is not None:
+            fitness = jnp.asarray(self.judge(ordinary(key), policy), jnp.float32)
         return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
 
-    def _step(self, key: jax.Array, policy: RecurrentPolicy, lane: _Lane, pool: EnvState) -> _Lane:
+    def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState) -> _Lane:
         action, memory = policy(lane.env.obs, lane.memory)
         env, outcome = self.env.step(key, lane.env, action)
         counted = lane._replace(

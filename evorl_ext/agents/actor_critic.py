@@ -1,0 +1,102 @@
+"""What the built-in agents share: an actor network, an optimiser, and the hyperparameters of their steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+from pydantic import PositiveInt
+
+from evorl_ext.agents.base import Agent
+from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.hyperparams import Hyperparams, hyperparam
+from evorl_ext.agents.optim import Optimizer, Step
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Network, Variables
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import FeedForward, Policy
+from evorl_ext.trees import Tree
+
+Widths = tuple[PositiveInt, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorAgent(Agent):
+    """An agent whose policy is its actor network. Its state has an `actor`, with that network's `variables`."""
+
+    actor: Any = part(None, "Your own Flax module, in place of the built-in actor.")
+    optimizer: Callable[..., Any] = part(optax.adam, "Makes an optax optimiser from a learning rate; unset is Adam.")
+    hidden_sizes: Widths = setting((256, 256, 256), "Widths of the hidden layers.", min_length=1)
+    compute_dtype: Literal["float32", "bfloat16"] = setting(
+        "float32", "Of the products between hidden layers in training. Weights and policies stay float32."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_networks()
+        self.optim.check()
+
+    def check_networks(self) -> None:
+        self.actor_net.check("actor", {self.action_dim: "an output per action"})
+
+    def default_actor(self) -> nn.Module:
+        return MLP(self.hidden_sizes, self.action_dim, dtype=self.compute_dtype)
+
+    def network_of(self, own: Any, default: nn.Module, *inputs: int) -> Network:
+        return Network(default if own is None else own, inputs, tuned=not self.differentiable)
+
+    @cached_property
+    def actor_net(self) -> Network:
+        return self.network_of(self.actor, self.default_actor(), self.obs_dim)
+
+    @cached_property
+    def optim(self) -> Optimizer:
+        return Optimizer(self.optimizer)
+
+    def squash(self, outputs: jax.Array) -> jax.Array:
+        """The actor's outputs as actions."""
+        return self._acting.squash(outputs)
+
+    def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
+        return Policy(self._acting, self.actor_variables(state), self._or_unit(scaling))
+
+    def actor_variables(self, state: Tree) -> Variables:
+        return state.actor.variables
+
+    def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
+        return self.policy(state)(obs)[0]
+
+    @cached_property
+    def _acting(self) -> FeedForward:
+        return FeedForward(self.actor_net.for_policy(), self.action_dim)
+
+
+class ActorCriticHyperparams(Hyperparams):
+    discount: float = hyperparam(0.99, "Discount; a config can give it as `discount_g`, for 1 - exp(-g).", ge=0, le=1)
+    actor_loss_weight: float = hyperparam(1.0, "Weight of the actor's loss.", ge=0)
+    critic_loss_weight: float = hyperparam(1.0, "Weight of the critics' loss.", ge=0)
+    loss_weighting: Literal["update", "loss"] = hyperparam(
+        "update",
+        "Whether a loss weight multiplies the optimiser's step or the loss.",
+        read_if=(
+            "a loss weight is not 1",
+            lambda actor_loss_weight, critic_loss_weight: actor_loss_weight != 1 or critic_loss_weight != 1,
+        ),
+    )
+    actor_grad_clip: float | None = hyperparam(None, "Largest norm of the actor's gradient.", gt=0, skips_work=True)
+    critic_grad_clip: float | None = hyperparam(None, "Largest norm of a critic gradient.", gt=0, skips_work=True)
+
+    def actor_step(self, lr: ArrayLike) -> Step:
+        return self._weighted(Step(lr, self.actor_grad_clip), self.actor_loss_weight)
+
+    def critic_step(self, lr: ArrayLike, l2: ArrayLike = 0) -> Step:
+        return self._weighted(Step(lr, self.critic_grad_clip, l2), self.critic_loss_weight)
+
+    def _weighted(self, step: Step, weight: ArrayLike) -> Step:
+        on_loss = self.loss_weighting == "loss"
+        return replace(step, lr=step.lr * jnp.where(on_loss, 1.0, weight), loss_weight=jnp.where(on_loss, weight, 1.0))

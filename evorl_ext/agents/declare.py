@@ -1,0 +1,84 @@
+"""How an agent declares a setting or a hyperparameter. Its checks, config key and docs all come from that."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+from pydantic import BaseModel, Field, create_model
+
+from evorl_ext.schema import Section, options_of
+from evorl_ext.validation import validate
+
+
+class Declared(NamedTuple):
+    doc: str = ""
+    bounds: Any = None  # pydantic's `gt`, `ge`, `lt`, `le` and `min_length`
+    part: bool = False  # it may be an object of the user's
+    # When the agent reads it: in words, and as a test of the settings and hyperparameters that its arguments name.
+    read_if: tuple[str, Callable[..., Any]] | None = None
+    run_length: bool = False  # a run sets it to its own length when it is unset
+    skips_work: bool = False  # the agent leaves work out while it is `is_off`
+    annotation: Any = None
+    default: Any = None
+
+    def field(self, **more: Any) -> tuple[Any, Any]:
+        """For pydantic's `create_model`."""
+        doc = self.doc + (f" It is read only if {self.read_if[0]}." if self.read_if else "")
+        return self.annotation, Field(self.default, description=doc, **self.bounds or {}, **more)
+
+    @property
+    def optional(self) -> bool:
+        return type(None) in get_args(self.annotation)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The options of a `Literal`."""
+        return tuple(option for option in options_of(self.annotation) if isinstance(option, str))
+
+
+def declare(default: Any, declared: Declared) -> Any:
+    return dataclasses.field(default=default, metadata={"declared": declared})
+
+
+def setting(default: Any, doc: str, **bounds: Any) -> Any:
+    """A field of an agent that may change a shape, and so is compiled in."""
+    return declare(default, Declared(doc, bounds))
+
+
+def part(default: Any, doc: str) -> Any:
+    """A setting that takes the user's own module or function."""
+    return declare(default, Declared(doc, part=True))
+
+
+def declarations(cls: Any) -> dict[str, Declared]:
+    """A dataclass's fields that have a default."""
+    return _declarations(cls)
+
+
+@functools.cache
+def _declarations(cls: type) -> dict[str, Declared]:
+    hints = get_type_hints(cls, include_extras=True)
+    return {
+        field.name: field.metadata.get("declared", Declared())._replace(
+            annotation=hints[field.name], default=field.default
+        )
+        for field in dataclasses.fields(cls)
+        if field.default is not dataclasses.MISSING
+    }
+
+
+@functools.cache
+def _model(cls: type) -> type[BaseModel]:
+    fields: Any = {name: own.field() for name, own in declarations(cls).items() if not own.part}
+    return create_model(cls.__name__, __base__=Section, __config__={"arbitrary_types_allowed": True}, **fields)
+
+
+def check_fields(instance: Any) -> None:
+    """Check the fields that hold plain Python values, and give them their declared types."""
+    model = _model(type(instance))  # type: ignore[arg-type]
+    given = {name: getattr(instance, name) for name in model.model_fields}
+    plain = {name: value for name, value in given.items() if isinstance(value, int | float | str | list | tuple | None)}
+    checked = validate(model, plain)
+    for name in plain:
+        object.__setattr__(instance, name, getattr(checked, name))

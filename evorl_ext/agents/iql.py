@@ -1,0 +1,199 @@
+"""Implicit Q-learning (Kostrikov et al. 2021, arXiv 2110.06169)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.hyperparams import hyperparam, is_given, is_off
+from evorl_ext.agents.optim import Learner, half_cosine, polyak
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.networks.distributions import gaussian_log_prob
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Network, Twins, Variables
+
+
+class IQLState(NamedTuple):
+    step: jax.Array
+    actor: Learner  # its params are {"mean": the network's, "log_std": a free vector}
+    critics: Learner
+    value: Learner
+    critic_targets: Variables
+
+
+def mean_network(actor: Variables) -> Variables:
+    return actor | {"params": actor["params"]["mean"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQL(ActorAgent):
+    """Offline: V learns an expectile of Q, and the actor clones actions weighted by exp(beta * advantage)."""
+
+    name = "iql"
+    needs = Needs("dataset")
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "ca": {
+            "adv_norm": "whiten",
+            "adv_min_std": 1e-3,
+            "beta_start": 1.0,
+            "beta": 5.0,
+            "beta_anneal_steps": 500_000,
+            "critic_l2": 5e-5,
+            "actor_grad_clip": 1.0,
+            "dropout": 0.1,
+        },
+        "sa": {
+            "adv_norm": "whiten",
+            "adv_min_std": 1.0,
+            "beta_start": 0.01,
+            "beta": 3.0,
+            "beta_anneal_steps": 200_000,
+            "expectile": 0.8,
+            "actor_grad_clip": 1.0,
+            "critic_grad_clip": 10.0,
+            "dropout": 0.1,
+        },
+    }
+
+    critic: Any = part(None, "Your own Flax module, in place of each built-in critic.")
+    value: Any = part(None, "Your own Flax module, in place of the built-in V.")
+    actor_hidden_sizes: Widths | None = setting(
+        None, "The actor's widths; unset takes the first two of `hidden_sizes`.", min_length=1
+    )
+
+    class Hyperparams(ActorCriticHyperparams):
+        tau: float = hyperparam(0.005, "Polyak rate.", ge=0, le=1)
+        actor_lr: float = hyperparam(3e-4, "The actor's first learning rate.", gt=0)
+        critic_lr: float = hyperparam(3e-4, "The critics' learning rate.", gt=0)
+        value_lr: float = hyperparam(3e-4, "V's learning rate.", gt=0)
+        actor_lr_decay_steps: int | None = hyperparam(
+            None, "Updates over which the actor's rate falls to 0.", ge=1, run_length=True
+        )
+        expectile: float = hyperparam(0.7, "The expectile of Q that V learns.", gt=0, lt=1)
+        beta: float = hyperparam(3.0, "Inverse temperature of the advantage weights.", ge=0)
+        beta_start: float = hyperparam(
+            0.0,
+            "Where annealing starts.",
+            ge=0,
+            read_if=("beta_anneal_steps is set", lambda beta_anneal_steps: beta_anneal_steps is not None),
+        )
+        beta_anneal_steps: int | None = hyperparam(None, "Updates from `beta_start` to `beta`; unset is none.", ge=1)
+        max_weight: float = hyperparam(100.0, "Cap on an advantage weight.", gt=0)
+        adv_norm: Literal["none", "whiten"] = hyperparam("none", "Whether advantages are standardised over the batch.")
+        adv_min_std: float = hyperparam(
+            1e-3, "Floor on their std.", gt=0, read_if=("adv_norm is whiten", lambda adv_norm: adv_norm == "whiten")
+        )
+        dropout: float = hyperparam(
+            0.0,
+            "The actor's dropout rate in training.",
+            ge=0,
+            lt=1,
+            skips_work=True,
+            read_if=("the actor is ours, or its call takes `dropout`", lambda actor_net: actor_net.takes("dropout")),
+        )
+        critic_l2: float = hyperparam(
+            0.0, "L2 term added to the gradients of Q and V, after clipping.", ge=0, skips_work=True
+        )
+
+    def default_actor(self) -> nn.Module:
+        return MLP(self.actor_hidden_sizes or self.hidden_sizes[:2], self.action_dim, dtype=self.compute_dtype)
+
+    @cached_property
+    def critics(self) -> Twins:
+        default = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype)
+        return Twins(self.network_of(self.critic, default, self.obs_dim, self.action_dim))
+
+    @cached_property
+    def value_net(self) -> Network:
+        return self.network_of(self.value, MLP(self.hidden_sizes, 1, dtype=self.compute_dtype), self.obs_dim)
+
+    def check_networks(self) -> None:
+        super().check_networks()
+        self.critics.network.check("critic", {1: "a value"})
+        self.value_net.check("value", {1: "a value"})
+
+    def init(self, key: jax.Array, hyperparams: Hyperparams) -> IQLState:
+        actor_key, value_key, *critic_keys = jax.random.split(key, 4)
+        mean, log_std = self.actor_net.init(actor_key), jnp.zeros(self.action_dim, jnp.float32)
+        actor = mean | {"params": {"mean": mean["params"], "log_std": log_std}}
+        return self.start_from(actor, self.critics.init(critic_keys), self.value_net.init(value_key))
+
+    def start_from(self, actor: Variables, critics: Variables, value: Variables) -> IQLState:
+        return IQLState(jnp.int32(0), self.optim.init(actor), self.optim.init(critics), self.optim.init(value), critics)
+
+    def actor_variables(self, state: IQLState) -> Variables:
+        return mean_network(state.actor.variables)
+
+    def update(
+        self, key: jax.Array, state: IQLState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[IQLState, Metrics]:
+        batch = batch.checked(self.obs_dim, self.action_dim)
+        step, (value_key, critic_key, actor_key) = state.step + 1, jax.random.split(key, 3)
+        data_q = self.q_values(state.critic_targets, batch.obs, batch.action).min(axis=0)
+        value, value_loss = self.optim.minimize(
+            lambda value: self.value_loss(value, value_key, batch.obs, data_q, hyperparams.expectile),
+            state.value,
+            hyperparams.critic_step(hyperparams.value_lr, hyperparams.critic_l2),
+        )
+
+        next_value = self.values(value.variables, batch.next_obs)
+        target = batch.reward + (1 - batch.terminated) * hyperparams.discount**batch.steps * next_value
+        critics, critic_loss = self.optim.minimize(
+            lambda critics: self.critic_loss(critics, critic_key, batch, target),
+            state.critics,
+            hyperparams.critic_step(hyperparams.critic_lr, hyperparams.critic_l2),
+        )
+        targets = polyak(state.critic_targets, critics.variables, hyperparams.tau)
+
+        weights = self.advantage_weights(data_q - self.values(value.variables, batch.obs), step, hyperparams)
+        actor, actor_loss = self.optim.minimize(
+            lambda actor: self.actor_loss(actor, actor_key, batch, weights, hyperparams.dropout),
+            state.actor,
+            hyperparams.actor_step(hyperparams.actor_lr * half_cosine(state.step, hyperparams.actor_lr_decay_steps)),
+        )
+        metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "value_loss": value_loss}
+        return IQLState(step, actor, critics, value, targets), metrics
+
+    def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array) -> jax.Array:
+        """As (critic, sample)."""
+        return self.critics.apply(critics, obs, action)[..., 0]
+
+    def values(self, value: Variables, obs: jax.Array) -> jax.Array:
+        return self.value_net.apply(value, obs)[..., 0]
+
+    def value_loss(
+        self, value: Variables, key: jax.Array, obs: jax.Array, data_q: jax.Array, expectile: float
+    ) -> tuple[jax.Array, Variables]:
+        values, statistics = self.value_net.train(value, key, obs)
+        gap = data_q - values[..., 0]
+        return jnp.mean(jnp.where(gap < 0, 1 - expectile, expectile) * gap**2), statistics
+
+    def critic_loss(
+        self, critics: Variables, key: jax.Array, batch: Batch, target: jax.Array
+    ) -> tuple[jax.Array, Variables]:
+        q, statistics = self.critics.train(critics, key, batch.obs, batch.action)
+        return jnp.mean((q[..., 0] - target) ** 2), statistics
+
+    def advantage_weights(self, advantage: jax.Array, step: jax.Array, hyperparams: Hyperparams) -> jax.Array:
+        spread = jnp.sqrt(jnp.maximum(advantage.var(ddof=1), hyperparams.adv_min_std**2))
+        advantage = jnp.where(hyperparams.adv_norm == "whiten", (advantage - advantage.mean()) / spread, advantage)
+        left = is_given(hyperparams.beta_anneal_steps) * half_cosine(step, hyperparams.beta_anneal_steps)
+        beta = hyperparams.beta + left * (hyperparams.beta_start - hyperparams.beta)
+        # The inner cap keeps an overflow out of derivatives.
+        return jnp.minimum(jnp.exp(jnp.minimum(beta * advantage, 88)), hyperparams.max_weight)
+
+    def actor_loss(
+        self, actor: Variables, key: jax.Array, batch: Batch, weights: jax.Array, dropout: float
+    ) -> tuple[jax.Array, Variables]:
+        rate = dropout if self.actor_net.takes("dropout") and not is_off(dropout) else None
+        outputs, statistics = self.actor_net.train(mean_network(actor), key, batch.obs, dropout=rate)
+        log_std = jnp.clip(actor["params"]["log_std"], -20, 2)
+        gap = jnp.clip(batch.action, -1 + 1e-6, 1 - 1e-6) - self.squash(outputs)
+        return -jnp.mean(weights * gaussian_log_prob(gap * jnp.exp(-log_std), log_std)), statistics

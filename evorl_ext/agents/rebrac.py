@@ -1,0 +1,209 @@
+"""ReBRAC (Tarasov et al. 2023, arXiv 2305.09836)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.hyperparams import hyperparam, is_off
+from evorl_ext.agents.optim import Learner, held, is_due, polyak
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Twins, Variables
+
+
+class ReBRACState(NamedTuple):
+    step: jax.Array
+    actor: Learner
+    critics: Learner
+    actor_target: Variables
+    critic_targets: Variables
+    q_size: jax.Array  # running mean of |Q|, which normalises the actor's loss
+
+
+def squared_distance(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum((a - b) ** 2, axis=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReBRAC(ActorAgent):
+    """Offline: a deterministic actor and two critics, with cloning penalties in the actor's loss and in the target."""
+
+    name = "rebrac"
+    needs = Needs("dataset")
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "asm-acbc": {
+            "softmin_eta": 0.2,
+            "softmin_ramp_steps": 800_000,
+            "acbc_scale": 0.5,
+            "acbc_warmup_steps": 50_000,
+            "q_norm_rate": 0.005,
+            "actor_q": "first",
+        },
+        "dabt-tbc": {"data_anchor": 0.15, "temporal_bc": 0.2, "actor_q": "first"},
+        "es": {"actor_q": "mean", "actor_grad_clip": 2.0, "critic_grad_clip": 10.0},
+    }
+
+    critic: Any = part(None, "Your own Flax module, in place of each built-in critic.")
+    actor_hidden_sizes: Widths | None = setting(None, "The actor's widths; unset is `hidden_sizes`.", min_length=1)
+
+    class Hyperparams(ActorCriticHyperparams):
+        tau: float = hyperparam(0.005, "Polyak rate, applied with each actor step.", ge=0, le=1)
+        actor_lr: float = hyperparam(1e-3, "The actor's learning rate.", gt=0)
+        critic_lr: float = hyperparam(1e-3, "The critics' learning rate.", gt=0)
+        actor_bc: float = hyperparam(0.01, "Weight of cloning in the actor's loss.", ge=0)
+        critic_bc: float = hyperparam(0.01, "Weight of the cloning penalty in the target.", ge=0)
+        policy_noise: float = hyperparam(
+            0.2,
+            "Std of the noise on the target action.",
+            ge=0,
+            read_if=("noise_clip is above 0", lambda noise_clip: noise_clip > 0),
+        )
+        noise_clip: float = hyperparam(
+            0.5,
+            "Bound on that noise.",
+            ge=0,
+            read_if=("policy_noise is above 0", lambda policy_noise: policy_noise > 0),
+        )
+        policy_freq: int = hyperparam(2, "Updates per actor step.", ge=1)
+        actor_q: Literal["first", "mean", "min"] = hyperparam("min", "Which critic the actor climbs.")
+        normalize_q: bool = hyperparam(True, "Divide the actor's Q by a running mean of its size.")
+        q_norm_rate: float = hyperparam(
+            1.0,
+            "Rate of that running mean.",
+            ge=0,
+            le=1,
+            read_if=("normalize_q is on", lambda normalize_q: normalize_q),
+        )
+        softmin_eta: float = hyperparam(
+            0.0, "Share of the critics' mean, against their min, in the target.", ge=0, le=1
+        )
+        softmin_ramp_steps: int = hyperparam(
+            1,
+            "Updates over which that share grows from 0.",
+            ge=1,
+            read_if=("softmin_eta is above 0", lambda softmin_eta: softmin_eta > 0),
+        )
+        acbc_scale: float = hyperparam(0.0, "How far the advantage moves a cloning weight.", ge=0, skips_work=True)
+        acbc_warmup_steps: int = hyperparam(
+            0, "Updates before it does.", ge=0, read_if=("acbc_scale is above 0", lambda acbc_scale: acbc_scale > 0)
+        )
+        data_anchor: float = hyperparam(
+            0.0, "Share of the dataset's next action in the target.", ge=0, le=1, skips_work=True
+        )
+        temporal_bc: float = hyperparam(0.0, "Share of cloning done at the next state.", ge=0, le=1, skips_work=True)
+
+    def default_actor(self) -> nn.Module:
+        return MLP(self.actor_hidden_sizes or self.hidden_sizes, self.action_dim, dtype=self.compute_dtype)
+
+    @cached_property
+    def critics(self) -> Twins:
+        default = MLP(self.hidden_sizes, 1, "after_relu", self.compute_dtype)
+        return Twins(self.network_of(self.critic, default, self.obs_dim, self.action_dim))
+
+    def check_networks(self) -> None:
+        super().check_networks()
+        self.critics.network.check("critic", {1: "a value"})
+
+    def init(self, key: jax.Array, hyperparams: Hyperparams) -> ReBRACState:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        return self.start_from(self.actor_net.init(actor_key), self.critics.init(critic_keys))
+
+    def start_from(self, actor: Variables, critics: Variables) -> ReBRACState:
+        return ReBRACState(
+            jnp.int32(0), self.optim.init(actor), self.optim.init(critics), actor, critics, jnp.float32(1)
+        )
+
+    def update(
+        self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[ReBRACState, Metrics]:
+        batch, state = batch.checked(self.obs_dim, self.action_dim), state._replace(step=state.step + 1)
+        target = self.critic_target(key, state, batch, hyperparams)
+        critics, critic_loss = self.optim.minimize(
+            lambda critics: self.critic_loss(critics, jax.random.fold_in(key, 1), batch, target),
+            state.critics,
+            hyperparams.critic_step(hyperparams.critic_lr),
+            clip_each=True,
+        )
+        state, actor_loss = self.when(
+            is_due(state.step, hyperparams.policy_freq),
+            lambda carry: self._update_actor(jax.random.fold_in(key, 2), carry[0], batch, hyperparams),
+            (state._replace(critics=critics), jnp.float32(jnp.nan)),
+        )
+        return state, {"actor_loss": actor_loss, "critic_loss": critic_loss}
+
+    def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array) -> jax.Array:
+        """As (critic, sample)."""
+        return self.critics.apply(critics, obs, action)[..., 0]
+
+    def critic_target(self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> jax.Array:
+        noise = hyperparams.policy_noise * jax.random.normal(key, batch.action.shape, jnp.float32)
+        noise = jnp.clip(noise, -hyperparams.noise_clip, hyperparams.noise_clip)
+        action = jnp.clip(self.squash(self.actor_net.apply(state.actor_target, batch.next_obs)) + noise, -1, 1)
+        q = self.q_values(state.critic_targets, batch.next_obs, action)
+        eta = hyperparams.softmin_eta * jnp.minimum(state.step / hyperparams.softmin_ramp_steps, 1)
+        penalty = hyperparams.critic_bc * batch.has_next_action * squared_distance(action, batch.next_action)
+        value = (1 - eta) * q.min(axis=0) + eta * q.mean(axis=0) - penalty
+        if not is_off(hyperparams.data_anchor):
+            anchor = hyperparams.data_anchor * batch.has_next_action
+            data_q = self.q_values(state.critic_targets, batch.next_obs, batch.next_action)
+            value = (1 - anchor) * value + anchor * data_q.min(axis=0)
+        return batch.reward + (1 - batch.terminated) * hyperparams.discount**batch.steps * value
+
+    def critic_loss(
+        self, critics: Variables, key: jax.Array, batch: Batch, target: jax.Array
+    ) -> tuple[jax.Array, Variables]:
+        q, statistics = self.critics.train(critics, key, batch.obs, batch.action)
+        return jnp.mean((q[..., 0] - target) ** 2, axis=1).sum(), statistics
+
+    def actor_loss(
+        self, actor: Variables, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, Variables, jax.Array]:
+        """The loss, the actor's new statistics, and the new running mean of |Q|."""
+        outputs, statistics = self.actor_net.train(actor, key, batch.obs)
+        action = self.squash(outputs)
+        both = self.q_values(state.critics.variables, batch.obs, action)
+        q = jnp.where(hyperparams.actor_q == "mean", both.mean(axis=0), both.min(axis=0))
+        q = jnp.where(hyperparams.actor_q == "first", both[0], q)
+        q_size = held((1 - hyperparams.q_norm_rate) * state.q_size + hyperparams.q_norm_rate * jnp.abs(q).mean())
+        q_weight = jnp.where(hyperparams.normalize_q, 1 / (q_size + 1e-8), 1)
+
+        cloning = squared_distance(action, batch.action)
+        if not is_off(hyperparams.temporal_bc):
+            # A terminal row keeps its share and loses the term; a time-limit row has no share.
+            share = hyperparams.temporal_bc * jnp.maximum(batch.has_next_action, batch.terminated)
+            ahead = squared_distance(
+                self.squash(self.actor_net.train(actor, key, batch.next_obs)[0]), batch.next_action
+            )
+            cloning = (1 - share) * cloning + share * (1 - batch.terminated) * ahead
+        if not is_off(hyperparams.acbc_scale):
+            cloning *= self._cloning_weight(state, batch, hyperparams)
+        return jnp.mean(hyperparams.actor_bc * cloning - q_weight * q), statistics, q_size
+
+    def _cloning_weight(self, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> jax.Array:
+        q = self.q_values(state.critics.variables, batch.obs, batch.action).min(axis=0)
+        advantage = q - q.mean()
+        scale = hyperparams.acbc_scale * (state.step > hyperparams.acbc_warmup_steps)
+        return 1 + scale * jnp.tanh(advantage / (jnp.abs(advantage).mean() + 1e-8))
+
+    def _update_actor(
+        self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[ReBRACState, jax.Array]:
+        actor, loss, q_size = self.optim.minimize(
+            lambda actor: self.actor_loss(actor, key, state, batch, hyperparams),
+            state.actor,
+            hyperparams.actor_step(hyperparams.actor_lr),
+        )
+        return state._replace(
+            actor=actor,
+            actor_target=polyak(state.actor_target, actor.variables, hyperparams.tau),
+            critic_targets=polyak(state.critic_targets, state.critics.variables, hyperparams.tau),
+            q_size=q_size,
+        ), loss

@@ -1,1 +1,0 @@
-"""ReBRAC (Tarasov et al. 2023, arXiv 2305.09836)."""

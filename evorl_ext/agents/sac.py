@@ -1,0 +1,271 @@
+"""SAC with a categorical critic (FlashSAC: Kim et al. 2026, arXiv 2604.04539)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given
+from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, is_due, polyak
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.networks.distributions import HeldNoise, tanh_gaussian
+from evorl_ext.networks.flash import Flash
+from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Twins, Variables, train_jointly
+from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling, normalize, spread
+from evorl_ext.networks.policy import Policy
+
+INITIAL_LOG_ALPHA = math.log(0.01)
+OBS_MEMORY = 1000  # batches
+
+
+class SACState(NamedTuple):
+    step: jax.Array
+    actor: Learner
+    critics: Learner
+    critic_targets: Variables
+    log_alpha: Learner
+    returns: ReturnStats
+    obs_stats: Moments | None  # of recent batches, where observations are normalised
+
+
+class Carry(NamedTuple):  # an entry per environment
+    held: HeldNoise
+    returns: jax.Array
+
+
+def learns_alpha(learn_alpha: Any, log_alpha: Any) -> Any:
+    return given_or(learn_alpha, jnp.logical_not(is_given(log_alpha)))
+
+
+def sample(outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """An action and its log-density, from the actor's means and raw log stds."""
+    mean, raw = jnp.split(outputs, 2, axis=-1)
+    return tanh_gaussian(mean, -10 + 6 * (1 + jnp.tanh(raw)), noise)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(ActorAgent):
+    """Online: a tanh-Gaussian actor, and two critics that each give a distribution over returns."""
+
+    name = "sac"
+    needs = Needs("replay")
+
+    hidden_sizes: Widths = setting((256, 256), "Widths of the hidden layers.", min_length=1)
+    actor_hidden_sizes: Widths | None = setting(
+        None, "The actor's widths; unset is `hidden_sizes`, or half of them with `flash`.", min_length=1
+    )
+    network: Literal["mlp", "flash"] = setting("mlp", "Dense, LayerNorm and ReLU layers, or residual blocks.")
+    normalize_obs: bool = setting(False, "Standardise observations; `flash` always does.")
+    critic: Literal["categorical", "scalar"] | nn.Module = part(
+        "categorical", "A distribution over atoms, a plain Q head, or your own Flax module of either kind."
+    )
+    num_bins: int = setting(101, "Atoms of the categorical critic.", ge=2)
+    noise_repeat_max: int = setting(16, "Most steps for which exploration noise is held.", ge=1)
+
+    class Hyperparams(ActorCriticHyperparams):
+        n_step: int = hyperparam(1, "Rewards that the buffer sums before bootstrapping.", ge=1)
+        v_min: float = hyperparam(-5.0, "The lowest atom.", read_if=("the critic is categorical", lambda atoms: atoms))
+        v_max: float = hyperparam(
+            5.0,
+            "The highest atom.",
+            read_if=(
+                "the critic is categorical or rewards are scaled",
+                lambda atoms, scale_rewards: atoms or scale_rewards,
+            ),
+        )
+        scale_rewards: bool = hyperparam(True, "Divide rewards so that observed returns stay within `v_max`.")
+        reward_memory: float = hyperparam(
+            2000.0,
+            "Steps of each environment in which that divisor forgets a return by a factor of e.",
+            ge=2,
+            read_if=("scale_rewards is on", lambda scale_rewards: scale_rewards),
+        )
+        tau: float = hyperparam(0.01, "Polyak rate.", ge=0, le=1)
+        actor_period: int = hyperparam(2, "Updates per actor and temperature step.", ge=1)
+        log_alpha: float | None = hyperparam(None, "Log of the temperature; unset starts at log 0.01.", le=80)
+        learn_alpha: bool | None = hyperparam(None, "Learn the temperature; unset does unless `log_alpha` is set.")
+        target_entropy: float | None = hyperparam(
+            None, "The entropy to aim for; unset uses the next.", read_if=("the temperature is learned", learns_alpha)
+        )
+        target_sigma: float = hyperparam(
+            0.15,
+            "Aim for the entropy of a Gaussian with this std.",
+            ge=0,
+            read_if=(
+                "the temperature is learned and target_entropy is unset",
+                lambda learn_alpha, log_alpha, target_entropy: (
+                    learns_alpha(learn_alpha, log_alpha) and target_entropy is None
+                ),
+            ),
+        )
+        peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
+        init_lr: float | None = hyperparam(
+            None,
+            "The first learning rate; unset is `peak_lr`.",
+            ge=0,
+            read_if=("warmup_steps is above 0", lambda warmup_steps: warmup_steps > 0),
+        )
+        end_lr: float | None = hyperparam(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
+        warmup_steps: int = hyperparam(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
+        decay_steps: int | None = hyperparam(None, "The update that reaches `end_lr`.", ge=0, run_length=True)
+
+        def learning_rate(self, step: jax.Array) -> jax.Array:
+            """A linear warm-up, a half cosine, then flat. `step` counts from 0."""
+            peak, warmup = self.peak_lr, self.warmup_steps
+            first, last = given_or(self.init_lr, peak), given_or(self.end_lr, peak / 2)
+            left = jnp.where(
+                is_given(self.decay_steps), half_cosine(step - warmup, given_or(self.decay_steps, 0) - warmup), 1
+            )
+            return jnp.where(
+                step < warmup, first + (peak - first) * step / jnp.maximum(warmup, 1), last + (peak - last) * left
+            )
+
+    @classmethod
+    def check_values(cls, possible: Mapping[str, Any]) -> None:
+        v_min, v_max = max(possible["v_min"]), min(possible["v_max"])
+        if v_min >= v_max:
+            raise ValueError(f"agent.v_min ({v_min:g}) must be below v_max ({v_max:g})")
+        if any(possible["scale_rewards"]) and v_max <= 0:
+            raise ValueError("agent.scale_rewards divides by v_max: raise v_max above 0, or turn it off")
+
+    def default_actor(self) -> nn.Module:
+        usual = tuple(-(-size // 2) for size in self.hidden_sizes) if self.network == "flash" else self.hidden_sizes
+        return self._built_in(self.actor_hidden_sizes or usual, 2 * self.action_dim)
+
+    @cached_property
+    def critics(self) -> Twins:
+        default = self._built_in(self.hidden_sizes, 1 if self.critic == "scalar" else self.num_bins)
+        own = None if self.critic in ("categorical", "scalar") else self.critic
+        return Twins(self.network_of(own, default, self.obs_dim, self.action_dim))
+
+    @cached_property
+    def atoms(self) -> int:
+        """0 for a scalar critic."""
+        outputs = self.critics.network.check("critic", {1: "a value", self.num_bins: "a logit for each of num_bins"})
+        return outputs if outputs > 1 else 0
+
+    def head(self, hyperparams: Hyperparams) -> CategoricalHead | ScalarHead:
+        return CategoricalHead(hyperparams.v_min, hyperparams.v_max, self.atoms) if self.atoms else ScalarHead()
+
+    def check_networks(self) -> None:
+        self.actor_net.check("actor", {2 * self.action_dim: "the actions' means and then their raw log stds"})
+        _ = self.atoms
+
+    def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        actor, critics = self.actor_net.init(actor_key), self.critics.init(critic_keys)
+        given = given_or(hyperparams.log_alpha, INITIAL_LOG_ALPHA)
+        first = jnp.where(given_or(hyperparams.learn_alpha, False), given, INITIAL_LOG_ALPHA)
+        log_alpha = Optimizer().init({"params": first.astype(jnp.float32)})
+        obs_stats = Moments.empty((self.obs_dim,)) if self.normalize_obs and self.network == "mlp" else None
+        learners = self.optim.init(actor), self.optim.init(critics)
+        return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
+
+    def policy(self, state: SACState, scaling: Scaling | None = None) -> Policy:
+        scaling, stats = self._or_unit(scaling), state.obs_stats
+        return super().policy(state, scaling if stats is None else scaling.then(stats.mean, spread(stats)))
+
+    def init_carry(self, num_envs: int) -> Carry:
+        return Carry(HeldNoise.empty(num_envs, self.action_dim), jnp.zeros(num_envs, jnp.float32))
+
+    def explore(self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array) -> tuple[jax.Array, Carry]:
+        held = carry.held.advance(key, self.noise_repeat_max)
+        outputs = self.actor_net.apply(state.actor.variables, normalize(state.obs_stats, obs))
+        return sample(outputs, held.noise)[0], carry._replace(held=held)
+
+    def observe(
+        self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[SACState, Carry]:
+        returns = hyperparams.discount * carry.returns + reward
+        state = state._replace(returns=state.returns.add(returns, hyperparams.reward_memory))
+        return state, carry._replace(returns=jnp.where(done, 0, returns))
+
+    def update(
+        self, key: jax.Array, state: SACState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[SACState, Metrics]:
+        batch = batch.checked(self.obs_dim, self.action_dim)
+        if state.obs_stats is not None:
+            stats = state.obs_stats.of_last(OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
+            state = state._replace(obs_stats=stats)
+            batch = batch._replace(obs=normalize(stats, batch.obs), next_obs=normalize(stats, batch.next_obs))
+        noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
+        actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
+        lr, head = hyperparams.learning_rate(state.step), self.head(hyperparams)
+        state, metrics = self.when(
+            is_due(state.step + 1, hyperparams.actor_period),
+            lambda carry: self._update_actor(actor_key, carry[0], batch, noise, lr, hyperparams),
+            (state._replace(step=state.step + 1), dict.fromkeys(("actor_loss", "entropy"), jnp.float32(jnp.nan))),
+        )
+
+        action, log_prob = sample(self.actor_net.apply(state.actor.variables, batch.next_obs), next_noise)
+        now, after = (batch.obs, batch.action), (batch.next_obs, action)
+        outputs, target_statistics = train_jointly(self.critics, state.critic_targets, target_key, after, now)
+        target, target_metrics = head.target(outputs, self.backup(state, batch, log_prob, hyperparams))
+
+        def critic_loss(critics: Variables) -> tuple[jax.Array, Variables]:
+            outputs, statistics = train_jointly(self.critics, critics, critic_key, now, after)
+            return head.loss(outputs, target), statistics
+
+        critics, loss = self.optim.minimize(critic_loss, state.critics, hyperparams.critic_step(lr))
+        critics = critics._replace(variables=self.critics.constrain(critics.variables))
+        targets = polyak(state.critic_targets, critics.variables, hyperparams.tau) | target_statistics
+        metrics = metrics | target_metrics | {"critic_loss": loss, "alpha": self.temperature(state, hyperparams)}
+        return state._replace(critics=critics, critic_targets=targets), metrics
+
+    def reward_scale(self, state: SACState, hyperparams: Hyperparams) -> jax.Array:
+        return jnp.where(hyperparams.scale_rewards, state.returns.scale(hyperparams.v_max), 1)
+
+    def temperature(self, state: SACState, hyperparams: Hyperparams) -> jax.Array:
+        """Alpha, in the units of scaled rewards. A fixed one is given in the rewards' own."""
+        fixed = jnp.exp(given_or(hyperparams.log_alpha, 0.0)) / self.reward_scale(state, hyperparams)
+        is_fixed = is_given(hyperparams.log_alpha) & jnp.logical_not(given_or(hyperparams.learn_alpha, False))
+        return jnp.where(is_fixed, fixed, jnp.exp(state.log_alpha.variables["params"]))
+
+    def target_entropy(self, hyperparams: Hyperparams) -> jax.Array:
+        variance = jnp.maximum(hyperparams.target_sigma, 1e-6) ** 2
+        return given_or(hyperparams.target_entropy, self.action_dim * 0.5 * jnp.log(2 * math.pi * math.e * variance))
+
+    def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
+        return Backup(
+            reward=batch.reward / self.reward_scale(state, hyperparams),
+            discount=(1 - batch.terminated) * hyperparams.discount**batch.steps,
+            alpha_log_prob=self.temperature(state, hyperparams) * next_log_prob,
+        )
+
+    def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array, hyperparams: Hyperparams) -> jax.Array:
+        """As (critic, sample)."""
+        return self.head(hyperparams).q(self.critics.apply(critics, obs, action))
+
+    def _update_actor(
+        self, key: jax.Array, state: SACState, batch: Batch, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[SACState, Metrics]:
+        def actor_loss(actor: Variables) -> tuple[jax.Array, Variables, jax.Array]:
+            outputs, statistics = train_jointly(self.actor_net, actor, key, (batch.obs,), (batch.next_obs,))
+            action, log_prob = sample(outputs, noise)
+            q = self.q_values(state.critics.variables, batch.obs, action, hyperparams).min(axis=0)
+            return jnp.mean(self.temperature(state, hyperparams) * log_prob - q), statistics, -log_prob.mean()
+
+        actor, loss, entropy = self.optim.minimize(actor_loss, state.actor, hyperparams.actor_step(lr))
+        actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
+        excess = entropy - self.target_entropy(hyperparams)
+        log_alpha, _ = Optimizer().minimize(
+            lambda log_alpha: (jnp.exp(log_alpha["params"]) * excess, {}),
+            state.log_alpha,
+            Step(lr * learns_alpha(hyperparams.learn_alpha, hyperparams.log_alpha)),
+        )
+        return state._replace(actor=actor, log_alpha=log_alpha), {"actor_loss": loss, "entropy": entropy}
+
+    def _built_in(self, sizes: Widths, outputs: int) -> nn.Module:
+        if self.network == "flash":
+            return Flash.of_sizes(sizes, outputs, self.compute_dtype)
+        return MLP(sizes, outputs, "before_relu", self.compute_dtype)

@@ -1,0 +1,1 @@
+"""What Python programs call: training, and a run as an object."""

@@ -1,0 +1,128 @@
+"""A run folder, as Python programs and notebooks see it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from evorl_ext.errors import InputError
+from evorl_ext.reports import page, text
+from evorl_ext.reports.figures import figures
+from evorl_ext.reports.findings import findings
+from evorl_ext.reports.report import facts
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.history import History
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from plotly.graph_objects import Figure
+
+    from evorl_ext.networks.policy import Policy
+
+
+class Summary(dict[str, Any]):
+    """summary.json, which a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        return page.table(text.facts(self), heading=False) + page.table(text.sweep_rows(self))
+
+
+@dataclass(frozen=True)
+class Run:
+    """It holds only the path, and reads the folder when asked, so it keeps up with a run in progress."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @property
+    def finished(self) -> bool:
+        return RunFolder(self.path).summary() is not None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return RunFolder(self.path).config()
+
+    @property
+    def summary(self) -> Summary:
+        folder = RunFolder(self.path)
+        if (summary := folder.summary()) is None:
+            raise InputError(f"{self.path} has not finished, so it has no summary. {folder.resume_hint()}")
+        return Summary(summary)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """A row per round and member: fitness, parent, losses and hyperparameters."""
+        import pandas as pd
+
+        past = self._read()
+        round, member = np.indices(past.fitness.shape)
+        columns = {"round": round + 1, "member": member, "seconds": past.seconds[round], "fitness": past.fitness}
+        columns |= {"parent": past.parent, "diverged": past.diverged} | past.metrics
+        for name, values in past.hyperparams.items():
+            columns[f"hyperparams/{name}" if name in columns else name] = values
+        return pd.DataFrame({name: values[past.present] for name, values in columns.items()})
+
+    @property
+    def schedule(self) -> "pd.DataFrame":
+        """By round: the winner's ancestor, its fitness, and the hyperparameters that the run varied."""
+        import pandas as pd
+
+        past = self._read()
+        values = past.schedule()
+        shown = [*past.varied, *(["discount"] if "discount_g" in past.varied else [])]
+        columns = {"member": past.lineage, "fitness": past.of_winner(past.fitness)} | {k: values[k] for k in shown}
+        return pd.DataFrame(columns, pd.Index(past.rounds[: len(past.lineage)], name="round"))
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """For a grid, a seed sweep or a replay: each setting's last fitness over its seeds, best first."""
+        import pandas as pd
+
+        if not (rows := self.summary.get("table")):
+            raise InputError(
+                f"{self.path} has no table: that is for grids, seed sweeps and replays that have a fitness."
+            )
+        return pd.DataFrame([row["setting"] | {k: v for k, v in row.items() if k != "setting"} for row in rows])
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's plots by name, as Plotly figures."""
+        from plotly.graph_objects import Figure
+
+        return {name: Figure(figure) for name, figure in figures(self._read()).items()}
+
+    def policy(self, member: int | None = None) -> "Policy":
+        """The winner's policy, or another member's."""
+        from evorl_ext.storage.policies import load_policy
+
+        return load_policy(self.path, member)
+
+    def export(self, out: str | os.PathLike[str], format: str | None = None, *, member: int | None = None) -> Path:
+        """Write a policy as `onnx` or `stablehlo`; by default, as the suffix of `out` says."""
+        from evorl_ext.export.export import export_policy
+        from evorl_ext.reporter import PlainReporter
+
+        return export_policy(self.path, out, format, member, PlainReporter()).path
+
+    def render(self, out: str | os.PathLike[str], *, member: int | None = None, seed: int = 0) -> Path:
+        """Write a GIF of one episode."""
+        from evorl_ext.reporter import PlainReporter
+        from evorl_ext.reports.render import render_run
+
+        return render_run(self.path, out, member, seed, None, PlainReporter()).path
+
+    def _read(self) -> History:
+        return History.read(RunFolder(self.path))
+
+    def _repr_html_(self) -> str:
+        past = self._read()
+        parts = [page.table([("Run", str(self.path)), *facts(past)], heading=False), page.notices(findings(past))]
+        return "".join([*parts, page.table(text.sweep_rows(past.summary or {}))])
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """The run in `path`, finished or not."""
+    return Run(RunFolder.open(path).path)

@@ -1,0 +1,159 @@
+"""Training from Python. JAX is imported only once the config has passed its checks."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evorl_ext.api.run import Run
+from evorl_ext.config.changes import changes
+from evorl_ext.config.layers import Overrides, Source
+from evorl_ext.config.load import load_config
+from evorl_ext.errors import DivergedError, InputError, argument
+from evorl_ext.reporter import Callback, PlainReporter, Reporter
+from evorl_ext.reports.report import write_own_report
+from evorl_ext.runs.replay import replay_config
+from evorl_ext.storage.folder import REPORT, RunFolder
+
+if TYPE_CHECKING:
+    from evorl_ext.runs.job import Workflow
+
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    config: Source,
+    overrides: Overrides = (),
+    out: PathLike | None = None,
+    *,
+    quiet: bool = False,
+    callback: Callback | None = None,
+) -> Run:
+    """Run a preset, a YAML file or a dict, with `overrides` such as `["population.size=16"]`.
+
+    The run is written to `out`, or to a new folder under `runs/`. Bad input raises `InputError`.
+    `callback` gets each line of metrics.jsonl, and ends the run early by returning True.
+    """
+    return train_with(_reporter(quiet), config, overrides, out, callback)
+
+
+def resume(path: PathLike, overrides: Overrides = (), *, quiet: bool = False, callback: Callback | None = None) -> Run:
+    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it."""
+    return resume_with(_reporter(quiet), path, overrides, callback)
+
+
+def replay(
+    path: PathLike,
+    overrides: Overrides = (),
+    out: PathLike | None = None,
+    *,
+    quiet: bool = False,
+    callback: Callback | None = None,
+) -> Run:
+    """Train a population of fresh seeds with the schedule of the winner in `path`."""
+    return replay_with(_reporter(quiet), path, overrides, out, callback)
+
+
+def _reporter(quiet: bool) -> Reporter:
+    return Reporter() if quiet else PlainReporter()
+
+
+def _check_callback(callback: Callback | None) -> None:
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function that takes a round's line, not {callback!r}.")
+
+
+def train_with(
+    reporter: Reporter,
+    source: Source,
+    overrides: Overrides,
+    out: PathLike | None,
+    callback: Callback | None = None,
+    name: str = "run",
+) -> Run:
+    began = time.perf_counter()
+    _check_callback(callback)
+    config, notes = load_config(source, overrides)
+    folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
+
+    from evorl_ext.population.cluster import is_distributed
+    from evorl_ext.runs.lifecycle import start_run
+
+    if out is None and is_distributed():
+        raise InputError(f"{argument('out')} is needed with several processes, so that they agree on the run's folder.")
+    with _reported(folder, reporter):
+        start_run(config, notes, folder, reporter, callback, began)
+    return Run(folder.path)
+
+
+def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callback: Callback | None = None) -> Run:
+    began = time.perf_counter()
+    _check_callback(callback)
+    folder = RunFolder.open(path)
+    config, notes = load_config(folder.config(), overrides)
+    changed = changes(load_config(folder.config())[0], config)
+    if (summary := folder.summary()) is not None and config.rounds == summary["rounds"]:
+        unused = f", so {', '.join(changed)} had no effect" if changed else ""
+        reporter.note(f"The run has finished{unused}. To extend it, add {config.ROUNDS_KEY}={2 * config.rounds}.")
+        if not (folder.path / REPORT).exists():  # it is written last
+            with suppress(OSError):
+                write_own_report(folder)
+        return Run(folder.path)
+
+    from evorl_ext.runs.lifecycle import resume_run
+
+    with _reported(folder, reporter):
+        resume_run(config, notes, folder, reporter, callback, began)
+    return Run(folder.path)
+
+
+@contextmanager
+def _reported(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
+    """Writes the report on a run that finishes, or in which every member diverges."""
+    from evorl_ext.population import cluster
+
+    def write() -> None:
+        try:
+            if cluster.is_leader():
+                write_own_report(folder)
+        except (OSError, InputError) as error:  # the run itself is whole
+            reporter.note(f"Warning: the report was not written: {error}")
+
+    try:
+        yield
+    except DivergedError:
+        write()
+        raise
+    write()
+    cluster.wait_for_all()
+
+
+def replay_with(
+    reporter: Reporter, path: PathLike, overrides: Overrides, out: PathLike | None, callback: Callback | None = None
+) -> Run:
+    folder = RunFolder.open(path)
+    config = replay_config(folder)
+    if folder.summary() is None:
+        reporter.note(f"{folder.path} has not finished, so this replays the schedule of its fittest member so far.")
+    return train_with(reporter, config, overrides, out, callback, "replay")
+
+
+def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow", Any]:
+    """A config's pure functions and their inputs, for a loop of your own.
+
+    Start with `state = workflow.init(key, inputs)`; a round is `state, metrics = workflow.step(state)`.
+    """
+    checked, _ = load_config(config, overrides)
+
+    from evorl_ext.runs.build import build_job
+
+    job = build_job(checked, PlainReporter())
+    if job.scores_on_host:
+        raise InputError(
+            "A pure step cannot play Gymnasium episodes, or call a fitness.function that cannot be traced. Use train, "
+            "or set fitness.method=fqe."
+        )
+    return job.workflow, job.inputs

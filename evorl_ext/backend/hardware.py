@@ -1,0 +1,7 @@
+"""Which forms apply."""
+
+import jax
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"

@@ -1,0 +1,70 @@
+"""Products, biases and LayerNorm for a CPU, with gradients written out so that they make few passes over a batch.
+
+`product`, `add` and `layer_norm` have no forward-mode derivative.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.backend.hardware import on_cpu
+
+EPSILON = 1e-5
+_FEW = 4  # inputs or outputs, up to which a general product wastes most of its time
+
+
+def weighted_sum(x: jax.Array, weights: jax.Array | None = None) -> jax.Array:
+    """Over the last axis. A CPU does it several times faster as a product with a vector."""
+    if not on_cpu():
+        return jnp.sum(x if weights is None else x * weights, axis=-1)
+    return jnp.matmul(x, jnp.ones(x.shape[-1], x.dtype) if weights is None else weights, precision="highest")
+
+
+def _batch_sum(rows: jax.Array) -> jax.Array:
+    return jnp.ones(len(rows), rows.dtype) @ rows
+
+
+def _product(a: jax.Array, b: jax.Array, dtype: str) -> jax.Array:
+    """`a @ b` in float32, from factors rounded to `dtype`."""
+    a, b = a.astype(dtype), b.astype(dtype)
+    if dtype == "float32" and len(b) <= _FEW:
+        return jnp.asarray(sum(a[..., i, None] * b[i] for i in range(len(b))))
+    if dtype == "float32" and len(b.T) <= _FEW:
+        return jnp.stack([a @ column for column in b.T], axis=-1)
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+
+
+def _product_backward(dtype: str, saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
+    # The barriers keep XLA from folding a transpose into a product, which sends it to a slower routine.
+    x, kernel = saved
+    if len(kernel.T) <= _FEW:
+        kernel_grad = jnp.stack([column @ x for column in grad.T], axis=-1)
+    else:
+        kernel_grad = _product(jax.lax.optimization_barrier(x.T), grad, dtype)
+    return jax.lax.optimization_barrier(_product(grad, kernel.T, dtype)), kernel_grad
+
+
+def _norm_forward(x: jax.Array, offset: jax.Array, scale: jax.Array, bias: jax.Array) -> tuple[jax.Array, Any]:
+    """Of `x + offset`, which is never stored."""
+    width = x.shape[-1]
+    centred = x - (weighted_sum(x) / width)[..., None] + (offset - weighted_sum(offset) / width)
+    factor = jax.lax.rsqrt(weighted_sum(centred**2) / width + EPSILON)[..., None]
+    normed = centred * factor
+    return normed * scale + bias, (normed, factor, scale)
+
+
+def _norm_backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
+    normed, factor, scale = saved
+    along, share = grad * normed, scale / len(scale)
+    shift, stretch = weighted_sum(grad, share)[..., None], weighted_sum(along, share)[..., None]
+    x_grad = factor * (grad * scale - shift - normed * stretch)
+    return x_grad, _batch_sum(x_grad), _batch_sum(along), _batch_sum(grad)
+
+
+product = jax.custom_vjp(_product, nondiff_argnums=(2,))
+product.defvjp(lambda x, kernel, dtype: (_product(x, kernel, dtype), (x, kernel)), _product_backward)
+add = jax.custom_vjp(lambda x, bias: x + bias)
+add.defvjp(lambda x, bias: (x + bias, None), lambda _, grad: (grad, _batch_sum(grad)))
+layer_norm = jax.custom_vjp(lambda x, offset, scale, bias: _norm_forward(x, offset, scale, bias)[0])
+layer_norm.defvjp(_norm_forward, _norm_backward)

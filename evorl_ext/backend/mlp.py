@@ -1,0 +1,46 @@
+"""The perceptron of `networks/mlp.py`, in forms that are quicker to compile and, on a CPU, to train."""
+
+import math
+from functools import partial
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.backend import layers
+from evorl_ext.backend.hardware import on_cpu
+from evorl_ext.trees import Tree
+
+applies = on_cpu  # whether `apply` is worth using
+
+
+def init(key: jax.Array, widths: tuple[int, ...], norm: str) -> Tree:
+    """Parameters distributed as the module's own, from one draw: each costs a CPU about 0.1 s to compile."""
+    params, shapes = {}, list(pairwise(widths))
+    noise = jax.random.uniform(key, (sum((i + 1) * o for i, o in shapes),), jnp.float32, -1, 1)
+    for layer, (fan_in, fan_out) in enumerate(shapes):
+        own, noise = jnp.split(noise, [(fan_in + 1) * fan_out])
+        own = own.reshape(fan_in + 1, fan_out) / math.sqrt(fan_in)
+        params[f"dense{layer}"] = {"kernel": own[:-1], "bias": own[-1]}
+    for layer, width in enumerate(widths[1:-1] if norm != "none" else ()):
+        params[f"norm{layer}"] = {"scale": jnp.ones(width, jnp.float32), "bias": jnp.zeros(width, jnp.float32)}
+    return params
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4), inline=True)  # an update runs each network several times: trace it once
+def apply(params: Tree, rows: jax.Array, depth: int, norm: str, dtype: str) -> jax.Array:
+    """With gradients in reverse mode only."""
+    x = rows
+    for i in range(depth):
+        x, bias = (
+            layers.product(x, params[f"dense{i}"]["kernel"], dtype if i else "float32"),
+            params[f"dense{i}"]["bias"],
+        )
+        if norm == "before_relu":
+            x = jax.nn.relu(layers.layer_norm(x, bias, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"]))
+        else:
+            x = jax.nn.relu(layers.add(x, bias))
+        if norm == "after_relu":
+            x = layers.layer_norm(x, jnp.zeros_like(bias), params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
+    head = params[f"dense{depth}"]
+    return layers.add(layers.product(x, head["kernel"], "float32"), head["bias"])

@@ -1,0 +1,40 @@
+"""What an agent learns from."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.errors import InputError
+
+
+class Batch(NamedTuple):
+    """Transitions, one a row, from a dataset or a replay buffer. Actions are in [-1, 1], and flags are 0 or 1.
+
+    obs, action, next_obs: arrays of shape (batch, size).
+    reward: the discounted sum over `steps`, of shape (batch,).
+    terminated: whether the episode ended there. A time limit does not count.
+    next_action: the dataset's action at `next_obs`, if there is a dataset.
+    has_next_action: 0 where the episode holds no such action.
+    steps: how many lie between `obs` and `next_obs`.
+    """
+
+    obs: jax.Array
+    action: jax.Array
+    reward: jax.Array
+    next_obs: jax.Array
+    terminated: jax.Array
+    next_action: Any = None
+    has_next_action: Any = 1.0
+    steps: Any = 1.0
+
+    def checked(self, obs_dim: int, action_dim: int) -> "Batch":
+        """With every field filled in. A wrong shape raises `InputError`, as it would broadcast silently."""
+        batch = self._replace(next_action=self.action, has_next_action=0.0) if self.next_action is None else self
+        rows = jnp.shape(batch.obs)[:1]
+        widths = {"obs": obs_dim, "next_obs": obs_dim, "action": action_dim, "next_action": action_dim}
+        for name, value in batch._asdict().items():
+            shape, wanted = jnp.shape(value), (*rows, widths[name]) if name in widths else rows
+            if shape != wanted and (name in widths or shape):
+                raise InputError(f"batch.{name} has shape {shape}, and this agent needs {wanted}.")
+        return batch

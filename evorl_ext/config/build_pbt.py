@@ -1,0 +1,135 @@
+"""Builds a PBT workflow, and its inputs, from a config."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext.agents import Agent
+from evorl_ext.config.agent_classes import as_hyperparams, build_agent
+from evorl_ext.config.data import dataset_of
+from evorl_ext.config.environment import env_of, settle
+from evorl_ext.config.fitness import own_fitness
+from evorl_ext.config.ignored import check_ignored
+from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import InputError
+from evorl_ext.networks.policy import Policy
+from evorl_ext.population.layout import Population
+from evorl_ext.reporter import Reporter
+from evorl_ext.search.space import Choices, Range, Space
+from evorl_ext.workflows.fitness import (
+    EpisodeFitness,
+    Fitness,
+    FunctionFitness,
+    HostEpisodes,
+    HostFitness,
+    HostFunction,
+)
+from evorl_ext.workflows.fqe import FQE, FQE_NOTE
+from evorl_ext.workflows.pbt import PBT, PBTInputs
+from evorl_ext.workflows.trainer import Task
+
+
+@dataclass(frozen=True)
+class BuiltPBT:
+    config: PBTRunConfig  # with everything that was left to the dataset filled in
+    env: Env | HostEnv | None
+    workflow: PBT
+    inputs: PBTInputs
+    host_fitness: HostFitness | None  # where members cannot be scored inside the compiled step
+    fingerprint: str | None
+
+
+def build_pbt(
+    config: PBTRunConfig, dataset: Dataset | None, population: Population, reporter: Reporter, resuming: bool
+) -> BuiltPBT:
+    """`dataset` is the config's, if it has been read already."""
+    dataset = dataset_of(config.data) if dataset is None else dataset
+    config = settle(config, dataset, reporter)
+    env, pbt = env_of(config), config.pbt
+    if env is not None and (kind := "continuous" if isinstance(env.actions, Box) else "discrete") not in (
+        takes := config.agent.NEEDS.actions
+    ):
+        raise InputError(f"env: {config.env} has {kind} actions, and {config.agent.name} needs {takes[0]} ones.")
+    task, fingerprint = config.task(dataset, env, reporter)
+    obs_keys = (env.obs_keys if isinstance(env, HostEnv) else None) or (dataset.about.obs_keys if dataset else None)
+    task = replace(task, obs_keys=obs_keys)
+
+    agent = build_agent(config.agent, np.size(task.scaling.obs_mean), np.size(task.scaling.action_low))
+    for note in check_ignored(config, agent, resuming):
+        reporter.note(note)
+    trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
+    fitness, host_fitness = _fitness(config, env, agent, task, reporter)
+    inputs = PBTInputs(
+        task=task,
+        fixed={name: _encode(config, name, values) for name, values in config.fixed().items()},
+        space=_space(config),
+        warmup_rounds=np.int32(pbt.warmup),
+        fraction=np.float32(pbt.fraction),
+        step=np.float32(pbt.mutation_size),
+        resample=np.float32(pbt.resample_probability),
+        schedule={name: _by_round(config, name, steps) for name, steps in pbt.schedule.items()},
+    )
+    workflow = PBT(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner == "best")
+    return BuiltPBT(config, env, workflow, inputs, host_fitness, fingerprint)
+
+
+def _off(config: PBTRunConfig) -> dict[str, Any]:
+    """The hyperparameters whose work no member needs."""
+    fixed = config.fixed()
+    skippable = [name for name, own in config.agent.DECLARED.items() if own.skips_work and name in fixed]
+    return {name: fixed[name][0] for name in skippable if set(fixed[name]) in ({None}, {0})}
+
+
+def _fitness(
+    config: PBTRunConfig, env: Any, agent: Agent, task: Task, reporter: Reporter
+) -> tuple[Fitness | None, HostFitness | None]:
+    fitness = config.fitness
+    if fitness.method == "fqe":
+        reporter.note(f"Ranking by fitted Q evaluation. {FQE_NOTE}")
+        return FQE(fitness.fqe.hidden_sizes, fitness.fqe.budget, fitness.fqe.batch_size), None
+    if fitness.method == "episodes" and isinstance(env, HostEnv):
+        return None, HostEpisodes(env, fitness.episodes)
+    if fitness.method == "episodes":
+        return EpisodeFitness(env, fitness.episodes), None
+    if fitness.function is None:
+        return None, None
+
+    def policy() -> Policy:
+        hyperparams = as_hyperparams(config.agent, {}, config.agent.hyperparams(1))
+        return task.policy(agent, agent.init(jax.random.key(0), hyperparams))
+
+    own = own_fitness(fitness.function, policy)
+    if own.compiles:
+        return FunctionFitness(own.function), None
+    reporter.note(f"{fitness.function} cannot be compiled, so the host calls it for one member after another.")
+    return None, HostFunction(own.function)
+
+
+def _space(config: PBTRunConfig) -> Space:
+    space: Space = {}
+    for name, entry in config.pbt.space.items():
+        if entry.choices is not None:
+            space[name] = Choices(_encode(config, name, entry.choices))
+        else:
+            integer = name != "discount_g" and config.agent.is_integer(name)
+            space[name] = Range(np.float32(entry.low), np.float32(entry.high), entry.scale == "log", integer)
+    return space
+
+
+def _by_round(config: PBTRunConfig, name: str, steps: Any) -> np.ndarray:
+    rounds, values = zip(*steps, strict=True)
+    return _encode(config, name, values)[np.searchsorted(rounds, np.arange(1, config.rounds + 1), "right") - 1]
+
+
+def _encode(config: PBTRunConfig, name: str, values: Any) -> np.ndarray:
+    if name == "variant":
+        values = range(len(values))
+    elif name != "discount_g":
+        values = [config.agent.encode(name, value) for value in values]
+    return np.array(values, np.float32)

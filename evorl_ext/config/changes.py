@@ -1,0 +1,51 @@
+"""Which keys may differ when a run is resumed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.errors import InputError
+
+_FREE = (
+    "description",
+    "checkpoint",
+    "data.path",
+    "evolution.generations",
+    "evolution.generations_per_call",
+    "fitness.test_episodes",
+    "log",
+    "pbt.ramp_updates",
+    "pbt.rounds",
+    "population.devices",
+    "population.layout",
+)
+_SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy", "name", "_transfer")
+
+
+def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
+    """Each key that differs, with both values. Raises `InputError` for one that may not."""
+    old, new = dict(leaves(before.resolved())), dict(leaves(after.resolved()))
+    changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    # metrics.jsonl records these in every round, so the record stays true.
+    fixed = [f"agent.{name}" for name in before.fixed()] if isinstance(before, PBTRunConfig) else []
+    for key, (was, now) in changed.items():
+        swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
+        if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):
+            if key.startswith("pbt.space.") and f"agent.{(name := key.split('.')[2])}" in changed:
+                raise InputError(
+                    f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."
+                )
+            why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
+            raise InputError(
+                f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it. "
+                "A resumed run can change its length, its devices and its fixed hyperparameters."
+            )
+    return changed
+
+
+def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

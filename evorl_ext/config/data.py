@@ -1,0 +1,17 @@
+"""Reads the dataset that a config names or holds. It imports no JAX."""
+
+from evorl_ext import plugins
+from evorl_ext.config.sections import DataConfig, InMemory
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.load import read_dataset
+
+
+def dataset_of(data: DataConfig) -> Dataset | None:
+    if data.path is None:
+        return None
+    if isinstance(data.path, InMemory):
+        return read_dataset(data.path.source, data)
+    if data.path.startswith(plugins.PREFIX):
+        source = plugins.find(data.path, "data.path")
+        return read_dataset(source() if callable(source) else source, data)
+    return read_dataset(data.path, data)

@@ -1,0 +1,93 @@
+"""The config of a neuroevolution run."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+
+from evorl_ext.config.rnn import RNNConfig
+from evorl_ext.config.run import RunConfig
+from evorl_ext.config.strategies import STRATEGIES, StrategySettings, canonical_name
+from evorl_ext.errors import InputError, suggest
+from evorl_ext.schema import Section
+from evorl_ext.validation import validate
+
+TRANSFERS = ("env_transfer", "mem_transfer", "fit_transfer")
+
+
+class EvolutionConfig(Section):
+    strategy: str = Field("ga", description="`ga`, or one of evosax's.")
+    settings: SerializeAsAny[StrategySettings] | None = Field(None, description="That evosax strategy's settings.")
+    generations: PositiveInt = Field(100, description="Generations.")
+    generations_per_call: PositiveInt = Field(10, description="Most generations under one `scan`.")
+    episodes: PositiveInt = Field(1, description="Environments that a member plays side by side in a generation.")
+    eval_steps: PositiveInt | None = Field(
+        None, description="Steps in a generation, through resets; unset is one episode."
+    )
+    score: Literal["per_episode", "total"] = Field(
+        "per_episode", description="With `eval_steps`: the total reward over the episodes played in, or undivided."
+    )
+    mutation_std: float = Field(0.01, ge=0, description="`ga`: std of the noise on every parameter.")
+    env_transfer: bool = Field(False, description="`ga`: go on from the parent's environment state.")
+    mem_transfer: bool = Field(False, description="`ga`: go on from the parent's hidden state.")
+    fit_transfer: bool = Field(False, description="`ga`: add to the parent's fitness.")
+
+
+class EvolutionRunConfig(RunConfig):
+    ROUNDS_KEY: ClassVar[str] = "evolution.generations"
+
+    agent: RNNConfig = RNNConfig()
+    evolution: EvolutionConfig = EvolutionConfig()
+
+    def resolved(self) -> dict[str, Any]:
+        whole = super().resolved()
+        del whole["evolution"]["settings" if self.evolution.settings is None else "mutation_std"]
+        return whole
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        evolution, size = self.evolution, self.population.size
+        name, settings = evolution.strategy, evolution.settings
+        self.require_compiled_env("an evolved agent")
+        if self.fitness.method == "none":
+            raise ValueError("fitness.method=none: neuroevolution has nothing but fitness to learn from")
+        if size < (least := settings.LEAST if settings else 2):
+            raise ValueError(f"population.size is {size}, but {name} needs at least {least} members")
+        if settings and settings.EVEN and size % 2:
+            raise ValueError(f"population.size is {size}, but {name} samples in pairs, so it must be even")
+        if settings and "mutation_std" in evolution.model_fields_set:
+            raise ValueError(f"evolution.mutation_std is for ga. For {name}, set evolution.settings.std_init")
+        if settings and (transfers := [key for key in TRANSFERS if getattr(evolution, key)]):
+            raise ValueError(
+                f"evolution.{transfers[0]}: {name} draws new members in every generation, so it has no parent "
+                "to carry anything from. Use evolution.strategy=ga, or turn the transfer off"
+            )
+        if evolution.env_transfer and evolution.eval_steps is None:
+            raise ValueError(
+                "evolution.env_transfer needs evolution.eval_steps: a whole episode leaves nothing to carry"
+            )
+        if evolution.mem_transfer and self.agent.network == "mlp":
+            raise ValueError("evolution.mem_transfer: agent.network=mlp has no hidden state to carry")
+        return self
+
+
+def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
+    if strays := [name for name in ("pbt", "data", "online", "grid") if name in raw]:
+        raise InputError(
+            f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one. "
+            "A PBT run's length is pbt.rounds, and a neuroevolution run's is evolution.generations."
+        )
+    section = raw.get("evolution", {})
+    if isinstance(section, dict):
+        typed = section.get("strategy", "ga")
+        if (name := canonical_name(typed)) is None:
+            raise InputError(f"evolution.strategy: unknown strategy '{typed}'. {suggest(typed, ['ga', *STRATEGIES])}")
+        settings = section.get("settings")
+        if name != "ga":
+            settings = validate(STRATEGIES[name], {} if settings is None else settings, "evolution.settings")
+        elif settings is not None:
+            raise InputError("evolution.settings is for evosax's strategies. For ga, set evolution.mutation_std.")
+        raw = raw | {"evolution": section | {"strategy": name, "settings": settings}}
+    kind = STRATEGIES.get(raw["evolution"]["strategy"]) if isinstance(section, dict) else None
+    return validate(
+        EvolutionRunConfig, raw, also_known=[f"evolution.settings.{k}" for k in kind.model_fields] if kind else []
+    )

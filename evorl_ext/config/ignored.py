@@ -1,0 +1,33 @@
+"""Finds hyperparameters that a run gives values to, and that its agent would never read."""
+
+import inspect
+import itertools
+from typing import Any
+
+from evorl_ext.agents import Agent
+from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.errors import InputError
+
+
+def check_ignored(config: PBTRunConfig, agent: Agent, resuming: bool) -> list[str]:
+    """Notes on them. A search over one is an error, unless the run has already begun."""
+    possible, notes = config.possible(), []
+
+    def values(name: str) -> Any:
+        return possible[name] if name in config.agent.DECLARED else [getattr(agent, name)]
+
+    for name, own in config.agent.DECLARED.items():
+        if own.read_if is None:
+            continue
+        condition, holds = own.read_if
+        if any(itertools.starmap(holds, itertools.product(*map(values, inspect.signature(holds).parameters)))):
+            continue
+        for key, searched in (("pbt.space", config.pbt.space), ("grid.values", config.grid.values)):
+            if name in searched and not resuming:
+                raise InputError(
+                    f"{key}.{name}: {name} is read only if {condition}, so this search would change nothing. "
+                    f"Make that so, or stop the search with {key}.{name}=null."
+                )
+        if name in config.varied or getattr(config.agent, name) != own.default:
+            notes.append(f"{name} has no effect: it is read only if {condition}.")
+    return notes

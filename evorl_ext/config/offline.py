@@ -1,0 +1,155 @@
+"""A run whose agent learns from a dataset: its checks, its data and its trainer."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from pydantic import model_validator
+
+from evorl_ext.agents import Agent
+from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
+from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.config.sections import DataConfig, OnlineConfig
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.describe import warnings_for
+from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import InputError
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.reporter import Reporter
+from evorl_ext.workflows.collect import collect
+from evorl_ext.workflows.fqe import FQEInputs
+from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.offline import OfflineTrainer
+from evorl_ext.workflows.trainer import Task, Typed
+
+
+class OfflineRunConfig(PBTRunConfig):
+    UNUSED_SECTION: ClassVar[str] = "online"
+
+    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, str]:
+        return _task(self, dataset, env, reporter)
+
+    def trainer(self, agent: Agent, typed: Typed, env: Any) -> OfflineTrainer:
+        return OfflineTrainer(agent, self.pbt.updates_per_round, self.agent.batch_size, typed)
+
+    @model_validator(mode="after")
+    def _has_a_dataset(self) -> Self:
+        name, data = self.agent.name, self.data
+        if self.online != OnlineConfig():
+            raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
+        if data.path is None and (data.collect_episodes is None or self.env in (None, "auto")):
+            raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
+        return self
+
+
+def _task(
+    config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter
+) -> tuple[Task, str]:
+    """The task, and its data's fingerprint. With no `dataset`, one is collected."""
+    data = config.data
+    try:
+        dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
+        if dataset.about.discrete:
+            raise InputError(
+                f"its actions are discrete, and {config.agent.name} needs continuous ones. "
+                "If they are amounts rather than choices, set data.discrete=false."
+            )
+        box = _given_bounds(dataset, data, reporter) if env is None else _env_bounds(dataset, env, str(config.env))
+        _check_actions(dataset, box, config, reporter)
+        reward_scale = _reward_scale(dataset, data, reporter)
+    except InputError as error:
+        raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
+
+    returns = dataset.episode_returns
+    episodes = f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
+    reporter.note(f"Data: {len(dataset):,} transitions ({dataset.about.format}), {episodes}.")
+    if dataset.about.columns:
+        reporter.note("Columns: " + "; ".join(f"{k}: {', '.join(v)}" for k, v in dataset.about.columns.items() if v))
+    for warning in warnings_for(dataset, (box.low, box.high)):
+        reporter.note(f"Warning: {warning}")
+
+    scaling = Scaling.unit(dataset.obs.shape[1], box.size)._replace(action_low=box.low, action_high=box.high)
+    scaling = scaling.standardizing(dataset.obs) if data.normalize_obs else scaling
+    task = Task(scaling, OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True))
+    if config.fitness.method != "fqe":
+        return task, dataset.fingerprint()
+    fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
+    numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
+    first_obs: Any = dataset.first_obs
+    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), dataset.fingerprint()
+
+
+def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Reporter) -> Dataset:
+    count = config.data.collect_episodes
+    assert env is not None
+    assert count is not None
+    reporter.note(f"No data.path was given: collecting a dataset of {count} random episodes in {config.env}.")
+    return collect(env, Stream.COLLECT.key(jax.random.key(config.seed)), count)
+
+
+def _visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
+    """The file holds whole observations, so what the environment hides is taken out of it too."""
+    if not (hidden := config.env_options.hide_obs):
+        return dataset
+    shown = np.setdiff1d(np.arange(dataset.obs.shape[1]), hidden)
+    return replace(dataset, obs=dataset.obs[:, shown], next_obs=dataset.next_obs[:, shown])
+
+
+def _reward_scale(dataset: Dataset, data: DataConfig, reporter: Reporter) -> float:
+    if data.reward_scale != "return_range":
+        return data.reward_scale
+    if not len(dataset.episode_returns) or not (spread := float(np.ptp(dataset.episode_returns))):
+        raise InputError("data.reward_scale=return_range needs episodes whose returns differ. Give a number instead.")
+    reporter.note(f"Rewards are multiplied by 1000 / (best - worst return) = {1000 / spread:.4g}.")
+    return 1000 / spread
+
+
+def _env_bounds(dataset: Dataset, env: Env | HostEnv, name: str) -> Box:
+    assert isinstance(env.actions, Box)
+    for what, found, wanted in (
+        ("observations", dataset.obs.shape[1], env.obs_dim),
+        ("actions", dataset.action.shape[1], env.actions.size),
+    ):
+        if found != wanted:
+            raise InputError(f"its {what} have size {found}, but those of {name} have size {wanted}. Check env.")
+    return env.actions
+
+
+def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box:
+    """From the config, else the dataset's spec, else its range."""
+    size, spec = dataset.action.shape[1], dataset.about.action_bounds
+    own = spec or (dataset.action.min(axis=0), dataset.action.max(axis=0))
+    sources, bounds = [], []
+    given: Any
+    for key, given, fallback in zip(
+        ("action_low", "action_high"), (data.action_low, data.action_high), own, strict=True
+    ):
+        sources.append("the config" if given is not None else "the dataset's spec" if spec else "the dataset's range")
+        values = fallback if given is None else given
+        if np.ndim(values) and len(values) != size:
+            raise InputError(
+                f"its actions have size {size}, but {sources[-1]} has {len(values)} bounds. Set data.{key}."
+            )
+        bounds.append(np.full(size, values, np.float32))
+    low, high = bounds
+    if (flat := np.flatnonzero(low >= high)).size:
+        raise InputError(f"action entry {flat[0]} has no range. Set data.action_low below data.action_high.")
+    reporter.note(
+        f"Action bounds, within [{low.min():g}, {high.max():g}], come from {' and '.join(dict.fromkeys(sources))}."
+    )
+    return Box(low, high)
+
+
+def _check_actions(dataset: Dataset, box: Box, config: PBTRunConfig, reporter: Reporter) -> None:
+    source = config.env or "the config or the dataset's spec"
+    if not config.data.clip_actions and (problem := past_bounds(dataset.action, box.low, box.high)):
+        raise InputError(
+            f"{problem} of {source}. Store actions in those units, check env, or set data.clip_actions=true."
+        )
+    if np.abs(dataset.action).max() <= 1 and np.all(box.high - box.low >= 3):
+        reporter.note(
+            f"Warning: every action is within [-1, 1], though the bounds of {source} are wider. "
+            "Actions are read in the environment's units; if these were rescaled, undo that."
+        )

@@ -1,0 +1,198 @@
+"""A whole run's config, and the checks that span its sections."""
+
+import itertools
+import math
+import operator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from evorl_ext import plugins
+from evorl_ext.config.agents import AgentConfig
+from evorl_ext.config.sections import (
+    CheckpointConfig,
+    DataConfig,
+    EnvOptions,
+    FitnessConfig,
+    GridConfig,
+    LogConfig,
+    OnlineConfig,
+    PBTConfig,
+    PopulationConfig,
+)
+from evorl_ext.reporter import Reporter
+from evorl_ext.schema import INT32_MAX, Section
+
+if TYPE_CHECKING:
+    from evorl_ext.workflows.trainer import Task, Trainer
+
+MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
+
+
+class RunConfig(Section):
+    """What every kind of run has."""
+
+    ROUNDS_KEY: ClassVar[str]
+    if TYPE_CHECKING:
+        agent: Any = None  # each kind of run has its own
+
+    description: str = Field("", description="A line about the run.")
+    seed: int = Field(0, ge=0, description="Decides everything random.")
+    env: str | None = Field(
+        "auto",
+        description="`gymnax:<id>`, `brax:<name>`, `playground:<name>`, `gymnasium:<id>`, "
+        "`python:<module.Class>`, null, or `auto` for the dataset's own.",
+    )
+    env_options: EnvOptions = EnvOptions()
+    population: PopulationConfig = PopulationConfig()
+    fitness: FitnessConfig = FitnessConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    log: LogConfig = LogConfig()
+
+    @property
+    def rounds(self) -> int:
+        return operator.attrgetter(self.ROUNDS_KEY)(self)
+
+    @property
+    def varied(self) -> list[str]:
+        """The hyperparameters that the config lets differ, by member or by round."""
+        return []
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, in a form that `train` accepts."""
+        return self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
+
+    @property
+    def own_objects(self) -> list[str]:
+        """The `python:` names of the user's own parts."""
+        whole = self.model_dump(mode="json")
+        named = (whole["env"], whole["fitness"]["function"], *whole["agent"].values())
+        return [name for name in named if isinstance(name, str) and name.startswith(plugins.PREFIX)]
+
+    @property
+    def on_host(self) -> bool:
+        return (self.env or "").startswith("gymnasium:")
+
+    def in_env(self, name: str | None) -> Self:
+        """This run in another environment, with that one's default options; None changes nothing."""
+        return self if name in (None, self.env) else self.model_copy(update={"env": name, "env_options": EnvOptions()})
+
+    def require_compiled_env(self, who: str) -> None:
+        if self.env in (None, "auto") or self.on_host:
+            raise ValueError(f"env: {who} acts inside the compiled step, so it needs an environment written in JAX")
+        if self.fitness.method == "fqe":
+            raise ValueError(f"fitness.method=fqe needs a dataset, and {who} has none")
+
+    @model_validator(mode="after")
+    def _options_fit_the_env(self) -> Self:
+        options, compiled = self.env_options, self.env not in (None, "auto") and not self.on_host
+        for key in ("backend", "hide_obs"):
+            if getattr(options, key) and not compiled:
+                raise ValueError(
+                    f"env_options.{key} is for gymnax and brax environments, and env is {self.env or 'null'}"
+                )
+        return self
+
+
+class PBTRunConfig(RunConfig):
+    """It has a subclass for each kind of experience that an agent can need."""
+
+    ROUNDS_KEY: ClassVar[str] = "pbt.rounds"
+    UNUSED_SECTION: ClassVar[str]
+    GRID_DEFAULTS: ClassVar[dict[str, dict[str, Any]]] = {}
+    SHARED_STATE: ClassVar[tuple[str, str]] = ("the search's state", "population.size")  # and what shrinks it
+
+    agent: SerializeAsAny[AgentConfig]
+    data: DataConfig = DataConfig()
+    online: OnlineConfig = OnlineConfig()
+    pbt: PBTConfig = PBTConfig()
+    grid: GridConfig = GridConfig()
+
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """What members take in turn: a variant, and in a grid one combination of its values."""
+        searched = self.pbt.space.get("variant")
+        lists = {"variant": searched.extremes if searched else self.agent.variants} | self.grid.values
+        return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return tuple(setting["variant"] for setting in self.settings)
+
+    @property
+    def varied(self) -> list[str]:
+        variant = ["variant"] if len(set(self.variants)) > 1 else []
+        return list(dict.fromkeys([*variant, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether members differ only in their setting and their seed, so that they can be put in a table."""
+        return self.pbt.exploit == "none" and not self.pbt.space
+
+    def env_steps(self, rounds: int) -> int:
+        """Taken in training, by all members together."""
+        return 0
+
+    def notes(self) -> list[str]:
+        return []
+
+    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", str | None]:
+        """The task, and its data's fingerprint."""
+        raise NotImplementedError
+
+    def trainer(self, agent: Any, typed: Any, env: Any) -> "Trainer":
+        raise NotImplementedError
+
+    def possible(self) -> dict[str, Any]:
+        """For each setting and hyperparameter, the values that stand for all that it can take."""
+        settings = {name: [getattr(self.agent, name)] for name in self.agent.SETTINGS}
+        scheduled = {name: [value for _, value in steps] for name, steps in self.pbt.schedule.items()}
+        searched = {name: entry.extremes for name, entry in self.pbt.space.items()}
+        if "discount_g" in searched:
+            searched["discount"] = tuple(-math.expm1(-g) for g in searched["discount_g"])
+        return settings | self.fixed() | scheduled | searched
+
+    def fixed(self) -> dict[str, list[Any]]:
+        """Each hyperparameter that is not searched or scheduled, with its value in each setting."""
+        moving = {"discount" if name == "discount_g" else name for name in (*self.pbt.space, *self.pbt.schedule)}
+        rows = [
+            self.agent.values(self.pbt.updates, setting["variant"], self.pbt.ramp_updates) | setting
+            for setting in self.settings
+        ]
+        return {name: [row[name] for row in rows] for name in self.agent.hyperparameter_names() if name not in moving}
+
+    def resolved(self) -> dict[str, Any]:
+        whole = super().resolved()
+        traced = self.agent.hyperparameter_names()
+        elsewhere = {*self.pbt.space, *self.grid.values}
+        static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in elsewhere}
+        # What differs between the variants is left to them.
+        same = {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
+        whole["agent"] = static | {name: value for name, value in same.items() if name not in elsewhere}
+        if len(set(self.variants)) > 1:  # so that extending the run does not take their ramps back
+            whole["pbt"]["ramp_updates"] = self.pbt.ramp_updates or self.pbt.updates
+        whole["pbt"]["warmup_rounds"] = self.pbt.warmup
+        whole["pbt"]["space"] = {
+            name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
+            for name, entry in self.pbt.space.items()
+        }
+        if not self.grid.active:
+            del whole["grid"]
+        del whole[self.UNUSED_SECTION]
+        return whole
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.pbt.updates > INT32_MAX:
+            raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
+        if self.agent.DECLARED:
+            self.agent.CLASS.check_values(self.possible())
+        if self.pbt.explore == "pb2" and not 2 <= self.population.size <= MOST_FOR_PB2:
+            raise ValueError(
+                f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb"
+            )
+        if self.env is None and self.fitness.method == "episodes":
+            raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=fqe")
+        if self.fitness.method == "none" and self.pbt.exploit != "none":
+            raise ValueError("fitness.method=none ranks nobody, so it needs pbt.exploit=none")
+        return self

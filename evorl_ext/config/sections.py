@@ -1,0 +1,213 @@
+"""The config's sections, other than the agent's."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, field_serializer, field_validator, model_validator
+
+from evorl_ext import plugins
+from evorl_ext.datasets.options import REFERENCE_SCORES, ReadOptions
+from evorl_ext.errors import suggest
+from evorl_ext.schema import Section
+
+
+class EnvOptions(Section):
+    backend: Literal["generalized", "spring", "positional", "mjx"] | None = Field(
+        None, description="brax's physics; unset is `generalized`. Backends are different tasks."
+    )
+    max_steps: PositiveInt | None = Field(
+        None, description="The time limit; unset is the environment's own, and 1,000 in brax."
+    )
+    hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
+    kwargs: dict[str, Any] = Field(
+        {}, description="Fields of gymnax's `EnvParams`, or arguments for brax, Gymnasium or your own class."
+    )
+
+
+class PopulationConfig(Section):
+    size: PositiveInt = Field(8, description="Members.")
+    layout: Literal["auto", "vmap", "map"] = Field(
+        "auto", description="How a device runs its members; `auto` is `map` for PBT on a CPU, else `vmap`."
+    )
+    devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all.")
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+
+class CheckpointConfig(Section):
+    every_seconds: float = Field(60.0, ge=0, description="Time between checkpoints; 0 saves whenever the host wakes.")
+    keep: int = Field(2, ge=1, description="Checkpoints kept. With 1, a damaged one has nothing to fall back to.")
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """Data that was given as an object."""
+
+    source: Any
+
+    def __str__(self) -> str:
+        return "in memory"
+
+
+class DataConfig(ReadOptions):
+    path: Annotated[str, Field(min_length=1)] | InstanceOf[InMemory] | None = Field(
+        None, description="A file, a Minari folder or id, or your own `Dataset`, arrays or DataFrame."
+    )
+    collect_episodes: PositiveInt | None = Field(
+        None, description="With no `path`, record this many episodes of random actions."
+    )
+    normalize_obs: bool = Field(False, description="Centre observations and divide them by std + 1e-3.")
+    reward_scale: PositiveFloat | Literal["return_range"] = Field(
+        1.0, description="Multiplies rewards for training; `return_range` is 1000 / (best - worst return)."
+    )
+    reward_shift: float = Field(0.0, description="Is then added to them.")
+    action_low: float | tuple[float, ...] | None = Field(
+        None, description="Lower action bound with `env: null`; unset is the dataset's spec, or its least."
+    )
+    action_high: float | tuple[float, ...] | None = Field(
+        None, description="Upper action bound with `env: null`; unset is the dataset's spec, or its greatest."
+    )
+    clip_actions: bool = Field(False, description="Clip actions that are well past their bounds, rather than stop.")
+    reference_scores: str | tuple[float, float] | None = Field(
+        None, description="The returns that normalise to 0 and 100, or a D4RL task; unset is the dataset's own."
+    )
+
+    @field_serializer("path")
+    def _as_text(self, path: Any) -> str | None:
+        return None if path is None else str(path)
+
+    @field_validator("reference_scores")
+    @classmethod
+    def _known_scores(cls, value: Any) -> Any:
+        if isinstance(value, str) and value not in REFERENCE_SCORES:
+            raise ValueError(f"unknown D4RL task '{value}'. {suggest(value, REFERENCE_SCORES)}")
+        if isinstance(value, tuple) and value[0] >= value[1]:
+            raise ValueError("the first score must be below the second")
+        return value
+
+
+class OnlineConfig(Section):
+    num_envs: PositiveInt = Field(4, description="Environments per member.")
+    updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
+    random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
+    buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
+    buffer: Literal["shared", "private"] = Field(
+        "shared", description="Whether a member learns from everyone's steps or its own. A grid defaults to `private`."
+    )
+
+
+class FQEConfig(Section):
+    discount: float = Field(0.99, ge=0, le=0.9999, description="FQE's discount, the same for all members.")
+    tau: float = Field(0.1, ge=1e-4, le=1, description="Its Polyak rate.")
+    updates: PositiveInt | None = Field(None, description="Its updates in a round; unset is 3 / (tau (1 - discount)).")
+    learning_rate: float = Field(1e-3, gt=0, description="Its first learning rate, which falls to 0.")
+    hidden_sizes: tuple[PositiveInt, ...] = Field((64, 64), min_length=1, description="Its critics' widths.")
+    batch_size: PositiveInt = Field(128, description="Its batch.")
+
+    @property
+    def budget(self) -> int:
+        return self.updates or round(3 / (self.tau * (1 - self.discount)))
+
+
+class FitnessConfig(Section):
+    method: Literal["auto", "episodes", "fqe", "function", "none"] = Field(
+        "auto", description="How members are ranked; `auto` is the first that can be of `function`, `episodes`, `fqe`."
+    )
+    function: plugins.Name | None = Field(None, description="Your own fitness: a function of a key and a policy.")
+    episodes: PositiveInt = Field(
+        32, description="Episodes per member: in each PBT round, or to choose the evolved winner."
+    )
+    test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
+    fqe: FQEConfig = FQEConfig()
+
+    @model_validator(mode="after")
+    def _function_and_method_agree(self) -> Self:
+        if self.function is None and self.method == "function":
+            raise ValueError("fitness.method=function needs fitness.function")
+        if self.function is not None and self.method not in ("auto", "function"):
+            raise ValueError(f"fitness.method={self.method} would not call fitness.function. Set fitness.method=auto")
+        return self
+
+
+class SpaceEntry(Section):
+    """`{low: 1e-4, high: 1, scale: log}` or `{choices: [...]}`."""
+
+    low: float | None = None
+    high: float | None = None
+    scale: Literal["linear", "log"] = "linear"
+    choices: tuple[Any, ...] | None = Field(None, min_length=1)
+
+    @field_validator("scale", mode="before")
+    @classmethod
+    def _uniform_is_linear(cls, value: Any) -> Any:
+        return "linear" if value == "uniform" else value
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.choices is not None:
+            if self.low is not None or self.high is not None or self.scale == "log":
+                raise ValueError("give either choices or a range, not both")
+            if any(choice in self.choices[:i] for i, choice in enumerate(self.choices)):
+                raise ValueError("a choice is listed twice")
+        elif self.low is None or self.high is None:
+            raise ValueError("give low and high, or choices")
+        elif self.low >= self.high:
+            raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
+        elif self.scale == "log" and self.low <= 0:
+            raise ValueError(f"a log scale needs low above 0, not {self.low:g}")
+        return self
+
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        """The values that must be valid for all of them to be."""
+        return self.choices or (self.low, self.high)
+
+
+class PBTConfig(Section):
+    rounds: PositiveInt = Field(20, description="Rounds of training and selection.")
+    updates_per_round: PositiveInt = Field(1000, description="Updates per member and round.")
+    ramp_updates: PositiveInt | None = Field(
+        None, description="The length that variants' step counts are scaled to; unset is the run's."
+    )
+    warmup_rounds: int | None = Field(
+        None, ge=0, description="First rounds, after which only diverged members are replaced; unset is a third of all."
+    )
+    exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
+    explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
+    winner: Literal["last", "best"] = Field("last", description="The fittest of the last round, or of any round.")
+    fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
+    mutation_size: float = Field(0.2, ge=0, le=1, description="Largest step of `perturb` or `scale`.")
+    resample_probability: float = Field(0.1, ge=0, le=1, description="Chance that `perturb` draws afresh.")
+    space: dict[str, SpaceEntry] = Field({}, description="The searched hyperparameters.")
+    schedule: dict[str, tuple[tuple[PositiveInt, Any], ...]] = Field(
+        {}, description="For a hyperparameter, `[[round, value], ...]`: every member takes each value from that round."
+    )
+
+    @property
+    def warmup(self) -> int:
+        """Until learning takes off, fitness ranks fast learners low as often as high."""
+        return max(self.rounds // 3, 1) if self.warmup_rounds is None else self.warmup_rounds
+
+    @property
+    def updates(self) -> int:
+        return self.rounds * self.updates_per_round
+
+
+class GridConfig(Section):
+    values: dict[str, tuple[Any, ...]] = Field(
+        {}, description="For a hyperparameter or `variant`, its values. Every combination is trained."
+    )
+    seeds: PositiveInt | None = Field(None, description="Members for each combination; unset is 1 in a grid.")
+
+    @property
+    def active(self) -> bool:
+        return bool(self.values or self.seeds)
+
+
+class LogConfig(Section):
+    tensorboard: bool = Field(False, description="Write events to `tensorboard/` in the run folder.")
+    wandb: bool = Field(False, description="Log to Weights & Biases, which reads its own `WANDB_*` variables.")
+    wandb_project: str = Field("evorl-ext", min_length=1, description="The project there.")

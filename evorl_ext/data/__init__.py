@@ -1,1 +1,0 @@
-"""Datasets, their file formats, and the replay buffer."""

@@ -1,0 +1,1 @@
+"""Datasets and their file formats. Nothing here imports JAX."""

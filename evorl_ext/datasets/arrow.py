@@ -1,0 +1,64 @@
+"""Arrow and Parquet files as numpy arrays."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.datasets.budget import Budget
+from evorl_ext.errors import InputError, import_extra
+
+
+def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collection[str]]) -> Any:
+    """A pyarrow table of the columns that `choose` picks, from the names in a Parquet or Arrow file."""
+    arrow = import_extra("pyarrow", "arrow")
+    try:
+        if not is_parquet(path):
+            budget.claim(path.name, path.stat().st_size)
+            table = arrow.ipc.open_file(path).read_all()
+            choose(table.flatten().column_names)
+            return table
+        file = import_extra("pyarrow.parquet", "arrow").ParquetFile(path)
+        chosen = choose(file.schema_arrow.empty_table().flatten().column_names)
+        groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
+        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+        used = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in chosen)]
+        budget.claim(path.name, sum(max(4 * c.num_values, c.total_uncompressed_size) for c in used))
+        return file.read(list(chosen))
+    except (arrow.ArrowException, OSError) as error:
+        raise InputError(f"{path.name} is cut off or damaged; get a whole copy. Arrow says: {error}") from None
+
+
+def is_parquet(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def to_numpy(column: Any, name: str) -> Any:
+    """A struct becomes a dict, a list a row of numbers, and a null NaN."""
+    arrow = import_extra("pyarrow", "arrow")
+    column = column.combine_chunks() if isinstance(column, arrow.ChunkedArray) else column
+    kind = column.type
+    if arrow.types.is_struct(kind):
+        return {f.name: to_numpy(part, f"{name}/{f.name}") for f, part in zip(kind, column.flatten(), strict=True)}
+    if arrow.types.is_binary(kind):
+        return np.empty((len(column), 0, 0, 0), np.uint8)  # encoded images: refused if they are used
+    if arrow.types.is_list(kind) or arrow.types.is_large_list(kind) or arrow.types.is_fixed_size_list(kind):
+        present = column.is_valid().to_numpy(zero_copy_only=False)
+        lengths = column.drop_null().value_lengths().to_numpy()
+        if len(set(lengths)) > 1:
+            row = np.flatnonzero(present)[np.argmax(lengths != lengths[0])]
+            raise InputError(f"'{name}' has a list of another length in row {row} (from 0). Give all the same length.")
+        values = to_numpy(column.flatten(), name)
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "fiub":
+            raise InputError(f"'{name}' holds {kind} values, not numbers.")
+        values = values.reshape(len(lengths), values.size // max(len(lengths), 1))
+        if present.all():
+            return values
+        whole = np.full((len(column), values.shape[1]), np.nan)
+        whole[present] = values
+        return whole
+    if column.null_count and arrow.types.is_boolean(kind):
+        column = column.cast(arrow.float32())
+    return column.to_numpy(zero_copy_only=False)

@@ -1,0 +1,161 @@
+"""Checked reading of a store's arrays. Errors name the key and the row."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.datasets.budget import Budget
+from evorl_ext.datasets.stores import Store
+from evorl_ext.errors import InputError, suggest
+
+_DEEPEST = 8
+
+
+class Columns:
+    """One group of a store, whose arrays all have a row per step. A key may be a path: `obs/object`."""
+
+    def __init__(self, store: Store, budget: Budget | None = None, prefix: str = "") -> None:
+        self.store, self._budget, self._prefix = store, budget or Budget(), prefix
+        self._first: tuple[str, int, int] | None = None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.store
+
+    def group(self, key: str) -> "Columns":
+        """A group with its own number of rows."""
+        if not isinstance(node := self._node(key), Mapping):
+            raise InputError(f"{self._name(key)} must be a group of arrays.")
+        return Columns(node, self._budget, f"{self._prefix}{key}/")
+
+    def numbered(self, stem: str) -> list[str]:
+        """The keys `<stem><n>`, by number."""
+        numbers = {key: key.removeprefix(stem) for key in self.store if key.startswith(stem)}
+        return sorted((key for key, number in numbers.items() if number.isdecimal()), key=lambda k: int(numbers[k]))
+
+    def first_of(self, names: Sequence[str]) -> str | None:
+        """The first of `names` that is here, in any letter case."""
+        here = {key.lower(): key for key in self.store}
+        return next((here[name] for name in names if name in here), None)
+
+    def alone(self) -> "Columns":
+        """The same arrays, for one whose rows are counted apart."""
+        return Columns(self.store, self._budget, self._prefix)
+
+    def switch(self, key: str) -> bool:
+        """A scalar flag; false when it is absent."""
+        return key in self and math.prod(self._array(key).shape) == 1 and bool(np.any(self._array(key)[()]))
+
+    def holds_integers(self, key: str) -> bool:
+        return self._array(key).dtype.kind in "iu"
+
+    def entries(self, key: str, chosen: Sequence[str] | None) -> tuple[str, ...] | None:
+        """The entries of a dict observation to use, in order; None if `key` is one array."""
+        if not isinstance(self._node(key), Mapping):
+            return None
+        leaves = dict(_leaves(self._node(key)))
+        for name in chosen or ():
+            if name not in leaves:
+                raise InputError(f"data.obs_keys: {self._name(key)} has no '{name}'. {suggest(name, leaves)}")
+        if not leaves:
+            raise InputError(f"{self._name(key)} is empty.")
+        plain = [name for name, array in leaves.items() if not is_image(array.shape[1:], array.dtype)]
+        if chosen is None and 0 < len(plain) < len(leaves):
+            image = next(name for name in leaves if name not in plain)
+            raise InputError(
+                f"{self._name(f'{key}/{image}')} holds images, which no agent takes. "
+                f"To train on the rest, set data.obs_keys=[{','.join(plain)}]."
+            )
+        return tuple(chosen or leaves)
+
+    def observations(self, key: str, entries: Sequence[str] | None, extra_rows: int = 0) -> np.ndarray:
+        if entries is None:
+            return self.matrix(key, extra_rows)
+        return np.concatenate([self.matrix(f"{key}/{entry}", extra_rows) for entry in entries], axis=1)
+
+    def matrix(self, key: str, extra_rows: int = 0) -> np.ndarray:
+        """Finite float32 values that the caller owns, as (row, entry)."""
+        array, name = self._array(key), self._name(key)
+        shape, size = array.shape, math.prod(array.shape)
+        if is_image(array.shape[1:], array.dtype):
+            raise InputError(f"{name} holds images {shape[1:]}, which no agent takes. Store feature vectors instead.")
+        if array.dtype.kind not in "fiub":
+            what = "pickled objects, which are never loaded" if array.dtype.kind == "O" else f"{array.dtype} values"
+            raise InputError(f"{name} holds {what}, not numbers. Store it as a plain array of numbers.")
+        if not shape or not size or shape[0] <= extra_rows:
+            raise InputError(f"{name} is empty: it has shape {shape}, and needs a row per step.")
+        first, its_rows, steps = self._first = self._first or (name, shape[0], shape[0] - extra_rows)
+        if shape[0] != steps + extra_rows:
+            raise InputError(
+                f"{name} has {shape[0]:,} rows but {first} has {its_rows:,}, so it should have {steps + extra_rows:,}."
+            )
+        self._budget.claim(f"{name}, of shape {shape},", 4 * size)
+
+        with np.errstate(over="ignore"):  # reported below, as an infinity
+            values = np.require(array[()], np.float32, ["C", "W"]).reshape(shape[0], -1)
+        if not np.isfinite(values).all():
+            bad = np.flatnonzero(~np.isfinite(values).all(axis=1))
+            what = "NaN" if np.isnan(values[bad[0]]).any() else "an infinite value"
+            more = f", and {len(bad) - 1:,} more rows are not finite" if len(bad) > 1 else ""
+            raise InputError(f"{name} has {what} in row {bad[0]} (from 0){more}. Mend or remove those rows.")
+        return values
+
+    def vector(self, key: str, extra_rows: int = 0) -> np.ndarray:
+        values = self.matrix(key, extra_rows)
+        if values.shape[1] != 1:
+            raise InputError(f"{self._name(key)} has shape {values.shape}; it must have one number per step.")
+        return values[:, 0]
+
+    def flags(self, key: str, extra_rows: int = 0) -> np.ndarray:
+        values = self.vector(key, extra_rows)
+        if (bad := np.flatnonzero((values != 0) & (values != 1))).size:
+            raise InputError(
+                f"{self._name(key)} is {values[bad[0]]:g} in row {bad[0]} (from 0); a flag must be 0 or 1."
+            )
+        return values == 1
+
+    def count(self, key: str) -> int:
+        if self._array(key).shape != () or not self.holds_integers(key):
+            raise InputError(f"{self._name(key)} must be one whole number.")
+        return int(self._array(key)[()])
+
+    def counts(self, key: str) -> np.ndarray:
+        """Whole numbers, which float32 would round. There may be none."""
+        array = self._array(key)
+        self._budget.claim(self._name(key), 8 * math.prod(array.shape))
+        if len(array.shape) != 1 or (array.shape[0] and not self.holds_integers(key)):
+            raise InputError(f"{self._name(key)} must be a list of whole numbers.")
+        return np.asarray(array[()], np.int64)
+
+    def _name(self, key: str) -> str:
+        return f"'{self._prefix}{key}'"
+
+    def _node(self, key: str) -> Any:
+        node = self.store
+        for part in key.split("/"):
+            if not isinstance(node, Mapping) or part not in node:
+                holds = ", ".join(list(node)[:20]) if isinstance(node, Mapping) else "one array"
+                raise InputError(f"there is no {self._name(key)} array, which is needed. Found: {holds or 'nothing'}.")
+            node = node[part]
+        return node
+
+    def _array(self, key: str) -> Any:
+        if isinstance(node := self._node(key), Mapping):
+            raise InputError(f"{self._name(key)} is a group; it must be one array.")
+        return node
+
+
+def is_image(shape: Sequence[int], dtype: Any) -> bool:
+    """For one observation's shape. A small matrix of floats is features, and is flattened."""
+    return len(shape) > 2 or (len(shape) == 2 and (dtype == "uint8" or min(shape) >= 16))
+
+
+def _leaves(group: Store, prefix: str = "") -> list[tuple[str, Any]]:
+    if prefix.count("/") > _DEEPEST:
+        raise InputError(f"the observation '{prefix}' is nested too deeply.")
+    found = []
+    for name in sorted(group):
+        node = group[name]
+        found += _leaves(node, f"{prefix}{name}/") if isinstance(node, Mapping) else [(prefix + name, node)]
+    return found

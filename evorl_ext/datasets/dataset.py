@@ -1,0 +1,61 @@
+"""A dataset of transitions."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class About:
+    """What a file says beside its steps, and how it was read."""
+
+    format: str
+    cut_by: str  # what marked the episodes' ends
+    discrete: bool = False
+    obs_keys: tuple[str, ...] | None = None  # the entries of a dict observation, in flattened order
+    columns: dict[str, list[str]] = field(default_factory=dict)  # what a table's columns were taken for
+    action_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    env_id: str | None = None
+    reference_scores: tuple[float, float] | None = None
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A row per transition, in the file's units, as `load_dataset` and `collect` give it.
+
+    Its arrays are `obs`, `action`, `reward`, `next_obs`, `terminated` and `truncated`.
+    Each episode's last row has one of the two flags set.
+    """
+
+    obs: np.ndarray = field(repr=False)
+    action: np.ndarray = field(repr=False)
+    reward: np.ndarray = field(repr=False)
+    next_obs: np.ndarray = field(repr=False)
+    terminated: np.ndarray = field(repr=False)
+    truncated: np.ndarray = field(repr=False)
+    next_action: np.ndarray = field(repr=False)  # 0 where `has_next_action` is false
+    has_next_action: np.ndarray = field(repr=False)
+    # These three cover the episodes whose end is marked, dropped rows included.
+    episode_returns: np.ndarray = field(repr=False)
+    episode_lengths: np.ndarray = field(repr=False)
+    episode_terminated: np.ndarray = field(repr=False)
+    steps: int  # rows with an action and a reward, usable or not
+    about: About
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @property
+    def first_obs(self) -> np.ndarray:
+        return self.obs[np.append(True, (self.terminated | self.truncated)[:-1])]
+
+    def fingerprint(self) -> str:
+        """A hash of the transitions, whatever file they came from. Run folders store it, so it must not change."""
+        digest = hashlib.sha256()
+        for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
+            array = np.ascontiguousarray(getattr(self, name), "<f4")
+            digest.update(f"{name}{array.shape}".encode())
+            digest.update(array.data)
+        return digest.hexdigest()[:32]

@@ -1,0 +1,38 @@
+"""d3rlpy: 1.x is flat, with every end in `episode_terminals`; 2.x has arrays per episode."""
+
+from evorl_ext.datasets.columns import Columns
+from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.log import Episode, Log, from_episodes
+from evorl_ext.datasets.options import ReadOptions
+
+_OLD_REWARDS = (
+    "The file has no 'version', so it may predate d3rlpy 1.1.0, which stored each reward one row late. "
+    "Rewards are read as they stand."
+)
+
+
+def matches(columns: Columns) -> bool:
+    return "episode_terminals" in columns or ("num_episodes" in columns and "actions" not in columns)
+
+
+def read(columns: Columns, options: ReadOptions) -> Log:
+    return _read_flat(columns) if "episode_terminals" in columns else _read_episodes(columns)
+
+
+def _read_flat(columns: Columns) -> Log:
+    obs, action, reward = columns.matrix("observations"), columns.matrix("actions"), columns.vector("rewards")
+    terminated = columns.flags("terminals")
+    warnings = () if "version" in columns else (_OLD_REWARDS,)
+    about = About("d3rlpy-1", "'episode_terminals'", columns.switch("discrete_action"), warnings=warnings)
+    return Log(obs, action, reward, terminated | columns.flags("episode_terminals"), terminated, about)
+
+
+def _read_episodes(columns: Columns) -> Log:
+    def episode(i: int) -> Episode:
+        own = columns.alone()
+        steps = own.matrix(f"observations_{i}"), own.matrix(f"actions_{i}"), own.vector(f"rewards_{i}")
+        return Episode(*steps, terminated=own.switch(f"terminated_{i}"))
+
+    episodes = [episode(i) for i in range(columns.count("num_episodes"))]
+    discrete = bool(episodes) and columns.holds_integers("actions_0")
+    return from_episodes(episodes, About("d3rlpy-2", "the file's own episodes", discrete))

@@ -1,0 +1,30 @@
+"""robomimic: a group per demonstration, with dict observations."""
+
+from evorl_ext.datasets.columns import Columns
+from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.log import Episode, Log, from_episodes
+from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.errors import InputError
+
+
+def matches(columns: Columns) -> bool:
+    return "data" in columns and "actions" not in columns
+
+
+def read(columns: Columns, options: ReadOptions) -> Log:
+    data = columns.group("data")
+    demos = [data.group(name) for name in data.numbered("demo_")]
+    if demos and not ("rewards" in demos[0] and "obs" in demos[0]):
+        raise InputError(
+            "this is a raw robomimic recording, with no 'rewards' or no 'obs'. "
+            "Add them with robomimic's dataset_states_to_obs.py."
+        )
+    entries = demos[0].entries("obs", options.obs_keys) if demos else None
+
+    def episode(demo: Columns) -> Episode:
+        steps = demo.observations("obs", entries), demo.matrix("actions"), demo.vector("rewards")
+        next_obs = demo.observations("next_obs", entries) if "next_obs" in demo else None
+        # `dones` may mark every successful step, so only the last one counts.
+        return Episode(*steps, "dones" in demo and bool(demo.flags("dones")[-1]), next_obs)
+
+    return from_episodes(map(episode, demos), About("robomimic", "the file's own demonstrations", obs_keys=entries))

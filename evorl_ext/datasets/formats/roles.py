@@ -1,0 +1,90 @@
+"""Which column of a table is what."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from evorl_ext.datasets.formats import d4rl
+from evorl_ext.datasets.options import TableColumns
+from evorl_ext.errors import InputError, suggest
+
+Roles = dict[str, list[str]]
+
+_OBS = (*d4rl.OBS, "state_feature", "o", "s")
+VECTORS = {
+    "obs": _OBS,
+    "next_obs": (*d4rl.NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
+    "action": (*d4rl.ACTION, "a", "u"),
+}
+_ASIDE = re.compile("prob|logp|log_p|name")  # `action_prob` is about the action, not part of it
+SCALARS = {
+    "reward": (*d4rl.REWARD, "r"),
+    "terminated": (*d4rl.TERMINATED, "is_terminal"),
+    "done": (*d4rl.DONE, "is_last"),
+    "truncated": d4rl.TRUNCATED,
+    "starts": d4rl.STARTS,
+    "episode": ("episode_id", "episode", "episode_index", "eps_id", "ep", "trajectory_id", "trajectory", "traj_id"),
+    "step": ("step", "timestep", "time_step", "step_id", "step_index", "transition_number", "frame_index", "t"),
+}
+
+
+def _plain(name: str) -> str:
+    """`Next Obs[0]` and `nextObs_0` are both `next_obs_0`."""
+    return re.sub(r"[^\w*]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()).strip("_")
+
+
+def _guess(stems: Sequence[str], names: Sequence[str], role: str) -> list[str]:
+    """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
+    words = [stem for stem in stems if len(stem) > 1]
+    pattern = rf"({'|'.join(words)})(_.*|\d+)?" + (rf"|({'|'.join(_OBS)})_.+_next" if role == "next_obs" else "")
+    kin = [name for name in names if re.fullmatch(pattern, _plain(name)) and not _ASIDE.search(_plain(name))]
+    families = []
+    for stem in words if kin else stems:
+        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d+)", _plain(name)))]
+        if family := [name for _, name in sorted(numbered)] or [name for name in names if _plain(name) == stem]:
+            families.append(family)
+    if not families:
+        return sorted(kin, key=_number_in) if role == "next_obs" else kin
+    if rivals := [name for name in [*kin, *itertools.chain(*families)] if name not in families[0]]:
+        raise InputError(f"both '{families[0][0]}' and '{rivals[0]}' could be {role}. Set data.columns.{role}.")
+    return families[0]
+
+
+def _number_in(name: str) -> int:
+    """Orders `obs_2_next` before `obs_10_next`, and leaves other names as they stand."""
+    return int(found[1]) if (found := re.search(r"_(\d+)_next$", _plain(name))) else 0
+
+
+def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str]:
+    found = []
+    for pattern in patterns:
+        regex = re.escape(_plain(pattern)).replace(r"\*", ".*")
+        matching = [pattern] if pattern in names else [name for name in names if re.fullmatch(regex, _plain(name))]
+        if not matching:
+            raise InputError(f"data.columns.{role}: there is no column '{pattern}'. {suggest(pattern, names)}")
+        found += matching
+    return found
+
+
+def find_roles(names: Sequence[str], given: TableColumns) -> Roles:
+    """Each role's columns, from the config or by a guess."""
+    names = [name for name in names if name.strip()]
+    roles = {role: _named(patterns, names, role) for role, patterns in given if patterns is not None}
+    if "terminated" in roles:
+        roles["done"] = []
+    for role in ("next_obs", "obs", "action", *SCALARS):
+        free = [name for name in names if not any(name in taken for taken in roles.values())]
+        if role in VECTORS and role not in roles:
+            roles[role] = _guess(VECTORS[role], free, role)
+        elif role not in roles:
+            roles[role] = next((same for s in SCALARS[role] if (same := [n for n in free if _plain(n) == s])), [])
+    for role, columns in roles.items():
+        if repeated := [name for name in columns if [_plain(other) for other in names].count(_plain(name)) > 1]:
+            raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
+        if len(columns) > 1 and role in SCALARS and role != "episode":
+            raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")
+        if not columns and role in ("obs", "action", "reward"):
+            raise InputError(
+                f"no column looks like the {role}. Set data.columns.{role}. Found: {', '.join(names[:30])}."
+            )
+    return {role: columns for role, columns in roles.items() if columns}

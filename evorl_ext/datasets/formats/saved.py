@@ -1,0 +1,40 @@
+"""A `Dataset` as an npz file, whole. A run keeps one of data that it was given in memory."""
+
+import dataclasses
+import json
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from evorl_ext.datasets.dataset import About, Dataset
+from evorl_ext.datasets.stores import Store
+from evorl_ext.errors import InputError
+
+VERSION = 1
+_ABOUT = "evorl_ext_dataset"  # JSON, as bytes
+_ARRAYS = [field.name for field in dataclasses.fields(Dataset) if field.name not in ("steps", "about")]
+
+
+def write(file: BinaryIO, dataset: Dataset) -> None:
+    about = {"format_version": VERSION, "steps": dataset.steps, "about": dataclasses.asdict(dataset.about)}
+    text = json.dumps(about, default=np.ndarray.tolist).encode()
+    arrays: Any = {name: getattr(dataset, name) for name in _ARRAYS} | {_ABOUT: np.frombuffer(text, np.uint8)}
+    np.savez(file, **arrays)
+
+
+def matches(store: Store) -> bool:
+    return _ABOUT in store
+
+
+def read(store: Store) -> Dataset:
+    try:
+        stored = json.loads(store[_ABOUT][()].tobytes())
+        if stored["format_version"] > VERSION:
+            raise InputError(
+                f"it has format_version {stored['format_version']}; this release reads {VERSION}. Upgrade."
+            )
+        about: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["about"].items()}
+        about["action_bounds"] = about["action_bounds"] and tuple(np.array(about["action_bounds"], np.float32))
+        return Dataset(**{name: store[name][()] for name in _ARRAYS}, steps=stored["steps"], about=About(**about))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"the file is damaged; get a whole copy. Reading it gave: {error!r}") from None

@@ -1,0 +1,86 @@
+"""What a critic's outputs mean, and how they are trained. Outputs are (critic, sample, output)."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.backend.hardware import on_cpu
+from evorl_ext.backend.layers import weighted_sum
+from evorl_ext.backend.projection import scatter
+
+
+class Backup(NamedTuple):
+    """The soft Bellman map of each sample: z -> reward + discount * (z - alpha_log_prob)."""
+
+    reward: jax.Array
+    discount: jax.Array  # 0 after a termination
+    alpha_log_prob: jax.Array
+
+    def __call__(self, value: jax.Array) -> jax.Array:
+        """`value` is (sample, atom), or broadcasts to it."""
+        return self.reward[:, None] + self.discount[:, None] * (value - self.alpha_log_prob[:, None])
+
+    def of_atoms(self, support: jax.Array) -> jax.Array:
+        """The same, as a product, which keeps a CPU from working out each sample's terms again for every atom."""
+        lines = jnp.stack([self.reward - self.discount * self.alpha_log_prob, self.discount], axis=1)
+        return jnp.matmul(lines, jnp.stack([jnp.ones_like(support), support]), precision="highest")
+
+
+def project(probs: jax.Array, atoms: jax.Array, support: jax.Array) -> jax.Array:
+    """Split the mass at each of `atoms` between its two neighbours on an evenly spaced support."""
+    last = len(support) - 1
+    position = jnp.clip((atoms - support[0]) * (last / (support[-1] - support[0])), 0, last)
+    if on_cpu():
+        return scatter(probs, position)
+    share = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(last + 1)[:, None]), 0)
+    return jnp.sum(probs[:, None, :] * share, axis=-1)
+
+
+def _shifted(logits: jax.Array) -> jax.Array:
+    """As rows, with the largest of each at 0."""
+    rows = logits.reshape(-1, logits.shape[-1])
+    return rows - jax.lax.stop_gradient(rows.max(axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class CategoricalHead:
+    v_min: Any
+    v_max: Any
+    atoms: int
+
+    @property
+    def support(self) -> jax.Array:
+        return jnp.linspace(self.v_min, self.v_max, self.atoms, dtype=jnp.float32)
+
+    def q(self, logits: jax.Array) -> jax.Array:
+        odds = jnp.exp(_shifted(logits))
+        return (weighted_sum(odds, self.support) / weighted_sum(odds)).reshape(logits.shape[:-1])
+
+    def target(self, logits: jax.Array, backup: Backup) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The backed-up distribution of the more pessimistic critic."""
+        support = self.support
+        q = self.q(logits)
+        odds = jnp.exp(_shifted(logits)).reshape(logits.shape)
+        lower = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
+        target = project(lower / weighted_sum(lower)[:, None], backup.of_atoms(support), support)
+        return target, {"edge_mass": jnp.mean(target[:, 0] + target[:, -1])}
+
+    def loss(self, logits: jax.Array, target: jax.Array) -> jax.Array:
+        """Cross-entropy. Each row of `target` sums to 1."""
+        shifted = _shifted(logits)
+        hit = (shifted.reshape(logits.shape) * target).reshape(shifted.shape)
+        return jnp.mean(jnp.log(weighted_sum(jnp.exp(shifted))) - weighted_sum(hit))
+
+
+@dataclass(frozen=True)
+class ScalarHead:
+    def q(self, values: jax.Array) -> jax.Array:
+        return values[..., 0]
+
+    def target(self, values: jax.Array, backup: Backup) -> tuple[jax.Array, dict[str, jax.Array]]:
+        return backup(values.min(axis=0)), {}
+
+    def loss(self, values: jax.Array, target: jax.Array) -> jax.Array:
+        return jnp.mean((values - target) ** 2)

@@ -1,0 +1,174 @@
+"""One way to call any Flax module as an actor or a critic, and a pair of them."""
+
+import inspect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.backend import mlp as tuned_mlp
+from evorl_ext.backend.hardware import on_cpu
+from evorl_ext.backend.threefry import ordinary
+from evorl_ext.errors import InputError
+from evorl_ext.networks.flash import Flash, unit_norms
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.trees import Tree, take
+
+Variables = dict[str, Tree]  # Flax's collections: "params", and "batch_stats" where there are any
+
+# The names that modules give their mode, with its value in training.
+_MODES = {"train": True, "training": True, "is_training": True, "deterministic": False, "use_running_average": False}
+
+
+@dataclass(frozen=True)
+class Network:
+    """The module always sees a batch. Inputs here may have any leading axes, and outputs have one more."""
+
+    module: nn.Module
+    inputs: tuple[int, ...]  # their widths. A module whose call takes one array gets them joined
+    tuned: bool = False  # use the forms of `backend/`, which have no forward-mode derivative
+
+    def __hash__(self) -> int:
+        return hash((type(self.module), self.inputs))  # a module that holds a list has no hash
+
+    def init(self, key: jax.Array) -> Variables:
+        if isinstance(mlp := self.module, MLP):
+            return {"params": tuned_mlp.init(key, (sum(self.inputs), *mlp.hidden_sizes, mlp.outputs), mlp.norm)}
+        keys, rows = dict.fromkeys(("params", "dropout"), ordinary(key)), [jnp.zeros((2, n)) for n in self.inputs]
+        return self.constrain({"params": {}} | dict(self.module.init(keys, *self._rows(rows), **self._mode(False))))
+
+    def apply(self, variables: Variables, *inputs: jax.Array) -> jax.Array:
+        """With running statistics and no dropout, so that no row depends on another."""
+        return self._call(variables, inputs, None, None)[0]
+
+    def train(
+        self, variables: Variables, key: jax.Array, *inputs: jax.Array, dropout: Any = None
+    ) -> tuple[jax.Array, Variables]:
+        """In training mode. It also gives the collections that changed."""
+        return self._call(variables, inputs, key, dropout)
+
+    def constrain(self, variables: Variables) -> Variables:
+        return variables | {"params": unit_norms(variables["params"])} if isinstance(self.module, Flash) else variables
+
+    def for_policy(self) -> "Network":
+        """The plain module, in float32 if it is one of ours."""
+        module = self.module.clone(dtype="float32") if self._built_in else self.module
+        return replace(self, module=module, tuned=False)
+
+    def takes(self, argument: str) -> bool:
+        return argument in self._arguments
+
+    @cached_property
+    def ends_in_tanh(self) -> bool:
+        if self._built_in:
+            return False
+        variables = jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        rows = [jax.ShapeDtypeStruct((2, width), jnp.float32) for width in self.inputs]
+        traced = jax.make_jaxpr(lambda v, *x: self.module.apply(v, *self._rows(x), **self._mode(False)))
+        jaxpr = traced(variables, *rows).jaxpr
+        return any(eqn.primitive.name == "tanh" for eqn in jaxpr.eqns if jaxpr.outvars[0] in eqn.outvars)
+
+    def check(self, role: str, widths: dict[int, str]) -> int:
+        """The width of the outputs, which must be one of `widths`. They say what each would mean."""
+        if isinstance(self.module, MLP | Flash) and self.module.outputs in widths:
+            return self.module.outputs
+        if not isinstance(self.module, nn.Module):
+            raise InputError(f"{role} must be an instance of a flax.linen.Module, not {self.module!r}.")
+        name, rows = f"{role}: {type(self.module).__name__}", 7
+
+        def outputs() -> Any:
+            key, given = jax.random.key(0), self._rows([jnp.zeros((rows, width)) for width in self.inputs])
+            variables = self.init(key)
+            self.module.apply(variables, *given, **self._mode(True), rngs={"dropout": key}, mutable="batch_stats")
+            return self.module.apply(variables, *given, **self._mode(False))
+
+        try:
+            found = jax.eval_shape(outputs)
+        except Exception as error:  # whatever the user's code raises
+            shapes = " and ".join(f"(batch, {width})" for width in self.inputs)
+            raise InputError(f"{name} fails on inputs of shape {shapes}: {error}") from error
+        shape = getattr(found, "shape", None)
+        if shape not in [(rows, width) for width in widths] and not (shape == (rows,) and 1 in widths):
+            wanted = " or ".join(f"({rows}, {width}), {meaning}" for width, meaning in widths.items())
+            got = f"shape {shape}" if shape is not None else f"a {type(found).__name__}"
+            raise InputError(f"{name} returns {got} for a batch of {rows}. It must return one array of shape {wanted}.")
+        return found.size // rows
+
+    @property
+    def _built_in(self) -> bool:
+        return isinstance(self.module, MLP | Flash)
+
+    @cached_property
+    def _arguments(self) -> dict[str, inspect.Parameter]:
+        return dict(inspect.signature(self.module.__call__).parameters)
+
+    def _mode(self, train: bool) -> dict[str, Any]:
+        return {name: train == in_training for name, in_training in _MODES.items() if self.takes(name)}
+
+    def _rows(self, inputs: Any) -> list[jax.Array]:
+        rows = [jnp.reshape(x, (-1, width)) for x, width in zip(inputs, self.inputs, strict=True)]
+        arrays = [p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+        apart = sum(p.name not in _MODES for p in arrays) == len(rows)
+        return rows if apart else [jnp.concatenate(rows, axis=-1)]
+
+    def _call(self, variables: Variables, inputs: Any, key: Any, dropout: Any) -> tuple[jax.Array, Variables]:
+        module, rows = self.module, self._rows(inputs)
+        outputs: Any
+        changed: Any = {}
+        if self.tuned and isinstance(module, MLP) and dropout is None and tuned_mlp.applies():
+            outputs = tuned_mlp.apply(variables["params"], rows[0], len(module.hidden_sizes), module.norm, module.dtype)
+        elif key is None:
+            outputs = module.apply(variables, *rows, **self._mode(False))
+        else:
+            options = self._mode(True) | ({} if dropout is None else {"dropout": dropout})
+            keys = {"dropout": key if self._built_in else ordinary(key)}
+            outputs, changed = module.apply(variables, *rows, **options, rngs=keys, mutable="batch_stats")
+        return outputs.astype(jnp.float32).reshape(*jnp.shape(inputs[0])[:-1], -1), dict(changed)
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Two networks of one shape. Each collection of their variables is a pair, and outputs start with an axis of 2."""
+
+    network: Network
+
+    def init(self, keys: Any) -> Variables:
+        return _paired([self.network.init(key) for key in keys])
+
+    def apply(self, variables: Variables, *inputs: jax.Array) -> jax.Array:
+        return self._both(lambda own, _: (self.network.apply(own, *inputs), {}), variables)[0]
+
+    def train(self, variables: Variables, key: jax.Array, *inputs: jax.Array) -> tuple[jax.Array, Variables]:
+        return self._both(lambda own, i: self.network.train(own, jax.random.fold_in(key, i), *inputs), variables)
+
+    def constrain(self, variables: Variables) -> Variables:
+        return _paired([self.network.constrain(own) for own in _apart(variables)])
+
+    def _both(self, function: Any, variables: Variables) -> tuple[jax.Array, Variables]:
+        if on_cpu():  # where a batched product is slower than two in turn
+            outputs, changed = zip(*map(function, _apart(variables), range(2)), strict=True)
+            return jnp.stack(outputs), _paired(changed)
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *_apart(variables))
+        both, changes = jax.vmap(function)(stacked, jnp.arange(2))
+        return both, _paired([take(changes, i) for i in range(2)])
+
+
+def train_jointly(
+    network: Network | Twins, variables: Variables, key: jax.Array, inputs: Any, others: Any
+) -> tuple[jax.Array, Variables]:
+    """`network.train` on `inputs`, whose batch statistics take in the rows of `others` too."""
+    if "batch_stats" not in variables:
+        return network.train(variables, key, *inputs)
+    outputs, changed = network.train(variables, key, *map(jnp.concatenate, zip(inputs, others, strict=True)))
+    return outputs[..., : len(inputs[0]), :], changed
+
+
+def _paired(variables: Any) -> Variables:
+    return {name: tuple(own[name] for own in variables) for name in variables[0]}
+
+
+def _apart(variables: Variables) -> list[Variables]:
+    return [{name: pair[i] for name, pair in variables.items()} for i in range(2)]

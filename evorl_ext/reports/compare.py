@@ -1,0 +1,145 @@
+"""Several runs side by side. Runs that differ only in their seed form a group."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.config.changes import leaves
+from evorl_ext.config.evolution import EvolutionRunConfig
+from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.errors import InputError
+from evorl_ext.reports import figures as draw
+from evorl_ext.runs.stats import over_seeds
+from evorl_ext.schema import Section
+from evorl_ext.storage.history import History
+
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c564b")
+# These do not change what a run learns.
+_INCIDENTAL = ("seed", "description", "checkpoint.", "log.", "population.devices", "population.layout", "data.path")
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    settings: dict[str, Any]
+    runs: list[History]
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """Over the runs that have ended. A seed that was run twice counts once."""
+        ended = {run.config["seed"]: score_of(run) for run in self.runs if run.summary or run.collapsed}
+        return over_seeds(list(ended.values()))
+
+
+def score_of(run: History) -> float | None:
+    """On fresh episodes, or FQE's estimate where there is no environment."""
+    return None if run.summary is None else run.summary["best_fitness" if run.config["env"] is None else "test_return"]
+
+
+def _dataset(run: History) -> str | None:
+    return run.folder.about().get("data_fingerprint") if run.config.get("data", {}).get("path") else None
+
+
+def _with_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """An older run's config lacks the keys that were added since."""
+    sections = (EvolutionRunConfig if "evolution" in config else PBTRunConfig).model_fields
+    defaults = {name: field.default for name, field in sections.items() if isinstance(field.default, Section)}
+    return config | {
+        name: usual.model_dump(mode="json") | config[name] for name, usual in defaults.items() if name in config
+    }
+
+
+def _task(run: History) -> dict[str, Any]:
+    """What must agree for scores to mean the same."""
+    config = run.config
+    if config["env"] is None:
+        estimate = dict(leaves({key: config["fitness"].get(key) for key in ("method", "fqe", "function")}, "fitness."))
+        return {"env": None, "dataset": _dataset(run)} | estimate
+    options = config["env_options"]
+    backend = options["backend"] or ("generalized" if config["env"].startswith("brax:") else None)
+    return {"env": config["env"]} | {f"env_options.{k}": v for k, v in (options | {"backend": backend}).items()}
+
+
+def grouped(runs: Sequence[History]) -> list[Group]:
+    first, seen = runs[0], set()
+    by_settings: dict[str, list[History]] = {}
+    for run in runs:
+        if (place := run.folder.path.resolve()) in seen:
+            raise InputError(f"{run.folder.path} is named twice.")
+        seen.add(place)
+        for key, value in _task(run).items():
+            if value != (other := _task(first).get(key)):
+                raise InputError(
+                    f"{first.folder.path} and {run.folder.path} cannot be compared: {key} is {other} in one and "
+                    f"{value} in the other, so their scores mean different things. Report on each alone."
+                )
+        settings = {key: value for key, value in leaves(_with_defaults(run.config)) if not key.startswith(_INCIDENTAL)}
+        settings = {key: value for key, value in settings.items() if value is not None or not key.startswith("agent.")}
+        if run.summary:  # a callback may have ended it early
+            settings["evolution.generations" if run.evolves else "pbt.rounds"] = run.summary["rounds"]
+        by_settings.setdefault(json.dumps(settings | {"dataset": _dataset(run)}, sort_keys=True), []).append(run)
+    letters = (chr(ord("A") + i % 26) * (1 + i // 26) for i in range(len(by_settings)))
+    return [Group(label, json.loads(key), own) for label, (key, own) in zip(letters, by_settings.items(), strict=True)]
+
+
+def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
+    """Each key on which the groups differ, with its value in each."""
+    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    table = {key: [group.settings.get(key, "") for group in groups] for key in keys}
+    return {key: values for key, values in table.items() if any(value != values[0] for value in values)}
+
+
+def figures(groups: Sequence[Group]) -> dict[str, draw.Figure]:
+    begun = [(i, group, run) for i, group in enumerate(groups) for run in group.runs if len(run.fitness)]
+    most = 20_000 // max(len(begun), 1)
+
+    def curves(values_of: Any, **style: Any) -> list[dict[str, Any]]:
+        traces: list[dict[str, Any]] = []
+        for i, group, run in begun:
+            if (values := values_of(run)) is not None:
+                at, first = draw.thinned(len(values), most), all(t["legendgroup"] != group.label for t in traces)
+                more = {"legendgroup": group.label, "showlegend": first, "hovertext": draw.safe(run.name)} | style
+                traces.append(draw.curve(group.label, run.rounds[at], values[at], _color(i), 1.5, **more))
+        return traces
+
+    def schedule(name: str) -> list[dict[str, Any]]:
+        def values(run: History) -> np.ndarray | None:
+            return run.of_winner(run.hyperparams[name]) if name in run.hyperparams else None
+
+        return curves(values, shape="hv")
+
+    best = curves(lambda run: draw.percentile(run.fitness, 100))
+    made = {"scores": _scores(groups), "fitness": draw.figure("Best fitness of each run", best, "round", "fitness")}
+    for name in dict.fromkeys(name for *_, run in begun for name in run.varied):
+        log = any(run.config.get("pbt", {}).get("space", {}).get(name, {}).get("scale") == "log" for *_, run in begun)
+        made[f"hyperparams/{name}"] = draw.figure(name, schedule(name), "round", type="log" if log else "-")
+    return made
+
+
+def _color(index: int) -> str:
+    return _COLORS[index % len(_COLORS)]
+
+
+def _scores(groups: Sequence[Group]) -> draw.Figure:
+    traces = []
+    for i, group in enumerate(groups):
+        scores, result = np.array([score_of(run) for run in group.runs], float), group.result
+        dots: dict[str, Any] = {
+            "mode": "markers",
+            "showlegend": False,
+            "hovertext": [draw.safe(run.name) for run in group.runs],
+        }
+        traces.append(draw.curve("runs", np.full(len(scores), i + 0.12), scores, _color(i), opacity=0.5, **dots))
+        if result["low"] is not None:
+            middle = result["iqm"]
+            bar = {"array": [result["high"] - middle], "arrayminus": [middle - result["low"]], "color": _color(i)}
+            marker = {"color": _color(i), "size": 11, "symbol": "diamond"}
+            more: dict[str, Any] = {"error_y": bar, "marker": marker, "showlegend": False}
+            traces.append(draw.curve("IQM", np.array([i]), np.array([middle]), _color(i), **more))
+    made = draw.figure("Winners' scores, with the interquartile mean and its 95% interval", traces, "group", "score")
+    ticks = {"tickvals": list(range(len(groups))), "ticktext": [group.label for group in groups]}
+    made["layout"]["xaxis"] |= ticks | {"range": [-0.5, len(groups) - 0.5]}
+    return made

@@ -1,0 +1,164 @@
+"""One run's plots, as Plotly's figure dicts."""
+
+import html
+import warnings
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.storage.history import History
+
+Figure = dict[str, Any]
+WINNER, MEDIAN, CROWD = "#d55e00", "#0072b2", "rgba(90,100,115,{})"
+_FEW = 24  # members that can each have a line; more are drawn as a band
+_MOST_POINTS = 400_000  # of fitness, which is drawn for every member
+_MOST_ROUNDS = 2000
+_MOST_COPIES = 300  # that can be told apart
+
+
+def safe(text: object) -> str:
+    """Plotly reads tags in its labels."""
+    return html.escape(str(text), quote=False)
+
+
+def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_axis: Any) -> Figure:
+    axis = {"gridcolor": "#e8eaed", "zeroline": False, "automargin": True}
+    layout = {
+        "title": {"text": safe(title), "x": 0, "xref": "paper", "font": {"size": 15}},
+        "xaxis": axis | {"title": {"text": x}},
+        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete", "tickformat": "~g"} | y_axis,
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        "margin": {"l": 55, "r": 15, "t": 62, "b": 45},
+        "hovermode": "closest",
+        "plot_bgcolor": "white",
+    }
+    return {"data": traces, "layout": layout}
+
+
+def curve(name: str, x: np.ndarray, y: np.ndarray, color: str, width: float = 2, **more: Any) -> dict[str, Any]:
+    line = {"color": color, "width": width, "shape": more.pop("shape", "linear")}
+    mode = "lines" if len(x) > 1 else "markers"
+    trace = {"type": "scatter", "mode": mode, "name": safe(name), "x": x, "y": y, "line": line}
+    return trace | {"marker": {"color": color}} | more
+
+
+def thinned(count: int, most: int = _MOST_ROUNDS) -> np.ndarray:
+    """Evenly spread indices, the first and the last among them."""
+    return np.unique(np.linspace(0, count - 1, min(count, max(most, 2))).round().astype(int))
+
+
+def percentile(values: np.ndarray, q: float) -> np.ndarray:
+    """Over the members, leaving out those that diverged."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a round in which all did
+        return np.nanpercentile(values, q, axis=1)
+
+
+def fitness_label(history: History) -> str:
+    fitness = history.config["fitness"]
+    return "FQE estimate" if fitness["method"] == "fqe" else "fitness" if fitness.get("function") else "return"
+
+
+def time_label(history: History) -> str:
+    return "generation" if history.evolves else "round"
+
+
+def figures(history: History) -> dict[str, Figure]:
+    if not len(history.fitness):
+        return {}
+    made = {"fitness": _fitness(history)} if np.isfinite(history.fitness).any() else {}
+    if history.has_parents and (history.parent[:-1] != np.arange(history.parent.shape[1])).any():
+        made["family_tree"] = _family_tree(history)
+    space = history.config.get("pbt", {}).get("space", {})
+    for name in history.varied:
+        made[f"hyperparams/{name}"] = _hyperparam(history, name, space.get(name, {}))
+    for name, values in history.metrics.items():
+        made[f"losses/{name}"] = figure(name, _population(history, values), "round")
+    return made
+
+
+def _members(history: History, values: np.ndarray, at: np.ndarray, **style: Any) -> list[dict[str, Any]]:
+    size = values.shape[1]
+    color, rounds = CROWD.format(0.45 if size <= _FEW else round(max(6 / size, 0.03), 3)), history.rounds[at]
+    return [curve(f"member {m}", rounds, values[at, m], color, 1, showlegend=False, **style) for m in range(size)]
+
+
+def _winner(history: History, values: np.ndarray, **style: Any) -> list[dict[str, Any]]:
+    if not history.has_parents:
+        return []
+    at = thinned(len(history.lineage))
+    return [curve("winner's line", history.rounds[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
+
+
+def _population(history: History, values: np.ndarray, **style: Any) -> list[dict[str, Any]]:
+    at = thinned(len(values), _MOST_ROUNDS // 8)
+    if values.shape[1] <= _FEW:
+        return _members(history, values, at, **style) + _winner(history, values, **style)
+    if values.dtype == object:
+        return _winner(history, values, **style)
+    x, (low, middle, high) = history.rounds[at], (percentile(values[at], q) for q in (10, 50, 90))
+    return [
+        curve("10%", x, low, CROWD.format(0), showlegend=False),
+        curve("10% to 90%", x, high, CROWD.format(0), fill="tonexty", fillcolor=CROWD.format(0.2)),
+        curve("median", x, middle, MEDIAN, 1.5),
+        *_winner(history, values, **style),
+    ]
+
+
+def _fitness(history: History) -> Figure:
+    fitness = history.fitness
+    at, fine = thinned(len(fitness), min(_MOST_POINTS // fitness.shape[1], _MOST_ROUNDS)), thinned(len(fitness))
+    x = history.rounds[fine]
+    traces = [*_members(history, fitness, at), curve("median", x, percentile(fitness[fine], 50), MEDIAN)]
+    traces += _winner(history, fitness) or [curve("best", x, percentile(fitness[fine], 100), WINNER)]
+    return figure("Fitness of every member", traces, time_label(history), fitness_label(history))
+
+
+def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
+    values = history.hyperparams[name]
+    if values.dtype == object:
+        labels = np.vectorize(safe, otypes=[object])(values)
+        return figure(name, _population(history, labels, shape="hv"), "round", type="category")
+    log = entry.get("scale") == "log" or (
+        not entry and np.nanmin(values) > 0 and np.nanmax(values / np.nanmin(values)) > 30
+    )
+    made = figure(name, _population(history, values, shape="hv"), "round", type="log" if log else "linear")
+    ends = np.array([1, len(values)])
+    for end in ("low", "high"):
+        if end in entry:
+            bound = curve(f"range's {end} end", ends, np.full(2, entry[end]), "#444", 1, showlegend=False)
+            made["data"].append(bound | {"line": bound["line"] | {"dash": "dot"}})
+    return made
+
+
+def _branches(parent: np.ndarray) -> np.ndarray:
+    """Heights at which the last population's ancestors form a tree with no crossing; NaN for the other members."""
+    rounds, size = parent.shape
+    rank = np.arange(size)
+    for copied in parent:  # relatives end up side by side
+        rank = np.argsort(np.argsort(rank[copied], kind="stable"))
+    height, ancestor = np.full((rounds + 1, size), np.nan), np.arange(size)
+    for round in reversed(range(rounds + 1)):
+        heirs = np.bincount(ancestor, minlength=size)
+        np.divide(np.bincount(ancestor, rank, size), heirs, out=height[round], where=heirs > 0)
+        ancestor = parent[round - 1, ancestor]
+    return height
+
+
+def _family_tree(history: History) -> Figure:
+    """A row is a member, and a slanted line is a copy. A large tree keeps only the ancestors of the winner's round."""
+    parent = history.parent[:-1]  # the last round's copies are never made
+    large = (parent != np.arange(parent.shape[1])).sum() > _MOST_COPIES
+    parent = parent[: history.winning_round - 1] if large else parent
+    rounds, size = parent.shape
+    height = _branches(parent) if large else np.tile(np.arange(size, dtype=float), (rounds + 1, 1))
+    round, child = (index[-_MOST_POINTS // 8 :] for index in np.nonzero(np.isfinite(height[1:])))
+    gap = np.full(len(child), np.nan)
+    x = np.column_stack([round + 1, round + 2, gap]).ravel()
+    y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
+    traces = [curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"), *_winner(history, height)]
+    if large:
+        return figure(
+            f"Family tree of {time_label(history)} {rounds + 1:,}", traces, time_label(history), visible=False
+        )
+    ticks = {"dtick": 1} if size <= 12 else {}
+    return figure("Family tree", traces, time_label(history), "member", showgrid=False, **ticks)

@@ -1,0 +1,58 @@
+"""What a reader of the report should not miss."""
+
+import numpy as np
+
+from evorl_ext.storage.history import History
+
+_EDGE = 0.1  # of a range, on its own scale
+_SATURATED = 0.1  # of the target's mass
+
+
+def findings(history: History) -> list[str]:
+    if not len(history.fitness):
+        return []
+    return [*_edges(history), *_divergence(history), *_saturation(history)]
+
+
+def _late(values: np.ndarray) -> np.ndarray:
+    return values[-max(len(values) // 4, 1) :]
+
+
+def _edges(history: History) -> list[str]:
+    found = []
+    for name, entry in history.config.get("pbt", {}).get("space", {}).items():
+        if "choices" in entry:
+            continue
+        scale = np.log if entry["scale"] == "log" else np.asarray
+        unit = (scale(history.hyperparams[name]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
+        for end, distance in (("low", unit), ("high", 1 - unit)):
+            crowd = np.median(_late(distance)) < _EDGE
+            if crowd or _late(history.of_winner(distance)).max() < _EDGE / 2:
+                who, span = ("most members stay", "the run") if crowd else ("the winner stays", "its line")
+                found.append(
+                    f"{name} is stuck at the {end} end of its range ({entry[end]:g}): "
+                    f"{who} there over the last quarter of {span}. "
+                    f"A better value may lie beyond it; try moving pbt.space.{name}.{end}."
+                )
+    return found
+
+
+def _divergence(history: History) -> list[str]:
+    rounds, members = np.nonzero(history.diverged)
+    if not len(rounds):
+        return []
+    distinct = list(dict.fromkeys(members.tolist()))
+    shown = ", ".join(map(str, distinct[:10])) + (", ..." if len(distinct) > 10 else "")
+    return [f"{len(distinct)} member(s) diverged ({shown}), first in round {rounds[0] + 1}. Lower the step sizes."]
+
+
+def _saturation(history: History) -> list[str]:
+    if "edge_mass" not in history.metrics:
+        return []
+    mass = _late(history.of_winner(history.metrics["edge_mass"])).mean()
+    if not mass > _SATURATED:
+        return []
+    return [
+        f"The critic's support is saturated: {mass:.0%} of the winner's target lies on its end atoms late in its line, "
+        "so values beyond them look alike. Lower the discount, or widen agent.v_min and agent.v_max."
+    ]

@@ -1,0 +1,118 @@
+"""report.html, for one run or for several."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evorl_ext.config import yaml_text
+from evorl_ext.errors import InputError, argument
+from evorl_ext.reports import compare, page, text
+from evorl_ext.reports.figures import Figure, figures, time_label
+from evorl_ext.reports.findings import findings
+from evorl_ext.storage.files import free_path, write_new, write_whole
+from evorl_ext.storage.folder import REPORT, RunFolder
+from evorl_ext.storage.history import History
+
+PathLike = str | os.PathLike[str]
+
+
+def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> Path:
+    """Write a page on one run, or on several side by side, and return its path.
+
+    Without `out`, one run's own report.html is brought up to date, and several go to comparison.html.
+    """
+    folders = [RunFolder.open(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    if not folders:
+        raise InputError("Name at least one run folder.")
+    if len(folders) == 1 and out is None:
+        return write_own_report(folders[0])
+    out = free_path("comparison.html" if out is None else out)
+    histories = [History.read(folder) for folder in folders]
+    return write_new(out, _one_run(histories[0]) if len(histories) == 1 else _several_runs(histories))
+
+
+def write_own_report(folder: RunFolder) -> Path:
+    path = folder.path / REPORT
+    if os.path.lexists(path):
+        with open(path, "rb") as file:
+            if page.MARK.encode() not in file.read(200):
+                raise InputError(
+                    f"{path} already exists, and is not a report of ours. Name another file with {argument('out')}."
+                )
+    write_whole(path, _one_run(History.read(folder)))
+    return path
+
+
+def facts(history: History) -> list[tuple[str, str]]:
+    if history.summary is not None:
+        return text.facts(history.summary)
+    config, done = history.config, len(history.fitness)
+    if history.collapsed:
+        return [("Failed", f"every member diverged in {time_label(history)} {done:,}")]
+    planned = config["evolution"]["generations"] if history.evolves else config["pbt"]["rounds"]
+    rows = [("Unfinished", f"{done:,} of {planned:,} {time_label(history)}s done, so there is no test score yet")]
+    if done and np.isfinite(best := history.fitness[history.winning_round - 1, history.winner]):
+        when = f"{time_label(history)} {history.winning_round:,}"
+        rows.append(("Fittest so far", f"member {history.winner} in {when}, at {text.points(best)}"))
+    return rows
+
+
+def _section(made: dict[str, Figure], prefix: str) -> list[Figure]:
+    return [figure for name, figure in made.items() if name.rpartition("/")[0].partition("/")[0] == prefix]
+
+
+def _one_run(history: History) -> bytes:
+    made = figures(history)
+    parts = [
+        page.element("p", history.config.get("description", "")),
+        page.table(facts(history), heading=False),
+        page.notices(findings(history)),
+        page.table(text.sweep_rows(history.summary or {})),
+        page.plots("The population", _section(made, ""), wide=True),
+        page.plots("Hyperparameters, and the winner's schedule", _section(made, "hyperparams")),
+        page.plots("Losses", _section(made, "losses")),
+        page.element("h2", "Config"),
+        page.element("pre", yaml_text.dump(history.config)),
+    ]
+    return page.document(history.name, parts)
+
+
+def _several_runs(histories: Sequence[History]) -> bytes:
+    groups = compare.grouped(histories)
+    made, env = compare.figures(groups), histories[0].config["env"]
+    measure = "its winner's test return"
+    if env is None:
+        own = histories[0].config["fitness"].get("function")
+        measure = "its winner's fitness" if own else "FQE's estimate for its winner, not a measurement"
+    results = [["group", "interquartile mean", "95% interval", "seeds"]]
+    runs, notes = [["run", "group", "seed", "score", "rounds", "seconds"]], []
+    for group in groups:
+        result, seeds = group.result, [run.config["seed"] for run in group.runs if run.summary]
+        results.append([group.label, text.points(result["iqm"]), text.interval(result), text.seeds_text(result)])
+        if len(seeds) > len(set(seeds)):
+            notes.append(f"Group {group.label} has a seed more than once, which counts once.")
+        if 1 < result["seeds"] < 5:
+            notes.append(f"Group {group.label} has {result['seeds']} seeds; below five, its interval is too narrow.")
+        for run in group.runs:
+            score = text.points(compare.score_of(run)) if run.summary else "diverged" if run.collapsed else "unfinished"
+            spent = [f"{len(run.fitness):,}", f"{run.seconds.max(initial=0):.0f}"]
+            runs.append([str(run.folder.path), group.label, str(run.config["seed"]), score, *spent])
+    differing = [
+        [key, *("" if value == "" else json.dumps(value) for value in values)]
+        for key, values in compare.differences(groups).items()
+    ]
+    notes += [f"{run.folder.path}: {finding}" for run in histories for finding in findings(run)]
+    parts = [
+        page.element("p", f"A run's score is {measure}. Runs that differ only in their seed form a group."),
+        page.table(results),
+        page.table([["key", *(group.label for group in groups)], *differing] if differing else []),
+        page.plots("Scores", _section(made, ""), wide=True),
+        page.plots("The winners' schedules", _section(made, "hyperparams")),
+        page.element("h2", "Runs"),
+        page.table(runs),
+        page.notices(notes),
+    ]
+    return page.document(f"{len(histories)} runs" + (f" on {env}" if env else ""), parts)

@@ -1,0 +1,93 @@
+"""A run's results in words, for the terminal, the report and notebooks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+Rows = Sequence[Sequence[str]]
+
+
+def number(value: Any, digits: int = 4) -> str:
+    return "unset" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def points(value: float | None) -> str:
+    """A return, whatever the size of the rewards."""
+    return "none" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def interval(result: dict[str, Any]) -> str:
+    if result["iqm"] is None:
+        return "none"
+    return "one seed" if result["low"] is None else f"{points(result['low'])} to {points(result['high'])}"
+
+
+def score_text(mean: float | None, error: float | None, episodes: int, env: str, backend: str | None) -> str:
+    if mean is None:
+        score = "a non-finite return"
+    elif error is None:
+        score = points(mean)
+    else:
+        score = f"{points(mean)} (95% interval {points(mean - 1.96 * error)} to {points(mean + 1.96 * error)})"
+    return f"{score} on {episodes:,} fresh episodes of {env}" + (f", {backend} backend" if backend else "")
+
+
+def normalized_text(result: dict[str, Any]) -> str:
+    """A line of its own, or nothing."""
+    if result["normalized_score"] is None:
+        return ""
+    return f"\nNormalised: {result['normalized_score']:.1f}. {result['normalized_score_note']}"
+
+
+def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    member, ranked = summary["best_member"], summary["fitness_method"] != "none"
+    winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
+    if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
+        winner += f", as it was in round {round:,}"
+    rows = [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
+    if summary["env"] is not None:
+        keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
+        rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
+    if summary["fitness_method"] == "fqe":
+        rows.append(("FQE", f"{points(summary['best_fitness'])}. {summary['fitness_note']}"))
+    if summary["fitness_method"] == "function":
+        rows.append(("Own", f"fitness {points(summary['best_fitness'])} by your function, on the draw that chose it"))
+    if shown := [*summary["searched"], *(["discount"] if "discount_g" in summary["searched"] else [])]:
+        rows.append(("Values", "\n".join(f"{name} = {number(summary['hyperparams'][name], 6)}" for name in shown)))
+    if summary["divergences"]:
+        rows.append(("Broken", f"members diverged {summary['divergences']} time(s); see 'diverged' in metrics.jsonl"))
+    time = (
+        f"{summary['seconds']:.1f} s for {summary['rounds']:,} {'generations' if 'strategy' in summary else 'rounds'}"
+    )
+    return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
+
+
+def sweep_rows(summary: dict[str, Any]) -> Rows:
+    """With a heading; empty unless the run compared seeds or settings."""
+    table = summary.get("table") or []
+    if sum(row["seeds"] for row in table) < 2:
+        return []
+    return [
+        [*table[0]["setting"], "last fitness (IQM)", "95% interval", "worst", "seeds"],
+        *(
+            [
+                *map(number, row["setting"].values()),
+                points(row["iqm"]),
+                interval(row),
+                points(row["worst"]),
+                seeds_text(row),
+            ]
+            for row in table
+        ),
+    ]
+
+
+def seeds_text(result: dict[str, Any]) -> str:
+    return f"{result['seeds']}" + (f" ({result['failed']} with no score)" if result["failed"] else "")
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    lines = [f"{label + ':':<8}" + text.replace("\n", "\n" + " " * 8) for label, text in facts(summary)]
+    if rows := sweep_rows(summary):
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
+    return "\n".join(lines)

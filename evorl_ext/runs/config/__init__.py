@@ -1,1 +1,0 @@
-"""Reading and checking a run's config. Nothing here imports JAX."""

@@ -1,1 +1,0 @@
-"""Reads what a run recorded, and shows it. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""The run folder, checkpoints, policy files, and their format versions."""

@@ -1,0 +1,143 @@
+"""A run's record as arrays, and the winner's line of descent."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from evorl_ext.errors import InputError
+from evorl_ext.storage.folder import RunFolder
+
+_OWN_COLUMNS = ("fitness", "parent", "diverged")
+
+
+def members_of(line: dict[str, Any]) -> list[int]:
+    """The identity of each row of a line. Neuroevolution and format version 1 count them from 0."""
+    return line.get("member") or list(range(len(line["fitness"])))
+
+
+@dataclass(frozen=True)
+class History:
+    """Arrays are (round, member). A number that is unset, not finite or not there is NaN."""
+
+    folder: RunFolder
+    config: dict[str, Any]
+    summary: dict[str, Any] | None
+    seconds: np.ndarray
+    fitness: np.ndarray
+    parent: np.ndarray
+    diverged: np.ndarray
+    present: np.ndarray  # false once a member has left the population
+    hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
+    metrics: dict[str, np.ndarray]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        summary, config = folder.summary(), folder.config()
+        size, seconds = config["population"]["size"], []
+        columns: dict[str, list[np.ndarray]] = defaultdict(list)
+        hyperparams: dict[str, list[np.ndarray]] = defaultdict(list)
+
+        def by_member(row: list[Any], members: list[int], kind: Any = float) -> np.ndarray:
+            whole = np.full(size, np.nan, kind)
+            whole[members] = row
+            return whole
+
+        for line in folder.metrics():
+            seconds.append(line["seconds"])
+            members = members_of(line)
+            line["diverged"] = np.isin(members, line["diverged"]).tolist()
+            for name, row in line.items():
+                if isinstance(row, list) and name != "member":
+                    columns[name].append(by_member(row, members))
+            for name, row in line["hyperparams"].items():
+                named = any(isinstance(value, str | bool) for value in row)
+                # One that a later release added is missing from the first lines. Its first value stands for them.
+                missing = len(seconds) - len(hyperparams[name])
+                hyperparams[name] += [by_member(row, members, object if named else float)] * missing
+        fitness, parent, diverged = (np.reshape(columns.pop(name, []), (-1, size)) for name in _OWN_COLUMNS)
+        return cls(
+            folder,
+            config,
+            summary,
+            np.array(seconds),
+            fitness,
+            np.where(np.isnan(parent), np.arange(size), parent).astype(int),
+            diverged == 1,
+            ~np.isnan(parent),
+            {name: np.stack(rows) for name, rows in hyperparams.items()},
+            {name: np.stack(rows) for name, rows in columns.items()},
+        )
+
+    @property
+    def name(self) -> str:
+        return self.folder.path.resolve().name
+
+    @property
+    def evolves(self) -> bool:
+        return "evolution" in self.config
+
+    @property
+    def has_parents(self) -> bool:
+        """An evolution strategy draws new members in each generation."""
+        return not self.evolves or self.config["evolution"]["strategy"] == "ga"
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether it ended because every member diverged."""
+        return bool(len(self.diverged) and self.diverged[-1, self.present[-1]].all())
+
+    @property
+    def rounds(self) -> np.ndarray:
+        return np.arange(1, len(self.fitness) + 1)
+
+    @cached_property
+    def winning_round(self) -> int:
+        """Counted from 1. Of equally good rounds, it is the latest."""
+        if self.summary is not None:
+            return self.summary.get("best_round", len(self.fitness))
+        if self.config.get("pbt", {}).get("winner") != "best" or not len(self.fitness):
+            return len(self.fitness)
+        return len(self.fitness) - int(np.nan_to_num(self.fitness, nan=-np.inf).max(axis=1)[::-1].argmax())
+
+    @property
+    def winner(self) -> int:
+        """The fittest so far, until the run has finished."""
+        if self.summary is not None:
+            return self.summary["best_member"]
+        if not len(self.fitness):
+            return 0
+        return int(np.nan_to_num(self.fitness[self.winning_round - 1], nan=-np.inf).argmax())
+
+    @cached_property
+    def lineage(self) -> np.ndarray:
+        """The winner's ancestor in each round up to the winning one: the member that held its weights."""
+        line = np.full(min(self.winning_round, len(self.fitness)), self.winner)
+        for round in reversed(range(len(line) - 1)):
+            line[round] = self.parent[round, line[round + 1]]
+        return line
+
+    def of_winner(self, values: np.ndarray) -> np.ndarray:
+        return values[np.arange(len(self.lineage)), self.lineage]
+
+    @cached_property
+    def varied(self) -> list[str]:
+        """The searched hyperparameters, then the others that differ by member or by round."""
+        searched = [name for name in self.config.get("pbt", {}).get("space", {}) if name in self.hyperparams]
+        differing = [name for name, rows in self.hyperparams.items() if _differ(rows[self.present])]
+        derived = ["discount"] if "discount_g" in searched else []
+        return [name for name in dict.fromkeys([*searched, *differing]) if name not in derived]
+
+    def schedule(self) -> dict[str, np.ndarray]:
+        """Every hyperparameter in each round, as the winner's ancestors trained with it."""
+        if self.evolves:
+            raise InputError(f"{self.folder.path} is a neuroevolution run: it evolves weights, and has no schedule.")
+        if not len(self.fitness):
+            raise InputError(f"{self.folder.path} has done no round yet. {self.folder.resume_hint()}")
+        return {name: self.of_winner(rows) for name, rows in self.hyperparams.items()}
+
+
+def _differ(values: np.ndarray) -> bool:
+    return len(set(map(str, values)) if values.dtype == object else np.unique(values)) > 1

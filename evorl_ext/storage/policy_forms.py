@@ -1,0 +1,94 @@
+"""A policy as arrays and a JSON description, and back. Our own networks are described whole, so they need no code."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evorl_ext.config.agent_classes import agent_config, as_hyperparams, build_agent
+from evorl_ext.config.agents import AgentConfig
+from evorl_ext.errors import InputError
+from evorl_ext.networks.flash import Flash
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Network
+from evorl_ext.networks.normalize import Moments, Scaling
+from evorl_ext.networks.policy import FeedForward, Policy
+from evorl_ext.networks.recurrent import Recurrent, RecurrentNet, recurrent_policy
+from evorl_ext.trees import Tree, leaf_name
+from evorl_ext.validation import validate
+
+_FOR_TRAINING = ("critic", "value", "optimizer")  # parts that a policy can be loaded without
+
+
+def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, dict[str, Any]]:
+    """The arrays and their description. `policies` has a row per member, and `agent` is the config's section."""
+    actor, params, scaling = policies.actor, policies.params, policies.scaling
+    module = actor.network.module if isinstance(actor, FeedForward) else None
+    structure: dict[str, Any] = {"obs_keys": policies.obs_keys and list(policies.obs_keys)}
+    arrays = {"scaling": scaling._asdict()}
+    if isinstance(actor, Recurrent):
+        kind, net = "recurrent", actor.network
+        structure = {"kind": net.kind, "hidden_size": net.hidden_size, "outputs": net.outputs}
+        arrays = {"params": params.params, "stats": params.stats._asdict()}
+        arrays |= {} if actor.discrete else {"action_low": scaling.action_low, "action_high": scaling.action_high}
+    elif isinstance(module, MLP):
+        kind, arrays["params"] = "actor", params["params"]
+        structure |= {"network": "mlp", "hidden_sizes": list(module.hidden_sizes), "norm": module.norm}
+        structure["outputs"] = module.outputs
+    elif isinstance(module, Flash):
+        kind, arrays["params"] = "actor", params
+        structure |= {"network": "flash", "width": module.width, "blocks": module.blocks, "outputs": module.outputs}
+    else:
+        kind, structure["agent"] = "own", _settings(agent, isinstance(actor, FeedForward))
+        arrays["state"] = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params) if leaf.size}
+    return jax.tree.map(np.asarray, arrays), {"kind": kind, "structure": structure, "best_member": best_member}
+
+
+def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
+    """One member's policy, from its row of the arrays."""
+    structure = about["structure"]
+    if about["kind"] == "recurrent":
+        bounds = (arrays["action_low"], arrays["action_high"]) if "action_low" in arrays else None
+        return recurrent_policy(RecurrentNet(**structure), arrays["params"], Moments(**arrays["stats"]), bounds)
+    scaling, obs_keys = Scaling(**arrays["scaling"]), structure["obs_keys"] and tuple(structure["obs_keys"])
+    obs_dim, action_dim = np.size(scaling.obs_mean), np.size(scaling.action_low)
+    if about["kind"] == "own":
+        policy = _own_policy(structure["agent"], arrays.get("state", {}), obs_dim, action_dim)
+        return replace(policy, scaling=scaling, obs_keys=obs_keys)
+    module: Any
+    if structure["network"] == "flash":
+        module, variables = Flash(structure["width"], structure["blocks"], structure["outputs"]), arrays["params"]
+    else:
+        module = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
+        variables = {"params": arrays["params"]}
+    return Policy(FeedForward(Network(module, (obs_dim,)), action_dim), variables, scaling, obs_keys)
+
+
+def _settings(agent: AgentConfig, actor_alone: bool) -> dict[str, Any]:
+    needless = {*_FOR_TRAINING} & {*agent.PARTS} if actor_alone else set()
+    return agent.model_dump(mode="json", include={"name", *agent.SETTINGS} - needless)
+
+
+def _own_policy(settings: dict[str, Any], stored: dict[str, Any], obs_dim: int, action_dim: int) -> Policy:
+    """The user's code says what the policy is, and the stored arrays fill it."""
+    config = validate(agent_config(settings["name"]), settings, "agent")
+    agent = build_agent(config, obs_dim, action_dim)
+
+    def fresh(numbers: dict[str, Any]) -> Policy:
+        return agent.policy(agent.init(jax.random.key(0), as_hyperparams(config, {}, numbers)))
+
+    def fill(path: Any, like: Any) -> jax.Array:
+        array = stored.get(_name(path)) if like.size else jnp.zeros(like.shape, like.dtype)
+        if array is None or array.shape != like.shape:
+            code = settings.get("actor") or config.name
+            raise InputError(f"{code} has changed since the run: the saved {_name(path)} does not fit its init.")
+        return array
+
+    template = jax.eval_shape(fresh, config.hyperparams(1))
+    return replace(template, params=jax.tree.map_with_path(fill, template.params))
+
+
+def _name(path: Any) -> str:
+    return f"state.{leaf_name(path)}"
