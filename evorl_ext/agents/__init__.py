@@ -3,6 +3,7 @@
 from evorl_ext.agents.actor_critic import ActorAgent as ActorAgent
 from evorl_ext.agents.base import Agent as Agent
 from evorl_ext.agents.base import Needs as Needs
+from evorl_ext.agents.bc import BC as BC
 from evorl_ext.agents.hyperparams import Hyperparams as Hyperparams
 from evorl_ext.agents.hyperparams import hyperparam as hyperparam
 from evorl_ext.agents.iql import IQL as IQL
