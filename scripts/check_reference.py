@@ -17,19 +17,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from evorl_ext.agents.iql.agent import IQLState
-from evorl_ext.agents.iql.config import IQLConfig
-from evorl_ext.agents.rebrac.agent import ReBRACState
-from evorl_ext.agents.rebrac.config import ReBRACConfig
-from evorl_ext.agents.sac.agent import learning_rate, target_entropy
-from evorl_ext.agents.sac.config import SACConfig
-from evorl_ext.agents.sac.heads import Backup, CategoricalHead
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from evorl_ext.agents.base import Agent
+from evorl_ext.agents import IQL, SAC, Agent, ReBRAC
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.config.agent_classes import agent_config
+from evorl_ext.networks.heads import Backup, CategoricalHead
 from evorl_ext.networks.normalize import Moments
-from evorl_ext.networks.recurrent import Memory, RecurrentNet, RecurrentPolicy
+from evorl_ext.networks.recurrent import Memory, RecurrentNet, recurrent_policy
 from evorl_ext.trees import select
 
 TOLERANCE = 1e-4
@@ -37,7 +32,7 @@ RECORDS = Path(__file__).resolve().parent.parent / "tests" / "reference"
 Tree = dict[str, Any]
 
 
-def run_updates(agent: Agent, state: Any, batches: Tree, hyperparams: dict[str, float]) -> tuple[Any, Tree]:
+def run_updates(agent: Agent, state: Any, batches: Tree, hyperparams: Any) -> tuple[Any, Tree]:
     def replay(state: Any, hyperparams: Tree) -> tuple[Any, Tree]:
         def update(state: Any, batch: Tree) -> tuple[Any, Tree]:
             return agent.update(jax.random.key(0), state, Batch(**batch), hyperparams)
@@ -53,33 +48,37 @@ def sizes(record: Tree) -> tuple[int, int, int]:
     return updates, obs_dim, record["batch"]["action"].shape[-1]
 
 
-def numbered(networks: tuple[Tree, ...], suffix: str = "") -> Tree:
-    return {f"critic{i}{suffix}": network for i, network in enumerate(networks)}
+def numbered(twins: Tree, suffix: str = "") -> Tree:
+    return {f"critic{i}{suffix}": network for i, network in enumerate(twins["params"])}
+
+
+def set_up(cls: Any, settings: Tree, record: Tree) -> tuple[Any, Any, Tree]:
+    """The agent, its hyperparameters as a run of that length would have them, and the critics' first variables."""
+    updates, obs_dim, action_dim = sizes(record)
+    hidden_sizes, plain = (settings.pop("width", 256),) * 3, settings.pop("plain")
+    hyperparams = cls.Hyperparams(**agent_config(cls.name)(**settings).values(updates))
+    critics = {"params": (record["init"]["critic0"], record["init"]["critic1"])}
+    return cls(obs_dim, action_dim, hidden_sizes=hidden_sizes, differentiable=plain), hyperparams, critics
 
 
 def replay_rebrac(settings: Tree, record: Tree) -> Tree:
-    updates, obs_dim, action_dim = sizes(record)
-    width, init = settings.pop("width", 256), record["init"]
-    config = ReBRACConfig(hidden_sizes=(width,) * 3, **settings)
-    state = ReBRACState.start(init["actor"], (init["critic0"], init["critic1"]))
-    agent = config.build(obs_dim, action_dim)
-    state, losses = run_updates(agent, state, record["batch"], config.hyperparams(updates))
-    actors = {"actor": state.actor.params, "actor_target": state.actor_target}
-    critics = numbered(state.critic_params) | numbered(state.critic_targets, "_target")
+    agent, hyperparams, critics = set_up(ReBRAC, settings, record)
+    state = agent.start_from({"params": record["init"]["actor"]}, critics)
+    state, losses = run_updates(agent, state, record["batch"], hyperparams)
+    actors = {"actor": state.actor.variables["params"], "actor_target": state.actor_target["params"]}
+    critics = numbered(state.critics.variables) | numbered(state.critic_targets, "_target")
     return {"loss": losses, "final": actors | critics}
 
 
 def replay_iql(settings: Tree, record: Tree) -> Tree:
-    updates, obs_dim, action_dim = sizes(record)
-    width, init = settings.pop("width", 256), record["init"]
-    config = IQLConfig(hidden_sizes=(width,) * 3, **settings)
+    agent, hyperparams, critics = set_up(IQL, settings, record)
+    init = record["init"]
     actor = {"log_std": init["actor"].pop("log_std"), "mean": init["actor"]}
-    state = IQLState.start(actor, (init["critic0"], init["critic1"]), init["value"])
-    agent = config.build(obs_dim, action_dim)
-    state, losses = run_updates(agent, state, record["batch"], config.hyperparams(updates))
-    actor = state.actor.params["mean"] | {"log_std": state.actor.params["log_std"]}
-    critics = numbered(state.critics.params) | numbered(state.critic_targets, "_target")
-    return {"loss": losses, "final": {"actor": actor, "value": state.value.params} | critics}
+    state = agent.start_from({"params": actor}, critics, {"params": init["value"]})
+    state, losses = run_updates(agent, state, record["batch"], hyperparams)
+    actor, value = state.actor.variables["params"], state.value.variables["params"]
+    critics = numbered(state.critics.variables) | numbered(state.critic_targets, "_target")
+    return {"loss": losses, "final": {"actor": actor["mean"] | {"log_std": actor["log_std"]}, "value": value} | critics}
 
 
 def replay_categorical(settings: Tree, record: Tree) -> Tree:
@@ -87,15 +86,17 @@ def replay_categorical(settings: Tree, record: Tree) -> Tree:
     support = given["support"]
     # A record gives the paper's learning rates by leaving them out.
     defaults = {"init_lr": 3e-4, "end_lr": 1.5e-4, "scale_rewards": False}
-    config = SACConfig(**defaults | settings | {"v_min": float(support[0]), "v_max": float(support[-1])})
-    hyperparams = config.hyperparams(len(given["step"]))
+    del settings["plain"]
+    config = agent_config("sac")(**defaults | settings | {"v_min": float(support[0]), "v_max": float(support[-1])})
+    hyperparams = SAC.Hyperparams(**config.values(len(given["step"])))
+    head = CategoricalHead(hyperparams.v_min, hyperparams.v_max, len(support))
     terminated = given["done"] * (1 - given["truncated"])
-    backup = Backup(given["reward"], (1 - terminated) * hyperparams["discount"], given["alpha_log_prob"])
+    backup = Backup(given["reward"], (1 - terminated) * hyperparams.discount, given["alpha_log_prob"])
     return {
         "expected": {
-            "target_probs": CategoricalHead(len(support)).target(given["log_probs"], backup, hyperparams)[0],
-            "lr_factor": learning_rate(given["step"], hyperparams) / hyperparams["peak_lr"],
-            "target_entropy": target_entropy(action_dim, hyperparams),
+            "target_probs": head.target(given["log_probs"], backup)[0],
+            "lr_factor": hyperparams.learning_rate(given["step"]) / hyperparams.peak_lr,
+            "target_entropy": SAC(1, action_dim).target_entropy(hyperparams),
         }
     }
 
@@ -108,14 +109,15 @@ def replay_rnn(settings: Tree, record: Tree) -> Tree:
     layers = {name: {part: cell[f"{name}_{part}"] for part in ("kernel", "bias")} for name in ("input", "hidden")}
     for name, layer in (layers | {"head": record["init"]["head"]}).items():
         params[name] = {"rows": layer["kernel"].T, "bias": layer["bias"]} if "rows" in params[name] else layer
-    policy = RecurrentPolicy(network, params, stats, (given["low"], given["high"]))
+    policy = recurrent_policy(network, params, stats, (given["low"], given["high"]))
+    actor: Any = policy.actor
     fresh = policy.reset(jax.random.key(0))
 
     def step(carry: Memory, row: tuple[jax.Array, jax.Array]) -> tuple[Memory, Tree]:
         obs, reset = row
         carry = select(reset, fresh._replace(stats=carry.stats), carry)  # statistics outlive episodes
         action, after = policy(obs, carry)
-        return after, {"logits": policy.outputs(obs, carry)[0], "action": action}
+        return after, {"logits": actor.outputs(policy.params, obs, carry)[0], "action": action}
 
     return {"expected": jax.lax.scan(step, fresh, (given["obs"], given["reset"] > 0))[1]}
 
@@ -137,8 +139,8 @@ def error_of(got: Any, expected: np.ndarray) -> float:
     return float(np.max(np.where(np.isnan(got) & np.isnan(expected), 0, error), initial=0))
 
 
-def check(path: Path) -> tuple[float, str]:
-    """A record's error, and the key where it is largest."""
+def check(path: Path, plain: bool = False) -> tuple[float, str]:
+    """A record's error, and the key where it is largest. `plain` leaves out the tuned forms that a run uses."""
     with np.load(path, allow_pickle=False) as file:
         arrays = dict(file)
     settings = json.loads(str(arrays.pop("config")))
@@ -150,7 +152,7 @@ def check(path: Path) -> tuple[float, str]:
         raise ValueError("it holds no expected values")
     given = {key: jnp.asarray(value, jnp.float32) for key, value in arrays.items() if key not in expected}
     with jax.default_matmul_precision("highest"):  # accelerators round products by default
-        got = flatten_dict(REPLAYS[algorithm](settings, unflatten_dict(given, sep="/")), sep="/")
+        got = flatten_dict(REPLAYS[algorithm](settings | {"plain": plain}, unflatten_dict(given, sep="/")), sep="/")
     return max((error_of(got.get(key), value), key) for key, value in expected.items())
 
 
@@ -161,7 +163,7 @@ def main(argv: list[str] | None = None) -> int:
     passed = 0
     for path in files:
         try:
-            error, key = check(path)
+            error, key = max(check(path), check(path, plain=True))
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile) as problem:
             print(f"FAIL {path.name}: cannot be replayed: {problem!r}")
             continue

@@ -1,4 +1,4 @@
-"""Write the tiny runs that tests/test_stored_runs.py opens, for the current format version.
+"""Write the tiny runs that tests/storage opens, for the current format version.
 
     python scripts/make_stored_runs.py
 
@@ -19,6 +19,7 @@ import numpy as np
 
 import evorl_ext
 from evorl_ext.api.training import train_with
+from evorl_ext.config import yaml_text
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage.folder import FORMAT_VERSION
 
@@ -30,10 +31,11 @@ ONLINE = ["agent.num_bins=5", "online.random_steps=5", "online.buffer_size=100"]
 DATA = "data.path=pendulum.csv"
 OWN = "{env: 'gymnax:Pendulum-v1', agent: {name: 'python:own_agent.Cloner', width: 4, batch_size: 8}}"
 RUNS = {
-    "sac": ["pbt-sac-pendulum", *PBT, *ONLINE],
+    "sac": ["pbt-sac-pendulum", *PBT, *ONLINE, "agent.normalize_obs=true"],
     "flash": ["pbt-sac-pendulum", *PBT, *ONLINE, "agent.network=flash", "online.buffer=private"],
     "rebrac": ["pbt-rebrac-pendulum", *PBT, DATA, "pbt.explore=pb2"],
     "iql": ["pbt-iql-pendulum", *PBT, DATA, "pbt.winner=best"],
+    "bc": ["pbt-bc-pendulum", *PBT, DATA, "agent.actor=python:own_parts.Actor(width=4)"],
     "own": ["own.yaml", "population.size=3", "pbt.rounds=5", "pbt.updates_per_round=4", DATA, "pbt.winner=best"],
     "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
     "es": ["es-rnn-pendulum", *EVOLUTION],
@@ -60,16 +62,21 @@ def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
 def main() -> None:
     if TARGET.exists():
         sys.exit(f"{TARGET} exists, and later releases must go on opening it.")
-    sys.path.append(str(TARGET.parents[2] / "examples"))
+    sys.path += [str(TARGET.parents[2] / "examples"), str(TARGET.parents[1])]
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         write_dataset()
         Path("own.yaml").write_text(OWN)
         for name, (preset, *overrides) in RUNS.items():
-            policy = evorl_ext.train(preset, [*COMMON, *overrides], f"{name}-finished", quiet=True).policy()
+            given: Any = {
+                key: yaml_text.parse(value, key) for key, _, value in (o.partition("=") for o in (*COMMON, *overrides))
+            }
+            if name == "bc":  # its data is given in memory, and so is kept in its folder
+                given["data.path"] = evorl_ext.load_dataset(given["data.path"])
+            policy = evorl_ext.train(preset, given, f"{name}-finished", quiet=True).policy()
             obs = np.linspace(-1, 1, 4 if name == "ga" else 3)
             np.savetxt(f"{name}-action.txt", np.ravel(policy(obs, policy.reset(jax.random.key(0)))[0]))
             with suppress(KeyboardInterrupt):
-                train_with(StopsAtRound3(), preset, [*COMMON, *overrides], f"{name}-unfinished")
+                train_with(StopsAtRound3(), preset, given, f"{name}-unfinished")
         for path in (*Path().glob("*/config.yaml"), *Path().rglob("_CHECKPOINT_METADATA")):
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))  # the dataset's place, made relative
         for report in Path().glob("*/report.html"):  # large, and made again from the rest

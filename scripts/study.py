@@ -97,13 +97,11 @@ def random_return(run: Path) -> float:
     import jax
 
     from evorl_ext.config.environment import env_of
-    from evorl_ext.workflows.collect import Behaviour, collect
+    from evorl_ext.workflows.collect import collect
 
     env = env_of(load_config(run / "config.yaml")[0])
     assert env is not None
-    return float(
-        np.mean([episode.reward.sum() for episode in collect(env, Behaviour(env.actions), jax.random.key(0), 100)])
-    )
+    return float(collect(env, jax.random.key(0), 100).episode_returns.mean())
 
 
 def table(results: dict[str, Scores], floors: dict[str, float]) -> str:

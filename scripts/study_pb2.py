@@ -30,14 +30,14 @@ class MovingTarget:
 
     agent: Any = None
 
-    def init(self, key: jax.Array, hyperparams: Any, task: Any) -> tuple[Member, None]:
+    def init(self, key: jax.Array, values: Any, task: Any) -> tuple[Member, None]:
         return Member((jnp.float32(0), jnp.float32(0))), None
 
-    def train(self, key: jax.Array, member: Member, hyperparams: Any, task: Any, buffer: None) -> Any:
+    def train(self, key: jax.Array, member: Member, values: Any, task: Any, buffer: None) -> Any:
         round, score = member.agent
         angle = 2 * jnp.pi * round / ROUNDS
         best = 0.5 + 0.4 * jnp.array([jnp.cos(angle), jnp.sin(angle)])
-        lost = jnp.sum((jnp.array([hyperparams["x"], hyperparams["y"]]) - best) ** 2)
+        lost = jnp.sum((jnp.array([values["x"], values["y"]]) - best) ** 2)
         return Member((round + 1, score - lost)), None, {}
 
     def empty_buffer(self) -> None:

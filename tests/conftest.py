@@ -11,7 +11,7 @@ from hypothesis import settings
 
 # More devices than cores, so that uneven populations are tested on any machine.
 jax.config.update("jax_num_cpu_devices", 4)
-# Most of the suite is compiling. Only the README's run is optimised as a user's would be.
+# Most of the suite is compiling, so XLA's optimisations are off, except under the fixture `optimised`.
 # --xla_cpu_use_fusion_emitters=false would compile faster still, but unoptimised it gets ReBRAC's gradients wrong.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
@@ -38,3 +38,15 @@ def real_data():
     if "EVORL_EXT_TEST_DATA" not in os.environ:
         pytest.skip("set EVORL_EXT_TEST_DATA to the folder of real datasets")
     return Path(os.environ["EVORL_EXT_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def optimised():
+    """Compiles as a user's program does, in this process and in those that it starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+        jax.config.update("jax_disable_most_optimizations", False)
+        jax.clear_caches()  # they do not go by this setting
+        yield
+        jax.config.update("jax_disable_most_optimizations", True)
+        jax.clear_caches()

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from evorl_ext.agents import Agent
+from evorl_ext.agents.declare import declarations
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.cli.main import main
 from evorl_ext.envs.base import Box, Env
@@ -21,7 +23,7 @@ KEY = jax.random.key(0)
 TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]
 TINY += ["population.size=3", "fitness.episodes=2", "fitness.test_episodes=5", "env_options.max_steps=10"]
 # Most of the suite's time is compiling, so files share these programs through the compile cache.
-TINY_SAC = [*TINY, "online.random_steps=5", "online.buffer_size=200", "population.devices=1"]
+TINY_SAC = [*TINY, "online.random_steps=5", "online.buffer_size=200", "population.devices=2"]
 TINY_SAC += ["pbt.space.loss_weighting={choices: [update, loss]}"]
 TINY_REBRAC = [*TINY, "agent.variant=[es,dabt-tbc]", "population.devices=2"]
 
@@ -53,10 +55,11 @@ class Target(Counter):
 
 
 @dataclass(frozen=True)
-class Dial:
+class Dial(Agent):
     """An agent that plays its hyperparameter `aim`, and goes NaN when `poison` is set."""
 
-    n_step: int = 1
+    obs_dim: int = 2
+    action_dim: int = 1
 
     def init(self, key, hyperparams):
         return {"tag": jax.random.uniform(key), "aim": jnp.float32(0), "critic": jnp.float32(0)}
@@ -69,18 +72,12 @@ class Dial:
     def act(self, key, state, obs):
         return jnp.full((*obs.shape[:-1], 1), state["aim"])
 
-    def init_carry(self, num_envs):
-        return ()
-
     def explore(self, key, state, carry, obs):
         return self.act(key, state, obs), carry
 
-    def observe(self, state, carry, reward, done, hyperparams):
-        return state, carry
-
 
 def unit_scaling(obs_dim=2, action_dim=1):
-    return Scaling(np.zeros(obs_dim, "f"), np.ones(obs_dim, "f"), -np.ones(action_dim, "f"), np.ones(action_dim, "f"))
+    return Scaling.unit(obs_dim, action_dim)
 
 
 def random_batch(size=32, obs_dim=3, action_dim=2, seed=0):
@@ -94,15 +91,14 @@ def random_batch(size=32, obs_dim=3, action_dim=2, seed=0):
 class Rig:
     """A small agent with one compiled update, whose hyperparameters a test changes by name."""
 
-    def __init__(self, config, **settings):
-        self.config = config(hidden_sizes=(16, 16), **settings)
-        self.agent = self.config.build(3, 2)
+    def __init__(self, cls, **given):
+        self._values = {name: given.pop(name) for name in list(given) if name in declarations(cls.Hyperparams)}
+        self.agent = cls(3, 2, hidden_sizes=(16, 16), **given)
         self.state = jax.jit(self.agent.init)(KEY, self.hyperparams())
         self._update = jax.jit(self.agent.update)
 
     def hyperparams(self, **changes):
-        encoded = {name: self.config.encode(name, value) for name, value in changes.items()}
-        return {name: np.float32(value) for name, value in (self.config.hyperparams(1000) | encoded).items()}
+        return self.agent.Hyperparams(**self._values | changes)
 
     def train(self, updates=1, batch=None, state=None, key=KEY, **changes):
         state = state or self.state
@@ -133,22 +129,6 @@ def pendulum_file(path, rows=40, **changes):
         "timeouts": np.arange(rows) % 10 == 9,
     }
     return write_hdf5(path, **arrays | changes)
-
-
-def cloner_file(folder):
-    """A config of the example agent, which compiles fastest: for tests that are not about the agent."""
-    config = {
-        "seed": 1,
-        "env": "gymnax:Pendulum-v1",
-        "env_options": {"max_steps": 10},
-        "data": {"path": str(pendulum_file(folder / "cloner.h5"))},
-        "agent": {"name": "python:own_agent.Cloner", "batch_size": 8},
-        "population": {"size": 3, "devices": 2},
-        "pbt": {"rounds": 8, "updates_per_round": 4, "space": {"lr": {"low": 0.01, "high": 1}}},
-        "fitness": {"episodes": 2, "test_episodes": 5},
-    }
-    (folder / "cloner.yaml").write_text(json.dumps(config))
-    return folder / "cloner.yaml"
 
 
 def read_lines(folder):

@@ -24,7 +24,8 @@ def test_the_rivals_best_setting_takes_turns_with_ours():
     result = compare(worker("ours", [99, 10, 30, 20], order), rivals, 3)
     assert order == ["slow", "fast"] * 2 + ["ours", "fast"] * 4
     assert result["ratio"] == {"median": 3, "least": 2, "most": 10, "values": [2, 3, 10]}
-    assert (result["rival"]["label"], result["settings_tried"]) == ("fast", {"slow": 4, "fast": 5})
+    assert result["rival"]["label"] == "fast"
+    assert result["settings_tried"] == {"slow": 4, "fast": 5}
 
 
 def test_every_config_loads_and_peers_get_a_device_per_core():
@@ -47,4 +48,5 @@ def test_earlier_figures_are_not_overwritten(tmp_path, capsys):
     (out := tmp_path / "figures.json").write_text("kept")
     with pytest.raises(SystemExit):
         main(["--out", str(out)])
-    assert ("exists already" in capsys.readouterr().err, out.read_text()) == (True, "kept")
+    assert "exists already" in capsys.readouterr().err
+    assert out.read_text() == "kept"

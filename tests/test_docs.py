@@ -2,23 +2,25 @@ import re
 import shlex
 from pathlib import Path
 
-import make_config_docs
+import make_docs
 import pytest
 import typer
-from helpers import TINY_SAC, unpack_stored
+from helpers import TINY, unpack_stored
 
 import evorl_ext
+from evorl_ext.api import training
 from evorl_ext.cli.main import app
 from evorl_ext.config import yaml_text
+from evorl_ext.config.changes import leaves
 from evorl_ext.config.load import load_config
-from evorl_ext.runs import api
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-def test_the_config_page_is_current():
-    assert make_config_docs.PAGE.read_text("utf-8") == make_config_docs.page(), "run scripts/make_config_docs.py"
+def test_the_generated_parts_of_the_docs_are_current():
+    for path, text in make_docs.pages().items():
+        assert path.read_text("utf-8") == text, "run scripts/make_docs.py"
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -46,9 +48,9 @@ def first_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def load_tiny(source, overrides=()):
-        return load_config(source, [*overrides, *TINY_SAC] if isinstance(source, str) else overrides)
+        return load_config(source, [*TINY, *overrides] if isinstance(source, str) else overrides)
 
-    monkeypatch.setattr(api, "load_config", load_tiny)
+    monkeypatch.setattr(training, "load_config", load_tiny)
 
 
 @pytest.mark.parametrize("code", blocks("python"))
@@ -57,21 +59,27 @@ def test_python_in_the_docs_runs(code, first_run):
         if f"policy.{format}" in code:
             evorl_ext.load_run("runs/first").export(f"policy.{format}")
     exec(code, names := {})
-    assert names.keys() & {"action", "run", "metrics"}
+    assert names.keys() & {"action", "run", "metrics", "fitness", "agent"}
 
 
 @pytest.mark.parametrize("script", blocks("sh"))
 def test_commands_in_the_docs_parse_and_their_configs_are_valid(script):
-    for line in re.findall(r"evorl-ext ([^;\n]*)", script.replace("\\\n", "")):
+    script = script.replace("\\\n", "")
+    commands, scripts = re.findall(r"evorl-ext ([^;\n]*)", script), re.findall(r"(?:scripts|examples)/[\w/.-]+", script)
+    assert commands or scripts or ".venv/bin/pytest" in script, "nothing in this block is checked"
+    for line in commands:
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         given = command.make_context(command.name, words).params
         if command.name == "train":
             load_config(given["config"], given["overrides"] or ())
-    assert all((ROOT / path).is_file() for path in re.findall(r"scripts/[\w/.-]+", script))
+    assert [path for path in scripts if not (ROOT / path).is_file()] == []
 
 
-@pytest.mark.parametrize("config", blocks("yaml"))
-def test_configs_in_the_docs_are_valid(config):
-    assert load_config(yaml_text.parse(config, "docs"))[0].rounds > 0
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_configs_in_the_docs_set_what_they_say(text):
+    written = yaml_text.parse(text, "docs")
+    resolved = dict(leaves(load_config(written)[0].resolved()))
+    del written["base"]
+    assert dict(leaves(written)).items() <= resolved.items()

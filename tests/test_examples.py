@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,12 +30,14 @@ def test_the_own_agent_is_searched_resumed_reloaded_and_exported(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     run = runpy.run_path(str(EXAMPLES / "own_agent.py"), run_name="__main__")["run"]
     lines = read_lines(run.path)
-    assert (len(lines), lines[0]["hyperparams"]["lr"] != lines[-1]["hyperparams"]["lr"]) == (6, True)
+    assert len(lines) == 6
+    assert lines[0]["hyperparams"]["lr"] != lines[-1]["hyperparams"]["lr"]
 
     # The command, in another process, finds the class by its name.
     named = evorl_ext.train(CONFIG, out="named")
     assert ended(launch("resume", "named", "pbt.rounds=6", env={"PYTHONPATH": str(EXAMPLES)}))[0] == 0
-    assert (record(named.path), policy_bytes(named.path)) == (record(run.path), policy_bytes(run.path))
+    assert record(named.path) == record(run.path)
+    assert policy_bytes(named.path) == policy_bytes(run.path)
 
     policy = evorl_ext.load_policy(named)
     returns = run_episodes(make_env("gymnax:Pendulum-v1"), policy, Stream.FITNESS.key(KEY, 5), 32).returns
@@ -107,3 +111,14 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     assert (
         float(re.search(r"test return: (\S+)", str(notebook.cells[-1].outputs[0].text))[1]) > -900
     )  # random actions earn -1,200
+
+
+@pytest.mark.parametrize("name", ["rebrac_sweep.py", "sac_sweep.py"])
+def test_a_sweep_in_forty_lines_of_public_names_learns(name, monkeypatch):
+    source = (EXAMPLES / name).read_text()
+    assert len(source.splitlines()) <= 40
+    assert set(re.findall(r"from (evorl_ext\S*) import", source)) <= {"evorl_ext", "evorl_ext.agents"}
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    done = subprocess.run([sys.executable, EXAMPLES / name, "1000"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"scores (\S+) on fresh", done.stdout)[1]) > -700  # random actions earn -1,200

@@ -1,34 +1,53 @@
-import ast
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import evorl_ext
+from evorl_ext.agents import built_in
 
 PACKAGE = Path(evorl_ext.__file__).parent
-LAYERS = ["cli", "runs", "workflows", "search", "population", "agents", "envs", "data", "networks"]
-STRANGERS = {"search": {"agents"}, "population": {"agents", "envs", "data", "networks"}, "agents": {"envs"}}
 
 
-def test_imports_point_down():
-    seen = set()
-    for rank, layer in enumerate(LAYERS):
-        for path in (PACKAGE / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("evorl_ext."):
-                    target = node.module.split(".")[1]
-                    seen.add(target)
-                    assert target not in {*LAYERS[:rank], *STRANGERS.get(layer, ())}, f"{path}: {node.module}"
-    assert seen >= set(LAYERS)
+def lines_in(path):
+    return sum(len(file.read_text().splitlines()) for file in path.rglob("*.py"))
 
 
-def test_importing_changes_no_jax_setting_and_starts_no_backend():
+def test_imports_keep_to_the_layers():
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_no_folder_holds_more_than_a_fifth_of_the_package():
+    assert max(lines_in(folder) for folder in PACKAGE.iterdir() if folder.is_dir()) <= lines_in(PACKAGE) / 5
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_an_agent_is_one_module_of_under_300_lines(name):
+    assert len((PACKAGE / "agents" / f"{name}.py").read_text().splitlines()) < 300
+
+
+def test_importing_and_making_an_environment_leave_the_process_as_it_was():
     code = """
+import builtins, gc, os, sys, types
 import jax
-before = dict(jax.config.values)
+def process():
+    return dict(jax.config.values), builtins.__import__, gc.get_threshold(), os.environ.get("XLA_FLAGS")
+before = process()
 import evorl_ext, evorl_ext.runs.build, evorl_ext.runs.lifecycle
 [getattr(evorl_ext, name) for name in evorl_ext.__all__]
-assert all(jax.config.values[name] == value for name, value in before.items())
-jax.config.update("jax_num_cpu_devices", 3)
+evorl_ext.agents.SAC(3, 1), evorl_ext.agents.SAC.Hyperparams()
+after = process()
+assert all(after[0][name] == value for name, value in before[0].items())
+assert after[1:] == before[1:]
+jax.config.update("jax_num_cpu_devices", 3)  # it would raise, had a backend started
+
+evorl_ext.make_env("gymnax:Pendulum-v1")
+modules = [own for module in list(sys.modules.values()) for own in getattr(module, "__dict__", {}).values()]
+ours = [own for own in [*modules, *sys.meta_path] if str(type(own).__module__).startswith("evorl_ext")]
+assert not [own for own in ours if isinstance(own, types.ModuleType) or hasattr(own, "find_spec")]
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -4,6 +4,8 @@ import check_reference
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 RECORDS = sorted(check_reference.RECORDS.glob("*.npz"))
 
 
@@ -15,8 +17,9 @@ def altered(tmp_path, name, change):
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
-def test_record_passes(path):
-    assert check_reference.check(path)[0] < 1e-4
+@pytest.mark.parametrize("plain", [False, True], ids=["tuned", "plain"])
+def test_record_passes(path, plain):
+    assert check_reference.check(path, plain)[0] < 1e-4
 
 
 def test_a_wrong_value_fails(tmp_path, capsys):

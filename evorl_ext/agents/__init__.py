@@ -1,10 +1,10 @@
 """One algorithm a module. Importing an agent here registers it, under its `name`."""
 
-from evorl_ext.agents.actor_critic import ActorAgent as ActorAgent
 from evorl_ext.agents.base import Agent as Agent
 from evorl_ext.agents.base import Needs as Needs
 from evorl_ext.agents.bc import BC as BC
 from evorl_ext.agents.hyperparams import Hyperparams as Hyperparams
+from evorl_ext.agents.hyperparams import given_or as given_or
 from evorl_ext.agents.hyperparams import hyperparam as hyperparam
 from evorl_ext.agents.iql import IQL as IQL
 from evorl_ext.agents.rebrac import ReBRAC as ReBRAC
@@ -15,3 +15,6 @@ def built_in() -> dict[str, type[Agent]]:
     """The agents that `agent.name` can name."""
     classes = [cls for cls in globals().values() if isinstance(cls, type) and issubclass(cls, Agent)]
     return {cls.name: cls for cls in classes if hasattr(cls, "name")}
+
+
+__all__ = [*(cls.__name__ for cls in built_in().values()), "Agent", "Needs", "Hyperparams", "hyperparam", "given_or"]

@@ -84,10 +84,13 @@ class Agent(ABC):
         """An online agent's state and carry after a step of its environments."""
         return state, carry
 
-    @classmethod
-    def check_values(cls, possible: Mapping[str, Any]) -> None:
-        """Raise `ValueError` if values can clash. `possible` lists the extremes of each setting and hyperparameter."""
-        return
+    def checked(self, batch: Batch, hyperparams: Any) -> Batch:
+        """The batch with every field filled in, if it and the hyperparameters are for this agent."""
+        if not isinstance(hyperparams, self.Hyperparams):
+            raise InputError(
+                f"hyperparams must be a {self.Hyperparams.__qualname__}, not a {type(hyperparams).__qualname__}."
+            )
+        return batch.checked(self.obs_dim, self.action_dim)
 
     def when(self, condition: jax.Array, change: Callable[[T], T], value: T) -> T:
         """`change(value)` if `condition`, else `value`."""

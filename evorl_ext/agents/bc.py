@@ -36,7 +36,7 @@ class BC(ActorAgent):
         return BCState(jnp.int32(0), self.optim.init(self.actor_net.init(key)))
 
     def update(self, key: jax.Array, state: BCState, batch: Batch, hyperparams: Hyperparams) -> tuple[BCState, Metrics]:
-        batch = batch.checked(self.obs_dim, self.action_dim)
+        batch = self.checked(batch, hyperparams)
         lr = hyperparams.actor_lr * half_cosine(state.step, hyperparams.actor_lr_decay_steps)
         actor, loss = self.optim.minimize(
             lambda actor: self.actor_loss(actor, key, batch), state.actor, Step(lr, hyperparams.actor_grad_clip)

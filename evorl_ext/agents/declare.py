@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, create_model
 
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import Section, options_of
 from evorl_ext.validation import validate
 
@@ -25,6 +26,7 @@ class Declared(NamedTuple):
     def field(self, **more: Any) -> tuple[Any, Any]:
         """For pydantic's `create_model`."""
         doc = self.doc + (f" It is read only if {self.read_if[0]}." if self.read_if else "")
+        doc += " Unset is the run's length, and in a loop of your own, never." * self.run_length
         return self.annotation, Field(self.default, description=doc, **self.bounds or {}, **more)
 
     @property
@@ -74,11 +76,15 @@ def _model(cls: type) -> type[BaseModel]:
     return create_model(cls.__name__, __base__=Section, __config__={"arbitrary_types_allowed": True}, **fields)
 
 
-def check_fields(instance: Any) -> None:
-    """Check the fields that hold plain Python values, and give them their declared types."""
+def check_fields(instance: Any) -> dict[str, Any]:
+    """Check the fields that hold plain Python values, give them their declared types, and return them."""
+    for name, own in declarations(type(instance)).items():
+        if own.part and own.names and isinstance(value := getattr(instance, name), str) and value not in own.names:
+            raise InputError(f"{name}: unknown value {value!r}. {suggest(value, own.names)}")
     model = _model(type(instance))  # type: ignore[arg-type]
     given = {name: getattr(instance, name) for name in model.model_fields}
     plain = {name: value for name, value in given.items() if isinstance(value, int | float | str | list | tuple | None)}
     checked = validate(model, plain)
     for name in plain:
         object.__setattr__(instance, name, getattr(checked, name))
+    return {name: getattr(checked, name) for name in plain}

@@ -1,6 +1,6 @@
 """Typed hyperparameters, as a pytree whose structure does not depend on their values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, dataclass_transform
 
@@ -25,7 +25,7 @@ def hyperparam(
     `bounds` are any of `gt`, `ge`, `lt` and `le`.
     `read_if` says when the agent reads it, in words and as a function of the values that its arguments name.
     With `run_length`, a run sets it to its number of updates when it is unset.
-    With `skips_work`, a run in which it is always 0 or unset passes that as a Python value.
+    With `skips_work`, a run in which it is always 0 or unset passes that as a Python value, to be tested by `if`.
     """
     return declare(default, Declared(doc, bounds, read_if=read_if, run_length=run_length, skips_work=skips_work))
 
@@ -90,10 +90,14 @@ class Hyperparams:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        self.check_values({name: [value] for name, value in check_fields(self).items()})
         for name, own in declarations(type(self)).items():
             if own.names and not isinstance(getattr(self, name), str | Choice):
                 raise InputError(f"{name} must be one of {', '.join(own.names)}. To vary it, stack whole Hyperparams.")
+
+    @classmethod
+    def check_values(cls, possible: Mapping[str, Any]) -> None:
+        """Raise `InputError` if values can clash. `possible` lists the extremes of each value that is known."""
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some values changed."""

@@ -134,7 +134,7 @@ class IQL(ActorAgent):
     def update(
         self, key: jax.Array, state: IQLState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[IQLState, Metrics]:
-        batch = batch.checked(self.obs_dim, self.action_dim)
+        batch = self.checked(batch, hyperparams)
         step, (value_key, critic_key, actor_key) = state.step + 1, jax.random.split(key, 3)
         data_q = self.q_values(state.critic_targets, batch.obs, batch.action).min(axis=0)
         value, value_loss = self.optim.minimize(

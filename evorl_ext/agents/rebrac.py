@@ -124,7 +124,7 @@ class ReBRAC(ActorAgent):
     def update(
         self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[ReBRACState, Metrics]:
-        batch, state = batch.checked(self.obs_dim, self.action_dim), state._replace(step=state.step + 1)
+        batch, state = self.checked(batch, hyperparams), state._replace(step=state.step + 1)
         target = self.critic_target(key, state, batch, hyperparams)
         critics, critic_loss = self.optim.minimize(
             lambda critics: self.critic_loss(critics, jax.random.fold_in(key, 1), batch, target),

@@ -16,6 +16,7 @@ from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given
 from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, is_due, polyak
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.errors import InputError
 from evorl_ext.networks.distributions import HeldNoise, tanh_gaussian
 from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead
@@ -130,13 +131,13 @@ class SAC(ActorAgent):
                 step < warmup, first + (peak - first) * step / jnp.maximum(warmup, 1), last + (peak - last) * left
             )
 
-    @classmethod
-    def check_values(cls, possible: Mapping[str, Any]) -> None:
-        v_min, v_max = max(possible["v_min"]), min(possible["v_max"])
-        if v_min >= v_max:
-            raise ValueError(f"agent.v_min ({v_min:g}) must be below v_max ({v_max:g})")
-        if any(possible["scale_rewards"]) and v_max <= 0:
-            raise ValueError("agent.scale_rewards divides by v_max: raise v_max above 0, or turn it off")
+        @classmethod
+        def check_values(cls, possible: Mapping[str, Any]) -> None:
+            v_min, v_max = max(possible.get("v_min", [-math.inf])), min(possible.get("v_max", [math.inf]))
+            if v_min >= v_max:
+                raise InputError(f"v_min ({v_min:g}) must be below v_max ({v_max:g}).")
+            if any(possible.get("scale_rewards", [])) and v_max <= 0:
+                raise InputError("scale_rewards divides by v_max: raise v_max above 0, or turn it off.")
 
     def default_actor(self) -> nn.Module:
         usual = tuple(-(-size // 2) for size in self.hidden_sizes) if self.network == "flash" else self.hidden_sizes
@@ -193,7 +194,7 @@ class SAC(ActorAgent):
     def update(
         self, key: jax.Array, state: SACState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
-        batch = batch.checked(self.obs_dim, self.action_dim)
+        batch = self.checked(batch, hyperparams)
         if state.obs_stats is not None:
             stats = state.obs_stats.of_last(OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
             state = state._replace(obs_stats=stats)

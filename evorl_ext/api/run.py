@@ -31,7 +31,7 @@ class Summary(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Run:
-    """It holds only the path, and reads the folder when asked, so it keeps up with a run in progress."""
+    """A run folder, at `path`. It keeps up with a run in progress, and can stand wherever a path is wanted."""
 
     path: Path
 
@@ -40,14 +40,17 @@ class Run:
 
     @property
     def finished(self) -> bool:
+        """Whether it has a winner and a summary, as it does after a callback ends it early."""
         return RunFolder(self.path).summary() is not None
 
     @property
     def config(self) -> dict[str, Any]:
+        """config.yaml, as a dict."""
         return RunFolder(self.path).config()
 
     @property
     def summary(self) -> Summary:
+        """summary.json, as a dict."""
         folder = RunFolder(self.path)
         if (summary := folder.summary()) is None:
             raise InputError(f"{self.path} has not finished, so it has no summary. {folder.resume_hint()}")
@@ -55,7 +58,7 @@ class Run:
 
     @property
     def history(self) -> "pd.DataFrame":
-        """A row per round and member: fitness, parent, losses and hyperparameters."""
+        """A pandas frame with a row per round and member: fitness, parent, losses and hyperparameters."""
         import pandas as pd
 
         past = self._read()

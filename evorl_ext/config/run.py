@@ -144,13 +144,12 @@ class PBTRunConfig(RunConfig):
         raise NotImplementedError
 
     def possible(self) -> dict[str, Any]:
-        """For each setting and hyperparameter, the values that stand for all that it can take."""
-        settings = {name: [getattr(self.agent, name)] for name in self.agent.SETTINGS}
+        """For each hyperparameter, the values that stand for all that it can take."""
         scheduled = {name: [value for _, value in steps] for name, steps in self.pbt.schedule.items()}
         searched = {name: entry.extremes for name, entry in self.pbt.space.items()}
         if "discount_g" in searched:
             searched["discount"] = tuple(-math.expm1(-g) for g in searched["discount_g"])
-        return settings | self.fixed() | scheduled | searched
+        return self.fixed() | scheduled | searched
 
     def fixed(self) -> dict[str, list[Any]]:
         """Each hyperparameter that is not searched or scheduled, with its value in each setting."""
@@ -186,7 +185,7 @@ class PBTRunConfig(RunConfig):
         if self.pbt.updates > INT32_MAX:
             raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
         if self.agent.DECLARED:
-            self.agent.CLASS.check_values(self.possible())
+            self.agent.CLASS.Hyperparams.check_values(self.possible())
         if self.pbt.explore == "pb2" and not 2 <= self.population.size <= MOST_FOR_PB2:
             raise ValueError(
                 f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb"

@@ -34,8 +34,9 @@ def run_episodes(
 ) -> Episodes:
     """Play `count` episodes side by side, and give their `returns` and `lengths`. It works under `jit` and `vmap`.
 
-    The same key gives every policy the same first states. `anyone` is for the package's own use.
+    The same key gives every policy the same first states.
     """
+    # In a population, `anyone` is its `any`.
     reset_key, policy_key, step_key = jax.random.split(key, 3)
 
     def step(rollout: _Rollout) -> _Rollout:

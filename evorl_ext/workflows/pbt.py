@@ -88,6 +88,7 @@ class PBT:
     keeps_record: bool = False
 
     def init(self, key: jax.Array, inputs: PBTInputs) -> PBTState:
+        """The first state. `inputs` holds the data and the values and ranges of the hyperparameters."""
         population = self.population
         index = jnp.arange(population.size, dtype=jnp.int32)
         keys = population.keys(Stream.HYPERPARAMS.key(key))[: population.size]
@@ -114,14 +115,14 @@ class PBT:
         return population.pin(state._replace(record=Record.of_last_round(state) if self.keeps_record else None))
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
-        """One round. It leaves the members as they were scored."""
+        """One round, and its metrics. It leaves the members as they were scored, and copies when it is next called."""
         state, losses = self.train(self.copy(state))
         score = self.score(state)
         state = self.select(state, score.fitness)
         return self.population.pin(state), self.metrics(state, score, losses)
 
     def train(self, state: PBTState) -> tuple[PBTState, Metrics]:
-        """Every member learns. Until `select`, its fitness is 0, or NaN if it has diverged."""
+        """Every member learns. It gives the state and the mean losses. Until `select`, a fitness is 0, or NaN."""
         population, inputs = self.population, state.inputs
         hyperparams = state.hyperparams | self._scheduled(inputs, state.round)
 

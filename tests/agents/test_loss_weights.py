@@ -1,16 +1,15 @@
 import numpy as np
 import optax
 import pytest
-from evorl_ext.agents.iql.config import IQLConfig
-from evorl_ext.agents.rebrac.config import ReBRACConfig
-from evorl_ext.agents.sac.config import SACConfig
 from helpers import Rig, flat
 from numpy.testing import assert_allclose
 
+from evorl_ext.agents import IQL, SAC, ReBRAC
+
 RIGS = {
-    "rebrac": lambda: Rig(ReBRACConfig, policy_freq=1),
-    "iql": lambda: Rig(IQLConfig),
-    "sac": lambda: Rig(SACConfig, actor_period=1, num_bins=11),
+    "rebrac": lambda: Rig(ReBRAC, policy_freq=1),
+    "iql": lambda: Rig(IQL),
+    "sac": lambda: Rig(SAC, actor_period=1, num_bins=11),
 }
 
 
@@ -21,9 +20,8 @@ def rig(request):
 
 def weights(state, role):
     if role == "actor":
-        return flat(state.actor.params)
-    critics = getattr(state, "critic_params", None) or state.critics.params
-    return flat((critics, state.value.params if hasattr(state, "value") else ()))
+        return flat(state.actor.variables)
+    return flat((state.critics.variables, state.value.variables if hasattr(state, "value") else ()))
 
 
 def distance(rig, role, **changes):
@@ -44,7 +42,7 @@ def test_adam_cancels_a_weight_on_the_loss(rig, role):
 
 def test_a_weight_on_the_loss_comes_before_the_clip(rig):
     def gradient_norm(**changes):
-        return 10 * optax.tree.norm(rig.train(loss_weighting="loss", **changes)[0].actor.adam.mu)
+        return 10 * optax.tree.norm(rig.train(loss_weighting="loss", **changes)[0].actor.opt_state[0].mu)
 
     assert_allclose(gradient_norm(actor_loss_weight=3), 3 * gradient_norm(), rtol=1e-4)
     assert_allclose(gradient_norm(actor_loss_weight=1000, actor_grad_clip=0.01), 0.01, rtol=1e-3)

@@ -1,14 +1,15 @@
 import jax
 import numpy as np
 import pytest
-from evorl_ext.agents.rebrac.config import ReBRACConfig
 from helpers import KEY, Rig, flat, random_batch
 from numpy.testing import assert_allclose
+
+from evorl_ext.agents import ReBRAC
 
 
 @pytest.fixture(scope="module")
 def rig():
-    return Rig(ReBRACConfig)
+    return Rig(ReBRAC)
 
 
 def target(rig, batch, key=KEY, **changes):
@@ -17,12 +18,12 @@ def target(rig, batch, key=KEY, **changes):
 
 def actor_loss(rig, batch, step=1, **changes):
     state = rig.state._replace(step=np.int32(step))
-    return float(rig.agent.actor_loss(state.actor.params, state, batch, rig.hyperparams(**changes))[0])
+    return float(rig.agent.actor_loss(state.actor.variables, KEY, state, batch, rig.hyperparams(**changes))[0])
 
 
 def test_the_default_actor_climbs_the_lower_critic_per_sample(rig):
     batch = random_batch()
-    q = np.asarray(rig.agent.q_values(rig.state.critic_params, batch.obs, rig.agent.act(KEY, rig.state, batch.obs)))
+    q = np.asarray(rig.agent.q_values(rig.state.critics.variables, batch.obs, rig.agent.act(KEY, rig.state, batch.obs)))
     assert 0 < (q[0] < q[1]).mean() < 1
     lower = q.min(axis=0)
     assert actor_loss(rig, batch, actor_bc=0, normalize_q=False) == pytest.approx(-lower.mean(), abs=1e-6)
@@ -77,13 +78,16 @@ def test_members_may_differ_in_policy_freq_under_vmap(rig):
         return jax.lax.scan(lambda s, _: rig.agent.update(KEY, s, random_batch(), hyperparams), rig.state, length=6)
 
     state, metrics = jax.jit(jax.vmap(train))(hyperparams)
-    assert state.actor.adam.count.tolist() == [6, 3, 2]
+    assert state.actor.opt_state[0].count.tolist() == [6, 3, 2]
     assert np.isfinite(metrics["actor_loss"][2]).tolist() == [False, False, True] * 2
 
 
 def test_unused_work_is_left_out_and_changes_nothing(rig):
-    lean = rig.config.build(3, 2, frozenset({"data_anchor", "temporal_bc", "acbc_scale", "critic_grad_clip"}))
-    args = (KEY, rig.state, random_batch(), rig.hyperparams(policy_freq=1))
-    products = [str(jax.make_jaxpr(agent.update)(*args)).count("dot_general") for agent in (lean, rig.agent)]
-    assert products[0] < products[1]
-    assert_allclose(flat(jax.jit(lean.update)(*args)[0]), flat(rig.train(policy_freq=1)[0]), atol=1e-5)
+    hyperparams, given = rig.hyperparams(policy_freq=1), (KEY, rig.state, random_batch())
+
+    def lean(*given):  # its zeros are Python's, and so are known while tracing
+        return rig.agent.update(*given, hyperparams)
+
+    whole = str(jax.make_jaxpr(rig.agent.update)(*given, hyperparams))
+    assert str(jax.make_jaxpr(lean)(*given)).count("dot_general") < whole.count("dot_general")
+    assert_allclose(flat(jax.jit(lean)(*given)[0]), flat(rig.train(policy_freq=1)[0]), atol=1e-5)

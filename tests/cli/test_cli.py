@@ -26,8 +26,10 @@ def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatc
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["test_return"] > -170
     assert len(summary["devices"]) >= min(usable_cores(), 2)
-    assert all(text in done.stderr for text in ("Compiling", "round 1/", "best", "median", "s left"))
-    assert all(text in done.stdout for text in (f"{summary['test_return']:.1f}", "log_alpha", str(tmp_path)))
+    for text in ("Compiling", "round 1/", "best", "median", "s left"):
+        assert text in done.stderr
+    for text in (f"{summary['test_return']:.1f}", "log_alpha", str(tmp_path)):
+        assert text in done.stdout
 
     status, out, _ = call(capsys, "evaluate", tmp_path, "--json")
     assert status == 0
@@ -38,7 +40,8 @@ def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatc
 
     before = (tmp_path / "metrics.jsonl").read_bytes()
     status, _, err = call(capsys, "train", "pbt-sac-pendulum", "--out", tmp_path)
-    assert (status, "already holds a run" in err) == (2, True)
+    assert status == 2
+    assert "already holds a run" in err
     assert (tmp_path / "metrics.jsonl").read_bytes() == before
 
 
@@ -51,7 +54,8 @@ def test_the_jitted_script_runs():
 def test_presets_are_listed(capsys):
     status, out, _ = call(capsys, "presets")
     assert status == 0
-    assert all(name in out for name in ("pbt-sac-pendulum", "pbt-iql-pendulum", "iql-adroit"))
+    for name in ("pbt-sac-pendulum", "pbt-iql-pendulum", "iql-adroit"):
+        assert name in out
 
 
 @pytest.mark.parametrize("args", [["--help"], ["presets"], ["train", "pbt-sac-pendulum", "sede=1"]])
@@ -84,7 +88,9 @@ def test_bad_input_exits_2_before_compiling_or_writing(tmp_path, capsys, monkeyp
     status, out, err = call(
         capsys, "train", "pbt-rebrac-pendulum", f"data.path={path}", override, "--out", tmp_path / "o"
     )
-    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert status == 2
+    assert out == ""
+    assert err.count("\n") == 1
     assert message in err
     assert not (tmp_path / "o").exists()
 
@@ -98,7 +104,8 @@ def test_bad_folders_exit_2(tmp_path, capsys):
 
 def test_a_run_stops_when_every_member_diverges(tmp_path, capsys):
     status, _, err = call(capsys, "train", "pbt-iql-pendulum", *TINY, "agent.critic_lr=1e30", "--out", tmp_path)
-    assert (status, "Every member diverged in round 1" in err) == (1, True)
+    assert status == 1
+    assert "Every member diverged in round 1" in err
     assert read_lines(tmp_path)[0]["fitness"] == [None] * 3
     assert "every member diverged in round 1" in (tmp_path / "report.html").read_text()
 
@@ -107,10 +114,13 @@ def test_a_run_that_diverges_later_can_finish_with_the_rounds_before(tmp_path, c
     monkeypatch.chdir(tmp_path)  # where its dataset is
     run = unpack_stored(tmp_path) / "iql-unfinished"
     status, _, err = call(capsys, "resume", run, "population.devices=1", "agent.critic_lr=1e30")
-    assert (status, err.rstrip().endswith(f"resume {run} pbt.rounds=3")) == (1, True)
+    assert status == 1
+    assert err.rstrip().endswith(f"resume {run} pbt.rounds=3")
     assert call(capsys, "resume", run, "pbt.rounds=3")[0] == 0
     summary = json.loads((run / "summary.json").read_text())
-    assert (summary["rounds"], summary["hyperparams"]["critic_lr"] < 1, summary["test_return"] < 0) == (3, True, True)
+    assert summary["rounds"] == 3
+    assert summary["hyperparams"]["critic_lr"] < 1
+    assert summary["test_return"] < 0
 
 
 def test_the_bar_shows_fitness_and_leaves_text_as_text():
@@ -120,4 +130,5 @@ def test_the_bar_shows_fitness_and_leaves_text_as_text():
     bar.begin(4, 0, 0.0)
     bar.round({"round": 1, "fitness": [-1.0, None, -3.0, -8.0]})
     bar.end()
-    assert all(text in screen.getvalue() for text in ("runs/[bold]a", "best -1.0  median -3.0", "1/4", "left"))
+    for text in ("runs/[bold]a", "best -1.0  median -3.0", "1/4", "left"):
+        assert text in screen.getvalue()

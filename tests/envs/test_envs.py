@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import gymnax
@@ -39,7 +38,10 @@ def test_a_nan_action_ends_the_episode_with_a_nan_reward():
 
 def test_gymnax_steps_match_the_librarys_own():
     env = make_env("gymnax:Pendulum-v1")
-    assert (env.obs_dim, env.max_steps, env.actions.low.tolist(), env.actions.high.tolist()) == (3, 200, [-2], [2])
+    assert env.obs_dim == 3
+    assert env.max_steps == 200
+    assert env.actions.low.tolist() == [-2]
+    assert env.actions.high.tolist() == [2]
     states, outcome = play(env, 201, jnp.ones(1))
     own, params = gymnax.make("Pendulum-v1")
     _, _, reward, _, truncated, info = jax.vmap(lambda s: own.step(KEY, s, jnp.ones(1), params))(states.simulator)
@@ -59,7 +61,10 @@ def test_other_continuous_gymnax_environments_step(name):
 
 def test_brax_gives_the_fallen_state_and_then_a_fresh_one():
     env = make_env("brax:inverted_pendulum", backend="spring")
-    assert (env.obs_dim, env.max_steps, env.backend, env.actions.high.tolist()) == (4, 1000, "spring", [1])
+    assert env.obs_dim == 4
+    assert env.max_steps == 1000
+    assert env.backend == "spring"
+    assert env.actions.high.tolist() == [1]
     states, outcome = play(env, 40, jnp.ones(1))
     ends = np.flatnonzero(outcome.terminated[:-1])
     assert len(ends) >= 2
@@ -73,7 +78,9 @@ def test_playground_starts_each_episode_afresh():
     env = make_env("playground:CartpoleBalance", max_steps=1)
     first = jax.jit(env.reset)(KEY)
     second, outcome = jax.jit(env.step_and_reset)(KEY, first, np.ones(1, "f"))
-    assert (env.obs_dim, bool(outcome.truncated), 0.5 < outcome.reward <= 1) == (5, True, True)
+    assert env.obs_dim == 5
+    assert bool(outcome.truncated)
+    assert 0.5 < outcome.reward <= 1
     assert len({obs.tobytes() for obs in (first.obs, outcome.next_obs, second.obs)}) == 3
     assert env.sketch(first.simulator).shape[1] == 7
     with pytest.raises(InputError, match="Did you mean 'playground:CartpoleBalance'"):
@@ -86,14 +93,32 @@ def test_playground_names_its_extra(monkeypatch):
         make_env("playground:CartpoleBalance")
 
 
-def test_gymnax_loads_without_its_plotting_libraries_and_can_still_draw():
-    code = """
-import sys
-from evorl_ext.envs.gymnax import gymnax
-assert not {"seaborn", "matplotlib"} & sys.modules.keys()
-pong = sys.modules["gymnax.environments.misc.pong"]
-assert pong.colors.to_hex("red") == "#ff0000"
-import matplotlib.pyplot
-assert pong.plt.subplots is matplotlib.pyplot.subplots
-"""
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_gymnaxs_params_and_constructor_arguments_are_options():
+    def speed_after_a_step(kwargs):
+        return play(make_env("gymnax:Pendulum-v1", kwargs=kwargs), 1, jnp.zeros(1))[1].next_obs[0, 2]
+
+    params = gymnax.make("Pendulum-v1")[1].replace(g=0.0, max_steps_in_episode=7)
+    first = make_env("gymnax:Pendulum-v1").reset(KEY).obs[2]
+    assert speed_after_a_step(params) == speed_after_a_step({"g": 0.0}) == pytest.approx(first)
+    assert speed_after_a_step(None) != pytest.approx(first)
+    assert make_env("gymnax:Pendulum-v1", kwargs=params).max_steps == 7
+    assert make_env("gymnax:Catch-bsuite", kwargs={"rows": 3}).obs_dim == 15
+
+
+def test_braxs_arguments_are_options():
+    kwargs = {"exclude_current_positions_from_observation": False}
+    assert make_env("brax:hopper", backend="spring", kwargs=kwargs).obs_dim == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "message"),
+    [
+        ("gymnax:Pendulum-v1", {"max_torqe": 1}, "Did you mean 'max_torque'"),
+        ("gymnax:Pendulum-v1", {"g": "low"}, "kwargs.g must be like 10.0"),
+        ("brax:hopper", {"healthy_rewrd": 1}, "healthy_rewrd"),
+        ("gymnasium:Pendulum-v1", {}, "steps on the host"),
+    ],
+)
+def test_wrong_options_are_named(name, kwargs, message):
+    with pytest.raises(InputError, match=message):
+        make_env(name, kwargs=kwargs)

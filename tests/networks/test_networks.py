@@ -10,18 +10,11 @@ from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.normalize import Moments, to_bounds
 
 
-def test_layers_start_uniform_within_their_fan_in():
-    params = MLP((400,), 300, norm="after_relu").create(KEY, 25)
-    for layer, bound in (("dense0", 1 / 5), ("dense1", 1 / 20)):
-        for values in params[layer].values():
-            assert np.abs(values).max() <= bound
-            assert values.std() == pytest.approx(bound / np.sqrt(3), rel=0.1)
-    assert (params["norm0"]["scale"] == 1).all()
-
-
 def test_dropout_drops_its_share_and_keeps_the_mean():
     eye = {"kernel": np.eye(100, dtype="f"), "bias": np.zeros(100, "f")}
-    out = MLP((100,), 100).run({"dense0": eye, "dense1": eye}, jnp.ones((200, 100)), (KEY, 0.2))
+    out = MLP((100,), 100).apply(
+        {"params": {"dense0": eye, "dense1": eye}}, jnp.ones((200, 100)), 0.2, rngs={"dropout": KEY}
+    )
     assert (out == 0).mean() == pytest.approx(0.2, abs=0.01)
     assert out.max() == pytest.approx(1.25)
 

@@ -7,7 +7,7 @@ from helpers import KEY, flat, noisy
 from numpy.testing import assert_allclose
 
 from evorl_ext.networks.normalize import Moments
-from evorl_ext.networks.recurrent import RecurrentNet, RecurrentPolicy
+from evorl_ext.networks.recurrent import RecurrentNet, for_loop, recurrent_policy
 
 
 @pytest.mark.parametrize(("kind", "weights"), [("rnn", 2902), ("gru", 8502), ("mlp", 352)])
@@ -39,7 +39,7 @@ def test_the_gru_matches_flaxs(width, inputs):
 def test_only_recurrent_networks_remember(kind, remembers):
     network = RecurrentNet(kind, 4, 1)
     settled = Moments(jnp.float32(1e9), jnp.zeros(1), jnp.ones(1))
-    policy = RecurrentPolicy(network, noisy(network.create(1)), settled, (-1.0, 1.0))
+    policy = recurrent_policy(network, noisy(network.create(1)), settled, (-1.0, 1.0))
     after = [policy([0.0], policy([first], policy.reset(KEY))[1])[0] for first in (-1.0, 1.0)]
     assert (abs(after[0] - after[1]) > 1e-4) == remembers
 
@@ -48,9 +48,9 @@ def test_only_recurrent_networks_remember(kind, remembers):
 def test_the_form_for_loops_is_the_same_policy(width, inputs):
     network = RecurrentNet("rnn", width, 2)
     stats = Moments(jnp.float32(9), jnp.zeros(inputs), jnp.ones(inputs))
-    policy = RecurrentPolicy(network, noisy(network.create(inputs)), stats, (-1.0, 1.0))
+    policy = recurrent_policy(network, noisy(network.create(inputs)), stats, (-1.0, 1.0))
     given = jnp.linspace(0, 2, inputs), policy.reset(KEY)._replace(hidden=jnp.linspace(-1, 1, width))
-    (action, carry), (expected, after) = policy.for_loop()(*given), policy(*given)
+    (action, carry), (expected, after) = for_loop(policy)(*given), policy(*given)
     assert_allclose(flat((action, carry.hidden)), flat((expected, after.hidden)), atol=1e-5)
 
 
@@ -58,7 +58,7 @@ def test_discrete_actions_are_sampled_from_the_softmax_afresh_at_each_step():
     network = RecurrentNet("rnn", 4, 3)
     params = network.create(1)
     params["head"]["bias"] = jnp.log(jnp.array([0.1, 0.2, 0.7]))
-    policy = RecurrentPolicy(network, params, Moments.empty((1,)), None)
+    policy = recurrent_policy(network, params, Moments.empty((1,)), None)
     carry, actions = jax.lax.scan(lambda carry, _: policy([5.0], carry)[::-1], policy.reset(KEY), length=3000)
     assert_allclose(np.bincount(actions) / 3000, [0.1, 0.2, 0.7], atol=0.03)
     assert flat(carry.stats).tolist() == [3000, 5, 0]

@@ -7,7 +7,7 @@ import pytest
 from helpers import KEY, pendulum_file, unit_scaling
 
 from evorl_ext import load_dataset
-from evorl_ext.buffers.offline import Table
+from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.population.devices import usable_cores
 from evorl_ext.population.layout import Population
 
@@ -33,7 +33,7 @@ def test_the_default_on_a_cpu_is_map_on_every_device_that_helps():
 
 
 def test_cpu_devices_share_one_copy_of_a_dataset(tmp_path):
-    table = Table.of(load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3))
+    table = OfflineBuffer.of(load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3))
     shards = Population.create(4).place(table).rows.addressable_shards
     assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [table.rows.ctypes.data] * 4
 

@@ -40,7 +40,8 @@ def test_a_saved_policy_scores_what_the_run_reported(tmp_path, preset, env, hidd
     assert {len(line["fitness"]) for line in lines} == {len(line["parent"]) for line in lines} == {6}
     assert np.ptp(np.diff([line["seconds"] for line in lines[:6]])) < 3e-4  # one call, spread evenly
     assert summary["env_steps"] == sum(line["env_steps"] for line in lines)
-    assert (len(summary["final_fitness"]), np.argmax(summary["final_fitness"])) == (finalists, summary["best_member"])
+    assert len(summary["final_fitness"]) == finalists
+    assert np.argmax(summary["final_fitness"]) == summary["best_member"]
 
     again = evaluate_run(tmp_path, None, None, None, Reporter())
     assert again["mean_return"] == pytest.approx(summary["test_return"], rel=1e-5)
@@ -63,7 +64,8 @@ def test_hidden_entries_are_left_out_of_every_observation():
 
 def test_a_new_strategy_starts_from_its_own_settings():
     config, notes = load_config(ES, ["evolution.settings.std_init=0.3", "evolution.strategy=SNES"])
-    assert (config.evolution.settings.std_init, config.evolution.settings.learning_rate) == (0.3, 1)
+    assert config.evolution.settings.std_init == 0.3
+    assert config.evolution.settings.learning_rate == 1
     assert "dropped" in notes[0]
     assert load_config(ES, ["evolution.strategy=OpenES"])[0] == load_config(ES)[0]
     assert load_config(GA, ["evolution.strategy=Sep_CMA_ES"])[0].evolution.strategy == "sep_cma_es"

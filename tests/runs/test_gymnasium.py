@@ -55,13 +55,15 @@ def test_a_population_is_ranked_in_the_datasets_own_environment(run, capsys):
     assert run.summary["env"] == "gymnasium:Shelves-v0"
     assert run.summary["normalized_score"] == pytest.approx(100 * (run.summary["test_return"] + 8) / 16)
     first, second, _ = read_lines(run.path)
-    assert (first["parent"], first["fitness_steps"]) == ([0, 1, 2], 3 * 2 * 4)
+    assert first["parent"] == [0, 1, 2]
+    assert first["fitness_steps"] == 3 * 2 * 4
     assert (
         second["parent"][np.argmin(second["fitness"])] == np.argmax(second["fitness"]) != np.argmin(second["fitness"])
     )
     assert json.loads(call(capsys, "evaluate", run.path, "--json")[1])["mean_return"] == run.summary["test_return"]
     status, _, err = call(capsys, "evaluate", run.path, "--env", "gymnasium:Pendulum-v1")
-    assert (status, "actions are not" in err) == (2, True)
+    assert status == 2
+    assert "actions are not" in err
 
 
 def test_data_environment_and_policy_flatten_a_dict_alike(run):
@@ -70,6 +72,42 @@ def test_data_environment_and_policy_flatten_a_dict_alike(run):
     assert_allclose(evorl_ext.load_dataset(run.path.parent / "data").obs[0], vector)
     assert_allclose(HostEnv("Shelves-v0").flatten(obs), vector)
     assert_allclose(run.policy()(obs, ())[0], run.policy()(vector, ())[0])
+
+
+class Jackpot(Shelves):
+    """Pays infinity in the first episode of all."""
+
+    opened, paid = 0, False
+
+    def __init__(self):
+        Jackpot.opened += 1
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        reward, Jackpot.paid = reward if Jackpot.paid else np.inf, True
+        return obs, reward, *rest
+
+
+gymnasium.register("Jackpot-v0", Jackpot, max_episode_steps=4)
+
+
+def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path):
+    Jackpot.paid = False
+    spoiled = evorl_ext.train(run.path / "config.yaml", ["env=gymnasium:Jackpot-v0", "pbt.rounds=1"], tmp_path)
+    assert read_lines(tmp_path)[0]["diverged"] == [0]
+    assert spoiled.summary["best_member"] != 0
+    assert np.isfinite(spoiled.summary["best_fitness"])
+
+
+@pytest.mark.parametrize(("members", "episodes"), [(3, 25), (40, 2)])
+def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(run, members, episodes):
+    Jackpot.opened, Jackpot.paid = 0, True
+    policies = host_episodes.repeat(run.policy(), members)
+    returns, lengths = host_episodes.play_population(HostEnv("Jackpot-v0"), policies, KEY, episodes)
+    assert Jackpot.opened <= 32
+    assert (lengths == 4).all()
+    assert_allclose(returns, returns[[0] * members], atol=1e-5)
+    assert len(set(returns[0])) == episodes
 
 
 def test_a_step_is_one_policy_call_for_all_members_and_episodes(run, monkeypatch):
@@ -86,7 +124,8 @@ def test_without_its_environment_a_dataset_is_ranked_by_fqe_within_its_specs_bou
     data = dataset_of(tmp_path, env_id)
     _, inputs = evorl_ext.make_workflow("iql-adroit", [data])
     said = capsys.readouterr().err
-    assert all(text in said for text in ("not installed", "from the dataset's spec", "an estimate"))
+    for text in ("not installed", "from the dataset's spec", "an estimate"):
+        assert text in said
     assert inputs.task.scaling.action_high.tolist() == [2, 2]
     with pytest.raises(evorl_ext.InputError, match="Set env"):
         evorl_ext.make_workflow("iql-adroit", [data, "fitness.method=episodes"])
@@ -99,7 +138,8 @@ def test_bounds_and_reward_transforms_without_an_environment(tmp_path, capsys):
     assert "from the dataset's range" in capsys.readouterr().err
     assert_allclose(np.unique(task.table.sample(KEY, 200).reward), np.arange(4) * 1000 / 30 - 1, rtol=1e-6)
     task = evorl_ext.make_workflow("pbt-iql-pendulum", [*keys, "data.action_low=0", "data.action_high=4"])[1].task
-    assert ("from the config" in capsys.readouterr().err, task.scaling.action_high.tolist()) == (True, [4])
+    assert "from the config" in capsys.readouterr().err
+    assert task.scaling.action_high.tolist() == [4]
 
 
 def test_actions_far_past_their_bounds_are_clipped_only_when_asked(tmp_path, capsys):
@@ -116,7 +156,8 @@ def test_actions_far_past_their_bounds_are_clipped_only_when_asked(tmp_path, cap
 )
 def test_the_real_tasks_load(name, obs_dim, action_dim):
     env = HostEnv(name)
-    assert (env.obs_dim, env.actions.size) == (obs_dim, action_dim)
+    assert env.obs_dim == obs_dim
+    assert env.actions.size == action_dim
 
 
 @pytest.mark.parametrize("env", ["gymnax:CartPole-v1", "gymnasium:Pendulum-v1"])
@@ -129,10 +170,13 @@ def test_minari_loads_what_collect_writes(tmp_path, capsys, monkeypatch, env):
     assert all(e.terminations[-1] == ("CartPole" in env) != e.truncations[-1] for e in episodes)
     assert_allclose(np.concatenate([e.observations[1:] for e in episodes]), ours.next_obs)
     info = json.loads(call(capsys, "data", "info", "mine/random-v0", "--json")[1])
-    assert (info["format"], info["steps"], info["discrete"]) == ("minari", sum(map(len, episodes)), "CartPole" in env)
+    assert info["format"] == "minari"
+    assert info["steps"] == sum(map(len, episodes))
+    assert info["discrete"] == ("CartPole" in env)
     assert "Episodes" in call(capsys, "data", "info", "mine/random-v0")[1]
     status, _, err = call(capsys, *command)
-    assert (status, "never overwritten" in err) == (2, True)
+    assert status == 2
+    assert "never overwritten" in err
 
 
 @pytest.mark.parametrize("noise", [0, 0.05])

@@ -11,6 +11,8 @@ from processes import ended, launch, policy_bytes, record, wait_for
 import evorl_ext
 from evorl_ext.storage.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 SAC = ["pbt-sac-pendulum", *TINY_SAC, "pbt.rounds=40"]
 GA = ["ga-rnn-cartpole", "population.size=5", "agent.hidden_size=4", "evolution.generations=80"]
 GA += ["evolution.generations_per_call=2", "evolution.eval_steps=20", "evolution.env_transfer=true"]
@@ -37,7 +39,8 @@ def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
     victim.send_signal(signal.SIGSTOP)
     status, _, err = call(capsys, "resume", out)
     victim.kill()
-    assert (status, "Another process is writing" in err) == (2, True)
+    assert status == 2
+    assert "Another process is writing" in err
     assert ended(victim)[0] == -signal.SIGKILL
     assert RunFolder(out).summary() is None
 
@@ -52,7 +55,9 @@ def test_sigterm_finishes_the_round_saves_and_says_how_to_go_on(tmp_path):
     wait_for(lambda: RunFolder(out).rounds_recorded() >= 2, victim)
     victim.terminate()
     status, _, err = ended(victim)
-    assert (status, f"evorl-ext resume '{out}'" in err, "Traceback" in err) == (1, True, False)
+    assert status == 1
+    assert f"evorl-ext resume '{out}'" in err
+    assert "Traceback" not in err
     assert RunFolder(out).checkpoint_rounds() == [len(read_lines(out))]
 
 
@@ -68,4 +73,5 @@ def test_a_second_sigint_does_not_wait_for_the_round(tmp_path):
     watchdog.cancel()
     victim.send_signal(signal.SIGINT)
     status, _, err = ended(victim, 60)
-    assert (status, "no checkpoint yet" in err) == (1, True)
+    assert status == 1
+    assert "no checkpoint yet" in err

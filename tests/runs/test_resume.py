@@ -16,7 +16,7 @@ from evorl_ext.api.training import train_with
 from evorl_ext.config.load import load_config
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays
-from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.folder import FORMAT_VERSION, RunFolder
 from evorl_ext.storage.writer import RunWriter
 
 PRESET = "pbt-iql-pendulum"
@@ -99,7 +99,8 @@ def test_arrays_that_load_but_differ_count_as_damaged(tmp_path):
 
 def test_an_unfinished_run_gives_its_fittest_so_far(run, capsys):
     status, out, err = call(capsys, "evaluate", run, "--json")
-    assert (status, "checkpoint of round 3" in err) == (0, True)
+    assert status == 0
+    assert "checkpoint of round 3" in err
     assert json.loads(out)["member"] == np.argmax(read_lines(run)[-1]["fitness"])
     with pytest.warns(UserWarning, match="has not finished"):
         assert evorl_ext.load_policy(run, member=2)(np.zeros(3), ())[0].shape == (1,)
@@ -109,7 +110,9 @@ def test_a_finished_run_is_left_alone_or_extended(whole, tmp_path, capsys):
     run = shutil.copytree(whole, tmp_path / "run")
     before = contents(run)
     status, _, err = call(capsys, "resume", run)
-    assert (status, "has finished" in err, contents(run)) == (0, True, before)
+    assert status == 0
+    assert "has finished" in err
+    assert contents(run) == before
     assert "already done 5" in call(capsys, "resume", run, "pbt.rounds=4")[2]
 
     assert evorl_ext.resume(run, ["pbt.rounds=7"]).summary["rounds"] == 7
@@ -128,7 +131,8 @@ def test_another_number_of_devices_and_a_moved_dataset(run, whole, tmp_path):
     resumed = evorl_ext.resume(run, ["population.devices=3", f"data.path={pendulum_file(tmp_path / 'same.h5')}"])
     assert len(resumed.summary["devices"]) == 3
     for ours, theirs in zip(read_lines(run), read_lines(whole), strict=True):
-        assert (ours["parent"], ours["fitness"]) == (theirs["parent"], pytest.approx(theirs["fitness"], rel=1e-4))
+        assert ours["parent"] == theirs["parent"]
+        assert ours["fitness"] == pytest.approx(theirs["fitness"], rel=1e-4)
 
 
 def edit(path, old, new):
@@ -148,7 +152,7 @@ def narrow_an_array(run):
     arrays.write(run / "checkpoints" / "3", {"state": state, "policies": policies}, about)
 
 
-NEWER = ('"format_version": 1', '"format_version": 9')
+NEWER = (f'"format_version": {FORMAT_VERSION}', '"format_version": 9')
 
 
 @pytest.mark.parametrize(
@@ -172,7 +176,8 @@ def test_what_cannot_be_resumed_is_named_and_left_as_it_was(run, capsys, change,
     override = change(run)
     before = contents(run)
     status, _, err = call(capsys, "resume", run, *([override] if override else []))
-    assert (status, contents(run)) == (2, before)
+    assert status == 2
+    assert contents(run) == before
     assert message in err
 
 
@@ -198,7 +203,8 @@ def test_a_failed_write_keeps_the_last_good_checkpoint(run, whole, capsys, monke
         status, _, err = call(capsys, "resume", run)
     assert "the checkpoint of round 4 failed" in err
     assert "No space left on device. The checkpoint of round 3 is intact. To go on" in err
-    assert (status, contents(run / "checkpoints")) == (1, saved)
+    assert status == 1
+    assert contents(run / "checkpoints") == saved
     assert_resumes_to(whole, run)
 
 

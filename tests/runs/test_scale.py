@@ -7,12 +7,11 @@ from types import SimpleNamespace
 
 import jax
 import pytest
-from helpers import TINY, call, cloner_file, read_lines
+from helpers import TINY, call, read_lines
 from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
 from evorl_ext.config.load import load_config
-from evorl_ext.networks.mlp import MLP
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs import memory
@@ -55,10 +54,14 @@ def test_two_processes_agree_with_one_which_resumes_their_checkpoint(alone, tmp_
     keep = ["checkpoint.every_seconds=0", "checkpoint.keep=9"]
     processes = [launch("train", *SAC, *keep, "--out", out, *joining, i, devices=2) for i in range(2)]
     leader, follower = map(ended, processes)
-    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
-    assert ("Winner" in leader[1], "Winner" in follower[1], "round 1/" in follower[2]) == (True, False, False)
+    assert leader[0] == 0, leader[2] + follower[2]
+    assert follower[0] == 0, leader[2] + follower[2]
+    assert "Winner" in leader[1]
+    assert "Winner" not in follower[1]
+    assert "round 1/" not in follower[2]
     summary = RunFolder(out).summary()
-    assert (summary["processes"], len(summary["devices"])) == (2, 4)
+    assert summary["processes"] == 2
+    assert len(summary["devices"]) == 4
     assert_agree(out, alone)
 
     (out / "summary.json").unlink()
@@ -81,7 +84,8 @@ def test_a_dead_process_ends_a_slurm_job_which_then_resumes(tmp_path):
         wait_for(folder.checkpoint_rounds, leader)
     finally:
         follower.kill()
-    assert (ended(follower)[0] != 0, ended(leader)[0] != 0) == (True, True)
+    assert ended(follower)[0] != 0
+    assert ended(leader)[0] != 0
 
     rounds = folder.rounds_recorded() + 3
     statuses = [ended(process) for process in job("resume", tmp_path, f"evolution.generations={rounds}")]
@@ -101,7 +105,8 @@ def test_a_dead_process_ends_a_slurm_job_which_then_resumes(tmp_path):
 )
 def test_bad_cluster_options(capsys, options, message):
     status, _, err = call(capsys, "train", "pbt-sac-pendulum", *options)
-    assert (status, message in err) == (2, True)
+    assert status == 2
+    assert message in err
 
 
 @pytest.mark.parametrize(
@@ -117,24 +122,25 @@ def test_bad_cluster_options(capsys, options, message):
         ],
         ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe", "pbt.explore=pb2"],
         ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
+        ["pbt-bc-pendulum", *TINY, "data.collect_episodes=2"],
         ["ga-rnn-cartpole", "agent.network=gru"],
         ES,
     ],
     ids=lambda run: run[0],
 )
-def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch, request):
+def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch):
     config, _ = load_config(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
     job = build_job(config, Reporter())
     # Sums and random numbers have a form of their own on a CPU, which traces must not keep.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    MLP._outputs.clear_cache()
-    request.addfinalizer(MLP._outputs.clear_cache)
     programs = Programs(job)
     traced = programs.trace_step()
     assert "key<fused>" not in str(traced.jaxpr)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert ("dot_general" in text, "f64" in text, "callback" in text) == (True, False, False)
+        assert "dot_general" in text
+        assert "f64" not in text
+        assert "callback" not in text
         donated = re.findall(r"tf.aliasing_output|jax.buffer_donor", text)
         assert len(donated) > len(jax.tree.leaves(programs.template)) / 2
 
@@ -151,15 +157,18 @@ def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, 
     monkeypatch.delattr(Compiler, "compiling")
     monkeypatch.setattr(memory, "free_memory", lambda: 8 * 2**30)
     status, _, err = call(capsys, "train", *args, "--out", tmp_path / "run")
-    assert (status, key in err, "8.0 GiB free" in err, (tmp_path / "run").exists()) == (2, True, True, False)
+    assert status == 2
+    assert key in err
+    assert "8.0 GiB free" in err
+    assert not (tmp_path / "run").exists()
 
 
 def test_working_space_that_cannot_fit_is_refused_before_allocating(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(memory, "free_memory", lambda: 2**30)
-    status, _, err = call(
-        capsys, "train", cloner_file(tmp_path), "agent.batch_size=50000000", "--out", tmp_path / "run"
-    )
-    assert (status, "Lower agent.batch_size" in err, (tmp_path / "run").exists()) == (2, True, False)
+    status, _, err = call(capsys, "train", *SAC, "agent.batch_size=5000000", "--out", tmp_path / "run")
+    assert status == 2
+    assert "Lower agent.batch_size" in err
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_accelerator_must_hold_the_dataset_too():

@@ -7,7 +7,7 @@ import sys
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, Counter, Dial, call, cloner_file, flat, read_lines, unit_scaling
+from helpers import KEY, TINY, Counter, Dial, call, flat, read_lines, unit_scaling
 from processes import policy_bytes, record
 
 import evorl_ext
@@ -30,17 +30,13 @@ def search(tmp_path_factory):
     return evorl_ext.train(PRESET, SEARCH, tmp_path_factory.mktemp("search"), quiet=True)
 
 
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plain")
-    return evorl_ext.train(cloner_file(folder), out=folder / "run", quiet=True)
-
-
 def test_a_callback_stops_pb2_which_resumes_exactly(search, tmp_path):
     seen = []
     run = evorl_ext.train(PRESET, SEARCH, tmp_path, callback=lambda line: seen.append(line) or line["round"] == 5)
     assert seen == read_lines(tmp_path)
-    assert (run.summary["rounds"], run.summary["updates"], run.summary["test_episodes"]) == (5, 60, 5)
+    assert run.summary["rounds"] == 5
+    assert run.summary["updates"] == 60
+    assert run.summary["test_episodes"] == 5
     evorl_ext.resume(run)
     assert record(tmp_path) == record(search.path)
     assert policy_bytes(tmp_path) == policy_bytes(search.path)
@@ -51,23 +47,26 @@ def test_a_callback_must_be_a_function(tmp_path):
         evorl_ext.train(PRESET, SEARCH, tmp_path, callback="stop")
 
 
-def test_the_best_of_any_round_wins_as_it_was_then(plain, tmp_path):
-    fitness = np.array([line["fitness"] for line in read_lines(plain.path)])
+def test_the_best_of_any_round_wins_as_it_was_then(search, tmp_path):
+    fitness = np.array([line["fitness"] for line in read_lines(search.path)])
     round, member = divmod(int(fitness.argmax()), 3)
     assert 0 < round < 7
-    config, best = plain.path / "config.yaml", ["pbt.winner=best"]
+    config, best = search.path / "config.yaml", ["pbt.winner=best"]
     run = evorl_ext.train(config, best, tmp_path, callback=lambda line: line["round"] == round + 1)
     then, values = flat(run.policy()), run.summary["hyperparams"]
     summary = evorl_ext.resume(run).summary
-    assert record(tmp_path) == record(plain.path)
-    assert (summary["best_round"], summary["best_member"], summary["hyperparams"]) == (round + 1, member, values)
+    assert record(tmp_path) == record(search.path)
+    assert summary["best_round"] == round + 1
+    assert summary["best_member"] == member
+    assert summary["hyperparams"] == values
     assert summary["best_fitness"] == fitness.max() == run.schedule["fitness"].iloc[-1]
     assert np.array_equal(flat(run.policy()), then)
-    assert not np.array_equal(flat(plain.policy(member)), then)
-    assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(plain.policy((member + 1) % 3)))
+    assert not np.array_equal(flat(search.policy(member)), then)
+    assert np.array_equal(flat(run.policy((member + 1) % 3)), flat(search.policy((member + 1) % 3)))
     assert f"as it was in round {round + 1}" in (tmp_path / "report.html").read_text()
     replayed = replay_config(RunFolder(tmp_path))["pbt"]
-    assert (replayed["rounds"], replayed["winner"]) == (round + 1, "last")
+    assert replayed["rounds"] == round + 1
+    assert replayed["winner"] == "last"
 
     schedule = run.schedule
     (tmp_path / "summary.json").unlink()
@@ -79,13 +78,15 @@ def test_the_best_of_any_round_wins_as_it_was_then(plain, tmp_path):
 
 def test_a_replay_gives_every_seed_the_winners_schedule(search, tmp_path, capsys):
     status, out, _ = call(capsys, "replay", search.path, "population.size=4", "--out", tmp_path)
-    assert (status, "95% interval" in out) == (0, True)
+    assert status == 0
+    assert "95% interval" in out
     replay, schedule = evorl_ext.load_run(tmp_path), search.schedule
     assert schedule["actor_bc"].nunique() > 1
     for line, theirs, member in zip(read_lines(tmp_path), read_lines(search.path), schedule["member"], strict=True):
         for name in line["hyperparams"].keys() - {"variant"}:
             assert line["hyperparams"][name] == [theirs["hyperparams"][name][member]] * 4
-        assert (line["parent"], len(set(line["fitness"]))) == ([0, 1, 2, 3], 4)
+        assert line["parent"] == [0, 1, 2, 3]
+        assert len(set(line["fitness"])) == 4
     assert replay.config["seed"] != search.config["seed"]
     assert replay.table["seeds"].tolist() == [4]
 
@@ -93,14 +94,17 @@ def test_a_replay_gives_every_seed_the_winners_schedule(search, tmp_path, capsys
 def test_a_grid_trains_every_combination_and_gives_a_table(tmp_path, capsys):
     grid = ["grid.values.actor_bc=[0.01, 1]", "grid.values.variant=[es, dabt-tbc]", "grid.values.discount_g=[3]"]
     status, out, err = call(capsys, "train", PRESET, *SEARCH, *grid, "grid.seeds=2", "--out", tmp_path)
-    assert (status, "8 members" in err, out.count("dabt-tbc") >= 2) == (0, True, True)
+    assert status == 0
+    assert "8 members" in err
+    assert out.count("dabt-tbc") >= 2
     run = evorl_ext.load_run(tmp_path)
     last = run.history.query("round == 8")
     assert last["parent"].tolist() == list(range(8))
     assert last.groupby("variant")["actor_q"].unique().map(list).to_dict() == {"dabt-tbc": ["first"], "es": ["mean"]}
     means = last.groupby(["variant", "actor_bc"])["fitness"].mean()
     assert run.table.set_index(["variant", "actor_bc"])["iqm"].to_dict() == pytest.approx(means.to_dict())
-    assert (len(means), run.table["iqm"].is_monotonic_decreasing) == (4, True)
+    assert len(means) == 4
+    assert run.table["iqm"].is_monotonic_decreasing
     assert load_config(tmp_path / "config.yaml")[0].resolved() == run.config
 
 
@@ -114,8 +118,11 @@ def test_online_members_of_a_grid_do_not_see_each_others_steps():
         return state.members.agent["critic"], (state.members.worker.buffer if private else state.buffer).size
 
     (private, sizes), (shared, size) = mean_action_seen(True), mean_action_seen(False)
-    assert (private[0], private[1] > 5, shared[0] > 1) == (0, True, True)
-    assert (sizes.tolist(), size) == ([18, 18], 36)
+    assert private[0] == 0
+    assert private[1] > 5
+    assert shared[0] > 1
+    assert sizes.tolist() == [18, 18]
+    assert size == 36
     assert load_config("pbt-sac-pendulum", ["grid.seeds=2"])[0].online.buffer == "private"
 
 
@@ -143,10 +150,11 @@ def test_bad_grids_and_schedules(overrides, message):
 def test_fixing_a_value_takes_it_out_of_a_schedule_or_a_grid():
     for key in ("pbt.schedule.tau=[[1, 0.1], [2, 0.2]]", "grid.values.tau=[0.1, 0.2]"):
         config, notes = load_config(PRESET, [key, "agent.tau=0.3"])
-        assert (config.fixed()["tau"], "taken out" in notes[0]) == ([0.3], True)
+        assert config.fixed()["tau"] == [0.3]
+        assert "taken out" in notes[0]
 
 
-def test_the_real_loggers_get_every_round(plain, tmp_path, monkeypatch):
+def test_the_real_loggers_get_every_round(search, tmp_path, monkeypatch):
     import wandb
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -156,7 +164,7 @@ def test_the_real_loggers_get_every_round(plain, tmp_path, monkeypatch):
         monkeypatch.setenv(f"WANDB_{name}", value)
     out, keys = tmp_path / "run", ["log.tensorboard=true", "log.wandb=true"]
     try:
-        evorl_ext.train(plain.path / "config.yaml", keys, out, callback=lambda line: line["round"] == 5)
+        evorl_ext.train(search.path / "config.yaml", keys, out, callback=lambda line: line["round"] == 5)
         evorl_ext.resume(out)
     finally:
         wandb.teardown()
@@ -164,17 +172,20 @@ def test_the_real_loggers_get_every_round(plain, tmp_path, monkeypatch):
 
     events = EventAccumulator(str(out / "tensorboard")).Reload()
     assert [(e.step, pytest.approx(e.value)) for e in events.Scalars("fitness/best")] == list(enumerate(best, 1))
-    assert "hyperparams/lr/median" in events.Tags()["scalars"]
+    assert "hyperparams/actor_bc/median" in events.Tags()["scalars"]
     logged = b"".join(path.read_bytes() for path in out.glob("wandb/offline-run-*/*.wandb"))
-    assert all(text.encode() in logged for text in ("fitness/best", "test_return", *map(json.dumps, best)))
+    for text in ("fitness/best", "test_return", *map(json.dumps, best)):
+        assert text.encode() in logged
 
 
-def test_a_logger_that_fails_does_not_end_the_run(plain, tmp_path, monkeypatch, capsys):
+def test_a_logger_that_fails_does_not_end_the_run(search, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(loggers._TensorBoard, "log", lambda *_: 1 / 0)
-    evorl_ext.train(plain.path / "config.yaml", ["log.tensorboard=true"], tmp_path / "run")
+    evorl_ext.train(search.path / "config.yaml", ["log.tensorboard=true"], tmp_path / "run")
     assert capsys.readouterr().err.count("the tensorboard logger failed") == 1
-    assert record(tmp_path / "run") == record(plain.path)
+    assert record(tmp_path / "run") == record(search.path)
 
     monkeypatch.setitem(sys.modules, "wandb", None)
     status, _, err = call(capsys, "train", PRESET, "log.wandb=true", "--out", tmp_path / "other")
-    assert (status, "pip install '.[wandb]'" in err, (tmp_path / "other").exists()) == (2, True, False)
+    assert status == 2
+    assert "pip install '.[wandb]'" in err
+    assert not (tmp_path / "other").exists()

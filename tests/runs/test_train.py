@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 import evorl_ext
 from evorl_ext.envs.make import make_env
 from evorl_ext.storage import arrays, policies
-from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.folder import FORMAT_VERSION, RunFolder
+from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.keys import Stream
 
@@ -30,12 +31,19 @@ def test_the_run_folder(run):
         columns = [line["fitness"], line["parent"], line["critic_loss"], *line["hyperparams"].values()]
         assert {len(column) for column in columns} == {3}
     first = lines[0]["hyperparams"]
-    assert (first["variant"], first["actor_q"]) == (["es", "dabt-tbc", "es"], ["mean", "first", "mean"])
+    assert first["variant"] == ["es", "dabt-tbc", "es"]
+    assert first["actor_q"] == ["mean", "first", "mean"]
     assert first["actor_grad_clip"] == [2, None, 2]
-    assert summary == run.summary
-    assert (summary["format_version"], summary["best_member"]) == (1, np.argmax(lines[-1]["fitness"]))
-    assert (summary["updates"], summary["fitness_episodes"], summary["fitness_steps"]) == (36, 18, 180)
-    assert (len(summary["devices"]), summary["versions"]["jax"]) == (2, jax.__version__)
+    winner = summary["best_member"]
+    assert summary["best_fitness"] == max(lines[-1]["fitness"])
+    assert summary["hyperparams"] == {name: row[winner] for name, row in lines[-1]["hyperparams"].items()}
+    assert summary["format_version"] == FORMAT_VERSION
+    assert summary["best_member"] == np.argmax(lines[-1]["fitness"])
+    assert summary["updates"] == 36
+    assert summary["fitness_episodes"] == 18
+    assert summary["fitness_steps"] == 180
+    assert len(summary["devices"]) == 2
+    assert summary["versions"]["jax"] == jax.__version__
 
 
 def test_every_saved_policy_scores_what_the_run_reported(run):
@@ -83,7 +91,7 @@ def test_unusable_policies_are_named(run, tmp_path, monkeypatch):
 
     shutil.rmtree(moved / "policies")
     monkeypatch.setattr(arrays, "FORMAT_VERSION", 99)
-    policies.save_policies(RunFolder(moved), jax.tree.map(lambda x: x[None], run.policy()), 0)
+    policies.save_policies(RunFolder(moved), *stored_form(jax.tree.map(lambda x: x[None], run.policy()), 0, None))
     with pytest.raises(evorl_ext.InputError, match="format_version 99"):
         evorl_ext.load_policy(moved)
 
@@ -108,6 +116,7 @@ def test_a_published_preset_trains_without_an_environment(tmp_path):
         [*TINY[:4], "population.size=1", "fitness.fqe.updates=5", f"data.path={data}"],
         out=tmp_path / "run",
     )
-    assert (run.summary["test_return"], run.summary["fitness_method"]) == (None, "fqe")
+    assert run.summary["test_return"] is None
+    assert run.summary["fitness_method"] == "fqe"
     assert "estimate" in run.summary["fitness_note"]
     assert run.policy()(np.zeros(3), ())[0].shape == (2,)

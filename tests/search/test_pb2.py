@@ -51,4 +51,4 @@ def test_members_that_diverged_count_against_their_values():
 
 
 def test_it_follows_a_moving_target_better_than_perturb():
-    assert study_pb2.regrets("pb2", range(1)) < study_pb2.regrets("perturb", range(1))
+    assert study_pb2.regrets("pb2", range(3)).mean() < study_pb2.regrets("perturb", range(3)).mean()

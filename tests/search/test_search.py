@@ -65,10 +65,20 @@ def test_scale_multiplies_and_leaves_zero():
 
 
 @pytest.mark.parametrize(("value", "expected"), [(9, {1}), (1, {9, 4}), (4, {1, np.inf}), (np.inf, {4})])
-def test_a_choice_moves_to_a_neighbour_in_its_list(value, expected):
+def test_a_choice_is_inherited_and_one_time_in_five_moves_to_a_neighbour(value, expected):
     space = {"c": Choices(np.float32([9, 1, 4, np.inf])), "only": Choices(np.float32([3]))}
     moved = mutate({"c": float(value), "only": 3.0}, space)
-    assert (set(moved["c"].tolist()), set(moved["only"].tolist())) == (expected, {3})
+    assert set(moved["c"].tolist()) == {value, *expected}
+    assert (moved["c"] == value).mean() == pytest.approx(0.8, abs=0.02)
+    assert set(moved["only"].tolist()) == {3}
+
+
+@pytest.mark.parametrize("rule", ["perturb", "scale"])
+@pytest.mark.parametrize(("value", "expected"), [(1, {1, 2}), (2, {1, 2, 3})])
+def test_small_integers_move(rule, value, expected):
+    moved = mutate({"n": float(value)}, {"n": Range(1.0, 3.0, integer=True)}, rule, resample=0.0)["n"]
+    assert set(moved.tolist()) == expected
+    assert 0.03 < (moved != value).mean() < 0.5
 
 
 def test_discount_g_stands_for_the_discount():

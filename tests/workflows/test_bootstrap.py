@@ -3,20 +3,16 @@
 import jax
 import jax.numpy as jnp
 import pytest
-from evorl_ext.agents.iql.config import IQLConfig
-from evorl_ext.agents.rebrac.config import ReBRACConfig
-from evorl_ext.agents.sac.config import SACConfig
 from helpers import KEY, Counter, unit_scaling
 
-from evorl_ext.buffers.offline import Table
-from evorl_ext.datasets.dataset import About
-from evorl_ext.datasets.log import from_episodes, to_dataset
-from evorl_ext.workflows.collect import Behaviour, collect
+from evorl_ext.agents import IQL, SAC, ReBRAC
+from evorl_ext.buffers.offline import OfflineBuffer
+from evorl_ext.workflows.collect import collect
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.trainer import Task
 
-SMALL = {"hidden_sizes": (16,), "discount": 0.5, "tau": 0.1}
+SMALL = {"discount": 0.5, "tau": 0.1}
 OBS, ACTION = jnp.zeros((1, 2)), jnp.zeros((1, 1))
 ENDINGS = [(False, 2), (True, 1)]
 
@@ -36,29 +32,36 @@ class OneState(Counter):
 @pytest.mark.parametrize(("terminates", "q"), ENDINGS)
 @pytest.mark.parametrize("critic", ["categorical", "scalar"])
 def test_online(critic, terminates, q):
-    config = SACConfig(critic=critic, num_bins=21, n_step=3, scale_rewards=False, log_alpha=-20, peak_lr=1e-2, **SMALL)
-    agent, hyperparams, task = config.build(2, 1), config.hyperparams(600), Task(unit_scaling())
+    agent, task = SAC(2, 1, hidden_sizes=(16,), critic=critic, num_bins=21, differentiable=False), Task(unit_scaling())
+    hyperparams = SAC.Hyperparams(n_step=3, scale_rewards=False, log_alpha=-20, peak_lr=1e-2, decay_steps=600, **SMALL)
     trainer = OnlineTrainer(
-        agent, OneState(terminates), 600, 32, 2, updates_per_step=1, random_steps=50, buffer_size=100
+        agent,
+        OneState(terminates),
+        600,
+        32,
+        2,
+        updates_per_step=1,
+        random_steps=50,
+        buffer_size=100,
+        max_n_step=3,
+        typed=lambda _: hyperparams,
     )
 
     def train():
         member, steps = trainer.init(KEY, hyperparams, task)
         buffer = trainer.share(trainer.empty_buffer(), steps[None], jnp.array([True]))
         state = trainer.train(KEY, member, hyperparams, task, buffer)[0].agent
-        return agent.q_values(state.critics.params, OBS, ACTION, hyperparams)
+        return agent.q_values(state.critics.variables, OBS, ACTION, hyperparams)
 
     assert jax.jit(train)().ravel().tolist() == pytest.approx([q, q], abs=0.1)
 
 
 @pytest.mark.parametrize(
-    "config",
-    [ReBRACConfig(critic_lr=1e-2, critic_bc=1, **SMALL), IQLConfig(critic_lr=1e-2, value_lr=1e-2, **SMALL)],
-    ids=["rebrac", "iql"],
+    ("cls", "values"), [(ReBRAC, {"critic_bc": 1}), (IQL, {"value_lr": 1e-2})], ids=["rebrac", "iql"]
 )
-def test_offline(config):
-    agent, hyperparams = config.build(2, 1), config.hyperparams(600)
-    trainer = OfflineTrainer(agent, 600, 32)
+def test_offline(cls, values):
+    agent, hyperparams = cls(2, 1, hidden_sizes=(16,)), cls.Hyperparams(critic_lr=1e-2, **SMALL, **values)
+    trainer = OfflineTrainer(agent, 600, 32, lambda _: hyperparams)
 
     @jax.jit
     def train(task):
@@ -66,6 +69,5 @@ def test_offline(config):
         return agent.q_values(state.critic_targets, OBS, ACTION)
 
     for terminates, q in ENDINGS:
-        episodes = collect(OneState(terminates), Behaviour(OneState.actions), KEY, 100)
-        table = Table.of(to_dataset(from_episodes(episodes, About("", ""))), unit_scaling())
+        table = OfflineBuffer.of(collect(OneState(terminates), KEY, 100), unit_scaling())
         assert train(Task(unit_scaling(), table)).ravel().tolist() == pytest.approx([q, q], abs=0.1)

@@ -69,7 +69,9 @@ def test_the_hidden_state_is_cleared_between_episodes():
 def test_a_generation_of_eval_steps_runs_through_fresh_resets(steps, episodes):
     rollout = Rollout(Counter(3), NET, steps=steps)
     result = jax.jit(rollout)(KEY, rollout.policy(NET.create(2), Moments.empty((2,))))
-    assert (result.steps, result.seen.samples, result.env.time[0]) == (steps, steps, steps % 3)
+    assert result.steps == steps
+    assert result.seen.samples == steps
+    assert result.env.time[0] == steps % 3
     assert result.fitness == pytest.approx(steps / episodes)
     assert (result.seen.variance[1] > 0) == (episodes > 1)
 
@@ -77,7 +79,8 @@ def test_a_generation_of_eval_steps_runs_through_fresh_resets(steps, episodes):
 def test_steps_after_an_episodes_end_change_neither_fitness_nor_statistics():
     (_, state), (metrics,) = evolve(make("ga", Rollout(Quitter(20), NET), size=16, mem_transfer=True), 1)
     lengths, stats = metrics.env_steps, state.members.stats
-    assert (lengths.min(), lengths.max()) == (1, 20)  # members that end early idle beside the others
+    assert lengths.min() == 1
+    assert lengths.max() == 20
     assert_array_equal(metrics.fitness, lengths)
     assert_array_equal(stats.samples, lengths)
     assert_allclose(stats.mean[:, 0], (lengths - 1) / 2, atol=1e-5)

@@ -3,17 +3,15 @@ import numpy as np
 import pytest
 from helpers import KEY, Dial, Target, unit_scaling
 
-from evorl_ext.buffers.offline import Table
-from evorl_ext.datasets.dataset import About
-from evorl_ext.datasets.log import from_episodes, to_dataset
-from evorl_ext.workflows.collect import Behaviour, collect
+from evorl_ext.buffers.offline import OfflineBuffer
+from evorl_ext.workflows.collect import collect
 from evorl_ext.workflows.fqe import FQE, FQEInputs
 from evorl_ext.workflows.trainer import Task
 
 
 def test_fqe_finds_each_policys_known_value_whatever_training_did_to_the_rewards():
     env = Target(max_steps=9, terminate_at=3)
-    data = to_dataset(from_episodes(collect(env, Behaviour(env.actions), KEY, 300), About("", "")))
+    data = collect(env, KEY, 300)
 
     @jax.jit
     def estimates(aims, task):
@@ -22,5 +20,5 @@ def test_fqe_finds_each_policys_known_value_whatever_training_did_to_the_rewards
     aims = np.float32([0.5, 0.0, -0.5])
     for scale, shift in ((1.0, 0.0), (0.01, -1.0)):
         inputs = FQEInputs(data.first_obs, 0.5, 0.1, 1e-2, np.abs(data.reward).mean(), scale, shift)
-        task = Task(unit_scaling(), Table.of(data, unit_scaling(), scale, shift), inputs)
+        task = Task(unit_scaling(), OfflineBuffer.of(data, unit_scaling(), scale, shift), inputs)
         assert estimates(aims, task).tolist() == pytest.approx(-1.75 * (aims - 0.5) ** 2, abs=0.06)

@@ -42,7 +42,8 @@ def trained_alone(name):
     ]
 
 
-@pytest.mark.parametrize(("name", "layout", "devices"), [*((name, "vmap", 2) for name in RUNS), ("sac", "map", 1)])
+@pytest.mark.parametrize(("layout", "devices"), [("map", 1), ("vmap", 2)])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, devices):
     workflow, _ = build(name, f"population.layout={layout}", f"population.devices={devices}")
     population, state = workflow.population, start(name)
@@ -52,7 +53,9 @@ def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, de
     state, _ = jax.jit(workflow.step)(state)
     for i, alone in enumerate(trained_alone(name)):
         assert_allclose(flat(take(jax.device_get(state.members.agent), i)), flat(alone), rtol=1e-4, atol=1e-4)
-        assert np.abs(flat(alone.actor.params) - flat(take(start(name).members.agent.actor.params, i))).max() > 2e-4
+        assert (
+            np.abs(flat(alone.actor.variables) - flat(take(start(name).members.agent.actor.variables, i))).max() > 2e-4
+        )
 
 
 def test_the_dataset_is_an_argument_not_a_constant():

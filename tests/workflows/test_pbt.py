@@ -1,6 +1,7 @@
 """PBT's own logic, on an agent that the package has never heard of."""
 
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evorl_ext.population.layout import Population
 from evorl_ext.search.space import Choices, Range
+from evorl_ext.trees import take
 from evorl_ext.workflows.fitness import EpisodeFitness
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.pbt import PBT, PBTInputs
@@ -19,11 +21,15 @@ SIZE, ENVS, STEPS = 5, 2, 3
 INDEX = np.arange(SIZE)
 
 
-@functools.cache
-def compiled(layout="map", devices=2, exploit="truncation", size=SIZE):
+def make_workflow(layout="map", devices=2, exploit="truncation", size=SIZE):
     env = Target(max_steps=4)
     trainer = OnlineTrainer(Dial(), env, STEPS, 4, ENVS, updates_per_step=1, random_steps=1, buffer_size=500)
-    workflow = PBT(trainer, EpisodeFitness(env, 2), Population.create(size, layout, devices), exploit)
+    return PBT(trainer, EpisodeFitness(env, 2), Population.create(size, layout, devices), exploit)
+
+
+@functools.cache
+def compiled(**setup):
+    workflow = make_workflow(**setup)
     return jax.jit(workflow.init), jax.jit(workflow.step)
 
 
@@ -104,9 +110,41 @@ def test_rounds_seeds_and_ranges_never_recompile(caplog):
         assert "Compiling" in caplog.text
 
 
-def test_a_searched_variant_moves_to_a_neighbour_and_brings_its_settings():
-    poison = np.float32([0, 0.1, 0.2, 0.3, 0.4])
-    _, (first, second) = run(2, poison=poison, space={"variant": Choices(np.arange(5, dtype="f"))})
-    variant = second.hyperparams["variant"].astype(int)
-    assert_array_equal(np.abs(variant - first.parent), first.parent != INDEX)
-    assert_array_equal(second.hyperparams["poison"], poison[variant])
+def test_a_searched_variant_is_inherited_or_moves_to_a_neighbour_and_brings_its_settings():
+    poison, moves = np.float32([0, 0.1, 0.2, 0.3, 0.4]), []
+    _, history = run(40, poison=poison, space={"variant": Choices(np.arange(5, dtype="f"))})
+    for before, after in itertools.pairwise(history):
+        variant = after.hyperparams["variant"].astype(int)
+        assert_array_equal(after.hyperparams["poison"], poison[variant])
+        moves += np.abs(variant - before.hyperparams["variant"][before.parent])[before.parent != INDEX].tolist()
+    assert set(moves) == {0, 1}
+    assert np.mean(moves) < 0.4
+
+
+def test_the_four_functions_of_a_round_are_the_step():
+    workflow = make_workflow()
+    train, score, select, copy = map(jax.jit, (workflow.train, workflow.score, workflow.select, workflow.copy))
+    (state, *_), history = run(3)
+    for expected in history:
+        state, losses = train(state)
+        state = select(state, score(state).fitness)
+        assert_allclose(state.fitness, expected.fitness, atol=1e-6)
+        assert_array_equal(state.parent, expected.parent)
+        assert_allclose(losses["noise"], expected.losses["noise"])
+        state = copy(state)
+    chosen = select(train(state)[0], np.float32([1, np.inf, 0, 3, 2]))
+    assert chosen.parent.tolist() == [0, 3, 2, 3, 4]
+
+
+def test_a_member_is_the_same_member_in_another_row_of_a_smaller_population():
+    (_, state, _), (_, whole) = run(2, exploit="none")
+    rows = np.array([4, 1])
+    kept = {name: take(getattr(state, name), rows) for name in ("members", "identity", "hyperparams", "fitness")}
+    _, metrics = compiled(exploit="none", size=2)[1](
+        jax.device_put(
+            state._replace(parent=np.int32([0, 1]), **kept),
+            jax.sharding.NamedSharding(state.fitness.sharding.mesh, jax.P()),
+        )
+    )
+    assert metrics.identity.tolist() == [4, 1]
+    assert_array_equal(metrics.losses["noise"], whole.losses["noise"][rows])

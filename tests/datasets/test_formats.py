@@ -9,11 +9,11 @@ import minari
 import numpy as np
 import pytest
 from episodes import EPISODES, FLAT, NEXT, check, joined, make_episodes, write_minari
-from evorl_ext.runs.data_info import data_info
 from helpers import pendulum_file, write_hdf5
 from numpy.testing import assert_array_equal
 
 from evorl_ext import InputError, load_dataset
+from evorl_ext.config.data_info import data_info
 from evorl_ext.datasets import budget
 
 
@@ -45,7 +45,8 @@ def test_shuffled_transitions_get_no_next_action():
     data = load_dataset(
         {name: array[::-1] for name, array in (FLAT | {"next_obs": NEXT}).items()} | {"dones": [0] * 11}
     )
-    assert (len(data), data.has_next_action.any()) == (11, False)
+    assert len(data) == 11
+    assert not data.has_next_action.any()
     assert "not the following row" in data.about.warnings[0]
 
 
@@ -73,7 +74,8 @@ def test_old_minari_keeps_its_metadata_in_attributes(tmp_path):
     (folder / "metadata.json").unlink()
     data = load_dataset(folder / "main_data.hdf5")
     check(data)
-    assert (data.about.env_id, data.about.reference_scores) == ("Own-v0", (1, 3))
+    assert data.about.env_id == "Own-v0"
+    assert data.about.reference_scores == (1, 3)
 
 
 def test_a_minari_id_is_found_or_downloaded_or_fails_with_the_command(tmp_path, monkeypatch):
@@ -143,7 +145,9 @@ def test_info_warns_about_what_looks_wrong(tmp_path):
     ]
     assert all(text in warning for text, warning in zip(expected, info["warnings"], strict=True))
     mended = data_info(path, ["data.time_limit=10"])
-    assert (mended["terminations"], mended["transitions"], "time_limit" in str(mended["warnings"])) == (0, 40, False)
+    assert mended["terminations"] == 0
+    assert mended["transitions"] == 40
+    assert "time_limit" not in str(mended["warnings"])
     assert data_info(str(pendulum_file(tmp_path / "clean.h5")))["warnings"] == []
 
 
@@ -209,5 +213,7 @@ def test_damaged_and_unusable_files_are_named(tmp_path):
 )
 def test_real_files(real_data, name, steps, usable, episodes, mean):
     info = data_info(str(real_data / name))
-    assert (info["steps"], info["transitions"], info["episodes"]) == (steps, usable, episodes)
+    assert info["steps"] == steps
+    assert info["transitions"] == usable
+    assert info["episodes"] == episodes
     assert info["mean_return"] == pytest.approx(mean, rel=1e-3)

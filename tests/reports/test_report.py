@@ -64,7 +64,8 @@ def variation(run, folder, score=None, lines=None, **changes):
 
 def test_a_search_is_drawn_offline_and_its_name_stays_text(run, browser):
     page = opened(browser, run.path / "report.html")
-    assert (page.inner_text("h1"), page.title()) == (NAME, NAME)
+    assert page.inner_text("h1") == NAME
+    assert page.title() == NAME
     assert page.locator("img, h1 b").count() == 0
     assert page.inner_text("h1 + p") == "</script><h2>mine"
     titles = set(page.locator(".gtitle").all_text_contents())
@@ -89,7 +90,8 @@ def test_seeds_are_grouped_and_compared(run, browser, tmp_path, capsys, monkeypa
     assert call(capsys, "report", *folders)[:2] == (0, "comparison.html\n")
     page = opened(browser, tmp_path / "comparison.html")
     results, differing, runs = (table.split("\n") for table in page.locator("table").all_inner_texts())
-    assert (results[1].split("\t")[:2], results[2].split("\t")) == (["A", "-30.0"], ["B", "-70.0", "one seed", "1"])
+    assert results[1].split("\t")[:2] == ["A", "-30.0"]
+    assert results[2].split("\t") == ["B", "-70.0", "one seed", "1"]
     assert differing[1:] == ['pbt.exploit\t"truncation"\t"none"']
     assert NAME in runs[1]
     assert page.locator("img").count() == 0
@@ -101,7 +103,8 @@ def test_the_interval_matches_scipy():
     ours = over_seeds([*scores, None])
     assert iqm(scores) == ours["iqm"] == pytest.approx(stats.trim_mean(scores, 0.25))
     assert (ours["low"], ours["high"]) == pytest.approx(theirs.confidence_interval, abs=0.03)
-    assert (ours["seeds"], ours["failed"]) == (13, 1)
+    assert ours["seeds"] == 13
+    assert ours["failed"] == 1
 
 
 def test_the_winners_line_goes_back_through_its_parents(run, tmp_path):
@@ -122,7 +125,8 @@ def test_a_large_tree_keeps_a_winner_whose_line_died_out(run, tmp_path, monkeypa
     folder = variation(run, tmp_path / "run", lines=[line | {"parent": [0, 1, 0]} for line in read_lines(run.path)])
     (folder / "summary.json").write_text(json.dumps(run.summary | {"best_member": 2, "best_round": 3}))
     line = evorl_ext.load_run(folder).figures()["family_tree"].data[-1]
-    assert (line.x.tolist(), np.isfinite(line.y).all()) == ([1, 2, 3], True)
+    assert line.x.tolist() == [1, 2, 3]
+    assert np.isfinite(line.y).all()
 
 
 def test_trouble_is_pointed_out_and_only_trouble(run, tmp_path):
@@ -136,7 +140,8 @@ def test_trouble_is_pointed_out_and_only_trouble(run, tmp_path):
 
     assert found("fine", -2.5, 0.01, []) == ""
     said = found("troubled", -4.9, 0.4, [2])
-    assert all(text in said for text in ("log_alpha is stuck at the low end", "(2), first in round 2", "40%"))
+    for text in ("log_alpha is stuck at the low end", "(2), first in round 2", "40%"):
+        assert text in said
 
 
 def test_a_run_in_progress_has_a_report(run, tmp_path, capsys):
@@ -158,7 +163,11 @@ def test_a_large_run_stays_small(run, tmp_path):
         rows = {name: rng.integers(1, 99, 256).tolist() for name, row in first.items() if isinstance(row, list)}
         varied = {name: rng.integers(1, 9, 256).tolist() for name in run.summary["searched"]}
         parent = np.where(rng.random(256) < 0.2, rng.integers(0, 256, 256), np.arange(256)).tolist()
-        return first | rows | {"round": round, "hyperparams": varied, "parent": parent, "diverged": []}
+        return (
+            first
+            | rows
+            | {"round": round, "member": list(range(256)), "hyperparams": varied, "parent": parent, "diverged": []}
+        )
 
     lines = [line(round) for round in range(1, 1001)]
     page = evorl_ext.report(variation(run, tmp_path / "run", lines=lines, population={"size": 256})).read_bytes()
@@ -179,15 +188,18 @@ def test_bad_input(run, evolved, tmp_path, capsys):
         (["replay", run.path, "--out", mine], "already holds a run"),
     ]:
         status, _, err = call(capsys, *args)
-        assert (status, message in err) == (2, True), err
-    assert ([path.name for path in tmp_path.iterdir()], (mine / "report.html").read_text()) == (["run"], "my notes")
+        assert status == 2, err
+        assert message in err, err
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    assert (mine / "report.html").read_text() == "my notes"
 
 
 def test_a_run_in_a_notebook(run, evolved):
     history = run.history
     assert history.shape[0] == 24
     assert history.query("round == 2")["fitness"].tolist() == read_lines(run.path)[1]["fitness"]
-    assert ("&lt;img" in run._repr_html_(), "<img" in run._repr_html_()) == (True, False)
+    assert "&lt;img" in run._repr_html_()
+    assert "<img" not in run._repr_html_()
     assert "Winner" in run.summary._repr_html_()
     assert len(evolved.figures()["fitness"].data) == 6
     with pytest.raises(evorl_ext.InputError, match="no table"):

@@ -4,7 +4,7 @@ import pytest
 from helpers import KEY, pendulum_file, write_hdf5
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.buffers.offline import Table
+from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.networks.normalize import Scaling
 
 # Rows 0-2 end in a termination, 3-5 in a time limit, 6 is a one-row time limit, 7 has both flags, 8-9 are a tail.
@@ -43,12 +43,10 @@ def test_no_next_observation_or_action_crosses_an_episode(tmp_path, format, ends
         (7, 7, "terminated", None),
         (8, 9, "truncated", 9),
     ]
-    assert (data.about.format, data.steps, data.episode_returns.tolist(), data.about.warnings) == (
-        format,
-        10,
-        [3, 12, 6, 7],
-        (),
-    )
+    assert data.about.format == format
+    assert data.steps == 10
+    assert data.episode_returns.tolist() == [3, 12, 6, 7]
+    assert data.about.warnings == ()
 
 
 def test_stored_next_observations_keep_every_row(tmp_path):
@@ -99,7 +97,7 @@ def test_a_cut_off_file_is_named(tmp_path, keep, message):
 def test_a_table_samples_whole_rows_in_the_agents_units(tmp_path):
     data = load_dataset(write_hdf5(tmp_path / "d.h5", **LOG, timeouts=TIMEOUTS))
     scaling = Scaling(*np.float32([[1], [2], [100], [116]]))
-    batch = Table.of(data, scaling, reward_scale=10, reward_shift=-1).sample(KEY, 200)
+    batch = OfflineBuffer.of(data, scaling, reward_scale=10, reward_shift=-1).sample(KEY, 200)
     row = np.asarray(batch.obs[:, 0]) * 2 + 1
     assert set(row) == set(data.obs[:, 0])
     assert (batch.reward == 10 * row - 1).all()

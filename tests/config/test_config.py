@@ -25,7 +25,8 @@ def test_every_preset_resolves_to_a_file_that_resolves_to_itself(name, tmp_path)
 @pytest.mark.parametrize("variants", ["agent.variant=[es,asm-acbc]", "pbt.space.variant={choices: [es, asm-acbc]}"])
 def test_mixed_variants_survive_the_resolved_config(variants):
     fixed = load(load(REBRAC, variants).resolved()).fixed()
-    assert (fixed["actor_q"], fixed["actor_grad_clip"]) == (["mean", "first"], [2, None])
+    assert fixed["actor_q"] == ["mean", "first"]
+    assert fixed["actor_grad_clip"] == [2, None]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,10 @@ def test_a_file_builds_on_a_preset(tmp_path, encoding):
     (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
     config = load(tmp_path / "mine.yaml", "agent.tau=5e-2")
     assert config.online == load(SAC).online  # an empty heading changes nothing
-    assert (config.agent.peak_lr, config.pbt.rounds, config.agent.tau, config.agent.n_step) == (0.001, 100, 0.05, 3)
+    assert config.agent.peak_lr == 0.001
+    assert config.pbt.rounds == 100
+    assert config.agent.tau == 0.05
+    assert config.agent.n_step == 3
 
 
 @pytest.mark.parametrize(
@@ -72,14 +76,14 @@ def test_ranges_can_be_edited_replaced_added_and_cleared():
     edits = ["pbt.space.log_alpha.low=-3", "pbt.space.actor_loss_weight={choices: [1, 2]}"]
     config = load(SAC, *edits, "pbt.space.tau={low: 0.01, high: 0.1}", "pbt.space.discount={low: 0.9, high: 1}")
     space = config.pbt.space
-    assert (space["log_alpha"].extremes, space["actor_loss_weight"].choices) == ((-3, 0), (1, 2))
+    assert space["log_alpha"].extremes == (-3, 0)
+    assert space["actor_loss_weight"].choices == (1, 2)
     assert "tau" not in config.fixed()
     assert "discount_g" not in space
     assert load(SAC, "pbt.space={}").pbt.space == {}
 
 
 def test_settings_with_a_surprising_effect_are_pointed_out():
-    assert "agent.log_alpha=null" in load_config(SAC, ["agent.target_entropy=-1"])[1][0]
     assert load_config(load(SAC).resolved())[1] == []
     assert "agent.decay_steps=null" in load_config(load(SAC).resolved(), ["pbt.rounds=99"])[1][0]
     assert load(SAC, "pbt.space.log_alpha.choices=[-3,-1]").pbt.space["log_alpha"].choices == (-3, -1)

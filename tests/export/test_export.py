@@ -1,6 +1,5 @@
 import shutil
 import sys
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,10 @@ from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.export import onnx_graph
 from evorl_ext.export.portable import Portable
-from evorl_ext.networks.recurrent import RecurrentNet
+from evorl_ext.networks.recurrent import RecurrentNet, recurrent_policy
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import save_policies
+from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.trees import repeat
 
 
@@ -28,10 +28,11 @@ def runs(tmp_path_factory):
     for kind in ("rnn", "gru", "mlp"):  # weights large enough for the hidden state to matter
         folder = shutil.copytree(root / f"{'ga' if kind == 'rnn' else 'es'}-finished", root / f"{kind}-finished")
         policy = evorl_ext.load_policy(folder)
-        network = RecurrentNet(kind, 5, policy.network.outputs)
-        policy = replace(policy, network=network, params=noisy(network.create(policy.stats.mean.size)))
+        bounds = None if policy.actor.discrete else policy.scaling[2:]
+        network = RecurrentNet(kind, 5, policy.actor.network.outputs)
+        policy = recurrent_policy(network, noisy(network.create(policy.actor.obs_dim)), policy.params.stats, bounds)
         shutil.rmtree(folder / "policies")
-        save_policies(RunFolder(folder), repeat(policy, 1), 0)
+        save_policies(RunFolder(folder), *stored_form(repeat(policy, 1), 0, None))
     return lambda name: evorl_ext.load_run(root / f"{name}-finished")
 
 
@@ -48,7 +49,8 @@ def loaded(path):
 def test_an_actor_agrees_on_any_batch(runs, name, format, tmp_path, capsys):
     run, out = runs(name), tmp_path / f"policy.{format}"
     status, said, _ = call(capsys, "export", run.path, "--format", format, "--out", out, "--member", 1)
-    assert (status, "obs (batch, 3)" in said) == (0, True)
+    assert status == 0
+    assert "obs (batch, 3)" in said
     for size in (1, 7):
         obs = np.random.default_rng(size).normal(0, 5, (size, 3)).astype("f")
         assert_allclose(loaded(out)(obs=obs)[0], run.policy(1)(obs, ())[0], atol=1e-4)
@@ -115,8 +117,10 @@ def test_bad_input(runs, tmp_path, capsys, monkeypatch):
         (["render", run, "--env", "gymnax:CartPole-v1"], "does not fit"),
     ]:
         status, _, err = call(capsys, *args)
-        assert (status, message in err) == (2, True), err
-    assert (list(tmp_path.iterdir()), taken.read_text()) == ([taken], "mine")
+        assert status == 2, err
+        assert message in err, err
+    assert list(tmp_path.iterdir()) == [taken]
+    assert taken.read_text() == "mine"
 
 
 @pytest.mark.parametrize(("name", "env"), [("sac", None), ("sac", "gymnasium:Pendulum-v1"), ("rnn", None)])

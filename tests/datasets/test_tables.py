@@ -64,7 +64,8 @@ def test_named_columns_a_step_gap_and_whole_number_actions(tmp_path):
     data = load(tmp_path, text)
     assert np.c_[data.obs, data.next_obs, data.action].tolist() == [[1, 2, 5], [2, 3, 6], [8, 9, 7]]
     assert data.truncated.tolist() == [False, True, False]
-    assert (data.about.discrete, load(tmp_path, text, discrete=False).about.discrete) == (True, False)
+    assert data.about.discrete
+    assert not load(tmp_path, text, discrete=False).about.discrete
 
 
 def test_rows_that_hold_only_a_final_state(tmp_path):

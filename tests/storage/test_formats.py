@@ -1,0 +1,72 @@
+"""Migrations, and the current format's stored runs. Those of released formats are pinned in tests/released."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import KEY, read_lines, unpack_stored
+from numpy.testing import assert_allclose
+
+import evorl_ext
+from evorl_ext.storage import arrays
+from evorl_ext.storage.migrations import migrate
+
+NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "ga", "es"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_this_formats_runs_open(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack_stored(tmp_path))
+    obs, policy = np.linspace(-1, 1, 4 if name == "ga" else 3), evorl_ext.load_policy(f"{name}-finished")
+    assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
+        np.loadtxt(f"{name}-action.txt", ndmin=1), abs=1e-5
+    )
+    run = evorl_ext.resume(f"{name}-unfinished", ["population.devices=1"])
+    assert read_lines(run.path)[3]["fitness"] == pytest.approx(
+        read_lines(Path(f"{name}-finished"))[3]["fitness"], rel=0.05
+    )
+
+
+@pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql"])
+def test_a_run_of_version_1_goes_on_as_it_would_have(name, tmp_path, monkeypatch):
+    """Round 4's losses follow from every network, target and optimiser moment, so a misplaced one would show."""
+    monkeypatch.chdir(unpack_stored(tmp_path, 1))
+    never_fades = ["agent.reward_memory=1e9"] if name in ("sac", "flash") else []
+    run = evorl_ext.resume(f"{name}-unfinished", ["population.devices=1", *never_fades])
+    ours, theirs = read_lines(run.path)[3], read_lines(Path(f"{name}-finished"))[3]
+    for metric in ("fitness", "critic_loss", "actor_loss"):
+        assert_allclose(ours[metric], theirs[metric], rtol=1e-3)
+    if never_fades:  # the first lines lack the hyperparameters that version 2 added
+        assert run.history["n_step"].tolist() == [3] * 15
+
+
+def test_observation_statistics_and_both_critics_keep_their_arrays(tmp_path):
+    about, (state,) = arrays.read(unpack_stored(tmp_path, 1) / "rebrac-unfinished/checkpoints/3", "state")
+    migrated = migrate(state | {"members.agent.obs.mean": np.ones(3)}, about)
+    assert migrated["members.agent.obs_stats.mean"].tolist() == [1, 1, 1]
+    for i in range(2):
+        old = state[f"members.agent.critics.{i}.adam.nu.dense0.kernel"]
+        assert migrated[f"members.agent.critics.opt_state.0.nu.{i}.dense0.kernel"] is old
+
+
+def test_a_history_reads_by_identity_when_the_population_shrinks(tmp_path):
+    folder = unpack_stored(tmp_path) / "sac-finished"
+    lines, kept = read_lines(folder), [2, 0]
+    for line in lines:
+        line["parent"] = [0, 1, 2]
+    lines[1]["parent"] = [1, 1, 2]
+
+    def of_kept(value):
+        if isinstance(value, dict):
+            return {name: of_kept(row) for name, row in value.items()}
+        return [value[member] for member in kept] if isinstance(value, list) and value else value
+
+    written = [*lines[:3], *map(of_kept, lines[3:])]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in written))
+    run = evorl_ext.load_run(folder)
+    (folder / "summary.json").write_text(json.dumps(run.summary | {"best_member": 0}))
+    assert run.history.query("round == 5")["member"].tolist() == [0, 2]
+    assert run.history.query("round == 5")["fitness"].tolist() == lines[4]["fitness"][::2]
+    assert run.schedule["member"].tolist() == [1, 1, 0, 0, 0]
+    assert evorl_ext.report(run).is_file()
