@@ -1,15 +1,17 @@
 """A user's own objects, which a config names as `python:module.name`.
 
 A Flax module is named with its fields, as in `python:nets.Actor(width=32)`. That text is parsed and never run:
-it can hold plain values, names, Flax modules, and `functools.partial` of a Flax, JAX or optax function.
+it can hold plain values, names, Flax modules and initialisers, and `functools.partial` of a library's function.
 """
 
 import ast
 import dataclasses
 import functools
 import importlib
+import inspect
 import pkgutil
 import sys
+import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any
@@ -19,6 +21,8 @@ from pydantic import AfterValidator
 from evorl_ext.errors import InputError
 
 PREFIX = "python:"
+NAMEABLE = "Define it, and every function that it holds, with def or class at the top level of a module."
+_INITIALIZERS = ("jax.nn.initializers", "flax.linen.initializers")
 _LIBRARIES = ("flax.linen", "optax", "jax.nn", "jax.numpy", "jax.nn.initializers")  # by their public names
 _UNRESOLVED = (ImportError, AttributeError, ValueError, SyntaxError, TypeError)
 _GIVEN: dict[str, Any] = {}  # for objects that cannot be imported, such as those defined in a function
@@ -38,14 +42,19 @@ def name_of(value: Any) -> str:
     try:
         name = PREFIX + _describe(value)
     except LookupError:
-        kind = value if hasattr(value, "__qualname__") else type(value)
-        name = f"{PREFIX}{kind.__module__}.{kind.__qualname__}{'' if kind is value else '.<object>'}"
-        while "<" in name and _GIVEN.get(name, value) is not value:  # another from the same place
-            name += "_"
-        if "<" not in name and not isinstance(value, type):  # importing that name would give something else
-            name += f".<{len(_GIVEN)}>"
+        name = next((name for name, given in _GIVEN.items() if given is value), None) or _local_name(value)
     _GIVEN[name] = value
     return name
+
+
+def _local_name(value: Any) -> str:
+    if isinstance(value, type):
+        name = f"{PREFIX}{value.__module__}.{value.__qualname__}"
+        while "<" in name and name in _GIVEN:  # another class from the same function
+            name += "_"
+        return name
+    # Unlike any other process's, or an old run would silently take a new object for its own.
+    return f"{PREFIX}{getattr(value, '__qualname__', type(value).__qualname__)}.<{uuid.uuid4().hex[:8]}>"
 
 
 def is_local(name: str) -> bool:
@@ -60,15 +69,16 @@ def find(name: str, key: str) -> Any:
     except _UNRESOLVED as error:
         if name in _GIVEN:
             return _GIVEN[name]
-        why = "it was not defined at a module's top level" if "<" in name else error
+        if "<" in name:
+            raise InputError(f"{key}: {name} existed only in the process that made this run. {NAMEABLE}") from None
         raise InputError(
-            f"{key}: cannot find {name} ({why}). Define it in a module on PYTHONPATH, or in this program."
+            f"{key}: cannot find {name} ({error}). Give full names, of modules on PYTHONPATH or in this program."
         ) from None
 
 
 def find_class(name: str, key: str) -> type:
     if not isinstance(found := find(name, key), type):
-        raise InputError(f"{key}: {name} is not a class.")
+        raise InputError(f"{key}: {name} is not a class. Give the class itself, and its arguments as keys.")
     return found
 
 
@@ -90,6 +100,8 @@ def _evaluate(node: Any) -> Any:
         if (dotted := ast.unparse(node)).partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
             raise ValueError(f"{dotted} is from Python's standard library")
         return pkgutil.resolve_name(dotted)
+    if isinstance(node, ast.Name):
+        raise ValueError(f"{node.id} lacks its module")
     if isinstance(node, ast.Tuple | ast.List):
         return tuple(map(_evaluate, node.elts))
     if isinstance(node, ast.Dict):
@@ -99,13 +111,15 @@ def _evaluate(node: Any) -> Any:
     given, named = list(map(_evaluate, node.args)), {str(k.arg): _evaluate(k.value) for k in node.keywords}
     if ast.unparse(node.func) == "functools.partial" and len(given) == 1 and _may_be_partial(given[0]):
         return functools.partial(given[0], **named)
-    if not (isinstance(node.func, ast.Attribute) and _is_module_class(cls := _evaluate(node.func))):
-        raise ValueError("only a Flax module, or functools.partial of a library's function, can take arguments")
-    return cls(*given, **named)
+    called = _evaluate(node.func) if isinstance(node.func, ast.Attribute) else None
+    if not (_is_module_class(called) or ast.unparse(node.func).rpartition(".")[0] in _INITIALIZERS):
+        raise ValueError("only a Flax module or initialiser, or functools.partial, can take arguments")
+    return called(*given, **named)  # type: ignore[misc]
 
 
 def _describe(value: Any) -> str:
     """Text that `_evaluate` turns into an equal object. Raises `LookupError` if there is none."""
+    value = value.item() if getattr(value, "shape", None) == () else value
     if value is None or type(value) in (bool, int, str) or (type(value) is float and value - value == 0):
         return repr(value)
     if type(value) in (tuple, list):
@@ -119,6 +133,12 @@ def _describe(value: Any) -> str:
             fields = [f for f in dataclasses.fields(value) if f.init and f.name != "parent"]
             changed = {f.name: own for f in fields if (own := getattr(value, f.name)) is not f.default}
             return f"{_dotted(type(value))}({', '.join(_keywords(changed))})"
+        if getattr(value, "__module__", "") == "jax._src.nn.initializers" and "<locals>" in value.__qualname__:
+            # An initialiser is a closure over the arguments that it was made with.
+            maker = f"{_INITIALIZERS[0]}.{value.__qualname__.partition('.')[0]}"
+            held, taken = inspect.getclosurevars(value).nonlocals, inspect.signature(_resolve(maker)).parameters
+            given = {name: own for name, own in held.items() if own is not taken[name].default}
+            return f"{maker}({', '.join(_keywords(given))})"
     return _dotted(value)
 
 
@@ -127,13 +147,14 @@ def _keywords(values: Mapping[str, Any]) -> list[str]:
 
 
 def _dotted(value: Any) -> str:
-    """Its public name in a library, else its own, else that of a global variable which holds it."""
+    """Its public name in a library, else its own, else that of a variable in its module."""
     home = getattr(value, "__module__", None) or ""
     names = [f"{library}.{getattr(value, '__name__', '')}" for library in _LIBRARIES if library in sys.modules]
     names.append(f"{home}.{getattr(value, '__qualname__', '')}")
-    for module in (home, "__main__"):
-        held = getattr(sys.modules.get(module), "__dict__", {})
-        names += [f"{module}.{name}" for name, own in held.items() if own is value and not name.startswith("_")]
+    if home != "__main__":  # whose variables are given new values
+        names += [
+            f"{home}.{name}" for name, own in getattr(sys.modules.get(home), "__dict__", {}).items() if own is value
+        ]
     for name in names:
         with suppress(*_UNRESOLVED):
             if pkgutil.resolve_name(name) is value:

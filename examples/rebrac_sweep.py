@@ -1,6 +1,7 @@
 """8 learning rates x 4 seeds of ReBRAC as one program: python rebrac_sweep.py [UPDATES [DATASET]]"""
 
 import sys
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -20,7 +21,7 @@ agent = ReBRAC(obs_dim=3, action_dim=1, actor=actor, optimizer=optax.adamw, hidd
 def train(key: jax.Array, lr: float, buffer: OfflineBuffer) -> tuple:
     hyperparams = ReBRAC.Hyperparams(actor_lr=lr, critic_lr=lr, tau=0.05)
 
-    def update(state: tuple, keys: jax.Array) -> tuple:
+    def update(state: Any, keys: jax.Array) -> tuple:
         return agent.update(keys[0], state, buffer.sample(keys[1], 128), hyperparams)
 
     init_key, key = jax.random.split(key)

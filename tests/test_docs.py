@@ -47,8 +47,12 @@ def first_run(tmp_path, monkeypatch):
     (unpack_stored(tmp_path) / "sac-finished").rename(tmp_path / "runs" / "first")
     monkeypatch.chdir(tmp_path)
 
+    tiny = {key: yaml_text.parse(value, key) for key, value in (text.split("=") for text in TINY)}
+
     def load_tiny(source, overrides=()):
-        return load_config(source, [*TINY, *overrides] if isinstance(source, str) else overrides)
+        if not isinstance(source, str):
+            return load_config(source, overrides)
+        return load_config(source, tiny | overrides if isinstance(overrides, dict) else [*TINY, *overrides])
 
     monkeypatch.setattr(training, "load_config", load_tiny)
 

@@ -16,6 +16,7 @@ from evorl_ext.agents.base import Agent
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import Hyperparams, hyperparam
 from evorl_ext.agents.optim import Optimizer, Step
+from evorl_ext.errors import InputError
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Variables
 from evorl_ext.networks.normalize import Scaling
@@ -43,6 +44,8 @@ class ActorAgent(Agent):
 
     def check_networks(self) -> None:
         self.actor_net.check("actor", {self.action_dim: "an output per action"})
+        if abs(factor := self.actor_net.tanh_factor or 1) > 1:
+            raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
 
     def default_actor(self) -> nn.Module:
         return MLP(self.hidden_sizes, self.action_dim, dtype=self.compute_dtype)

@@ -76,7 +76,7 @@ class Agent(ABC):
 
     def explore(self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array) -> tuple[jax.Array, Tree]:
         """An online agent's actions for gathering data, a row per environment, and the next carry."""
-        raise NotImplementedError(f"{type(self).__name__} has no explore method, which an online agent needs.")
+        raise InputError(f"{type(self).__name__} has no explore method, which an online agent needs.")
 
     def observe(
         self, state: Tree, carry: Tree, reward: jax.Array, done: jax.Array, hyperparams: Any
@@ -99,7 +99,11 @@ class Agent(ABC):
         return jax.lax.cond(condition, change, lambda same: same, value)
 
     def _or_unit(self, scaling: Scaling | None) -> Scaling:
-        return Scaling.unit(self.obs_dim, self.action_dim) if scaling is None else scaling
+        return (
+            Scaling.unit(self.obs_dim, self.action_dim)
+            if scaling is None
+            else scaling.checked(self.obs_dim, self.action_dim)
+        )
 
 
 @dataclass(frozen=True)
@@ -117,8 +121,8 @@ class _Acting:
     def reset(self, params: Tree, key: jax.Array) -> jax.Array:
         return key
 
-    def __call__(self, params: Tree, obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         leaves, structure = jax.tree.flatten(params)
         leaves = [jax.random.wrap_key_data(leaf) if key else leaf for leaf, key in zip(leaves, self.keys, strict=True)]
-        key, carry = jax.random.split(carry)
+        key, carry = (jax.random.key(0), ()) if isinstance(carry, tuple) else jax.random.split(carry)
         return self.agent.act(key, jax.tree.unflatten(structure, leaves), obs), carry

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args, get_type_hints
 
+import numpy as np
 from pydantic import BaseModel, Field, create_model
 
 from evorl_ext.errors import InputError, suggest
@@ -83,6 +84,7 @@ def check_fields(instance: Any) -> dict[str, Any]:
             raise InputError(f"{name}: unknown value {value!r}. {suggest(value, own.names)}")
     model = _model(type(instance))  # type: ignore[arg-type]
     given = {name: getattr(instance, name) for name in model.model_fields}
+    given = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
     plain = {name: value for name, value in given.items() if isinstance(value, int | float | str | list | tuple | None)}
     checked = validate(model, plain)
     for name in plain:

@@ -39,6 +39,10 @@ class Choice:
     options: tuple[str, ...] = field(metadata={"static": True})
 
     def __eq__(self, name: object) -> Any:
+        if not isinstance(name, Choice) and name not in self.options:
+            raise InputError(
+                f"A hyperparameter is compared with {name!r}, which it cannot be. {suggest(name, self.options)}"
+            )
         return self.index == (name.index if isinstance(name, Choice) else self.options.index(name))
 
     def __ne__(self, name: object) -> Any:

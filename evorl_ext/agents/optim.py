@@ -75,14 +75,17 @@ class Optimizer:
             learner = self.init({"params": {"dense0": {"kernel": jnp.ones((2, 2)), "bias": jnp.ones(2)}}})
             return self.minimize(lambda v: (optax.tree.sum(v["params"]), {}), learner, Step(lr))
 
+        arguments = inspect.signature(self.make).parameters
+        if "learning_rate" not in arguments and not any(own.default is own.empty for own in arguments.values()):
+            raise InputError("optimizer must be a function of the learning rate, and this one takes none.")
         try:
-            jax.eval_shape(one_step, jax.ShapeDtypeStruct((), jnp.float32))
-        except TypeError as error:  # other errors may come of a mask that is made for the real parameters
-            raise InputError(
-                f"optimizer cannot step from a gradient and a traced learning rate alone: {error}"
-            ) from error
-        except (ValueError, KeyError):
-            pass
+            jaxpr = jax.make_jaxpr(one_step)(jax.ShapeDtypeStruct((), jnp.float32)).jaxpr
+        except TypeError as error:
+            raise InputError(f"optimizer cannot step from a gradient and a traced rate alone: {error}") from error
+        except (ValueError, KeyError):  # as from a mask that is made for the real parameters
+            return
+        if not any(own is jaxpr.invars[0] for eqn in jaxpr.eqns for own in eqn.invars):
+            raise InputError("optimizer ignores the learning rate that it is given, so no search could change it.")
 
     def _at(self, lr: ArrayLike) -> optax.GradientTransformation:
         arguments = inspect.signature(self.make).parameters

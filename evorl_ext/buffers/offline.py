@@ -65,8 +65,7 @@ class OfflineBuffer:
         obs_dim, action_dim = dataset.obs.shape[1], dataset.action.shape[1]
         if dataset.about.discrete:
             raise InputError("The dataset's actions are discrete. If they are amounts, load it with discrete=False.")
-        if (sizes := (np.size(scaling.obs_mean), np.size(scaling.action_low))) != (obs_dim, action_dim):
-            raise InputError(f"scaling is for sizes {sizes}, and the dataset has {(obs_dim, action_dim)}.")
+        scaling = scaling.checked(obs_dim, action_dim)
         if not clip_actions and (problem := past_bounds(dataset.action, scaling.action_low, scaling.action_high)):
             raise InputError(f"The dataset's {problem} of scaling. Mend either, or pass clip_actions=True.")
         rows = _aligned_empty(len(dataset), 2 * (obs_dim + action_dim) + 3)

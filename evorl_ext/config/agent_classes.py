@@ -100,6 +100,8 @@ def _part_field(own: Declared) -> tuple[Any, Any]:
 
 def _declared(cls: Any, name: str) -> tuple[dict[str, Declared], dict[str, Declared]]:
     """A subclass of `Agent`: its settings and its hyperparameters."""
+    if "__dataclass_fields__" not in vars(cls) and inspect.get_annotations(cls):
+        raise InputError(f"agent.name: {name} has fields, so it needs the decorator @dataclass(frozen=True).")
     if inspect.isabstract(cls):
         raise InputError(f"agent.name: {name} has no {min(cls.__abstractmethods__)} method.")
     if not isinstance(getattr(cls, "needs", None), Needs) or cls.needs.experience not in ("dataset", "replay"):

@@ -68,7 +68,9 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     changes = {key: value for key, value in kwargs.items() if key in fields}
     for key, value in changes.items():
         usual = getattr(params, key)
-        if np.asarray(value).dtype.kind not in "fiub" or np.ndim(value) != np.ndim(usual):
+        if (value if isinstance(value, jax.Array) else np.asarray(value)).dtype.kind not in "fiub" or np.ndim(
+            value
+        ) != np.ndim(usual):
             raise InputError(f"env_options.kwargs.{key} must be like {usual!r}, not {value!r}.")
         changes[key] = jnp.asarray(value, usual.dtype) if np.ndim(value) else value
     return env, params.replace(**changes)

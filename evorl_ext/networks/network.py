@@ -1,6 +1,7 @@
 """One way to call any Flax module as an actor or a critic, and a pair of them."""
 
 import inspect
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -62,21 +63,24 @@ class Network:
         return argument in self._arguments
 
     @cached_property
-    def ends_in_tanh(self) -> bool:
+    def tanh_factor(self) -> float | None:
+        """If the outputs are those of a tanh times a number, that number."""
         if self._built_in:
-            return False
+            return None
         variables = jax.eval_shape(lambda: self.init(jax.random.key(0)))
         rows = [jax.ShapeDtypeStruct((2, width), jnp.float32) for width in self.inputs]
         traced = jax.make_jaxpr(lambda v, *x: self.module.apply(v, *self._rows(x), **self._mode(False)))
         jaxpr = traced(variables, *rows).jaxpr
-        return any(eqn.primitive.name == "tanh" for eqn in jaxpr.eqns if jaxpr.outvars[0] in eqn.outvars)
+        return _tanh_factor(jaxpr, jaxpr.outvars[0])
 
     def check(self, role: str, widths: dict[int, str]) -> int:
         """The width of the outputs, which must be one of `widths`. They say what each would mean."""
         if isinstance(self.module, MLP | Flash) and self.module.outputs in widths:
             return self.module.outputs
         if not isinstance(self.module, nn.Module):
-            raise InputError(f"{role} must be an instance of a flax.linen.Module, not {self.module!r}.")
+            raise InputError(
+                f"{role} must be an instance of a flax.linen.Module, not a {type(self.module).__qualname__}."
+            )
         name, rows = f"{role}: {type(self.module).__name__}", 7
 
         def outputs() -> Any:
@@ -93,8 +97,11 @@ class Network:
         shape = getattr(found, "shape", None)
         if shape not in [(rows, width) for width in widths] and not (shape == (rows,) and 1 in widths):
             wanted = " or ".join(f"({rows}, {width}), {meaning}" for width, meaning in widths.items())
+            mend = " Concatenate an actor's outputs. Give one critic, of which two are made." * isinstance(found, tuple)
             got = f"shape {shape}" if shape is not None else f"a {type(found).__name__}"
-            raise InputError(f"{name} returns {got} for a batch of {rows}. It must return one array of shape {wanted}.")
+            raise InputError(
+                f"{name} returns {got} for a batch of {rows}. It must return one array of shape {wanted}.{mend}"
+            )
         return found.size // rows
 
     @property
@@ -110,8 +117,10 @@ class Network:
 
     def _rows(self, inputs: Any) -> list[jax.Array]:
         rows = [jnp.reshape(x, (-1, width)) for x, width in zip(inputs, self.inputs, strict=True)]
-        arrays = [p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
-        apart = sum(p.name not in _MODES for p in arrays) == len(rows)
+        second = [p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in _MODES][
+            1:2
+        ]
+        apart = any(p.default is p.empty or p.name.startswith("act") for p in second)
         return rows if apart else [jnp.concatenate(rows, axis=-1)]
 
     def _call(self, variables: Variables, inputs: Any, key: Any, dropout: Any) -> tuple[jax.Array, Variables]:
@@ -164,6 +173,25 @@ def train_jointly(
         return network.train(variables, key, *inputs)
     outputs, changed = network.train(variables, key, *map(jnp.concatenate, zip(inputs, others, strict=True)))
     return outputs[..., : len(inputs[0]), :], changed
+
+
+def _tanh_factor(jaxpr: Any, output: Any) -> float | None:
+    """Follows `output` back through what only scales, clips or reshapes it."""
+    maker = next((eqn for eqn in jaxpr.eqns if any(own is output for own in eqn.outvars)), None)
+    if maker is None:
+        return None
+    name, arrays = maker.primitive.name, [own for own in maker.invars if not hasattr(own, "val")]
+    if name == "tanh":
+        return 1.0
+    if name == "jit" and maker.params["name"] != "clip":
+        inner = maker.params["jaxpr"].jaxpr
+        return _tanh_factor(inner, inner.outvars[maker.outvars.index(output)])
+    if name not in ("jit", "mul", "reshape", "squeeze", "convert_element_type") or len(arrays) != 1:
+        return None
+    factor = _tanh_factor(jaxpr, arrays[0])
+    return factor and factor * math.prod(
+        float(own.val) for own in maker.invars if name == "mul" and hasattr(own, "val")
+    )
 
 
 def _paired(variables: Any) -> Variables:

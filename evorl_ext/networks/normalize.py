@@ -114,6 +114,16 @@ class Scaling(NamedTuple):
         mean, std = np.mean(obs, axis=0, dtype=np.float64), np.std(obs, axis=0, dtype=np.float64) + 1e-3
         return self._replace(obs_mean=mean.astype(np.float32), obs_std=std.astype(np.float32))
 
+    def checked(self, obs_dim: int, action_dim: int) -> "Scaling":
+        """With lists as arrays. Sizes and values that would give wrong actions raise `InputError`."""
+        own = Scaling(*(value if isinstance(value, jax.Array) else np.asarray(value, np.float32) for value in self))
+        if (shapes := [value.shape for value in own]) != [(obs_dim,)] * 2 + [(action_dim,)] * 2:
+            raise InputError(f"scaling needs two vectors of size {obs_dim} and two of size {action_dim}, not {shapes}.")
+        known = not any(isinstance(value, jax.Array) for value in own)
+        if known and not (np.all(own.obs_std > 0) and np.all(own.action_low < own.action_high)):
+            raise InputError("scaling needs each obs_std above 0, and each action_low below its action_high.")
+        return own
+
     def to_agent(self, obs: jax.Array) -> jax.Array:
         """A raw observation, as the agent sees it."""
         return obs if self.obs_mean is None else (obs - self.obs_mean) / self.obs_std

@@ -102,5 +102,5 @@ class FeedForward:
 
     def squash(self, outputs: jax.Array) -> jax.Array:
         """A second tanh would keep actions within 0.76 of the bounds."""
-        squashed = self.network.ends_in_tanh and outputs.shape[-1] == self.action_dim
+        squashed = self.network.tanh_factor is not None and outputs.shape[-1] == self.action_dim
         return outputs if squashed else jnp.tanh(outputs[..., : self.action_dim])

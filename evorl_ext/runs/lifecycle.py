@@ -44,8 +44,7 @@ def start_run(
     job = build_job(config, reporter, given)
     programs = Programs(job)
     notes += [
-        f"Warning: {name} cannot be imported, so only this process will find it again. "
-        "To resume or load the run elsewhere, define it at the top level of a module."
+        f"Warning: {name} cannot be imported, so only this process can resume the run. {plugins.NAMEABLE}"
         for name in config.own_objects
         if plugins.is_local(name)
     ]

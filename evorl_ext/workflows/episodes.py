@@ -6,7 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.envs.base import Env, EnvState
+from evorl_ext.envs.base import Box, Env, EnvState
+from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree
 
@@ -36,11 +37,15 @@ def run_episodes(
 
     The same key gives every policy the same first states.
     """
+    if not hasattr(policy, "reset"):
+        raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
     # In a population, `anyone` is its `any`.
     reset_key, policy_key, step_key = jax.random.split(key, 3)
 
     def step(rollout: _Rollout) -> _Rollout:
         action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
+        if action.shape[1:] != (wanted := (env.actions.size,) if isinstance(env.actions, Box) else ()):
+            raise InputError(f"The policy's actions have shape {action.shape[1:]}, and env takes {wanted}.")
         keys = jax.random.split(jax.random.fold_in(step_key, rollout.time), count)
         state, outcome = jax.vmap(env.step)(keys, rollout.env, action)
         returns, lengths = rollout.episodes

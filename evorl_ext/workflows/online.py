@@ -13,6 +13,7 @@ from evorl_ext.buffers import shared
 from evorl_ext.buffers.replay import ReplayBuffer, pack, row_width
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.envs.base import Env, EnvState, Outcome
+from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree, all_finite
 from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
 
@@ -65,7 +66,10 @@ class OnlineTrainer:
 
         def collect(keys: jax.Array, member: Member, recent: ReplayBuffer) -> tuple[Member, ReplayBuffer]:
             envs, carry, _ = member.worker
-            action, carry = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
+            explored = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
+            if not (isinstance(explored, tuple) and len(explored) == 2):
+                raise InputError("The agent's explore must return the actions and the next carry.")
+            action, carry = explored
             member = Member(member.agent, Worker(envs, carry))
             member, obs, outcome = self._act(keys[1], member, action, hyperparams, task)
             return member, recent.add(obs, action, outcome)

@@ -101,6 +101,6 @@ def comparisons(cores: int) -> dict[str, Comparison]:
         ),
         "gradients": form("gradients", "PBT over SAC, 2x64, batch 128", sac),
         "threefry": form("threefry", "PBT over SAC, 2x64, batch 128", sac),
-        "branch": form("branch", "PBT over SAC, 2x64, batch 128, under vmap", sac, "population.layout=vmap"),
+        "branch": form("branch", "PBT over SAC, 2x64, batch 128", sac),
         "scatter": form("scatter", "PBT over SAC, 2x64, batch 128, 51 atoms", "pbt-sac-pendulum"),
     }

@@ -97,8 +97,16 @@ def test_hyperparameters_are_plain_values_with_docs_and_checks():
     [
         (lambda: ReBRAC.Hyperparams(tau=2), "tau: .*less than or equal to 1"),
         (lambda: ReBRAC.Hyperparams(actor_q="men"), "Did you mean 'mean'"),
-        (lambda: ReBRAC.Hyperparams(actor_q=np.int32(1)), "must be one of first, mean, min"),
+        (lambda: ReBRAC.Hyperparams(actor_q=jnp.int32(1)), "must be one of first, mean, min"),
         (lambda: SAC.Hyperparams(v_min=6), "must be below v_max"),
+        (lambda: BC.Hyperparams(actor_lr=np.float32(-1)), "actor_lr: .*greater than 0"),
+        (lambda: jax.jit(lambda own: own.actor_q == "men")(ReBRAC.Hyperparams()), "Did you mean 'mean'"),
+        (lambda: BC(3, 2, optimizer=optax.scale_by_adam), "takes none"),
+        (lambda: BC(3, 2, optimizer=lambda lr: optax.adam(1e-3)), "ignores the learning rate"),
+        (lambda: BC(3, 1, actor=nn.Sequential([nn.Dense(1), lambda x: 2 * nn.tanh(x)])), r"2 \* tanh"),
+        (lambda: SAC(3, 1, actor=nn.Sequential([nn.Dense(1), lambda x: (x, x)])), "Concatenate"),
+        (lambda: evorl_ext.Scaling([0], [0], [-1], [1]).checked(1, 1), "obs_std above 0"),
+        (lambda: evorl_ext.Scaling([0], [1], [-1], [1]).checked(3, 1), "two vectors of size 3"),
         (lambda: ReBRAC(3, 0), "action_dim"),
         (lambda: ReBRAC(3, 2, hidden_sizes=[8, 0]), "hidden_sizes"),
         (lambda: ReBRAC(3, 2, actor=Actor(3)), r"actor: Actor returns shape \(7, 3\).*\(7, 2\)"),
@@ -147,7 +155,8 @@ def test_an_actor_that_ends_in_tanh_is_not_squashed_twice():
         return agent.act(KEY, agent.init(KEY, BC.Hyperparams()), jnp.zeros(3))[0]
 
     assert action() == pytest.approx(np.tanh(3))
-    assert action(nn.tanh) == pytest.approx(np.tanh(3))
+    for last in (nn.tanh, jax.jit(jnp.tanh), lambda x: 1.0 * nn.tanh(x), lambda x: jnp.clip(nn.tanh(x), -1, 1)):
+        assert action(last) == pytest.approx(np.tanh(3))
     assert action(lambda x: x / 2) == pytest.approx(np.tanh(1.5))
 
 
@@ -155,3 +164,13 @@ def test_a_batch_with_no_next_action_drops_the_terms_that_need_one():
     agent, batch = small(ReBRAC), evorl_ext.Batch(*BATCH[:5])
     after = jax.jit(lambda critic_bc: trained(agent, ReBRAC.Hyperparams(critic_bc=critic_bc), 1, batch))
     assert_allclose(flat(after(5.0)), flat(after(0.0)))
+
+
+def test_a_critic_whose_action_has_a_default_still_gets_it_apart():
+    class Optional(nn.Module):
+        @nn.compact
+        def __call__(self, obs, action=None):
+            return nn.Dense(1)(obs) + nn.Dense(1)(action)
+
+    params = jax.eval_shape(ReBRAC(3, 2, critic=Optional()).init, KEY, ReBRAC.Hyperparams()).critics.variables["params"]
+    assert [layer["kernel"].shape for layer in params[0].values()] == [(3, 1), (2, 1)]

@@ -13,7 +13,7 @@ import optax
 import own_parts
 import pandas as pd
 import pytest
-from helpers import KEY, TINY_SAC, read_lines, unpack_stored
+from helpers import KEY, TINY_SAC, flat, read_lines, unpack_stored
 from numpy.testing import assert_allclose, assert_array_equal
 from own_parts import Actor, Constant, Critic, Stateful, arrays, near_one, near_one_on_the_host
 from processes import ended, launch, policy_bytes, record
@@ -72,7 +72,7 @@ def test_a_typed_agent_is_searched_by_an_own_fitness_with_no_environment(functio
     for line in read_lines(tmp_path):
         aims = np.where(np.array(line["hyperparams"]["sign"]) == "plus", 2, -2) * line["hyperparams"]["aim"]
         assert_allclose(line["fitness"], -np.abs(aims - 1), atol=1e-5)
-    assert run.policy()(np.zeros(3), KEY)[0] == pytest.approx(1, abs=0.1)
+    assert run.policy()(np.zeros(3))[0] == pytest.approx(1, abs=0.1)
 
 
 def test_an_own_fitness_steers_neuroevolution(tmp_path):
@@ -121,11 +121,22 @@ def test_a_part_is_found_again_by_its_name_alone(value, monkeypatch):
     assert "._src." not in name
 
 
+@pytest.mark.parametrize(
+    "first", [nn.initializers.orthogonal(np.sqrt(2)), nn.initializers.he_uniform(), nn.initializers.constant(0.5)]
+)
+def test_a_modules_initialiser_is_part_of_its_name(first, monkeypatch):
+    module = nn.Dense(2, kernel_init=first)
+    name = plugins.name_of(module)
+    monkeypatch.setattr(plugins, "_GIVEN", {})
+    assert_array_equal(flat(plugins.find(name, "key").init(KEY, np.ones(3))), flat(module.init(KEY, np.ones(3))))
+
+
 def test_a_part_with_no_name_works_in_this_process_with_a_warning(tmp_path, capsys, monkeypatch):
     run = evorl_ext.train(CONSTANT, {"fitness": lambda key, policy: near_one(key, policy)}, tmp_path)
     assert "only this process" in capsys.readouterr().err
     assert evorl_ext.resume(run, ["pbt.rounds=5"]).summary["rounds"] == 5
     monkeypatch.setattr(plugins, "_GIVEN", {})
+    plugins.name_of(lambda key, policy: 0.0)  # another process's own lambda is not taken for it
     with pytest.raises(evorl_ext.InputError, match="top level"):
         evorl_ext.resume(run, ["pbt.rounds=6"])
 
