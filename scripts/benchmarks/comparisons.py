@@ -52,8 +52,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
     rebrac = ("pbt-rebrac-pendulum", "agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
     genetic = ("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1")
 
-    def form(name: str, work: str, *config: str) -> Comparison:
-        return Comparison(work, updates, ours(*config), [ours(*config, without=name, label="its plain form")])
+    def form(name: str, work: str, *config: str, unit: str = updates) -> Comparison:
+        return Comparison(work, unit, ours(*config), [ours(*config, without=name, label="its plain form")])
 
     return {
         "evorl-64": Comparison("PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128)),
@@ -100,7 +100,9 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             [ours(sac, label="8 members")],
         ),
         "gradients": form("gradients", "PBT over SAC, 2x64, batch 128", sac),
-        "threefry": form("threefry", "PBT over SAC, 2x64, batch 128", sac),
-        "branch": form("branch", "PBT over SAC, 2x64, batch 128", sac),
+        "threefry": form("threefry", "128 policies on CartPole", *genetic, unit="environment steps/s"),
+        "branch": form(
+            "branch", "ReBRAC, 3x64, batch 128, under vmap", "pbt-rebrac-pendulum", "population.layout=vmap"
+        ),
         "scatter": form("scatter", "PBT over SAC, 2x64, batch 128, 51 atoms", "pbt-sac-pendulum"),
     }
