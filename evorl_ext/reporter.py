@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 Callback = Callable[[dict[str, Any]], object]  # gets a line of metrics.jsonl; a true result ends the run
+BASELINES = {"random": "a random policy", "constant": "a constant action", "dataset": "the dataset's episodes"}
 
 
 class Reporter:
@@ -25,6 +26,19 @@ class Reporter:
         """The rounds are over, by success or not."""
 
 
+def points(value: float | None) -> str:
+    """A return, whatever the size of the rewards."""
+    return "none" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def members_text(members: list[int]) -> str:
+    return f"member{'s' * (len(members) > 1)} {', '.join(map(str, members))}"
+
+
+def baselines_text(baselines: dict[str, Any]) -> str:
+    return ", ".join(f"{BASELINES[name]} {points(own['mean_return'])}" for name, own in baselines.items())
+
+
 def fitness_text(line: dict[str, Any]) -> str:
     finite = [value for value in line["fitness"] if value is not None]
     return f"best {max(finite):.1f}  median {statistics.median(finite):.1f}" if finite else "no fitness"
@@ -41,9 +55,21 @@ class PlainReporter(Reporter):
 
     def begin(self, rounds: int, done: int, seconds: float) -> None:
         self._rounds, self._first, self._start = rounds, done, seconds
+        self._last: tuple[float, float] | None = None
 
     def round(self, line: dict[str, Any]) -> None:
         done = line["round"]
-        if done % max(self._rounds // self.MOST_LINES, 1) == 0 or done == self._rounds:
+        if "spent" in line:
+            self._race(line)
+        elif done % max(self._rounds // self.MOST_LINES, 1) == 0 or done == self._rounds:
             left = (line["seconds"] - self._start) * (self._rounds - done) / (done - self._first)
             self.note(f"round {done}/{self._rounds}  {fitness_text(line)}  {left:.0f} s left")
+
+    def _race(self, line: dict[str, Any]) -> None:
+        """Its rounds differ in cost, and their number is not known, so it goes by the budget."""
+        spent, seconds = line["spent"], line["seconds"]
+        if self._last is not None and spent < min(self._last[0] + 1 / self.MOST_LINES, 1):
+            return
+        left = f"  {(seconds - self._last[1]) * (1 - spent) / (spent - self._last[0]):.0f} s left" if self._last else ""
+        self.note(f"round {line['round']}  {spent:.0%} spent  {fitness_text(line)}{left}")
+        self._last = spent, seconds

@@ -18,7 +18,7 @@ def train(key: jax.Array, lr: float) -> tuple:
 
     def step(loop: tuple, keys: jax.Array) -> tuple:
         state, carry, envs, buffer = loop
-        action, carry = agent.explore(keys[0], state, carry, envs.obs)
+        action, carry = agent.explore(keys[0], state, carry, envs.obs, hyperparams)
         after, outcome = jax.vmap(env.step_and_reset)(keys[3:], envs, scaling.to_env(action))
         state, carry = agent.observe(state, carry, outcome.reward, outcome.done, hyperparams)
         buffer = buffer.add(envs.obs, action, outcome)

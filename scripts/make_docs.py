@@ -88,7 +88,9 @@ def entry(name: str, value: Any, level: int) -> str:
     value = value.fget if isinstance(value, property) else value
     call = ""
     if not (inspect.isclass(value) and (issubclass(value, Exception) or name in MEMBERS or name == "Dataset")):
-        given = [p for p in inspect.signature(value).parameters.values() if p.name not in ("self", "anyone")]
+        given = [
+            p for p in inspect.signature(value).parameters.values() if p.name not in ("self", "anyone", "least_steps")
+        ]
         call = str(inspect.Signature([p.replace(annotation=p.empty) for p in given]))
         call = re.sub(r"<function (\w+) at \w+>", r"optax.\1", call) if given or name == "Run.figures" else ""
     doc = re.sub(r"(?m)^(\w+(?:, \w+)*): ", r"- `\1`: ", inspect.getdoc(value) or "")

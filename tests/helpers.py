@@ -72,7 +72,7 @@ class Dial(Agent):
     def act(self, key, state, obs):
         return jnp.full((*obs.shape[:-1], 1), state["aim"])
 
-    def explore(self, key, state, carry, obs):
+    def explore(self, key, state, carry, obs, hyperparams):
         return self.act(key, state, obs), carry
 
 

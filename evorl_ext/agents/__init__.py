@@ -7,6 +7,7 @@ from evorl_ext.agents.hyperparams import Hyperparams as Hyperparams
 from evorl_ext.agents.hyperparams import given_or as given_or
 from evorl_ext.agents.hyperparams import hyperparam as hyperparam
 from evorl_ext.agents.iql import IQL as IQL
+from evorl_ext.agents.portfolio import Portfolio as Portfolio
 from evorl_ext.agents.rebrac import ReBRAC as ReBRAC
 from evorl_ext.agents.sac import SAC as SAC
 

@@ -74,7 +74,9 @@ class Agent(ABC):
         """What an online agent remembers of each environment. It is not inherited by a copy."""
         return ()
 
-    def explore(self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array) -> tuple[jax.Array, Tree]:
+    def explore(
+        self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array, hyperparams: Any
+    ) -> tuple[jax.Array, Tree]:
         """An online agent's actions for gathering data, a row per environment, and the next carry."""
         raise InputError(f"{type(self).__name__} has no explore method, which an online agent needs.")
 
@@ -83,6 +85,11 @@ class Agent(ABC):
     ) -> tuple[Tree, Tree]:
         """An online agent's state and carry after a step of its environments."""
         return state, carry
+
+    @classmethod
+    def in_effect(cls, values: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+        """The algorithm that a member with these hyperparameters runs, if not its own, and the values that it reads."""
+        return None, dict(values)
 
     def checked(self, batch: Batch, hyperparams: Any) -> Batch:
         """The batch with every field filled in, if it and the hyperparameters are for this agent."""

@@ -33,7 +33,9 @@ class OwnAgent(Agent):
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
         return self._each(self.own.act, key, state, obs)
 
-    def explore(self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array) -> tuple[jax.Array, Tree]:
+    def explore(
+        self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array, hyperparams: Any
+    ) -> tuple[jax.Array, Tree]:
         return self._each(self.own.explore, key, state, obs), carry
 
     def _each(self, function: Any, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:

@@ -48,10 +48,11 @@ def learns_alpha(learn_alpha: Any, log_alpha: Any) -> Any:
     return given_or(learn_alpha, jnp.logical_not(is_given(log_alpha)))
 
 
-def sample(outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+def sample(outputs: jax.Array, noise: jax.Array, least_std: Any = None) -> tuple[jax.Array, jax.Array]:
     """An action and its log-density, from the actor's means and raw log stds."""
     mean, raw = jnp.split(outputs, 2, axis=-1)
-    return tanh_gaussian(mean, -10 + 6 * (1 + jnp.tanh(raw)), noise)
+    log_std = -10 + 6 * (1 + jnp.tanh(raw))
+    return tanh_gaussian(mean, log_std if least_std is None else jnp.maximum(log_std, jnp.log(least_std)), noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,7 @@ class SAC(ActorAgent):
     )
     network: Literal["mlp", "flash"] = setting("mlp", "Dense, LayerNorm and ReLU layers, or residual blocks.")
     normalize_obs: bool = setting(False, "Standardise observations; `flash` always does.")
+    obs_epsilon: float = setting(1e-2, "What `normalize_obs` adds to each std.", gt=0)
     critic: Literal["categorical", "scalar"] | nn.Module = part(
         "categorical", "A distribution over atoms, a plain Q head, or your own Flax module of either kind."
     )
@@ -109,6 +111,8 @@ class SAC(ActorAgent):
                 ),
             ),
         )
+        noise_stretch: int = hyperparam(1, "Multiplies the steps for which exploration noise is held.", ge=1)
+        noise_floor: float = hyperparam(0.0, "Least std of exploration noise, before the tanh.", ge=0)
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(
             None,
@@ -174,15 +178,19 @@ class SAC(ActorAgent):
 
     def policy(self, state: SACState, scaling: Scaling | None = None) -> Policy:
         scaling, stats = self._or_unit(scaling), state.obs_stats
-        return super().policy(state, scaling if stats is None else scaling.then(stats.mean, spread(stats)))
+        return super().policy(
+            state, scaling if stats is None else scaling.then(stats.mean, spread(stats, self.obs_epsilon))
+        )
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(HeldNoise.empty(num_envs, self.action_dim), jnp.zeros(num_envs, jnp.float32))
 
-    def explore(self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array) -> tuple[jax.Array, Carry]:
-        held = carry.held.advance(key, self.noise_repeat_max)
-        outputs = self.actor_net.apply(state.actor.variables, normalize(state.obs_stats, obs))
-        return sample(outputs, held.noise)[0], carry._replace(held=held)
+    def explore(
+        self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, Carry]:
+        held = carry.held.advance(key, self.noise_repeat_max, hyperparams.noise_stretch)
+        outputs = self.actor_net.apply(state.actor.variables, normalize(state.obs_stats, obs, self.obs_epsilon))
+        return sample(outputs, held.noise, hyperparams.noise_floor)[0], carry._replace(held=held)
 
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
@@ -198,7 +206,8 @@ class SAC(ActorAgent):
         if state.obs_stats is not None:
             stats = state.obs_stats.of_last(OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
             state = state._replace(obs_stats=stats)
-            batch = batch._replace(obs=normalize(stats, batch.obs), next_obs=normalize(stats, batch.next_obs))
+            obs, next_obs = (normalize(stats, own, self.obs_epsilon) for own in (batch.obs, batch.next_obs))
+            batch = batch._replace(obs=obs, next_obs=next_obs)
         noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
         actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
         lr, head = hyperparams.learning_rate(state.step), self.head(hyperparams)

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evorl_ext.api.run import Run
+from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes
 from evorl_ext.config.layers import Overrides, Source
 from evorl_ext.config.load import load_config
 from evorl_ext.errors import DivergedError, InputError, argument
+from evorl_ext.planning.plan import draft
 from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
 from evorl_ext.runs.replay import replay_config
@@ -76,16 +78,18 @@ def train_with(
 ) -> Run:
     began = time.perf_counter()
     _check_callback(callback)
-    config, notes = load_config(source, overrides)
+    config, notes = draft(source, overrides)
     folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
     from evorl_ext.population.cluster import is_distributed
+    from evorl_ext.runs.auto import planned
     from evorl_ext.runs.lifecycle import start_run
 
     if out is None and is_distributed():
         raise InputError(f"{argument('out')} is needed with several processes, so that they agree on the run's folder.")
+    config, notes, known = planned(source, overrides, config, notes, reporter)
     with _reported(folder, reporter):
-        start_run(config, notes, folder, reporter, callback, began)
+        start_run(config, notes, folder, reporter, callback, began, known)
     return Run(folder.path)
 
 
@@ -95,9 +99,12 @@ def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callba
     folder = RunFolder.open(path)
     config, notes = load_config(folder.config(), overrides)
     changed = changes(load_config(folder.config())[0], config)
-    if (summary := folder.summary()) is not None and config.rounds == summary["rounds"]:
+    summary = folder.summary()
+    if summary and is_planned(config) and config.rounds == summary.get("planned_rounds", summary["rounds"]):
         unused = f", so {', '.join(changed)} had no effect" if changed else ""
-        reporter.note(f"The run has finished{unused}. To extend it, add {config.ROUNDS_KEY}={2 * config.rounds}.")
+        longer = [f"budget.{name}={2 * amount:.12g}" for name, amount in config.budget.limits.items()]
+        how = " ".join(longer) or f"{config.ROUNDS_KEY}={2 * config.rounds}"
+        reporter.note(f"The run has finished{unused}. To extend it, add {how}.")
         if not (folder.path / REPORT).exists():  # it is written last
             with suppress(OSError):
                 write_own_report(folder)
@@ -136,6 +143,7 @@ def replay_with(
 ) -> Run:
     folder = RunFolder.open(path)
     config = replay_config(folder)
+    reporter.note(f"{config['description']}.")
     if folder.summary() is None:
         reporter.note(f"{folder.path} has not finished, so this replays the schedule of its fittest member so far.")
     return train_with(reporter, config, overrides, out, callback, "replay")
@@ -146,11 +154,15 @@ def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow"
 
     Start with `state = workflow.init(key, inputs)`; a round is `state, metrics = workflow.step(state)`.
     """
-    checked, _ = load_config(config, overrides)
+    checked, notes = draft(config, overrides)
 
+    from evorl_ext.runs.auto import planned
     from evorl_ext.runs.build import build_job
 
-    job = build_job(checked, PlainReporter())
+    checked, _, known = planned(config, overrides, checked, notes, PlainReporter())
+    job = build_job(checked, PlainReporter(), known)
+    if not is_planned(job.config):
+        raise InputError("budget.minutes is kept by train, and not by a loop of your own. Set budget.updates instead.")
     if job.scores_on_host:
         raise InputError(
             "A pure step cannot play Gymnasium episodes, or call a fitness.function that cannot be traced. Use train, "

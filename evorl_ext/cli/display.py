@@ -26,10 +26,12 @@ class BarReporter(Reporter):
 
     def begin(self, rounds: int, done: int, seconds: float) -> None:
         self._task = self._progress.add_task("", total=rounds, completed=done)
+        self._rounds = rounds
         self._progress.start()
 
     def round(self, line: dict[str, Any]) -> None:
-        self._progress.update(self._task, completed=line["round"], description=fitness_text(line))
+        done = line["spent"] * self._rounds if "spent" in line else line["round"]  # a race goes by its budget
+        self._progress.update(self._task, completed=done, description=fitness_text(line))
 
     def end(self) -> None:
         self._progress.stop()

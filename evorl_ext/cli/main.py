@@ -1,6 +1,8 @@
 """The `evorl-ext` command. Each command imports what it needs, so that `--help` is quick."""
 
 import json
+import os
+import re
 import sys
 from typing import Annotated
 
@@ -37,7 +39,9 @@ def _root(
 
 @app.command()
 def train(
-    config: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="See 'evorl-ext presets'.")],
+    config: Annotated[
+        str, typer.Argument(metavar="PRESET|FILE.yaml", help="See 'evorl-ext presets'; by default auto.")
+    ],
     overrides: Overrides = None,
     out: NewDir = None,
     coordinator: cluster.Coordinator = None,
@@ -48,6 +52,8 @@ def train(
     """Train a population and save its policies."""
     from evorl_ext.api.training import train_with
 
+    if re.match(r"[\w.]+=", config) and not os.path.isfile(config):
+        config, overrides = "auto", [config, *(overrides or ())]
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: train_with(reporter, config, overrides or (), out), joining)
 

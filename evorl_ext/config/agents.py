@@ -57,6 +57,11 @@ class AgentConfig(Section):
     def variants(self) -> tuple[str, ...]:
         return (self.variant,) if isinstance(self.variant, str) else self.variant
 
+    def in_effect(self, values: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The agent that a member with these hyperparameters is, and the values that it reads."""
+        name, values = self.CLASS.in_effect(values) if self.DECLARED else (None, values)
+        return name or self.name, values
+
     @classmethod
     def hyperparameter_names(cls) -> list[str]:
         return [name for name, field in cls.model_fields.items() if field.json_schema_extra]

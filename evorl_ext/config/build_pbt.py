@@ -21,6 +21,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
+from evorl_ext.search.race import Rules
 from evorl_ext.search.space import Choices, Range, Space
 from evorl_ext.workflows.fitness import (
     EpisodeFitness,
@@ -32,7 +33,10 @@ from evorl_ext.workflows.fitness import (
 )
 from evorl_ext.workflows.fqe import FQE, FQE_NOTE
 from evorl_ext.workflows.pbt import PBT, PBTInputs
+from evorl_ext.workflows.race import Race
 from evorl_ext.workflows.trainer import Task
+
+_COPIES = 8  # about so many times in a race, the worst members become copies
 
 
 @dataclass(frozen=True)
@@ -40,23 +44,29 @@ class BuiltPBT:
     config: PBTRunConfig  # with everything that was left to the dataset filled in
     env: Env | HostEnv | None
     workflow: PBT
-    inputs: PBTInputs
+    task: Task
     host_fitness: HostFitness | None  # where members cannot be scored inside the compiled step
     fingerprint: str | None
+    data_returns: np.ndarray  # of the dataset's whole episodes
 
 
 def build_pbt(
-    config: PBTRunConfig, dataset: Dataset | None, population: Population, reporter: Reporter, resuming: bool
+    config: PBTRunConfig,
+    dataset: Dataset | None,
+    env: Env | HostEnv | None,
+    population: Population,
+    reporter: Reporter,
+    resuming: bool,
 ) -> BuiltPBT:
-    """`dataset` is the config's, if it has been read already."""
+    """`dataset` and `env` are the config's, if they have been made already."""
     dataset = dataset_of(config.data) if dataset is None else dataset
     config = settle(config, dataset, reporter)
-    env, pbt = env_of(config), config.pbt
+    env, pbt = env or env_of(config), config.pbt
     if env is not None and (kind := "continuous" if isinstance(env.actions, Box) else "discrete") not in (
         takes := config.agent.NEEDS.actions
     ):
         raise InputError(f"env: {config.env} has {kind} actions, and {config.agent.name} needs {takes[0]} ones.")
-    task, fingerprint = config.task(dataset, env, reporter)
+    task, fingerprint, data_returns = config.task(dataset, env, reporter)
     obs_keys = (env.obs_keys if isinstance(env, HostEnv) else None) or (dataset.about.obs_keys if dataset else None)
     task = replace(task, obs_keys=obs_keys)
 
@@ -65,18 +75,33 @@ def build_pbt(
         reporter.note(note)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
     fitness, host_fitness = _fitness(config, env, agent, task, reporter)
-    inputs = PBTInputs(
+    kind = Race if config.race.survivors else PBT
+    workflow = kind(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner, config.run_length)
+    return BuiltPBT(config, env, workflow, task, host_fitness, fingerprint, data_returns)
+
+
+def pbt_inputs(config: PBTRunConfig, task: Task, floor: float = -np.inf) -> PBTInputs:
+    """Their shapes do not depend on the run's length. `floor` is the fitness that beats the baselines."""
+    pbt, race = config.pbt, config.race
+    rules, starts = None, {}
+    if race.survivors:
+        sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
+        ends, every = np.cumsum(sizes * rounds, dtype=np.int32), np.int32(max(config.rounds // _COPIES, 2))
+        rules = Rules(sizes, ends, np.float32(floor), every, np.float32(race.margin), np.int32(race.protect - 1))
+    for name in pbt.space if pbt.starts else ():
+        starts[name] = np.float32([_encode(config, name, [s[name]])[0] if name in s else np.nan for s in pbt.starts])
+    return PBTInputs(
         task=task,
         fixed={name: _encode(config, name, values) for name, values in config.fixed().items()},
         space=_space(config),
-        warmup_rounds=np.int32(pbt.warmup),
+        warmup_rounds=np.int32((pbt.warmup_rounds or 0) if rules else pbt.warmup),
         fraction=np.float32(pbt.fraction),
         step=np.float32(pbt.mutation_size),
         resample=np.float32(pbt.resample_probability),
         schedule={name: _by_round(config, name, steps) for name, steps in pbt.schedule.items()},
+        starts=starts,
+        rules=rules,
     )
-    workflow = PBT(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner == "best")
-    return BuiltPBT(config, env, workflow, inputs, host_fitness, fingerprint)
 
 
 def _off(config: PBTRunConfig) -> dict[str, Any]:
@@ -124,7 +149,7 @@ def _space(config: PBTRunConfig) -> Space:
 
 def _by_round(config: PBTRunConfig, name: str, steps: Any) -> np.ndarray:
     rounds, values = zip(*steps, strict=True)
-    return _encode(config, name, values)[np.searchsorted(rounds, np.arange(1, config.rounds + 1), "right") - 1]
+    return _encode(config, name, values)[np.searchsorted(rounds, np.arange(1, rounds[-1] + 1), "right") - 1]
 
 
 def _encode(config: PBTRunConfig, name: str, values: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.errors import InputError
 
 _FREE = (
+    "budget",
     "description",
     "checkpoint",
     "data.path",
@@ -27,7 +28,9 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
     old, new = dict(leaves(before.resolved())), dict(leaves(after.resolved()))
     changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
     # metrics.jsonl records these in every round, so the record stays true.
-    fixed = [f"agent.{name}" for name in before.fixed()] if isinstance(before, PBTRunConfig) else []
+    fixed = (
+        [f"agent.{name}" for name in (*before.fixed(), *before.run_length)] if isinstance(before, PBTRunConfig) else []
+    )
     for key, (was, now) in changed.items():
         swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
         if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):

@@ -38,6 +38,15 @@ class EvolutionRunConfig(RunConfig):
     agent: RNNConfig = RNNConfig()
     evolution: EvolutionConfig = EvolutionConfig()
 
+    @property
+    def rounds_per_call(self) -> int:
+        return self.evolution.generations_per_call
+
+    def env_steps(self, turns: int) -> int | None:
+        """At most: an episode may end early."""
+        steps = self.evolution.eval_steps or self.budget.measured.episode_steps
+        return steps and turns * self.evolution.episodes * steps
+
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
         del whole["evolution"]["settings" if self.evolution.settings is None else "mutation_std"]
@@ -71,7 +80,7 @@ class EvolutionRunConfig(RunConfig):
 
 
 def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
-    if strays := [name for name in ("pbt", "data", "online", "grid") if name in raw]:
+    if strays := [name for name in ("pbt", "data", "online", "grid", "race") if name in raw]:
         raise InputError(
             f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one. "
             "A PBT run's length is pbt.rounds, and a neuroevolution run's is evolution.generations."

@@ -27,7 +27,24 @@ def checked_pbt(agent: AgentConfig, pbt: PBTConfig) -> PBTConfig:
         name, values = _plain_values(agent, key, name, [value for _, value in steps])
         schedule[name] = tuple(zip(rounds, values, strict=True))
     space = {name: _checked_entry(agent, name, entry) for name, entry in pbt.space.items()}
-    return pbt.model_copy(update={"space": space, "schedule": schedule})
+    starts = tuple(dict(_checked_start(agent, space, *entry) for entry in start.items()) for start in pbt.starts)
+    return pbt.model_copy(update={"space": space, "schedule": schedule, "starts": starts})
+
+
+def _checked_start(agent: AgentConfig, space: dict[str, SpaceEntry], name: str, value: Any) -> tuple[str, Any]:
+    """Under the name that the space has for it, and within its range."""
+    key = f"pbt.starts: {name}"
+    name, (plain,) = _plain_values(agent, key, name, [value])
+    if name == "discount" and "discount_g" in space:
+        name, plain = "discount_g", -math.log1p(-plain) if plain < 1 else math.inf
+        plain = round(plain, 9)
+    if (entry := space.get(name)) is None:
+        return name, plain
+    if entry.choices is not None:
+        return name, plain if plain in entry.choices else entry.choices[0]
+    if plain is None:
+        raise InputError(f"{key} is searched over a range, so it must be a number.")
+    return name, type(plain)(min(max(plain, entry.extremes[0]), entry.extremes[1]))
 
 
 def checked_grid(agent: AgentConfig, grid: GridConfig) -> GridConfig:

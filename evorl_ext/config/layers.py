@@ -1,5 +1,6 @@
 """Stacks a preset, a file and overrides into one nested dict. A later layer wins."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 Key = tuple[str, ...]
 
+AUTO = "auto"  # the key by which a preset asks for a plan
 _SPACE = ("pbt", "space")
 _VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyperparameter several values
 _STRATEGY = ("evolution", "strategy")
@@ -27,28 +29,49 @@ _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
 _SECTIONS |= {("checkpoint",), ("grid",), ("log",), ("data", "columns"), ("fitness", "fqe")}
+_SECTIONS |= {("budget",), ("budget", "measured"), ("race",)}
 _DEEPEST = 6
 
 
-def stack(source: Source, overrides: Overrides = ()) -> tuple[dict[str, Any], list[str]]:
-    """The merged config, and notes on what a later layer took away."""
+def stack(
+    source: Source, overrides: Overrides = (), plan: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """The merged config, and notes on what a later layer took away. `plan` stands in for the preset `auto`."""
     if isinstance(overrides, str):
         overrides = [overrides]
-    layers = _read(source, ())
+    layers = [layer if plan is None or AUTO not in layer else copy.deepcopy(plan) for layer in _read(source, ())]
+    first_override = len(layers)
     given = [overrides] if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     # A new strategy clears the old one's settings, so it goes before the overrides of its own.
     layers += sorted(given, key=lambda layer: ".".join(_STRATEGY) not in layer)
     config: dict[str, Any] = {}
     notes: list[str] = []
-    for layer in layers:
+    stages: dict[Key, int] = {}  # the last layer to change each key; the overrides count as one
+    for number, layer in enumerate(layers):
         entries = list(_entries(layer, ()))
         if len(keys := [key for key, _ in entries]) != len(set(keys)):
             raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")
         # Within a layer the agent comes last, so that a fixed value wins over a range.
         for key, value in sorted(entries, key=lambda entry: (entry[0] != _STRATEGY, entry[0][0] == "agent")):
             notes += _drop_old_settings(config, value) if key == _STRATEGY else _drop_rivals(config, key, value)
+            if key != ("env",) or config.get("env", "auto") not in ("auto", value):
+                stages[key] = min(number, first_override)
             _assign(config, key, value)
-    return config, notes
+    if stages.get(("env",), -1) > stages.get(("description",), len(layers)):
+        del config["description"]  # it is about another task
+    return config, notes + _drop_old_budget(config, stages, first_override)
+
+
+def _drop_old_budget(config: dict[str, Any], stages: dict[Key, int], overrides: int) -> list[str]:
+    """A budget sets the run's length, unless a later layer does."""
+    budget = max((stage for key, stage in stages.items() if key[0] == "budget"), default=None)
+    for key in (("pbt", "rounds"), ("evolution", "generations")):
+        if budget is not None and stages.get(key, -1) > budget:
+            del config["budget"]
+            return [f"{'.'.join(key)} is set, so the budget is dropped."]
+        if stages.get(key) == budget == overrides and isinstance(own := config["budget"], dict) and any(own.values()):
+            return [f"The budget sets the run's length, so {'.'.join(key)} has no effect."]
+    return []
 
 
 def _read(source: Source, seen: tuple[Path, ...]) -> list[Mapping[str, Any]]:
@@ -171,12 +194,18 @@ def _drop_rivals(config: dict[str, Any], key: Key, value: Any) -> list[str]:
     for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
         if isinstance(config.get("agent"), dict) and rival != "name":
             config["agent"].pop(rival, None)
+        if isinstance(pbt := config.get("pbt"), dict) and key[:2] != _SPACE and _are_sets(pbt.get("starts")):
+            pbt["starts"] = [{k: v for k, v in start.items() if k != rival} for start in pbt["starts"]]
         for (outer, inner), what in zip(_VARYING, ("search", "schedule", "grid"), strict=True):
             section = config[outer].get(inner) if isinstance(config.get(outer), dict) else None
             if isinstance(section, dict) and rival in section and key[:3] != (outer, inner, rival):
                 del section[rival]
                 notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the {what}.")
     return notes
+
+
+def _are_sets(starts: Any) -> bool:
+    return isinstance(starts, list | tuple) and all(isinstance(start, Mapping) for start in starts)
 
 
 def _drop_old_settings(config: dict[str, Any], strategy: Any) -> list[str]:

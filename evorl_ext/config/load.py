@@ -3,10 +3,12 @@
 import difflib
 import math
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from evorl_ext import plugins
 from evorl_ext.config.agents import AgentConfig
+from evorl_ext.config.budget import is_planned, within_budget
 from evorl_ext.config.evolution import evolution_config
 from evorl_ext.config.hyperparams import checked_grid, checked_pbt, discount_of
 from evorl_ext.config.layers import Overrides, Source, stack
@@ -19,15 +21,24 @@ from evorl_ext.validation import all_keys, validate
 _MOST_IN_A_GRID = 2**16
 
 
-def load_config(source: Source, overrides: Overrides = ()) -> tuple[RunConfig, list[str]]:
-    """The config, and notes for the user on how it was read."""
-    raw, notes = stack(source, overrides)
+def load_config(
+    source: Source, overrides: Overrides = (), plan: Mapping[str, Any] | None = None
+) -> tuple[RunConfig, list[str]]:
+    """The config, and notes for the user on how it was read. The preset `auto` needs a `plan`."""
+    raw, notes = stack(source, overrides, plan)
     agent = raw.get("agent")
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
-        return evolution_config(raw), notes
+        return within_budget(evolution_config(raw)), notes
     config, more = _pbt_config(raw)
-    notes += more + config.notes() + _warmup_notes(config) + _shadowed_variants(config)
-    return config, notes + config.agent.notes(config.pbt.updates)
+    config = within_budget(config)
+    return config, notes + more + length_notes(config) + _shadowed_variants(config)
+
+
+def length_notes(config: RunConfig) -> list[str]:
+    """Those that depend on the run's length, once it is known."""
+    if not (isinstance(config, PBTRunConfig) and is_planned(config)):
+        return []
+    return config.notes() + _warmup_notes(config) + config.agent.notes(config.pbt.updates)
 
 
 def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
@@ -44,7 +55,7 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
     if not isinstance(section, dict) or "name" not in section:
         if typos := [key for key in raw if key not in PBTRunConfig.model_fields]:
             raise InputError(f"Unknown key {typos[0]}. {suggest(typos[0], PBTRunConfig.model_fields)}")
-        raise InputError(f"agent.name is missing. Choose from: {', '.join(built_in())}; or start with 'base: PRESET'.")
+        raise InputError(f"agent.name is missing. Choose from: {', '.join(built_in())}; or start with 'base: auto'.")
     kind = agent_config(section["name"])
     run_kind: Any = {"dataset": OfflineRunConfig, "replay": OnlineRunConfig}[kind.NEEDS.experience]
     if "discount_g" in section:
@@ -82,11 +93,13 @@ def _lay_out_grid(
     notes = [f"A grid of {settings} setting(s) and {seeds} seed(s): {settings * seeds} members, and nobody is copied."]
     if pbt.space:
         notes.append(f"A grid searches nothing, so {', '.join(pbt.space)} take the agent's defaults.")
-    return pbt.model_copy(update={"space": {}, "exploit": "none", "explore": "perturb"}), notes
+    return pbt.model_copy(update={"space": {}, "starts": (), "exploit": "none", "explore": "perturb"}), notes
 
 
 def _warmup_notes(config: PBTRunConfig) -> list[str]:
     pbt = config.pbt
+    if config.race.survivors:
+        return []
     if pbt.exploit == "none" or config.population.size == 1 or pbt.warmup <= max(pbt.rounds - 2, 1):
         return []
     return [f"pbt.warmup_rounds is {pbt.warmup}, so in {pbt.rounds} round(s) nobody is copied. Lower it, or set null."]

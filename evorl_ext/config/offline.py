@@ -28,7 +28,7 @@ from evorl_ext.workflows.trainer import Task, Typed
 class OfflineRunConfig(PBTRunConfig):
     UNUSED_SECTION: ClassVar[str] = "online"
 
-    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, str]:
+    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, str, np.ndarray]:
         return _task(self, dataset, env, reporter)
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OfflineTrainer:
@@ -39,6 +39,8 @@ class OfflineRunConfig(PBTRunConfig):
         name, data = self.agent.name, self.data
         if self.online != OnlineConfig():
             raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
+        if self.budget.env_steps is not None:
+            raise ValueError(f"budget.env_steps: {name} learns from a dataset, and takes no steps. Use budget.updates")
         if data.path is None and (data.collect_episodes is None or self.env in (None, "auto")):
             raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
         return self
@@ -46,8 +48,8 @@ class OfflineRunConfig(PBTRunConfig):
 
 def _task(
     config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter
-) -> tuple[Task, str]:
-    """The task, and its data's fingerprint. With no `dataset`, one is collected."""
+) -> tuple[Task, str, np.ndarray]:
+    """With no `dataset`, one is collected."""
     data = config.data
     try:
         dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
@@ -71,14 +73,14 @@ def _task(
         reporter.note(f"Warning: {warning}")
 
     scaling = Scaling.unit(dataset.obs.shape[1], box.size)._replace(action_low=box.low, action_high=box.high)
-    scaling = scaling.standardizing(dataset.obs) if data.normalize_obs else scaling
+    scaling = scaling.standardizing(dataset.obs, data.obs_epsilon) if data.normalize_obs else scaling
     task = Task(scaling, OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True))
     if config.fitness.method != "fqe":
-        return task, dataset.fingerprint()
+        return task, dataset.fingerprint(), returns
     fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
     numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
     first_obs: Any = dataset.first_obs
-    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), dataset.fingerprint()
+    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), dataset.fingerprint(), returns
 
 
 def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Reporter) -> Dataset:

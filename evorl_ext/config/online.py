@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from evorl_ext.agents import Agent
@@ -27,12 +28,12 @@ class OnlineRunConfig(PBTRunConfig):
         """Of each training environment."""
         return math.ceil(self.pbt.updates_per_round / self.online.updates_per_step)
 
-    def env_steps(self, rounds: int) -> int:
-        return self.population.size * self.online.num_envs * (self.online.random_steps + rounds * self.steps_per_round)
+    def env_steps(self, turns: int) -> int:
+        return self.online.num_envs * (self.population.size * self.online.random_steps + turns * self.steps_per_round)
 
     def notes(self) -> list[str]:
         size = self.population.size
-        kept, gathered = self.online.buffer_size // size, self.env_steps(self.pbt.rounds) // size
+        kept, gathered = self.online.buffer_size // size, self.env_steps(self.turns(self.rounds)) // size
         if size > 1 and self.online.buffer == "shared" and self.is_sweep:
             return [
                 "The members learn from each other's steps, so their scores are not independent. "
@@ -42,8 +43,8 @@ class OnlineRunConfig(PBTRunConfig):
             return [f"Each member keeps the last {kept:,} of its {gathered:,} steps: its share of online.buffer_size."]
         return []
 
-    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, str | None]:
-        return Task(Scaling.of(env)), None
+    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, None, np.ndarray]:
+        return Task(Scaling.of(env)), None, np.zeros(0)
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OnlineTrainer:
         online = dict(self.online)
@@ -60,6 +61,8 @@ class OnlineRunConfig(PBTRunConfig):
             key = next(iter(self.data.model_dump(exclude_defaults=True)))
             raise ValueError(f"data.{key}: {name} gathers its own data. For a dataset, use an offline preset")
         self.require_compiled_env(name)
+        if self.race.survivors is not None and self.online.buffer == "private":
+            raise ValueError("online.buffer: in a race, the steps of a member that is cut serve the rest. Use shared")
         needed = self.population.size * self.online.num_envs * max(self.steps_per_round, self.online.random_steps)
         if self.online.buffer_size < needed:
             raise ValueError(

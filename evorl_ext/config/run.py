@@ -9,7 +9,9 @@ from pydantic import Field, SerializeAsAny, model_validator
 
 from evorl_ext import plugins
 from evorl_ext.config.agents import AgentConfig
+from evorl_ext.config.rungs import rungs
 from evorl_ext.config.sections import (
+    BudgetConfig,
     CheckpointConfig,
     DataConfig,
     EnvOptions,
@@ -19,6 +21,7 @@ from evorl_ext.config.sections import (
     OnlineConfig,
     PBTConfig,
     PopulationConfig,
+    RaceConfig,
 )
 from evorl_ext.reporter import Reporter
 from evorl_ext.schema import INT32_MAX, Section
@@ -46,6 +49,7 @@ class RunConfig(Section):
     env_options: EnvOptions = EnvOptions()
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
+    budget: BudgetConfig = BudgetConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
 
@@ -54,13 +58,40 @@ class RunConfig(Section):
         return operator.attrgetter(self.ROUNDS_KEY)(self)
 
     @property
+    def rounds_per_call(self) -> int:
+        """The most rounds to run before the host wakes."""
+        return 1
+
+    def with_rounds(self, rounds: int) -> Self:
+        section, key = self.ROUNDS_KEY.split(".")
+        return self.model_copy(update={section: getattr(self, section).model_copy(update={key: rounds})})
+
+    def rungs(self, rounds: int) -> list[tuple[int, int]]:
+        """The sizes that the population has in a run of `rounds`, and the rounds at each."""
+        return [(self.population.size, rounds)]
+
+    def turns(self, rounds: int) -> int:
+        """A turn is one member's round."""
+        return sum(size * count for size, count in self.rungs(rounds))
+
+    def updates(self, turns: int) -> int:
+        return turns
+
+    def env_steps(self, turns: int) -> int | None:
+        """Taken in training, by all members together; None until the environment is known."""
+        return 0
+
+    @property
     def varied(self) -> list[str]:
         """The hyperparameters that the config lets differ, by member or by round."""
         return []
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
-        return self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
+        whole = self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
+        if not self.budget.limits:
+            del whole["budget"]
+        return whole
 
     @property
     def own_objects(self) -> list[str]:
@@ -106,11 +137,14 @@ class PBTRunConfig(RunConfig):
     data: DataConfig = DataConfig()
     online: OnlineConfig = OnlineConfig()
     pbt: PBTConfig = PBTConfig()
+    race: RaceConfig = RaceConfig()
     grid: GridConfig = GridConfig()
 
     @property
     def settings(self) -> list[dict[str, Any]]:
-        """What members take in turn: a variant, and in a grid one combination of its values."""
+        """What members take in turn: a variant, and one of `pbt.starts` or one combination of a grid's values."""
+        if self.pbt.starts:
+            return [{"variant": self.agent.variants[0]} | start for start in self.pbt.starts]
         searched = self.pbt.space.get("variant")
         lists = {"variant": searched.extremes if searched else self.agent.variants} | self.grid.values
         return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
@@ -122,22 +156,35 @@ class PBTRunConfig(RunConfig):
     @property
     def varied(self) -> list[str]:
         variant = ["variant"] if len(set(self.variants)) > 1 else []
-        return list(dict.fromkeys([*variant, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+        return list(dict.fromkeys([*variant, *self.started, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+
+    @property
+    def started(self) -> list[str]:
+        """The hyperparameters that `pbt.starts` sets, and that are not searched."""
+        return list(dict.fromkeys(name for start in self.pbt.starts for name in start if name not in self.pbt.space))
+
+    @property
+    def run_length(self) -> tuple[str, ...]:
+        """The hyperparameters that follow a race's length, which is known only as it goes."""
+        unset = (name for name in self.agent.run_length_names() if getattr(self.agent, name) is None)
+        return tuple(name for name in unset if name not in self.varied) if self.race.survivors else ()
 
     @property
     def is_sweep(self) -> bool:
         """Whether members differ only in their setting and their seed, so that they can be put in a table."""
-        return self.pbt.exploit == "none" and not self.pbt.space
+        return self.pbt.exploit == "none" and not (self.pbt.space or self.pbt.starts or self.race.survivors)
 
-    def env_steps(self, rounds: int) -> int:
-        """Taken in training, by all members together."""
-        return 0
+    def rungs(self, rounds: int) -> list[tuple[int, int]]:
+        return rungs(self.population.size, self.race.survivors or self.population.size, rounds, self.race.final_share)
+
+    def updates(self, turns: int) -> int:
+        return turns * self.pbt.updates_per_round
 
     def notes(self) -> list[str]:
         return []
 
-    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", str | None]:
-        """The task, and its data's fingerprint."""
+    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", str | None, Any]:
+        """The task, its data's fingerprint, and the returns of that data's episodes."""
         raise NotImplementedError
 
     def trainer(self, agent: Any, typed: Any, env: Any) -> "Trainer":
@@ -154,6 +201,7 @@ class PBTRunConfig(RunConfig):
     def fixed(self) -> dict[str, list[Any]]:
         """Each hyperparameter that is not searched or scheduled, with its value in each setting."""
         moving = {"discount" if name == "discount_g" else name for name in (*self.pbt.space, *self.pbt.schedule)}
+        moving |= {*self.run_length}
         rows = [
             self.agent.values(self.pbt.updates, setting["variant"], self.pbt.ramp_updates) | setting
             for setting in self.settings
@@ -167,10 +215,18 @@ class PBTRunConfig(RunConfig):
         static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in elsewhere}
         # What differs between the variants is left to them.
         same = {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
+        same = {name: value for name, value in same.items() if name not in self.started}
         whole["agent"] = static | {name: value for name, value in same.items() if name not in elsewhere}
         if len(set(self.variants)) > 1:  # so that extending the run does not take their ramps back
             whole["pbt"]["ramp_updates"] = self.pbt.ramp_updates or self.pbt.updates
-        whole["pbt"]["warmup_rounds"] = self.pbt.warmup
+        if not self.race.survivors:
+            whole["pbt"]["warmup_rounds"] = self.pbt.warmup
+            del whole["race"]
+        if not self.pbt.starts:
+            del whole["pbt"]["starts"]
+        for name, values in self.fixed().items():
+            for start, value in zip(whole["pbt"]["starts"], values, strict=True) if name in self.started else ():
+                start[name] = value
         whole["pbt"]["space"] = {
             name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
             for name, entry in self.pbt.space.items()
@@ -190,6 +246,10 @@ class PBTRunConfig(RunConfig):
             raise ValueError(
                 f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb"
             )
+        if self.race.survivors and (self.pbt.explore == "pb2" or self.grid.active or self.fitness.method == "none"):
+            raise ValueError("race.survivors: a race needs a fitness, and goes with no grid and no pbt.explore=pb2")
+        if self.pbt.starts and (len(self.agent.variants) > 1 or "variant" in self.pbt.space):
+            raise ValueError("pbt.starts: members cannot take both these and the variants in turn. Use one variant")
         if self.env is None and self.fitness.method == "episodes":
             raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=fqe")
         if self.fitness.method == "none" and self.pbt.exploit != "none":

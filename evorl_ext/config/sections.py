@@ -59,7 +59,8 @@ class DataConfig(ReadOptions):
     collect_episodes: PositiveInt | None = Field(
         None, description="With no `path`, record this many episodes of random actions."
     )
-    normalize_obs: bool = Field(False, description="Centre observations and divide them by std + 1e-3.")
+    normalize_obs: bool = Field(False, description="Centre observations and divide them by std + `obs_epsilon`.")
+    obs_epsilon: PositiveFloat = Field(1e-3, description="What `normalize_obs` adds to each std.")
     reward_scale: PositiveFloat | Literal["return_range"] = Field(
         1.0, description="Multiplies rewards for training; `return_range` is 1000 / (best - worst return)."
     )
@@ -93,6 +94,7 @@ class OnlineConfig(Section):
     num_envs: PositiveInt = Field(4, description="Environments per member.")
     updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
+    random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
     buffer: Literal["shared", "private"] = Field(
         "shared", description="Whether a member learns from everyone's steps or its own. A grid defaults to `private`."
@@ -177,11 +179,16 @@ class PBTConfig(Section):
     )
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
     explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
-    winner: Literal["last", "best"] = Field("last", description="The fittest of the last round, or of any round.")
+    winner: Literal["last", "best", "playoff"] = Field(
+        "last", description="The fittest of the last round, of any round, or of a play-off on fresh episodes."
+    )
     fraction: float = Field(0.2, gt=0, le=0.5, description="Share replaced, and share that can be a parent.")
     mutation_size: float = Field(0.2, ge=0, le=1, description="Largest step of `perturb` or `scale`.")
     resample_probability: float = Field(0.1, ge=0, le=1, description="Chance that `perturb` draws afresh.")
     space: dict[str, SpaceEntry] = Field({}, description="The searched hyperparameters.")
+    starts: tuple[dict[str, Any], ...] = Field(
+        (), description="Hyperparameters for the first members to start from, a set each. Others start near them."
+    )
     schedule: dict[str, tuple[tuple[PositiveInt, Any], ...]] = Field(
         {}, description="For a hyperparameter, `[[round, value], ...]`: every member takes each value from that round."
     )
@@ -194,6 +201,34 @@ class PBTConfig(Section):
     @property
     def updates(self) -> int:
         return self.rounds * self.updates_per_round
+
+
+class RaceConfig(Section):
+    survivors: PositiveInt | None = Field(
+        None, description="Members left at the end, as the population is halved; unset is no race."
+    )
+    final_share: float = Field(0.6, gt=0, lt=1, description="The share of all updates made after the last cut.")
+    protect: bool = Field(True, description="Never overwrite member 0, and cut it only when it is clearly behind.")
+    margin: float = Field(
+        0.3, ge=0, description="Clearly behind at first, as a share of the best member's lead over the baselines."
+    )
+
+
+class Measured(Section):
+    start_seconds: float | None = Field(None, ge=0, description="Time outside the rounds: compiling and scoring.")
+    round_seconds: tuple[PositiveFloat, ...] = Field((), description="A round's time, at each size of a race.")
+    episode_steps: PositiveInt | None = Field(None, description="The time limit, by which evolution's steps count.")
+
+
+class BudgetConfig(Section):
+    updates: int | None = Field(None, ge=1, description="Most updates, by all members together.")
+    env_steps: float | None = Field(None, ge=1, description="Most training steps in the simulator, by all members.")
+    minutes: float | None = Field(None, gt=0, description="The run's wall time, compiling included.")
+    measured: Measured = Measured()
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: own for name in ("updates", "env_steps", "minutes") if (own := getattr(self, name)) is not None}
 
 
 class GridConfig(Section):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 
 def gaussian_log_prob(noise: jax.Array, log_std: jax.Array) -> jax.Array:
@@ -31,12 +32,14 @@ class HeldNoise(NamedTuple):
     def empty(cls, num_envs: int, action_dim: int) -> "HeldNoise":
         return cls(jnp.zeros((num_envs, action_dim), jnp.float32), jnp.zeros(num_envs, jnp.int32))
 
-    def advance(self, key: jax.Array, longest: int) -> "HeldNoise":
+    def advance(self, key: jax.Array, longest: int, stretch: ArrayLike = 1) -> "HeldNoise":
+        """`stretch` multiplies each k."""
         noise_key, length_key = jax.random.split(key)
         weights = np.arange(1, longest + 1, dtype=np.float32) ** -2
         cumulative = np.cumsum(weights / weights.sum())[:-1]
         draw = jax.random.uniform(length_key, self.steps_left.shape, jnp.float32)
         further_steps = jnp.sum(draw[:, None] >= cumulative, axis=1, dtype=jnp.int32)
+        further_steps = (further_steps + 1) * jnp.asarray(stretch, jnp.int32) - 1
         fresh = jax.random.normal(noise_key, self.noise.shape, jnp.float32)
         renew = self.steps_left == 0
         return HeldNoise(

@@ -52,13 +52,13 @@ class Moments(NamedTuple):
         return self.merge(Moments(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0)))
 
 
-def spread(stats: Moments) -> jax.Array:
+def spread(stats: Moments, epsilon: float = 1e-2) -> jax.Array:
     """What `normalize` divides by."""
-    return jnp.where(stats.samples > 0, _root(stats.variance) + 1e-2, 1)
+    return jnp.where(stats.samples > 0, _root(stats.variance) + epsilon, 1)
 
 
-def normalize(stats: Moments | None, value: jax.Array) -> jax.Array:
-    return value if stats is None else (value - stats.mean) / spread(stats)
+def normalize(stats: Moments | None, value: jax.Array, epsilon: float = 1e-2) -> jax.Array:
+    return value if stats is None else (value - stats.mean) / spread(stats, epsilon)
 
 
 def _root(variance: jax.Array) -> jax.Array:
@@ -109,9 +109,9 @@ class Scaling(NamedTuple):
         scaling = unit._replace(action_low=env.actions.low, action_high=env.actions.high)
         return scaling if obs is None else scaling.standardizing(obs)
 
-    def standardizing(self, obs: Any) -> "Scaling":
-        """With the mean of the rows `obs`, and their std plus 1e-3."""
-        mean, std = np.mean(obs, axis=0, dtype=np.float64), np.std(obs, axis=0, dtype=np.float64) + 1e-3
+    def standardizing(self, obs: Any, epsilon: float = 1e-3) -> "Scaling":
+        """With the mean of the rows `obs`, and their std plus `epsilon`."""
+        mean, std = np.mean(obs, axis=0, dtype=np.float64), np.std(obs, axis=0, dtype=np.float64) + epsilon
         return self._replace(obs_mean=mean.astype(np.float32), obs_std=std.astype(np.float32))
 
     def checked(self, obs_dim: int, action_dim: int) -> "Scaling":

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
-from evorl_ext.trees import Tree, is_key, take
+from evorl_ext.trees import Tree, is_key, select, take
 
 AXIS = "population"
 _LANE = "lane"  # the members that one device runs side by side
@@ -64,8 +65,21 @@ class Population:
         identity = jnp.arange(self.slots) if identity is None else self.pad(identity)
         return jax.vmap(lambda own: jax.random.fold_in(key, own))(identity)
 
-    def map(self, function: Callable[..., T], members: tuple[Tree, ...], shared: tuple[Tree, ...] = ()) -> T:
-        """`function(*member, *shared)` for each slot. All members read the same `shared`."""
+    def map(
+        self,
+        function: Callable[..., T],
+        members: tuple[Tree, ...],
+        shared: tuple[Tree, ...] = (),
+        active: jax.Array | None = None,
+        idle: Callable[..., T] = lambda zeros, *_: zeros,
+    ) -> T:
+        """`function(*member, *shared)` for each slot. All members read the same `shared`.
+
+        A member that is not `active` gives `idle(zeros, *member, *shared)`, at no cost where members run in turn.
+        """
+        if active is not None:
+            flags = jnp.pad(active, (0, self.slots - self.size))
+            return self.map(_unless_idle(function, idle, self.layout == "map"), (flags, *members), shared)
 
         def on_device(members: tuple[Tree, ...], shared: tuple[Tree, ...]) -> T:
             def one(member: tuple[Tree, ...]) -> T:
@@ -81,6 +95,10 @@ class Population:
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )(members, shared)
+
+    def turns(self, rows: np.ndarray) -> int:
+        """How many times one member's work it takes for those `rows` to be active."""
+        return int(np.bincount(rows // (self.slots // self.mesh.size)).max()) if self.layout == "map" else 1
 
     def any(self, flag: jax.Array) -> jax.Array:
         """Inside `map`: whether `flag` holds for a member that runs in step with this one.
@@ -140,3 +158,19 @@ class Population:
             return np.array(leaf)
 
         return jax.tree.map(whole, tree)
+
+
+def _unless_idle(function: Callable[..., T], idle: Callable[..., T], branches: bool) -> Callable[..., T]:
+    def guarded(active: jax.Array, *args: Tree) -> T:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)  # once, for the shapes and the work
+
+        def work(*args: Tree) -> T:
+            return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(traced)(*jax.tree.leaves(args)))
+
+        def rest(*args: Tree) -> T:
+            return idle(jax.tree.map(jnp.zeros_like, shapes), *args)
+
+        # Under `vmap`, a `cond` would copy what the members share, for each of them.
+        return jax.lax.cond(active, work, rest, *args) if branches else select(active, work(*args), rest(*args))
+
+    return guarded

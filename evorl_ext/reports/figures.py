@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.reporter import BASELINES
 from evorl_ext.storage.history import History
 
 Figure = dict[str, Any]
 WINNER, MEDIAN, CROWD = "#d55e00", "#0072b2", "rgba(90,100,115,{})"
+BASELINE, _DASHES = "#009e73", {"random": "dot", "constant": "dash", "dataset": "dashdot"}
 _FEW = 24  # members that can each have a line; more are drawn as a band
 _MOST_POINTS = 400_000  # of fitness, which is drawn for every member
 _MOST_ROUNDS = 2000
@@ -110,7 +112,27 @@ def _fitness(history: History) -> Figure:
     x = history.rounds[fine]
     traces = [*_members(history, fitness, at), curve("median", x, percentile(fitness[fine], 50), MEDIAN)]
     traces += _winner(history, fitness) or [curve("best", x, percentile(fitness[fine], 100), WINNER)]
+    traces += _cuts(history, fitness) + _baselines(history)
     return figure("Fitness of every member", traces, time_label(history), fitness_label(history))
+
+
+def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
+    round, member = np.nonzero(history.present[:-1] & ~history.present[1:])
+    marks = {"mode": "markers", "marker": {"color": "#444", "symbol": "x", "size": 8}}
+    names = [f"member {own}" for own in member]
+    return [curve("cut", round + 1, values[round, member], "#444", text=names) | marks] if len(round) else []
+
+
+def _baselines(history: History) -> list[dict[str, Any]]:
+    """They are returns, so they stand only beside a fitness that is one."""
+    evolution, traces = history.config.get("evolution", {}), []
+    if fitness_label(history) != "return" or evolution.get("eval_steps") or evolution.get("fit_transfer"):
+        return []
+    for name, own in ((history.summary or {}).get("baselines") or {}).items():
+        if own["mean_return"] is not None:
+            trace = curve(BASELINES[name], history.rounds[[0, -1]], np.full(2, own["mean_return"]), BASELINE, 1.2)
+            traces.append(trace | {"line": trace["line"] | {"dash": _DASHES[name]}})
+    return traces
 
 
 def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
@@ -151,6 +173,7 @@ def _family_tree(history: History) -> Figure:
     parent = parent[: history.winning_round - 1] if large else parent
     rounds, size = parent.shape
     height = _branches(parent) if large else np.tile(np.arange(size, dtype=float), (rounds + 1, 1))
+    height = np.where(history.present[: rounds + 1], height, np.nan)
     round, child = (index[-_MOST_POINTS // 8 :] for index in np.nonzero(np.isfinite(height[1:])))
     gap = np.full(len(child), np.nan)
     x = np.column_stack([round + 1, round + 2, gap]).ravel()

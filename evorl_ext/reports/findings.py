@@ -19,14 +19,16 @@ def _late(values: np.ndarray) -> np.ndarray:
 
 
 def _edges(history: History) -> list[str]:
-    found = []
+    found: list[str] = []
+    if "race" in history.config:  # its survivors are too few to say where a range should lie
+        return found
     for name, entry in history.config.get("pbt", {}).get("space", {}).items():
         if "choices" in entry:
             continue
         scale = np.log if entry["scale"] == "log" else np.asarray
         unit = (scale(history.hyperparams[name]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
         for end, distance in (("low", unit), ("high", 1 - unit)):
-            crowd = np.median(_late(distance)) < _EDGE
+            crowd = np.nanmedian(_late(distance)) < _EDGE
             if crowd or _late(history.of_winner(distance)).max() < _EDGE / 2:
                 who, span = ("most members stay", "the run") if crowd else ("the winner stays", "its line")
                 found.append(

@@ -53,11 +53,12 @@ def facts(history: History) -> list[tuple[str, str]]:
     if history.collapsed:
         return [("Failed", f"every member diverged in {time_label(history)} {done:,}")]
     planned = config["evolution"]["generations"] if history.evolves else config["pbt"]["rounds"]
-    rows = [("Unfinished", f"{done:,} of {planned:,} {time_label(history)}s done, so there is no test score yet")]
+    of = "" if "race" in config else f" of {planned:,}"
+    rows = [("Unfinished", f"{done:,}{of} {time_label(history)}s done, so there is no test score yet")]
     if done and np.isfinite(best := history.fitness[history.winning_round - 1, history.winner]):
         when = f"{time_label(history)} {history.winning_round:,}"
         rows.append(("Fittest so far", f"member {history.winner} in {when}, at {text.points(best)}"))
-    return rows
+    return rows + ([("Cut", text.cuts_text(history.cuts))] if history.cuts else [])
 
 
 def _section(made: dict[str, Figure], prefix: str) -> list[Figure]:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evorl_ext.reporter import baselines_text, members_text
+from evorl_ext.reporter import points as points
+
 Rows = Sequence[Sequence[str]]
 
 
 def number(value: Any, digits: int = 4) -> str:
     return "unset" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else str(value)
-
-
-def points(value: float | None) -> str:
-    """A return, whatever the size of the rewards."""
-    return "none" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
 def interval(result: dict[str, Any]) -> str:
@@ -43,10 +41,19 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
     if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
         winner += f", as it was in round {round:,}"
-    rows = [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
+    if "algorithm" in summary["hyperparams"] and "agent" in summary:
+        winner += f", by {summary['agent']}"
+    if summary.get("playoff"):
+        winner += f", from a play-off of {len(summary['playoff'])}"
+    rows = [("Result", f"DID NOT LEARN. {summary['learned_note']}")] if summary.get("learned") is False else []
+    rows += [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
+    if summary.get("baselines"):
+        rows.append(("Beats" if summary["learned"] else "Versus", baselines_text(summary["baselines"])))
+    if summary.get("cuts"):
+        rows.append(("Cut", cuts_text(summary["cuts"])))
     if summary["fitness_method"] == "fqe":
         rows.append(("FQE", f"{points(summary['best_fitness'])}. {summary['fitness_note']}"))
     if summary["fitness_method"] == "function":
@@ -59,6 +66,10 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         f"{summary['seconds']:.1f} s for {summary['rounds']:,} {'generations' if 'strategy' in summary else 'rounds'}"
     )
     return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
+
+
+def cuts_text(cuts: Sequence[dict[str, Any]]) -> str:
+    return "\n".join(f"after round {cut['round']:,}: {members_text(cut['members'])}" for cut in cuts)
 
 
 def sweep_rows(summary: dict[str, Any]) -> Rows:

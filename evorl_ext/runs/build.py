@@ -1,5 +1,7 @@
 """From a checked config to a job that is ready to compile."""
 
+from typing import NamedTuple
+
 import jax
 
 from evorl_ext.config.build_pbt import build_pbt
@@ -8,15 +10,25 @@ from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.population.devices import idle_accelerator, request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.pbt_job import PBTJob
+from evorl_ext.workflows.baselines import Baselines
 
 
-def build_job(config: RunConfig, reporter: Reporter, dataset: Dataset | None = None, resuming: bool = False) -> Job:
-    """`dataset` is the config's, if it has been read already."""
+class Known(NamedTuple):
+    """Whatever of a config's task has been read or measured already."""
+
+    dataset: Dataset | None = None
+    env: Env | HostEnv | None = None
+    baselines: Baselines | None = None
+
+
+def build_job(config: RunConfig, reporter: Reporter, known: Known | None = None, resuming: bool = False) -> Job:
+    dataset, env, baselines = known or Known()
     wanted = config.population
     in_time = request_cpu_devices(wanted.devices or 1)
     on_cpu = jax.default_backend() == "cpu"
@@ -30,11 +42,11 @@ def build_job(config: RunConfig, reporter: Reporter, dataset: Dataset | None = N
     evolves = isinstance(config, EvolutionRunConfig)
     population = Population.create(wanted.size, wanted.layout, wanted.devices, small=evolves)
     if isinstance(config, PBTRunConfig):
-        return PBTJob(build_pbt(config, dataset, population, reporter, resuming))
+        return PBTJob(build_pbt(config, dataset, env, population, reporter, resuming), baselines)
 
     from evorl_ext.runs.evolution_job import EvolutionJob  # evosax is slow to import
 
     assert isinstance(config, EvolutionRunConfig)
-    env = env_of(config)
+    env = env or env_of(config)
     assert isinstance(env, Env)
-    return EvolutionJob(config, env, population, reporter)
+    return EvolutionJob(config, env, population, reporter, baselines)

@@ -3,9 +3,6 @@
 import os
 from typing import Any
 
-import jax
-import numpy as np
-
 from evorl_ext.config.environment import check_fit, env_of
 from evorl_ext.config.load import load_config
 from evorl_ext.config.run import PBTRunConfig, RunConfig
@@ -16,29 +13,9 @@ from evorl_ext.errors import ON_COMMAND_LINE, InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.storage.folder import CONFIG, RunFolder, plain
+from evorl_ext.runs.scorer import Scorer
+from evorl_ext.storage.folder import CONFIG, RunFolder
 from evorl_ext.storage.policies import load_member
-from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.host_episodes import play
-from evorl_ext.workflows.keys import Stream
-
-
-def score(env: Env | HostEnv, policy: Policy, seed: int, episodes: int, compiler: Compiler) -> dict[str, Any]:
-    key = Stream.TEST.key(jax.random.key(seed))
-    if isinstance(env, HostEnv):
-        played = play(env, policy, key, episodes)
-    else:
-        played = compiler.run("the test episodes", lambda p, k: run_episodes(env, p, k, episodes), policy, key)
-    returns, lengths = jax.device_get(played)
-    returns = returns.astype(np.float64)
-    return plain(
-        {
-            "mean_return": returns.mean(),
-            "standard_error": returns.std(ddof=1) / np.sqrt(episodes) if episodes > 1 else None,
-            "episodes": episodes,
-            "steps": lengths.sum(dtype=np.int64),
-        }
-    )
 
 
 def normalized(config: RunConfig, mean_return: float | None) -> dict[str, Any]:
@@ -78,6 +55,6 @@ def evaluate_run(
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
     policy, member, config, env = policy_in_env(RunFolder.open(path), member, env_name, reporter)
     seed = config.seed if seed is None else seed
-    result = score(env, policy, seed, episodes or config.fitness.test_episodes, Compiler(reporter))
+    result = Scorer(env, seed, episodes or config.fitness.test_episodes, Compiler(reporter)).score(policy)
     setting = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}
     return setting | result | normalized(config, result["mean_return"])

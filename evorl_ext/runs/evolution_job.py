@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.backend.threefry import ordinary
+from evorl_ext.config.budget import with_measured
 from evorl_ext.config.build_evolution import build_evolution, count_weights
 from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.envs.base import Env
@@ -17,35 +18,64 @@ from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.job import Finalists, totals
+from evorl_ext.runs.scorer import Scorer, baselines_of
 from evorl_ext.search.exploit import ranking
 from evorl_ext.storage.folder import plain
-from evorl_ext.trees import all_finite
+from evorl_ext.trees import all_finite, take
+from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState
+from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.keys import Stream
 
 
 class EvolutionJob:
     fingerprint = None
     scores_on_host = False
+    data_returns = np.zeros(0)
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
         "members": ("the members' weights", "population.size or agent.hidden_size"),
         "shared": ("the strategy's state", "agent.hidden_size, or choose another evolution.strategy"),
         "work": ("a generation's working space", "population.size, evolution.episodes or agent.hidden_size"),
     }
 
-    def __init__(self, config: EvolutionRunConfig, env: Env, population: Population, reporter: Reporter) -> None:
-        evolution = config.evolution
-        self.config, self.env = config, env
-        self.rounds, self.rounds_per_call = evolution.generations, evolution.generations_per_call
+    def __init__(
+        self,
+        config: EvolutionRunConfig,
+        env: Env,
+        population: Population,
+        reporter: Reporter,
+        baselines: Baselines | None = None,
+    ) -> None:
+        if config.budget.env_steps is not None:
+            config = with_measured(config, episode_steps=env.max_steps)
+        self.config, self.env, self._baselines = config, env, baselines
         self.workflow, self._settings = build_evolution(config, env, population, reporter)
         self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
+        self.host_inputs[LEAST_STEPS] = np.int32(0)
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
         return self.workflow.population.place(self.host_inputs)
+
+    @cached_property
+    def baselines(self) -> Baselines:
+        return self._baselines or baselines_of(self.config, self.env)
+
+    def replan(self, config: EvolutionRunConfig) -> None:
+        self.config = config
+
+    def is_over(self, state: EvolutionState) -> bool:
+        return int(state.round) >= self.config.rounds
+
+    def trial(self, state: EvolutionState) -> tuple[EvolutionState, dict[str, Any]]:
+        return state, self.workflow.population.place(self.host_inputs | {LEAST_STEPS: np.int32(self.env.max_steps)})
+
+    def round_seconds(self, on_devices: float, on_host: float, line: dict[str, Any]) -> tuple[float, ...]:
+        return (on_devices + on_host,)
+
+    def a_policy(self, state: EvolutionState) -> Policy:
+        return take(self._policies(state._replace(inputs=self.host_inputs)), 0)
 
     def on_devices(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
         return self.workflow.step(state)
@@ -72,7 +102,8 @@ class EvolutionJob:
         best = self.config.population.size if self.config.evolution.settings else np.nanargmax(host_state.fitness)
         return self._policies(host_state._replace(inputs=self.host_inputs)), int(best)
 
-    def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
+    def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
+        compiler = scorer.compiler
         policies, (fitness, steps), order = jax.device_get(compiler.run("the choice of a winner", self._judge, state))
         best = int(order[0])
         if not np.isfinite(fitness[best]):
@@ -87,6 +118,8 @@ class EvolutionJob:
             "searched": [],
             "weights": count_weights(self.workflow.rollout),
             "divergences": divergences,
+            "agent": self.config.agent.name,
+            "updates": self.config.population.size * int(state.round),
             "env_steps": env_steps,
             "fitness_episodes": 0 if self.config.fitness.function else len(fitness) * self.config.fitness.episodes,
             "fitness_steps": steps.sum(dtype=np.int64),

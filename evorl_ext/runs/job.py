@@ -9,10 +9,12 @@ import numpy as np
 from evorl_ext.config.run import RunConfig
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
-from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.scorer import Scorer
 from evorl_ext.storage.history import members_of
 from evorl_ext.trees import Tree
+from evorl_ext.workflows.baselines import Baselines
 
 
 class Workflow(Protocol):
@@ -63,15 +65,35 @@ class Job(Protocol):
     def env(self) -> Env | HostEnv | None: ...
 
     @property
-    def rounds(self) -> int: ...
+    def baselines(self) -> Baselines | None:
+        """Measured when first asked for, if there is an environment."""
+        ...
 
     @property
-    def rounds_per_call(self) -> int:
-        """The most rounds to run before the host wakes."""
+    def data_returns(self) -> np.ndarray:
+        """Of the dataset's whole episodes, if there are any."""
         ...
 
     @property
     def scores_on_host(self) -> bool: ...
+
+    def replan(self, config: Any) -> None:
+        """Take a config that differs only in its budget and length."""
+        ...
+
+    def is_over(self, state: Tree) -> bool: ...
+
+    def trial(self, state: Tree) -> tuple[Tree, Tree]:
+        """A state and inputs whose rounds cost what late ones do, to be timed and thrown away."""
+        ...
+
+    def round_seconds(self, on_devices: float, on_host: float, line: dict[str, Any]) -> tuple[float, ...]:
+        """A round's time at each of the population's sizes, from that of a trial."""
+        ...
+
+    def a_policy(self, state: Tree) -> Policy:
+        """Any member's, for its shapes."""
+        ...
 
     def on_devices(self, state: Tree) -> tuple[Tree, Tree]:
         """The part of a round that is compiled."""
@@ -93,7 +115,7 @@ class Job(Protocol):
         """Every member's policy so far, and the fittest member."""
         ...
 
-    def finish(self, state: Tree, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists: ...
+    def finish(self, state: Tree, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists: ...
 
 
 def parents(line: dict[str, Any]) -> dict[int, int]:

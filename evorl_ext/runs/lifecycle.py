@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from evorl_ext import plugins
+from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes
 from evorl_ext.config.data import dataset_of
 from evorl_ext.config.load import load_config
@@ -16,15 +17,18 @@ from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import request_cpu_devices
-from evorl_ext.reporter import Callback, Reporter
-from evorl_ext.runs.build import build_job
+from evorl_ext.reporter import Callback, Reporter, baselines_text
+from evorl_ext.runs.build import Known, build_job
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.loggers import Loggers, check_extras
 from evorl_ext.runs.loop import Loop
+from evorl_ext.runs.pace import plan_minutes
 from evorl_ext.runs.programs import Programs, Step
+from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.summary import summarize
+from evorl_ext.runs.verdict import stored_baselines
 from evorl_ext.storage import checkpoints, snapshot
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
 from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, RunFolder
@@ -36,13 +40,20 @@ from evorl_ext.trees import Tree
 
 
 def start_run(
-    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, callback: Callback | None, began: float
+    config: RunConfig,
+    notes: list[str],
+    folder: RunFolder,
+    reporter: Reporter,
+    callback: Callback | None,
+    began: float,
+    known: Known,
 ) -> None:
     reporter = reporter if cluster.is_leader() else Reporter()
     check_extras(config)
-    config, given = _with_a_place_for_its_data(config, folder)
-    job = build_job(config, reporter, given)
-    programs = Programs(job)
+    config, given = _with_a_place_for_its_data(config, folder, known.dataset)
+    job = build_job(config, reporter, known if given is None else known._replace(dataset=given))
+    del known
+    programs, scorer = Programs(job), _scorer(job, reporter)
     notes += [
         f"Warning: {name} cannot be imported, so only this process can resume the run. {plugins.NAMEABLE}"
         for name in config.own_objects
@@ -50,14 +61,15 @@ def start_run(
     ]
     for note in notes:
         reporter.note(note)
+    programs = plan_minutes(job, programs, scorer, None, 0, began, reporter)
     cluster.wait_for_all()  # each has found the folder free, before the leader takes it
     with _writing(folder) as writer:
         if writer is not None:
             writer.create(job.config.resolved(), job.fingerprint, given)
         del given
-        with _resumable(job, folder, writer, reporter, callback, began) as loop:
+        with _resumable(job, scorer, folder, writer, reporter, callback, began) as loop:
             try:
-                state, step = programs.start(loop.compiler, None)
+                state, step = programs.start(scorer, None)
             except Exception:
                 if writer is not None:
                     writer.discard()
@@ -90,11 +102,13 @@ def resume_run(
         where = f"from round {done}" if found else "from the start, as there is no checkpoint"
         for note in (*notes, f"Resuming {folder.path} {where}."):
             reporter.note(note)
-        with _resumable(
-            job, folder, writer, reporter, callback, began - (previous["seconds"] if previous else 0)
-        ) as loop:
-            loop.compiler.seconds = found.about["compile_seconds"] if found else 0.0
-            state, step = programs.start(loop.compiler, stored)
+        began -= previous["seconds"] if previous else 0
+        scorer = _scorer(job, reporter)
+        scorer.compiler.seconds = found.about["compile_seconds"] if found else 0.0
+        programs = plan_minutes(job, programs, scorer, stored, done, began, reporter)
+        _check_length(job.config, folder, done)
+        with _resumable(job, scorer, folder, writer, reporter, callback, began) as loop:
+            state, step = programs.start(scorer, stored)
             del found, stored
             cluster.wait_for_all()  # each has read the folder, before the leader changes it
             if writer is not None:
@@ -106,13 +120,19 @@ def resume_run(
             _complete(loop, state, step, previous)
 
 
-def _with_a_place_for_its_data(config: RunConfig, folder: RunFolder) -> tuple[RunConfig, Dataset | None]:
+def _scorer(job: Job, reporter: Reporter) -> Scorer:
+    return Scorer(job.env, job.config.seed, job.config.fitness.test_episodes, Compiler(reporter))
+
+
+def _with_a_place_for_its_data(
+    config: RunConfig, folder: RunFolder, read: Dataset | None
+) -> tuple[RunConfig, Dataset | None]:
     """Data that is given in memory goes in the folder, so that the run can be resumed."""
     if not (isinstance(config, PBTRunConfig) and isinstance(config.data.path, InMemory)):
         return config, None
     applied = {name: field.default for name, field in ReadOptions.model_fields.items()}
     data = config.data.model_copy(update=applied | {"path": str(folder.path.absolute() / GIVEN_DATA)})
-    return config.model_copy(update={"data": data}), dataset_of(config.data)
+    return config.model_copy(update={"data": data}), dataset_of(config.data) if read is None else read
 
 
 def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:
@@ -126,9 +146,18 @@ def _starting_point(config: RunConfig, folder: RunFolder, reporter: Reporter) ->
         raise InputError(f"{folder.path} has finished, and its {CHECKPOINTS}/ is gone, so it cannot be extended.")
     if found is not None:
         changes(load_config(found.about["config"])[0], config)  # config.yaml may have been edited
-        if config.rounds < (done := summary["rounds"] if summary else found.round):
-            raise InputError(f"{config.ROUNDS_KEY} is {config.rounds}, and the run has already done {done}. Raise it.")
+        _check_length(config, folder, found.round)
     return found
+
+
+def _check_length(config: RunConfig, folder: RunFolder, done: int) -> None:
+    summary = folder.summary()
+    done = summary["rounds"] if summary else done
+    if isinstance(config, PBTRunConfig) and config.race.survivors:  # its rounds depend on when the cuts came
+        done = (summary or {}).get("planned_rounds") or 0
+    if is_planned(config) and config.rounds < done:
+        length = "The budget allows {:,} rounds" if config.budget.limits else f"{config.ROUNDS_KEY} is {{}}"
+        raise InputError(f"{length.format(config.rounds)}, and the run has already done {done}. Raise it.")
 
 
 def _check_data(job: Job, folder: RunFolder, reporter: Reporter) -> None:
@@ -148,14 +177,20 @@ def _check_data(job: Job, folder: RunFolder, reporter: Reporter) -> None:
 
 @contextmanager
 def _resumable(
-    job: Job, folder: RunFolder, writer: RunWriter | None, reporter: Reporter, callback: Callback | None, began: float
+    job: Job,
+    scorer: Scorer,
+    folder: RunFolder,
+    writer: RunWriter | None,
+    reporter: Reporter,
+    callback: Callback | None,
+    began: float,
 ) -> Iterator[Loop]:
     """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
     saver, loggers = Saver(folder, job.config.checkpoint, reporter), Loggers(folder, job.config, reporter)
     try:
         with Signals(reporter) as signals:
             try:
-                yield Loop(job, folder, writer, saver, signals, Compiler(reporter), reporter, loggers, callback, began)
+                yield Loop(job, folder, writer, saver, signals, scorer, reporter, loggers, callback, began)
             finally:
                 if not signals.impatient:
                     saver.wait()
@@ -170,9 +205,11 @@ def _resumable(
 
 def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> None:
     job, folder = loop.job, loop.folder
+    if job.baselines is not None:
+        loop.reporter.note(f"Baselines: {baselines_text(stored_baselines(job.baselines, job.data_returns))}.")
     state = loop.run(state, step, previous)
-    finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.compiler)
-    summary = summarize(job, finalists, int(state.round), loop.compiler)
+    finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.scorer)
+    summary = summarize(job, finalists, int(state.round), loop.scorer, folder.metrics())
     loop.saver.wait()  # a run with a summary can be extended
     if loop.writer is not None:
         save_policies(folder, *stored_form(finalists.policies, finalists.best_member, job.config.agent))

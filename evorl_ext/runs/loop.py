@@ -9,11 +9,11 @@ import jax
 
 from evorl_ext.errors import DivergedError
 from evorl_ext.population import cluster
-from evorl_ext.reporter import Callback, Reporter
-from evorl_ext.runs.compiler import Compiler
+from evorl_ext.reporter import Callback, Reporter, members_text
 from evorl_ext.runs.job import Job, newly_diverged, parents
 from evorl_ext.runs.loggers import Loggers
 from evorl_ext.runs.programs import Step
+from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.signals import Signals
 from evorl_ext.storage import snapshot
 from evorl_ext.storage.checkpoints import Saver
@@ -30,7 +30,7 @@ class Loop:
     writer: RunWriter | None  # only the leading process has one
     saver: Saver
     signals: Signals
-    compiler: Compiler
+    scorer: Scorer
     reporter: Reporter
     loggers: Loggers
     callback: Callback | None
@@ -43,20 +43,21 @@ class Loop:
     def run(self, state: Tree, step: Step, previous: dict[str, Any] | None) -> Tree:
         """The last state. `previous` is the line of the round that `state` has done, if any."""
         done = previous["round"] if previous else 0
-        enough = False
+        enough, over = False, self.job.is_over(state)
         if self.writer is not None:
             self.loggers.open(done)
-        self.reporter.begin(self.job.rounds, done, self.seconds)
+        self.reporter.begin(self.job.config.rounds, done, self.seconds)
         try:
             with self.signals.deferred():
-                while done < self.job.rounds and not enough:
+                while not (over or enough):
                     state, lines = self._call(state, step, done)
                     for line in lines:
                         enough |= self._record(line, previous)
                         previous, done = line, line["round"]
+                    over = self.job.is_over(state)
                     due = self.writer is not None and self.saver.due
                     stop, due, enough = map(bool, cluster.largest(self.signals.received, due, enough))
-                    if stop or due or enough or done == self.job.rounds:
+                    if stop or due or enough or over:
                         self._save(state, done)
                     if stop:
                         self.signals.received = self.signals.agreed = True
@@ -85,6 +86,9 @@ class Loop:
         if self.writer is not None:
             self.writer.append_metrics(line)
         self.reporter.round(line)
+        if cut := line.get("cut"):
+            left = len(line["fitness"]) - len(cut)
+            self.reporter.note(f"Cut after round {line['round']}: {members_text(cut)}, which leaves {left}.")
         self.loggers.round(line)
         self._report_divergence(line, previous)
         return self.writer is not None and self.callback is not None and bool(self.callback(copy.deepcopy(line)))
@@ -94,12 +98,15 @@ class Loop:
         host = snapshot.to_host(state, self.job.workflow.population)
         if self.writer is not None:
             policies, about = stored_form(*self.job.standing(host), self.job.config.agent)
-            about |= {"config": self.job.config.resolved(), "compile_seconds": self.compiler.seconds}
+            about |= {"config": self.job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
             self.saver.save(done, {"state": snapshot.named(host), "policies": policies}, about)
 
     def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None) -> None:
         if len(line["diverged"]) == len(line["fitness"]):
-            keep = f" {self.job.config.ROUNDS_KEY}={line['round'] - 1}"
+            config = self.job.config
+            keep = f" {config.ROUNDS_KEY}={line['round'] - 1}"
+            if previous and "spent" in previous:
+                keep = f" budget.updates={config.updates(round(previous['spent'] * config.turns(config.rounds)))}"
             raise DivergedError(
                 f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
                 f"Lower the learning rates or step sizes; {self.folder.path / METRICS} has the rounds so far."
@@ -107,6 +114,6 @@ class Loop:
             )
         for member in newly_diverged(line, previous):
             parent = parents(line)[member]
-            kept = parent == member or line["round"] == self.job.rounds
+            kept = parent == member or ("spent" not in line and line["round"] == self.job.config.rounds)
             fate = "it ranks last" if kept else f"it is replaced by a copy of member {parent}"
             self.reporter.note(f"Warning: member {member} diverged in round {line['round']}; {fate}.")

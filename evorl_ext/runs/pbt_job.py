@@ -8,32 +8,76 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from evorl_ext.config.build_pbt import BuiltPBT
+from evorl_ext.config.build_pbt import BuiltPBT, pbt_inputs
+from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
-from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.job import Finalists, totals
+from evorl_ext.runs.scorer import Scorer, baselines_of
 from evorl_ext.runs.stats import sweep_table
+from evorl_ext.runs.winner import Choice
+from evorl_ext.search.race import seats
 from evorl_ext.storage.folder import plain
-from evorl_ext.trees import Tree, take
+from evorl_ext.storage.history import members_of
+from evorl_ext.trees import take
+from evorl_ext.workflows.baselines import Baselines
+from evorl_ext.workflows.fitness import HostEpisodes, Score
 from evorl_ext.workflows.fqe import FQE_NOTE
-from evorl_ext.workflows.keys import Stream
-from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState, Record
+from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState
 
 
 class PBTJob:
-    rounds_per_call = 1
-
-    def __init__(self, built: BuiltPBT) -> None:
-        self.config, self.env, self.workflow, self.host_inputs = built.config, built.env, built.workflow, built.inputs
-        self.rounds, self.fingerprint, self._host_fitness = built.config.rounds, built.fingerprint, built.host_fitness
-        self.scores_on_host = built.host_fitness is not None
+    def __init__(self, built: BuiltPBT, baselines: Baselines | None = None) -> None:
+        self.env, self.workflow, self.fingerprint = built.env, built.workflow, built.fingerprint
+        self.data_returns, self.scores_on_host = built.data_returns, built.host_fitness is not None
+        self._task, self._host_fitness, self._baselines = built.task, built.host_fitness, baselines
         self._select = jax.jit(self.workflow.select)
-        self._policy = jax.jit(jax.vmap(lambda state: built.inputs.task.policy(built.workflow.trainer.agent, state)))
+        self._choice = Choice(built.workflow, built.task)
+        self.replan(built.config)
+
+    def replan(self, config: PBTRunConfig) -> None:
+        self.config, self.host_inputs = config, pbt_inputs(config, self._task)
+        vars(self).pop("inputs", None)
+
+    @cached_property
+    def baselines(self) -> Baselines | None:
+        return None if self.env is None else self._baselines or baselines_of(self.config, self.env)
 
     @cached_property
     def inputs(self) -> PBTInputs:
+        config = self.config
+        if config.race.survivors and config.fitness.method == "episodes" and self.baselines:
+            floor = cluster.leaders(np.float32(self.baselines.floor(config.fitness.episodes)))
+            self.host_inputs = pbt_inputs(config, self._task, float(floor))
         return self.workflow.population.place(self.host_inputs)
+
+    def is_over(self, state: PBTState) -> bool:
+        if state.standings is None:
+            return int(state.round) >= self.config.rounds
+        spent, alive = jax.device_get((state.standings.spent, state.standings.alive))
+        return spent + alive.sum() > self.config.turns(self.config.rounds)
+
+    def trial(self, state: PBTState) -> tuple[PBTState, PBTInputs]:
+        place, inputs = self.workflow.population.place, self.inputs
+        longest = place(np.int32(self.env.max_steps if self.env else 0))
+        inputs = inputs._replace(task=replace(inputs.task, least_steps=longest))
+        if state.standings is not None:
+            alive = np.arange(self.config.population.size) < self.config.rungs(1)[-1][0]
+            state = state._replace(standings=state.standings._replace(alive=place(alive)))
+        return state, inputs
+
+    def round_seconds(self, on_devices: float, on_host: float, line: dict[str, Any]) -> tuple[float, ...]:
+        population, sizes = self.workflow.population, [size for size, _ in self.config.rungs(1)]
+        if isinstance(self._host_fitness, HostEpisodes):  # episodes may grow to their time limit
+            longest = sizes[-1] * self._host_fitness.episodes * self._host_fitness.env.max_steps
+            on_host *= longest / max(line["fitness_steps"], 1)
+        turns = [population.turns(seats(population.size)[:size]) for size in sizes]
+        return tuple(
+            on_devices * own / turns[-1] + on_host * size / sizes[-1] for size, own in zip(sizes, turns, strict=True)
+        )
+
+    def a_policy(self, state: PBTState) -> Policy:
+        return self._task.policy(self.workflow.trainer.agent, take(state.members.agent, 0))
 
     @property
     def memory_advice(self) -> dict[str, tuple[str, str]]:
@@ -58,92 +102,91 @@ class PBTJob:
         if self._host_fitness is None:
             return state, metrics
         population = self.workflow.population
-        light: Any = population.fetch(state._replace(members=cast(Any, None), buffer=None, record=None, history=None))
+        heavy: Any = dict.fromkeys(("members", "buffer", "record", "podium", "history"))
+        light: Any = population.fetch(state._replace(**heavy))
         light = light._replace(
             key=jax.random.wrap_key_data(light.key), inputs=self.host_inputs._replace(task=cast(Any, None))
         )
-        policies = jax.device_put(self._policies(state.members.agent, population.size))
-        score = self._host_fitness(Stream.FITNESS.key(light.key, light.round), policies, ~metrics.diverged)
+        playing = np.flatnonzero(light.standings.alive) if light.standings else np.arange(population.size)
+        policies = jax.device_put(take(self._choice.policies(state.members.agent), playing))
+        own = self._host_fitness(self.workflow.fitness_key(light), policies, ~metrics.diverged[playing])
+        score = Score(np.full(population.size, np.nan, np.float32), np.zeros(population.size, np.int64))
         with np.errstate(over="ignore"):  # `select` refuses an infinity
-            fitness = score.fitness.astype(np.float32)
-        light = self._select(light, cluster.leaders(fitness))  # simulators may differ in their last bits by host
-        # Copies, as the next step writes over them.
-        placed: Any = population.place(
-            {name: np.array(getattr(light, name)) for name in ("round", "fitness", "parent")}
-        )
+            score.fitness[playing], score.env_steps[playing] = own
+        light = self._select(light, cluster.leaders(score.fitness))  # simulators may differ in their last bits by host
+        chosen = {name: getattr(light, name) for name in ("round", "fitness", "parent", "standings")}
+        placed: Any = population.place(jax.tree.map(np.array, chosen))  # copies, as the next step writes over them
         return state._replace(**placed), jax.device_get(self.workflow.metrics(light, score, metrics.losses))
 
     def line(self, metrics: PBTMetrics) -> dict[str, Any]:
-        return plain(
-            {
-                "member": metrics.identity,
-                "fitness": metrics.fitness if self._ranked else [None] * len(metrics.fitness),
-                "parent": metrics.identity[metrics.parent],
-                "diverged": metrics.identity[metrics.diverged],
-                **metrics.losses,
-                "fitness_steps": metrics.fitness_steps.sum(dtype=np.int64),
-                "hyperparams": self._decode(metrics.hyperparams),
-            }
-        )
+        """It lists the members that trained, in the order of their identities."""
+        identity, standings = metrics.identity, metrics.standings
+        rows = np.argsort(identity)
+        rows = rows[standings.ran[rows]] if standings else rows
+        own = take(metrics._replace(standings=None), rows)
+        line = {
+            "member": own.identity,
+            "fitness": own.fitness if self._ranked else [None] * len(rows),
+            "parent": identity[own.parent],
+            "diverged": own.identity[own.diverged],
+            **own.losses,
+            "fitness_steps": own.fitness_steps.sum(dtype=np.int64),
+            "hyperparams": self._decode(own.hyperparams),
+        }
+        if standings:
+            share = int(standings.spent) / self.config.turns(self.config.rounds)
+            line |= {"cut": own.identity[~standings.alive[rows]], "spent": round(share, 6)}
+        return plain(line)
 
     def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         variant = stored["hyperparams.variant"].astype(int)
         return stored | {f"hyperparams.{k}": np.asarray(v)[variant] for k, v in self.host_inputs.fixed.items()}
 
     def standing(self, host_state: PBTState) -> tuple[Policy, int]:
-        policies, winner = self._finalists(host_state)
-        return policies, int(winner.member)
+        policies, winner, _ = self._choice.choose(host_state)
+        return policies, winner.member
 
-    def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], compiler: Compiler) -> Finalists:
-        config, size = self.config, self.config.population.size
-        policies, winner = self._finalists(state)
-        fitness, method = jax.device_get(state.fitness), config.fitness.method
-        hyperparams = {}
+    def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
+        config, method = self.config, self.config.fitness.method
+        plays_off = config.pbt.winner == "playoff" and method == "episodes"
+        policies, winner, playoff = self._choice.choose(state, scorer if plays_off else None)
+        values, cuts, turns = {}, [], 0
 
-        def note_winner(line: dict[str, Any]) -> dict[str, Any]:
+        def note(line: dict[str, Any]) -> dict[str, Any]:
+            nonlocal turns
+            turns += len(line["fitness"])
+            cuts.extend([{"round": line["round"], "members": line["cut"]}] if line.get("cut") else [])
             if line["round"] == winner.round:  # the state's values may have changed since, on resuming
-                hyperparams.update({name: values[winner.member] for name, values in line["hyperparams"].items()})
+                row = members_of(line).index(winner.member)
+                values.update({name: own[row] for name, own in line["hyperparams"].items()})
             return line
 
-        fitness_steps, divergences = totals(map(note_winner, lines), "fitness_steps")
-        rounds = int(state.round)
+        fitness_steps, divergences = totals(map(note, lines), "fitness_steps")
+        agent, hyperparams = config.agent.in_effect(values)
+        fitness = jax.device_get(state.fitness)
         summary = {
+            "agent": agent,
             "best_round": winner.round,
             "best_fitness": winner.fitness if self._ranked else None,
             "fitness_method": method,
             "fitness_note": FQE_NOTE if method == "fqe" else None,
             "hyperparams": hyperparams,
-            "searched": config.varied,
+            "searched": [name for name in config.varied if name in hyperparams],
             "table": sweep_table(config.settings, fitness) if config.is_sweep and self._ranked else None,
             "divergences": divergences,
-            "updates": size * rounds * config.pbt.updates_per_round,
-            "env_steps": config.env_steps(rounds),
-            "fitness_episodes": size * rounds * config.fitness.episodes if method == "episodes" else 0,
+            "updates": config.updates(turns),
+            "env_steps": config.env_steps(turns),
+            "fitness_episodes": turns * config.fitness.episodes if method == "episodes" else 0,
             "fitness_steps": fitness_steps,
         }
-        return Finalists(policies, int(winner.member), plain(summary))
+        summary |= {"playoff": playoff} if plays_off else {}
+        if config.race.survivors:
+            summary |= {"cuts": cuts, "planned_rounds": config.rounds if self.is_over(state) else None}
+        return Finalists(policies, winner.member, plain(summary))
 
     @property
     def _ranked(self) -> bool:
         return self.config.fitness.method != "none"
-
-    def _finalists(self, state: PBTState) -> tuple[Policy, Record]:
-        """Every member's policy, and the winner. One from an earlier round takes its member's place."""
-        population = self.workflow.population
-        round, fitness, record = population.fetch((state.round, state.fitness, state.record))
-        policies, member = self._policies(state.members.agent, population.size), np.nanargmax(fitness)
-        if record is None or fitness[member] >= record.fitness:
-            return policies, Record(round, cast(Any, member), fitness[member], None)
-
-        def put(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
-            return np.concatenate([rows[: record.member], kept, rows[record.member + 1 :]])
-
-        then = self._policies(take(record.agent, None), 1)
-        params, scaling = jax.tree.map(put, (policies.params, policies.scaling), (then.params, then.scaling))
-        return replace(policies, params=params, scaling=scaling), record
-
-    def _policies(self, agents: Tree, count: int) -> Policy:
-        return take(self.workflow.population.fetch(self._policy(agents)), slice(count))
 
     def _decode(self, hyperparams: dict[str, Any]) -> dict[str, list[Any]]:
         variants = self.config.variants

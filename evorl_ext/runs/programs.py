@@ -1,18 +1,20 @@
-"""A job's two compiled programs: its first state, and a call of one or more rounds."""
+"""A job's compiled programs: its first state, and a call of one or more rounds."""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-from evorl_ext.runs.compiler import Compiler
+from evorl_ext.config.run import RunConfig
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.memory import check_memory
+from evorl_ext.runs.scorer import Scorer
 from evorl_ext.storage import snapshot
 from evorl_ext.trees import Tree
 
-Step = Callable[[Tree], tuple[Tree, Tree]]
+Step = Callable[..., tuple[Tree, Tree]]  # of a state and, optionally, other inputs than the job's
 
 
 class Programs:
@@ -21,9 +23,8 @@ class Programs:
     def __init__(self, job: Job, done: int = 0) -> None:
         """Traces the start, and checks that it fits in memory. `done` counts the rounds already run."""
         self._job, workflow = job, job.workflow
-        # A divisor of both, so that one program serves every call, and a resumed run gets the same one.
-        common = math.gcd(job.rounds, done)
-        self.rounds_per_call = max(n for n in range(1, min(job.rounds_per_call, common) + 1) if common % n == 0)
+        self.rounds_per_call = rounds_per_call(job.config, done)
+        self._compiled: tuple[Any, Any] | None = None
 
         def init(seed: jax.Array, inputs: Tree) -> Tree:
             return workflow.init(jax.random.key(seed), inputs)._replace(inputs=None)
@@ -48,20 +49,33 @@ class Programs:
 
         return jax.jit(step, donate_argnums=0).trace(self.template, self._inputs)
 
-    def start(self, compiler: Compiler, stored: snapshot.Named | None) -> tuple[Tree, Step]:
+    def start(self, scorer: Scorer, stored: snapshot.Named | None) -> tuple[Tree, Step]:
         """The state to go on from, which is `stored` if there is one, and the step."""
-        job, resumes = self._job, stored is not None
-        with compiler.compiling("the training round" + ("" if resumes else " and the population's start")) as submit:
+        job = self._job
+        first, step = self._compiled = self._compiled or self._compile(scorer, stored is not None)
+        if first is not None:
+            state = first(self._seed, job.inputs)
+        else:
+            state = snapshot.to_devices(stored or {}, self.template, job.workflow.population)
+        return state, lambda state, inputs=None: step(state, job.inputs if inputs is None else inputs)
+
+    def _compile(self, scorer: Scorer, resumes: bool) -> tuple[Any, Any]:
+        job = self._job
+        with scorer.compiler.compiling("the training round and the test episodes") as submit:
             first = None if resumes else submit(self._init.lower())
             each = submit(self.trace_step().lower())
+            scorer.prepare(submit, jax.eval_shape(job.a_policy, self.template))
+            _ = job.baselines  # a core is free, as the round compiles on one
         step = each.result()
         if (analysis := step.memory_analysis()) is not None:
             check_memory(job, self.template, analysis.temp_size_in_bytes, resumes)
-        if first is not None:
-            state = first.result()(self._seed, job.inputs)
-        else:
-            state = snapshot.to_devices(stored or {}, self.template, job.workflow.population)
-        return state, lambda state: step(state, job.inputs)
+        return first and first.result(), step
+
+
+def rounds_per_call(config: RunConfig, done: int) -> int:
+    """A divisor of both, so that one program serves every call, and a resumed run gets the same one."""
+    common = math.gcd(config.rounds, done)
+    return max(n for n in range(1, min(config.rounds_per_call, common) + 1) if common % n == 0)
 
 
 def _shapes(tree: Tree, shardings: Tree) -> Tree:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.reporter import members_text
 from evorl_ext.schema import INT32_MAX
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
@@ -24,12 +25,16 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
             schedule[name] = steps
         else:
             agent[name] = plain[0]
-    config.pop("grid", None)
+    for section in ("grid", "race", "budget"):
+        config.pop(section, None)
+    config["pbt"].pop("starts", None)
     if "online" in config:
         config["online"]["buffer"] = "private"  # or the seeds would not be independent
     config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb", "winner": "last"}
     config["pbt"]["rounds"] = len(history.lineage)
     description = f"The schedule of member {history.winner} of {history.name}, on fresh seeds"
+    if cuts := [f"{members_text(cut['members'])} after round {cut['round']}" for cut in history.cuts]:
+        description += f". That race cut {'; '.join(cuts)}"
     # Far from the run's own seed, whose neighbours the user may have searched with too.
     return config | {"description": description, "seed": (config["seed"] + 1_000_000) % INT32_MAX}
 

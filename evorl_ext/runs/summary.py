@@ -1,12 +1,14 @@
 """Scores the winner, and describes a finished run."""
 
 import platform
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
-from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.evaluate import normalized, score
+from evorl_ext.runs.evaluate import normalized
 from evorl_ext.runs.job import Finalists, Job
+from evorl_ext.runs.scorer import Scorer
+from evorl_ext.runs.verdict import verdict
 from evorl_ext.storage.folder import FORMAT_VERSION
 from evorl_ext.trees import take
 from evorl_ext.version import __version__
@@ -14,10 +16,12 @@ from evorl_ext.version import __version__
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
 
 
-def summarize(job: Job, finalists: Finalists, rounds: int, compiler: Compiler) -> dict[str, Any]:
+def summarize(
+    job: Job, finalists: Finalists, rounds: int, scorer: Scorer, lines: Iterator[dict[str, Any]]
+) -> dict[str, Any]:
     config, population = job.config, job.workflow.population
     winner = take(finalists.policies, finalists.best_member)
-    test = {} if job.env is None else score(job.env, winner, config.seed, config.fitness.test_episodes, compiler)
+    test = {} if job.env is None else scorer.score(winner)
     versions = {"evorl_ext": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
@@ -27,9 +31,10 @@ def summarize(job: Job, finalists: Finalists, rounds: int, compiler: Compiler) -
         "test_episodes": test.get("episodes", 0),
         "test_steps": test.get("steps", 0),
         **normalized(config, test.get("mean_return")),
+        **verdict(config, test, job.baselines, job.data_returns, lines),
         **finalists.summary,
         "rounds": rounds,
-        "compile_seconds": round(compiler.seconds, 3),
+        "compile_seconds": round(scorer.compiler.seconds, 3),
         "env": config.env,
         "backend": job.env.backend if job.env else None,
         "layout": population.layout,

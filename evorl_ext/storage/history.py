@@ -50,7 +50,7 @@ class History:
             members = members_of(line)
             line["diverged"] = np.isin(members, line["diverged"]).tolist()
             for name, row in line.items():
-                if isinstance(row, list) and name != "member":
+                if isinstance(row, list) and name not in ("member", "cut"):
                     columns[name].append(by_member(row, members))
             for name, row in line["hyperparams"].items():
                 named = any(isinstance(value, str | bool) for value in row)
@@ -90,6 +90,12 @@ class History:
         return bool(len(self.diverged) and self.diverged[-1, self.present[-1]].all())
 
     @property
+    def cuts(self) -> list[dict[str, Any]]:
+        """The `members` that left a race after each `round`."""
+        left = self.present[:-1] & ~self.present[1:]
+        return [{"round": i + 1, "members": np.flatnonzero(row).tolist()} for i, row in enumerate(left) if row.any()]
+
+    @property
     def rounds(self) -> np.ndarray:
         return np.arange(1, len(self.fitness) + 1)
 
@@ -98,7 +104,7 @@ class History:
         """Counted from 1. Of equally good rounds, it is the latest."""
         if self.summary is not None:
             return self.summary.get("best_round", len(self.fitness))
-        if self.config.get("pbt", {}).get("winner") != "best" or not len(self.fitness):
+        if self.config.get("pbt", {}).get("winner", "last") == "last" or not len(self.fitness):
             return len(self.fitness)
         return len(self.fitness) - int(np.nan_to_num(self.fitness, nan=-np.inf).max(axis=1)[::-1].argmax())
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from evorl_ext.envs.base import Box, Env, EnvState
 from evorl_ext.errors import InputError
@@ -32,6 +33,7 @@ def run_episodes(
     count: int,
     *,
     anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
+    least_steps: ArrayLike = 0,
 ) -> Episodes:
     """Play `count` episodes side by side, and give their `returns` and `lengths`. It works under `jit` and `vmap`.
 
@@ -39,7 +41,7 @@ def run_episodes(
     """
     if not hasattr(policy, "reset"):
         raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
-    # In a population, `anyone` is its `any`.
+    # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
     reset_key, policy_key, step_key = jax.random.split(key, 3)
 
     def step(rollout: _Rollout) -> _Rollout:
@@ -59,4 +61,4 @@ def run_episodes(
         episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
         time=jnp.int32(0),
     )
-    return jax.lax.while_loop(lambda rollout: anyone(rollout.running.any()), step, start).episodes
+    return jax.lax.while_loop(lambda own: anyone(own.running.any()) | (own.time < least_steps), step, start).episodes

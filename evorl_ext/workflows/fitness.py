@@ -42,7 +42,7 @@ class EpisodeFitness:
     episodes: int
 
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
-        episodes = run_episodes(self.env, task.policy(agent, state), key, self.episodes)
+        episodes = run_episodes(self.env, task.policy(agent, state), key, self.episodes, least_steps=task.least_steps)
         return Score(episodes.returns.mean(), episodes.lengths.sum())
 
 

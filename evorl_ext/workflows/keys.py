@@ -20,6 +20,7 @@ class Stream(IntEnum):
     TEST = 6
     COLLECT = 7
     PB2 = 8
+    PLAYOFF = 9
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
-        return jax.random.fold_in(jax.random.fold_in(fused(root), int(self)), round)
+        return jax.random.fold_in(jax.random.fold_in(fused(root), self), round)

@@ -34,6 +34,7 @@ class OnlineTrainer:
     updates_per_step: int
     random_steps: int
     buffer_size: int
+    random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
     max_n_step: int = 1
     typed: Typed = dict
@@ -43,7 +44,6 @@ class OnlineTrainer:
         agent_key, env_key, action_key, step_key = jax.random.split(key, 4)
         envs = jax.vmap(self.env.reset)(jax.random.split(env_key, self.num_envs))
         worker = Worker(envs, self.agent.init_carry(self.num_envs))
-        shape = (self.random_steps, self.num_envs, self.env.actions.size)
 
         def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, jax.Array]:
             member, obs, outcome = self._act(drawn[0], member, drawn[1], hyperparams, task)
@@ -52,7 +52,7 @@ class OnlineTrainer:
         member, rows = jax.lax.scan(
             step,
             Member(self.agent.init(agent_key, hyperparams), worker),
-            (jax.random.split(step_key, shape[0]), jax.random.uniform(action_key, shape, jnp.float32, -1, 1)),
+            (jax.random.split(step_key, self.random_steps), self._random_actions(action_key)),
         )
         return self._keep(member, rows.swapaxes(0, 1), SharedReplay.empty(self.buffer_size, self._width))
 
@@ -66,7 +66,7 @@ class OnlineTrainer:
 
         def collect(keys: jax.Array, member: Member, recent: ReplayBuffer) -> tuple[Member, ReplayBuffer]:
             envs, carry, _ = member.worker
-            explored = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs))
+            explored = self.agent.explore(keys[0], member.agent, carry, task.scaling.to_agent(envs.obs), hyperparams)
             if not (isinstance(explored, tuple) and len(explored) == 2):
                 raise InputError("The agent's explore must return the actions and the next carry.")
             action, carry = explored
@@ -92,6 +92,16 @@ class OnlineTrainer:
 
     def share(self, buffer: SharedReplay | None, steps: jax.Array, keep: jax.Array) -> SharedReplay | None:
         return None if buffer is None else buffer.add(steps, keep)
+
+    def _random_actions(self, key: jax.Array) -> jax.Array:
+        """Each environment holds its actions for a time of its own, from 1 to `random_hold` steps on a log scale."""
+        steps, shape = self.random_steps, (self.random_steps, self.num_envs, self.env.actions.size)
+        actions = jax.random.uniform(key, shape, jnp.float32, -1, 1)
+        if self.random_hold == 1:
+            return actions
+        hold = jnp.round(self.random_hold ** jax.random.uniform(jax.random.fold_in(key, 1), (self.num_envs,)))
+        drawn = jnp.arange(steps)[:, None] // hold.astype(jnp.int32)
+        return actions[drawn, jnp.arange(self.num_envs)]
 
     def _keep(self, member: Member, steps: jax.Array, buffer: SharedReplay) -> tuple[Member, Tree]:
         """The member, with its steps in its own buffer if it has one, and what the population must see of them."""

@@ -14,10 +14,13 @@ from evorl_ext.search import pb2
 from evorl_ext.search import space as spaces
 from evorl_ext.search.exploit import truncation
 from evorl_ext.search.explore import Explore, explore
-from evorl_ext.trees import Tree, all_finite, select, take
+from evorl_ext.search.race import Rules, Standings
+from evorl_ext.trees import Tree, all_finite, repeat, select, take
 from evorl_ext.workflows.fitness import Fitness, Score
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.trainer import Member, Task, Trainer, Values
+
+PODIUM = 3  # checkpoints kept for a play-off
 
 
 class PBTInputs(NamedTuple):
@@ -31,6 +34,8 @@ class PBTInputs(NamedTuple):
     step: ArrayLike = 0.2
     resample: ArrayLike = 0.1
     schedule: dict[str, ArrayLike] | None = None  # a value per round; the last one holds
+    starts: dict[str, ArrayLike] | None = None  # each setting's first searched values; NaN is drawn from the space
+    rules: Rules | None = None  # of a race
 
 
 class Record(NamedTuple):
@@ -44,8 +49,7 @@ class Record(NamedTuple):
     @classmethod
     def of_last_round(cls, state: "PBTState") -> "Record":
         fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
-        member = fitness.argmax().astype(jnp.int32)
-        return cls(state.round, member, *take((fitness, state.members.agent), member))
+        return cls(state.round, *take((state.identity, fitness, state.members.agent), fitness.argmax()))
 
 
 class PBTState(NamedTuple):
@@ -62,6 +66,8 @@ class PBTState(NamedTuple):
     inputs: PBTInputs
     history: pb2.History | None = None
     record: Record | None = None
+    podium: Record | None = None  # the fittest rounds before the last, with only a policy's params and scaling
+    standings: Standings | None = None  # of a race
 
 
 class PBTMetrics(NamedTuple):
@@ -74,6 +80,7 @@ class PBTMetrics(NamedTuple):
     fitness_steps: jax.Array
     losses: Metrics
     identity: jax.Array
+    standings: Standings | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,8 @@ class PBT:
     population: Population
     exploit: Literal["truncation", "none"] = "truncation"
     explore: Explore = "perturb"
-    keeps_record: bool = False
+    winner: Literal["last", "best", "playoff"] = "last"
+    run_length: tuple[str, ...] = ()  # the hyperparameters that a race sets to its survivors' expected updates
 
     def init(self, key: jax.Array, inputs: PBTInputs) -> PBTState:
         """The first state. `inputs` holds the data and the values and ranges of the hyperparameters."""
@@ -96,9 +104,10 @@ class PBT:
         def draw(key: jax.Array, index: jax.Array) -> Values:
             searched = spaces.sample(key, inputs.space)
             searched.pop("variant", None)  # members take the variants in turn, so that all are tried
-            return _complete(searched, index, inputs)
+            return _complete(_started(key, searched, index, inputs), index, inputs)
 
-        hyperparams = jax.vmap(draw)(keys, index) | self._scheduled(inputs, 0)
+        hyperparams = jax.vmap(draw)(keys, index) | _scheduled(inputs, 0, population.size)
+        hyperparams = dict.fromkeys(self.run_length, jnp.ones(population.size, jnp.float32)) | hyperparams
 
         def init_member(key: jax.Array, hyperparams: Values, task: Task) -> tuple[Member, Tree, jax.Array]:
             member, steps = self.trainer.init(key, hyperparams, task)
@@ -112,7 +121,11 @@ class PBT:
         fits = self.explore == "pb2" and self.exploit != "none" and inputs.space
         history = pb2.History.empty(population.size, inputs.space) if fits else None
         state = PBTState(key, jnp.int32(0), members, index, hyperparams, fitness, index, buffer, inputs, history)
-        return population.pin(state._replace(record=Record.of_last_round(state) if self.keeps_record else None))
+        if self.winner == "best":
+            state = state._replace(record=Record.of_last_round(state))
+        if self.winner == "playoff":
+            state = state._replace(podium=repeat(self._light(Record.of_last_round(state), inputs), PODIUM))
+        return population.pin(state)
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         """One round, and its metrics. It leaves the members as they were scored, and copies when it is next called."""
@@ -124,7 +137,7 @@ class PBT:
     def train(self, state: PBTState) -> tuple[PBTState, Metrics]:
         """Every member learns. It gives the state and the mean losses. Until `select`, a fitness is 0, or NaN."""
         population, inputs = self.population, state.inputs
-        hyperparams = state.hyperparams | self._scheduled(inputs, state.round)
+        hyperparams = state.hyperparams | self._scheduled(state)
 
         def learn(key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree) -> tuple[Tree, ...]:
             member, steps, losses = self.trainer.train(key, member, values, task, buffer)
@@ -133,7 +146,11 @@ class PBT:
 
         keys = population.keys(Stream.TRAIN.key(state.key, state.round), state.identity)
         members, *results = population.map(
-            learn, (keys, state.members, population.pad(hyperparams)), (inputs.task, state.buffer)
+            learn,
+            (keys, state.members, population.pad(hyperparams)),
+            (inputs.task, state.buffer),
+            self._active(state),
+            lambda zeros, key, member, *_: (member, *zeros[1:]),  # not healthy, so it adds no steps
         )
         steps, losses, healthy = population.members(results)
         buffer, fitness = self.trainer.share(state.buffer, steps, healthy), jnp.where(healthy, jnp.float32(0), jnp.nan)
@@ -149,8 +166,12 @@ class PBT:
         def judge(agent: Tree, key: jax.Array, task: Task) -> Score:
             return fitness(key, self.trainer.agent, agent, task)
 
-        shared = Stream.FITNESS.key(state.key, state.round), state.inputs.task
-        return self.population.members(self.population.map(judge, (state.members.agent,), shared))
+        shared = self.fitness_key(state), state.inputs.task
+        return self.population.members(self.population.map(judge, (state.members.agent,), shared, self._active(state)))
+
+    def fitness_key(self, state: PBTState) -> jax.Array:
+        """Rounds that are compared with each other play the same episodes, or the easiest would win."""
+        return Stream.FITNESS.key(state.key, 0 if self.winner == "playoff" or state.standings else state.round)
 
     def select(self, state: PBTState, fitness: jax.Array) -> PBTState:
         """End the round with `fitness`, which may be your own, and choose each member's `parent`."""
@@ -158,13 +179,9 @@ class PBT:
             raise InputError(
                 f"fitness has shape {jnp.shape(fitness)}, and needs a number per member: {state.fitness.shape}."
             )
-        fitness, inputs = jnp.asarray(fitness, jnp.float32), state.inputs
+        fitness = jnp.asarray(fitness, jnp.float32)
         fitness = jnp.where(jnp.isfinite(state.fitness) & jnp.isfinite(fitness), fitness, jnp.nan)
-        parent = jnp.arange(len(fitness), dtype=jnp.int32)
-        if self.exploit != "none":
-            key = Stream.EXPLOIT.key(state.key, state.round)
-            parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
-        return state._replace(round=state.round + 1, fitness=fitness, parent=parent)
+        return self._choose(state, fitness)._replace(round=state.round + 1, fitness=fitness)
 
     def copy(self, state: PBTState) -> PBTState:
         """Members become mutated copies of their parents."""
@@ -172,7 +189,11 @@ class PBT:
         if state.record is not None:
             last = Record.of_last_round(state)
             state = state._replace(record=select(last.fitness >= state.record.fitness, last, state.record))
-        if self.exploit == "none":
+        if state.podium is not None:
+            last, lowest = self._light(Record.of_last_round(state), inputs), state.podium.fitness.argmin()
+            enters = (jnp.arange(PODIUM) == lowest) & (last.fitness >= state.podium.fitness)
+            state = state._replace(podium=jax.vmap(select, (0, None, 0))(enters, last, state.podium))
+        if self.exploit == "none" and state.standings is None:
             return state
 
         def mutate(key: jax.Array, values: Values) -> Values:
@@ -190,25 +211,53 @@ class PBT:
             fitness = jnp.where(state.round > 0, state.fitness, jnp.nan)
             history = history.add(state.hyperparams, fitness, state.parent, inputs.space)
             moved = pb2.choose(Stream.PB2.key(state.key, state.round), history, inputs.space, is_copy, moved)
-        agents = population.shard(take(state.members.agent, population.pad(state.parent)))
-        return state._replace(
-            members=state.members._replace(agent=agents),
-            hyperparams=jax.vmap(settle)(moved, inherited, is_copy),
-            parent=rows,
-            history=history,
+        state, source = self._reseat(
+            state._replace(hyperparams=jax.vmap(settle)(moved, inherited, is_copy), history=history), state.parent
         )
+        agents = population.shard(take(state.members.agent, population.pad(source)))
+        return state._replace(members=state.members._replace(agent=agents), parent=rows)
 
     def metrics(self, state: PBTState, score: Score, losses: Metrics) -> PBTMetrics:
-        diverged = jnp.isnan(state.fitness)
-        return PBTMetrics(
-            state.fitness, state.hyperparams, state.parent, diverged, score.env_steps, losses, state.identity
-        )
+        rows = state.fitness, state.hyperparams, state.parent, jnp.isnan(state.fitness), score.env_steps
+        return PBTMetrics(*rows, losses, state.identity, state.standings)
 
-    def _scheduled(self, inputs: PBTInputs, round: ArrayLike) -> Values:
-        return {
-            name: jnp.full(self.population.size, jnp.asarray(values).at[round].get(mode="clip"))
-            for name, values in (inputs.schedule or {}).items()
-        }
+    def _light(self, record: Record, inputs: PBTInputs) -> Record:
+        policy = inputs.task.policy(self.trainer.agent, record.agent)
+        return record._replace(agent=(policy.params, policy.scaling))
+
+    def _choose(self, state: PBTState, fitness: jax.Array) -> PBTState:
+        inputs, parent = state.inputs, jnp.arange(len(fitness), dtype=jnp.int32)
+        if self.exploit != "none":
+            key = Stream.EXPLOIT.key(state.key, state.round)
+            parent = truncation(key, fitness, inputs.fraction, state.round >= inputs.warmup_rounds)
+        return state._replace(parent=parent)
+
+    def _active(self, state: PBTState) -> jax.Array | None:
+        return None
+
+    def _reseat(self, state: PBTState, parent: jax.Array) -> tuple[PBTState, jax.Array]:
+        """The state with its members in the rows that they will train in, and the row whose agent each takes."""
+        return state, parent
+
+    def _scheduled(self, state: PBTState) -> Values:
+        return _scheduled(state.inputs, state.round, self.population.size)
+
+
+def _scheduled(inputs: PBTInputs, round: ArrayLike, size: int) -> Values:
+    schedule = inputs.schedule or {}
+    return {name: jnp.full(size, jnp.asarray(values).at[round].get(mode="clip")) for name, values in schedule.items()}
+
+
+def _started(key: jax.Array, drawn: Values, index: jax.Array, inputs: PBTInputs) -> Values:
+    """The first members take the given values, and any others a mutation of them."""
+    if not inputs.starts:
+        return drawn
+    count = max(jnp.size(values) for values in inputs.starts.values())
+    given = {name: jnp.asarray(values)[index % count] for name, values in inputs.starts.items()}
+    exact = drawn | {name: jnp.where(jnp.isnan(value), drawn[name], value) for name, value in given.items()}
+    space = {name: inputs.space[name] for name in drawn}
+    near = explore(jax.random.fold_in(key, 1), exact, space, "perturb", inputs.step, inputs.resample)
+    return select(index < count, exact, near)
 
 
 def _complete(searched: Values, variant: jax.Array, inputs: PBTInputs) -> Values:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.buffers.batch import Batch
@@ -18,7 +19,17 @@ from evorl_ext.trees import Tree
 Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
 Typed = Callable[[Values], Any]  # makes them what the agent takes
 
-_RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
+_RECORDED: tuple[str, ...] = (
+    "round",
+    "seconds",
+    "member",
+    "fitness",
+    "parent",
+    "diverged",
+    "fitness_steps",
+    "hyperparams",
+)
+_RECORDED += ("cut", "spent")
 
 
 @jax.tree_util.register_dataclass
@@ -29,6 +40,7 @@ class Task:
     scaling: Scaling
     table: OfflineBuffer | None = None
     fitness: Tree = None  # whatever the fitness method reads
+    least_steps: Any = field(default_factory=np.int32)  # see `run_episodes`
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
 
     def policy(self, agent: Agent, state: Tree) -> Policy:
@@ -45,6 +57,11 @@ class Trainer(Protocol):
 
     @property
     def agent(self) -> Agent: ...
+
+    @property
+    def updates(self) -> int:
+        """In a round."""
+        ...
 
     def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]: ...
 

@@ -11,7 +11,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.search.strategies import Strategy
 from evorl_ext.trees import Tree, all_finite, repeat, select, take
 from evorl_ext.workflows.evolution.rollout import Rollout
-from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
 
 
@@ -42,9 +42,8 @@ class EvolutionStrategy:
             Stream.EXPLORE.key(state.key, state.round), search, self._origin(), settings
         )
         members = Individual(population.pad(samples))
-        fitness, steps, seen = population.members(
-            population.map(self._live, (members.params,), (Stream.FITNESS.key(state.key, state.round), stats))
-        )
+        shared = Stream.FITNESS.key(state.key, state.round), stats, settings.get(LEAST_STEPS, 0)
+        fitness, steps, seen = population.members(population.map(self._live, (members.params,), shared))
         search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
         state = state._replace(
             round=state.round + 1, members=members, fitness=fitness, search=Search(search, stats.merge(seen.pooled()))
@@ -61,8 +60,12 @@ class EvolutionStrategy:
     def _origin(self) -> Tree:
         return self.rollout.network.create(self.rollout.env.obs_dim)
 
-    def _live(self, params: Tree, key: jax.Array, stats: Moments) -> tuple[jax.Array, jax.Array, Moments]:
-        result = self.rollout(key, self.rollout.policy(params, stats), anyone=self.population.any)
+    def _live(
+        self, params: Tree, key: jax.Array, stats: Moments, least_steps: jax.Array
+    ) -> tuple[jax.Array, jax.Array, Moments]:
+        result = self.rollout(
+            key, self.rollout.policy(params, stats), anyone=self.population.any, least_steps=least_steps
+        )
         healthy = all_finite((params, result.seen, result.fitness))
         seen = select(healthy, result.seen, Moments.empty(stats.mean.shape))
         return jnp.where(healthy, result.fitness, jnp.nan), result.steps, seen

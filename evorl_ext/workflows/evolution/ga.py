@@ -11,7 +11,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.search.exploit import half_truncation
 from evorl_ext.trees import all_finite, repeat, take
 from evorl_ext.workflows.evolution.rollout import Rollout
-from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
 
 
@@ -50,7 +50,7 @@ class GeneticAlgorithm:
                 population.keys(Stream.EXPLORE.key(state.key, state.round)),
                 population.shard(take(state.members, population.pad(state.search))),
             ),
-            (Stream.FITNESS.key(state.key, state.round), state.inputs["mutation_std"]),
+            (Stream.FITNESS.key(state.key, state.round), state.inputs),
         )
         fitness, steps = population.members(scores)
         parent = half_truncation(fitness)
@@ -62,13 +62,14 @@ class GeneticAlgorithm:
         return take(Individual(state.members.params, state.members.stats), slice(self.population.size))
 
     def _live(
-        self, key: jax.Array, member: Individual, rollout_key: jax.Array, std: jax.Array
+        self, key: jax.Array, member: Individual, rollout_key: jax.Array, settings: Settings
     ) -> tuple[Individual, tuple[jax.Array, jax.Array]]:
         assert member.stats is not None
+        std, least_steps = settings["mutation_std"], settings.get(LEAST_STEPS, 0)
         weights, unravel = ravel_pytree(member.params)
         params = unravel(weights + std * jax.random.normal(key, weights.shape, weights.dtype))
         policy = self.rollout.policy(params, member.stats)
-        result = self.rollout(rollout_key, policy, member.env, member.hidden, self.population.any)
+        result = self.rollout(rollout_key, policy, member.env, member.hidden, self.population.any, least_steps)
         stats = member.stats.merge(result.seen)
         fitness = result.fitness if member.fitness is None else member.fitness + result.fitness
         fitness = jnp.where(all_finite((params, stats, fitness)), fitness, jnp.nan)

@@ -66,6 +66,7 @@ class Rollout:
         env: EnvState | None = None,
         hidden: jax.Array | None = None,
         anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
+        least_steps: Any = 0,
     ) -> Result:
         """Start from `env` and `hidden` where they are given. The loop goes on while `anyone` is running."""
         reset_key, policy_key, step_key = jax.random.split(key, 3)
@@ -85,7 +86,7 @@ class Rollout:
 
         def going(carry: tuple[jax.Array, _Lane]) -> jax.Array:
             time, lanes = carry
-            return time < self.steps if self.steps else anyone(lanes.running.any())
+            return time < self.steps if self.steps else anyone(lanes.running.any()) | (time < least_steps)
 
         def step(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
             time, lanes = carry

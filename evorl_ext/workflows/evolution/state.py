@@ -10,6 +10,7 @@ from evorl_ext.networks.normalize import Moments
 from evorl_ext.trees import Tree
 
 Settings = dict[str, ArrayLike]  # the run's inputs, such as `mutation_std`
+LEAST_STEPS = "least_steps"  # an optional input: see `run_episodes`
 
 
 class Individual(NamedTuple):

@@ -1,0 +1,89 @@
+"""The offline agents as one, so that members of a population can differ in their algorithm."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.agents.actor_critic import ActorAgent
+from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.bc import BC
+from evorl_ext.agents.declare import declarations, part
+from evorl_ext.agents.hyperparams import hyperparam
+from evorl_ext.agents.iql import IQL
+from evorl_ext.agents.rebrac import ReBRAC
+from evorl_ext.buffers.batch import Batch
+from evorl_ext.networks.network import Variables
+from evorl_ext.trees import Tree, select
+
+_AGENTS: dict[str, Any] = {agent.name: agent for agent in (ReBRAC, IQL, BC)}
+_LOSSES = ("actor_loss", "critic_loss", "value_loss")
+
+
+class PortfolioState(NamedTuple):
+    acting: jax.Array  # the index of the algorithm that was last updated
+    states: dict[str, Tree]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Portfolio(ActorAgent):
+    """Offline: ReBRAC, IQL or cloning, as the hyperparameter `algorithm` says. Their actors have the same shape."""
+
+    name = "portfolio"
+    needs = Needs("dataset")
+
+    critic: Any = part(None, "Your own Flax module, in place of each built-in critic.")
+
+    class Hyperparams(ReBRAC.Hyperparams, IQL.Hyperparams, BC.Hyperparams):
+        algorithm: Literal["rebrac", "iql", "bc"] = hyperparam("rebrac", "The agent that learns and acts.")
+
+    @classmethod
+    def in_effect(cls, values: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
+        name = values["algorithm"]
+        unread = declarations(cls.Hyperparams).keys() - declarations(_AGENTS[name].Hyperparams).keys() - {"algorithm"}
+        unread |= {"discount_g"} if "discount" in unread else set()
+        return name, {key: value for key, value in values.items() if key not in unread}
+
+    @cached_property
+    def agents(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in declarations(type(self))} | {
+            "actor_hidden_sizes": self.hidden_sizes
+        }
+        return {
+            name: agent(self.obs_dim, self.action_dim, **{k: v for k, v in own.items() if k in declarations(agent)})
+            for name, agent in _AGENTS.items()
+        }
+
+    def check_networks(self) -> None:
+        _ = self.agents
+
+    def init(self, key: jax.Array, hyperparams: Hyperparams) -> PortfolioState:
+        states = {name: agent.init(key, hyperparams) for name, agent in self.agents.items()}
+        return PortfolioState(_index(hyperparams), states)
+
+    def update(
+        self, key: jax.Array, state: PortfolioState, batch: Batch, hyperparams: Hyperparams
+    ) -> tuple[PortfolioState, Metrics]:
+        batch, states = self.checked(batch, hyperparams), dict(state.states)
+        metrics = dict.fromkeys(_LOSSES, jnp.float32(jnp.nan))
+        for name, agent in self.agents.items():
+
+            def step(carry: tuple[Tree, Metrics], agent: Any = agent) -> tuple[Tree, Metrics]:
+                own, losses = agent.update(key, carry[0], batch, hyperparams)
+                return own, carry[1] | losses
+
+            states[name], metrics = self.when(hyperparams.algorithm == name, step, (states[name], metrics))
+        return PortfolioState(_index(hyperparams), states), metrics
+
+    def actor_variables(self, state: PortfolioState) -> Variables:
+        first, *others = (agent.actor_variables(state.states[name]) for name, agent in self.agents.items())
+        for index, other in enumerate(others, 1):
+            first = select(state.acting == index, other, first)
+        return first
+
+
+def _index(hyperparams: Portfolio.Hyperparams) -> jax.Array:
+    return jnp.argmax(jnp.array([hyperparams.algorithm == name for name in _AGENTS])).astype(jnp.int32)

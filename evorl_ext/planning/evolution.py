@@ -1,0 +1,14 @@
+"""The plan for a simulator with discrete actions, which only neuroevolution takes."""
+
+from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.facts import Hardware, Plan, TaskFacts
+
+
+def evolution_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
+    settings = {"std_init": 0.1, "learning_rate": 0.015}
+    config = {
+        "population": {"size": 1024 if hardware.accelerator else 128},
+        "agent": {"name": "rnn"},
+        "evolution": {"strategy": "open_es", "episodes": 2, "settings": settings},
+    }
+    return Plan(config, ["OpenES evolves an RNN, as SAC does not take discrete actions."])

@@ -1,0 +1,65 @@
+"""The plan for a simulator with continuous actions: a race of SAC agents that share their steps."""
+
+import numpy as np
+
+from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.facts import Hardware, Plan, TaskFacts, tidy
+from evorl_ext.planning.race import epsilon, race_config, usual_discount
+
+_STEPS_PER_UPDATE = 8
+_WARM_UP = 0.1  # of budget.env_steps, at most
+_BUFFER = 1_000_000
+
+
+def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
+    updates, steps = hardware.updates_within(budget), budget.env_steps or np.inf
+    # Where steps are what is scarce, each is learned from more.
+    affordable = min(updates, hardware.updates_within(BudgetConfig()))
+    ratio = min(_STEPS_PER_UPDATE, 2 ** np.floor(np.log2(max(steps * (1 - _WARM_UP) / affordable, 1))))
+    config = race_config(task, hardware, budget, min(updates, steps / ratio))
+    size, num_envs = config["population"]["size"], int(2 * ratio)
+    hold = max(task.horizon // 10, 1)
+    random_steps = min(task.horizon, 1000 if task.sparse else 100, steps * _WARM_UP / (size * num_envs))
+    config["online"] = {
+        "num_envs": num_envs,
+        "updates_per_step": 2,
+        "random_steps": max(int(random_steps), 1),
+        "random_hold": hold,
+        "buffer_size": max(tidy(min(_BUFFER, 2e8 / task.obs_dim)), size * num_envs * 2500),
+    }
+    config["agent"] |= {"name": "sac", "num_bins": 51, "normalize_obs": True, "obs_epsilon": epsilon(task, 1e-2)}
+    config["agent"] |= {"end_lr": 3e-5}
+
+    g = usual_discount(task)
+    usual = {"discount_g": g, "peak_lr": 3e-3, "tau": 0.05, "n_step": 3, "target_sigma": 0.15}
+    usual |= {"noise_stretch": 1, "noise_floor": 0.0}
+    slow = {"noise_stretch": max(hold // 4, 1), "noise_floor": 0.5}
+    changes = [
+        {},
+        {"discount_g": g - 1.2, "n_step": 1, "tau": 0.1},
+        {"discount_g": g + 0.7, "n_step": 5},
+        {"peak_lr": 8e-3, "tau": 0.1, "discount_g": g - 0.7},
+        {"peak_lr": 1e-3, "target_sigma": 0.3, "n_step": 5},
+        {"target_sigma": 0.07, "discount_g": g - 0.7, "n_step": 2},
+        slow | {"n_step": 5},
+        slow | {"noise_stretch": hold, "noise_floor": 1.0, "discount_g": g + 0.7},
+    ]
+    config["pbt"] |= {
+        "space": {
+            "discount_g": {"low": round(g - 2, 2), "high": round(g + 1.2, 2)},
+            "peak_lr": {"low": 3e-4, "high": 1e-2, "scale": "log"},
+            "tau": {"low": 0.01, "high": 0.2, "scale": "log"},
+            "n_step": {"low": 1, "high": 5},
+            "target_sigma": {"low": 0.05, "high": 0.4, "scale": "log"},
+        },
+        "starts": [usual | change for change in changes],
+    }
+    reasons = [
+        "SAC, as the actions are continuous and there is a simulator. Observations and rewards are normalised.",
+        f"Members look about {np.exp(g):.0f} steps ahead, as episodes last up to {task.horizon:,}.",
+    ]
+    if task.sparse:
+        reasons.append(
+            f"The reward seems sparse, so first actions are held for up to {hold} steps, for a whole episode."
+        )
+    return Plan(config, reasons)

@@ -1,0 +1,89 @@
+"""Chooses the recipe for a task, and lays the user's own keys over it."""
+
+from typing import Any
+
+from evorl_ext.config.layers import AUTO, Overrides, Source, stack
+from evorl_ext.config.load import load_config
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.errors import InputError
+from evorl_ext.planning.evolution import evolution_plan
+from evorl_ext.planning.facts import DEFAULT_MINUTES, Hardware, Plan, TaskFacts
+from evorl_ext.planning.offline import offline_plan
+from evorl_ext.planning.online import online_plan
+from evorl_ext.validation import validate
+
+
+def asks_for_a_plan(source: Source, overrides: Overrides) -> bool:
+    return AUTO in stack(source, overrides)[0]
+
+
+def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
+    """The config and its notes. For `auto`, it is planned for a stand-in task: enough to refuse bad keys."""
+    if not asks_for_a_plan(source, overrides):
+        return load_config(source, overrides)
+    return plan(source, overrides, TaskFacts(), Hardware())
+
+
+def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardware) -> tuple[RunConfig, list[str]]:
+    """The whole config, and the plan in words."""
+    given = stack(source, overrides)[0]
+    budget = validate(BudgetConfig, given.get("budget", {}), "budget")
+    recipe, reasons = _recipe(given, task, hardware, budget)
+    sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")
+    if not sets_length:
+        recipe["budget"] = {"minutes": DEFAULT_MINUTES}
+        reasons.append(
+            f"No budget was given, so it takes about {DEFAULT_MINUTES} minutes. budget.minutes changes that."
+        )
+    config, notes = load_config(source, overrides, recipe)
+    if isinstance(config, PBTRunConfig) and config.race.survivors and len(rungs := config.rungs(1)) > 1:
+        sizes = ", ".join(str(size) for size, _ in rungs)
+        reasons.insert(1, f"A race of {sizes} members. Nobody is cut until one of them beats the baselines.")
+    actions = f"{task.action_dim} {'discrete' if task.discrete else 'continuous'} action(s)"
+    data = f", {task.transitions:,} transitions" if task.transitions else ""
+    return config, ["\n  ".join([f"Plan, for {task.obs_dim} observation(s), {actions}{data}:", *reasons]), *notes]
+
+
+def _section(given: dict[str, Any], name: str) -> dict[str, Any]:
+    return own if isinstance(own := given.get(name), dict) else {}
+
+
+def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
+    data, name, env = _section(given, "data"), _section(given, "agent").get("name"), given.get("env", "auto")
+    if data.get("path") is not None or data.get("collect_episodes") is not None:
+        if task.discrete:
+            raise InputError(
+                "No agent fits this task: the actions are discrete, and each offline agent needs continuous ones."
+            )
+        recipe = offline_plan(task, hardware, budget)
+    elif env in (None, "auto"):
+        raise InputError("auto needs a task. Add a simulator, as in env=gymnax:Pendulum-v1, or data.path=FILE.")
+    elif str(env).startswith("gymnasium:"):
+        raise InputError(
+            f"No agent fits this task: {env} steps on the host, and online agents need an environment written in "
+            "JAX. Add data.path=FILE to learn from a dataset and be scored there."
+        )
+    elif name == "rnn" or "evolution" in given or (task.discrete and name is None):
+        return evolution_plan(task, hardware, budget)
+    else:
+        recipe = online_plan(task, hardware, budget)
+    return recipe if name in (None, recipe.config["agent"]["name"]) else _for_agent(recipe, name)
+
+
+def _for_agent(recipe: Plan, name: str) -> Plan:
+    """What applies of it to the agent that the user names."""
+    from evorl_ext.config.agent_classes import agent_config  # it imports JAX
+
+    config, known = recipe.config, set(agent_config(name).model_fields)
+    known |= {"discount_g"} if "discount" in known else set()
+
+    def own(values: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key in known}
+
+    starts = config["pbt"]["starts"]
+    starts = [start for start in starts if start.get("algorithm") == name] or starts
+    pbt = config["pbt"] | {"space": own(config["pbt"]["space"]), "starts": list(map(own, starts))}
+    return Plan(
+        config | {"agent": own(config["agent"]), "pbt": pbt}, [f"{name}, as agent.name says.", *recipe.reasons[1:]]
+    )

@@ -1,0 +1,64 @@
+"""Looks at a task and the machine, for `auto` to plan by."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from evorl_ext.config.data import dataset_of
+from evorl_ext.config.environment import env_of, settle
+from evorl_ext.config.layers import Overrides, Source
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.envs.base import Discrete, Env
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.planning.facts import Hardware, TaskFacts
+from evorl_ext.planning.plan import asks_for_a_plan, plan
+from evorl_ext.population.devices import request_cpu_devices
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.build import Known
+from evorl_ext.runs.memory import bytes_of
+from evorl_ext.runs.scorer import baselines_of
+
+_HEAVY = 512  # bytes of state; a physics engine's has more, and an equation's less
+
+
+def planned(
+    source: Source, overrides: Overrides, draft: RunConfig, notes: list[str], reporter: Reporter
+) -> tuple[RunConfig, list[str], Known]:
+    """The config and its notes, with what was read on the way. Only `auto` differs from its `draft`."""
+    if not asks_for_a_plan(source, overrides):
+        return draft, notes, Known()
+    request_cpu_devices(draft.population.devices or 1)
+    hardware = Hardware(jax.default_backend() != "cpu", draft.population.devices or jax.device_count())
+    dataset = None
+    if isinstance(draft, PBTRunConfig):
+        dataset = dataset_of(draft.data)
+        draft = settle(draft, dataset, Reporter())
+    env, baselines = env_of(draft), None
+    task = _of_env(env) if env is not None else TaskFacts(simulator=None)
+    if dataset is not None:
+        task = _with_data(task, dataset)
+    elif isinstance(env, Env):
+        plan(source, overrides, task, hardware)  # so that a task or a budget that cannot be is refused first
+        reporter.note("Trying the task with random and constant actions ...")
+        baselines = baselines_of(draft, env)
+        assert baselines.obs_std is not None
+        task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse)
+    return *plan(source, overrides, task, hardware), Known(dataset, env, baselines)
+
+
+def _of_env(env: Env | HostEnv) -> TaskFacts:
+    simulator = "host"
+    if isinstance(env, Env):
+        simulator = "heavy" if bytes_of(jax.eval_shape(env.reset, jax.random.key(0)).simulator) > _HEAVY else "light"
+    return TaskFacts(env.obs_dim, env.actions.size, isinstance(env.actions, Discrete), env.max_steps, simulator)
+
+
+def _with_data(task: TaskFacts, dataset: Dataset) -> TaskFacts:
+    if task.simulator is None:
+        lengths = dataset.episode_lengths
+        horizon = int(np.percentile(lengths, 90)) if len(lengths) else len(dataset)
+        task = TaskFacts(dataset.obs.shape[1], dataset.action.shape[1], dataset.about.discrete, horizon, None)
+    size = float(np.sqrt(np.mean(np.square(dataset.reward, dtype=np.float64)))) or 1.0
+    return replace(task, obs_std=dataset.obs.std(axis=0, dtype=np.float64), transitions=len(dataset), reward_size=size)

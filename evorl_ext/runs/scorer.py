@@ -1,0 +1,73 @@
+"""Plays a policy on fresh episodes, with one compiled program however many policies it is given."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext.config.run import RunConfig
+from evorl_ext.envs.base import Env
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.networks.policy import Policy
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.storage.folder import plain
+from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
+from evorl_ext.workflows.episodes import Episodes, run_episodes
+from evorl_ext.workflows.host_episodes import play
+from evorl_ext.workflows.keys import Stream
+
+_TIMED_ON_HOST = 8  # episodes
+
+
+class Scorer:
+    def __init__(self, env: Env | HostEnv | None, seed: int, episodes: int, compiler: Compiler) -> None:
+        self._env, self._seed, self._episodes, self.compiler = env, seed, episodes, compiler
+        self._program: Future[Any] | None = None
+
+    def prepare(self, submit: Callable[[jax.stages.Lowered], Future[Any]], policy: Policy) -> None:
+        """Start compiling. `policy` needs only shapes."""
+        env = self._env
+        if not isinstance(env, Env) or self._program is not None:
+            return
+
+        def episodes(policy: Policy, seed: jax.Array, stream: jax.Array, least_steps: jax.Array) -> Episodes:
+            key = Stream.key(stream, jax.random.key(seed))  # type: ignore[arg-type]
+            return run_episodes(env, policy, key, self._episodes, least_steps=least_steps)
+
+        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), policy)
+        self._program = submit(jax.jit(episodes).lower(shapes, *np.zeros(3, np.int32)))
+
+    def score(self, policy: Policy, stream: Stream = Stream.TEST) -> dict[str, Any]:
+        """Each stream has episodes of its own."""
+        played = self._play(policy, stream)
+        returns = Returns.of(played.returns)
+        steps = played.lengths.sum(dtype=np.int64)
+        return plain(
+            {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes, "steps": steps}
+        )
+
+    def seconds(self, policy: Policy) -> float:
+        """What a score takes if the episodes run to their time limit."""
+        env, start = self._env, time.perf_counter()
+        if isinstance(env, HostEnv):
+            played = play(env, policy, jax.random.key(0), min(self._episodes, _TIMED_ON_HOST))
+            return (time.perf_counter() - start) * self._episodes * env.max_steps / max(played.lengths.sum(), 1)
+        if env is not None:
+            self._play(policy, Stream.FITNESS, env.max_steps)
+        return time.perf_counter() - start
+
+    def _play(self, policy: Policy, stream: Stream, least_steps: int = 0) -> Episodes:
+        if isinstance(self._env, HostEnv):
+            return play(self._env, policy, stream.key(jax.random.key(self._seed)), self._episodes)
+        if self._program is None:
+            with self.compiler.compiling("the test episodes") as submit:
+                self.prepare(submit, policy)
+        assert self._program is not None
+        return jax.device_get(self._program.result()(policy, *np.int32([self._seed, stream, least_steps])))
+
+
+def baselines_of(config: RunConfig, env: Env | HostEnv) -> Baselines:
+    return measure_baselines(env, Stream.TEST.key(jax.random.key(config.seed)), config.fitness.test_episodes)

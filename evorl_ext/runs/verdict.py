@@ -1,0 +1,87 @@
+"""Says whether a winner learned anything, and if not, why that is likely."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.reporter import BASELINES, points
+from evorl_ext.storage.folder import plain
+from evorl_ext.workflows.baselines import Baselines, Returns
+
+_RISING = 0.1  # of the range of the rounds' best fitness
+
+
+def stored_baselines(baselines: Baselines, data_returns: np.ndarray) -> dict[str, Any]:
+    """As summary.json has them."""
+    named = {"random": baselines.random, "constant": baselines.constant}
+    named |= {"dataset": Returns.of(data_returns)} if len(data_returns) else {}
+    stored: dict[str, Any] = {
+        name: {"mean_return": own.mean, "standard_error": own.error, "episodes": own.episodes}
+        for name, own in named.items()
+    }
+    stored["constant"]["action"] = baselines.action
+    return plain(stored)
+
+
+def verdict(
+    config: RunConfig,
+    test: dict[str, Any],
+    baselines: Baselines | None,
+    data_returns: np.ndarray,
+    lines: Iterator[dict[str, Any]],
+) -> dict[str, Any]:
+    """The winner must clearly beat a random policy and a constant action, and at least equal the dataset's mean."""
+    if baselines is None:
+        return {"learned": None, "learned_note": None, "baselines": None}
+    stored, mean, note = stored_baselines(baselines, data_returns), test["mean_return"], None
+    if mean is None:
+        note = "The winner's return is not finite: the simulator gave NaN or infinity in a test episode."
+    else:
+        std = np.nan if test["standard_error"] is None else test["standard_error"] * test["episodes"] ** 0.5
+        blind = {"random": baselines.random, "constant": baselines.constant}
+        if unbeaten := [name for name, own in blind.items() if mean <= own.bar(test["episodes"], std)]:
+            name = max(unbeaten, key=lambda name: blind[name].mean)
+            note = f"{_scores(mean, 'does not clearly beat', name, stored)} {_cause(config, baselines, lines)}"
+        elif len(data_returns) and mean < data_returns.mean(dtype=np.float64):
+            note = (
+                f"{_scores(mean, 'beats acting blindly, but not', 'dataset', stored)} If the data is an expert's, "
+                f"there may be little to gain. Otherwise, {_longer(config)}, and check that env is the data's own."
+            )
+    return {"learned": note is None, "learned_note": note, "baselines": stored}
+
+
+def _scores(mean: float, verb: str, name: str, stored: dict[str, Any]) -> str:
+    return f"The winner's {points(mean)} {verb} {BASELINES[name]}, at {points(stored[name]['mean_return'])}."
+
+
+def _longer(config: RunConfig) -> str:
+    return f"resume with a larger {' and '.join(f'budget.{key}' for key in config.budget.limits) or config.ROUNDS_KEY}"
+
+
+def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, Any]]) -> str:
+    best = np.array([max((own for own in line["fitness"] if own is not None), default=np.nan) for line in lines])
+    best = best[np.isfinite(best)]
+    third = len(best) // 3
+    gathers = not (isinstance(config, PBTRunConfig) and config.agent.NEEDS.experience == "dataset")
+    is_race = isinstance(config, PBTRunConfig) and config.race.survivors
+    try_auto = "" if is_race else " The preset auto adapts its settings to the task."
+    if config.fitness.function is not None:
+        return "Members were ranked by fitness.function, which may not follow the return."
+    if not third or best[-third:].mean() - best[-2 * third : -third].mean() > _RISING * np.ptp(best) > 0:
+        return f"The run was short, or its fitness was still rising: {_longer(config)}.{try_auto}"
+    if not gathers:
+        return (
+            "The data may not show how to do better: it may be too little, or miss the states that matter. "
+            f"Add more varied data, check that env is the data's own, or {_longer(config)}.{try_auto}"
+        )
+    if baselines.is_sparse:
+        return (
+            "The reward is probably sparse, and exploration did not reach it often enough. Add a reward for progress, "
+            f"start some episodes nearer the goal, or {_longer(config)}.{try_auto}"
+        )
+    return (
+        "Fitness has stopped rising. Check that the observations show what the reward depends on, and that actions "
+        f"affect it; acting blindly may also be as good as can be done.{try_auto}"
+    )

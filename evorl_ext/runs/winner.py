@@ -1,0 +1,68 @@
+"""Chooses a PBT run's winner, from its last round and the checkpoints that it kept."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from evorl_ext.networks.policy import Policy
+from evorl_ext.population import cluster
+from evorl_ext.runs.scorer import Scorer
+from evorl_ext.trees import Tree, take
+from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.pbt import PBT, PODIUM, PBTState
+from evorl_ext.workflows.trainer import Task
+
+_OF_THE_LAST_ROUND = 2
+IN_A_PLAYOFF = PODIUM + _OF_THE_LAST_ROUND  # at most
+
+
+class Candidate(NamedTuple):
+    round: int
+    member: int
+    fitness: np.float32
+    policy: Policy
+
+
+class Choice:
+    def __init__(self, workflow: PBT, task: Task) -> None:
+        self._population = workflow.population
+        self._policy = jax.jit(jax.vmap(lambda state: task.policy(workflow.trainer.agent, state)))
+
+    def policies(self, agents: Tree) -> Policy:
+        """On the host, with a row for each row of `agents`."""
+        return self._population.fetch(self._policy(agents))
+
+    def choose(self, state: PBTState, scorer: Scorer | None = None) -> tuple[Policy, Candidate, list[dict[str, Any]]]:
+        """Every member's policy, the winner, and with a `scorer` the play-off that chose it.
+
+        A winner from an earlier round takes its member's place.
+        """
+        light = self._population.fetch((state.round, state.identity, state.fitness, state.record, state.podium))
+        round, identity, fitness, record, podium = light
+        policies = self.policies(state.members.agent)
+        rows = np.lexsort((identity, np.where(np.isnan(fitness), np.inf, -fitness)))[:_OF_THE_LAST_ROUND]
+        candidates = [Candidate(int(round), int(identity[i]), fitness[i], take(policies, i)) for i in rows]
+        if (kept := podium or (record and take(record, None))) is not None:
+            then = replace(policies, params=kept.agent[0], scaling=kept.agent[1]) if podium else self.policies(kept.agent)
+            candidates += [
+                Candidate(int(kept.round[i]), int(kept.member[i]), kept.fitness[i], take(then, i))
+                for i in np.argsort(-kept.round)
+            ]
+        candidates = [own for own in candidates if np.isfinite(own.fitness)] or candidates[:1]
+        scores, playoff = [own.fitness for own in candidates], []
+        if scorer is not None:
+            playoff = [
+                {"round": c.round, "member": c.member} | scorer.score(c.policy, Stream.PLAYOFF) for c in candidates
+            ]
+            scores = cluster.leaders(np.float32([entry["mean_return"] for entry in playoff]))
+        winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
+
+        def put(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+            rows = rows[np.argsort(identity)]
+            rows[winner.member] = own
+            return rows
+
+        params, scaling = jax.tree.map(put, *((own.params, own.scaling) for own in (policies, winner.policy)))
+        return replace(policies, params=params, scaling=scaling), winner, playoff

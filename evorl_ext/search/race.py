@@ -1,0 +1,89 @@
+"""A race: who stays, who is cut, and who becomes a copy, as a budget is spent."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from evorl_ext.search.exploit import ranking
+
+_SMOOTHING = 0.5  # the weight of a round's fitness in a member's level, and of its change in the trend
+
+
+class Rules(NamedTuple):
+    """The budget is counted in turns: a turn is one member's round."""
+
+    sizes: ArrayLike  # the members at each rung
+    ends: ArrayLike  # the turns spent when each rung ends
+    floor: ArrayLike  # nobody is cut or copied until a fitness has passed it
+    copy_every: ArrayLike  # rounds
+    margin: ArrayLike  # the lead that cuts the protected member, as a share of the best member's over the floor
+    protected: ArrayLike  # an identity, or -1
+
+    def size_at(self, spent: jax.Array) -> jax.Array:
+        return jnp.asarray(self.sizes).at[jnp.sum(spent >= jnp.asarray(self.ends))].get(mode="clip")
+
+    def margin_at(self, spent: jax.Array) -> jax.Array:
+        """Early rank misleads most, so it falls to a tenth by the last cut."""
+        last_cut = jnp.asarray(self.ends)[max(np.size(self.ends) - 2, 0)]
+        return self.margin * jnp.maximum(1 - spent / last_cut, 0.1)
+
+    def rounds_left(self, spent: jax.Array, alive: jax.Array) -> jax.Array:
+        """If all cuts come on time."""
+        turns = jnp.diff(jnp.maximum(jnp.asarray(self.ends), spent), prepend=spent)
+        return jnp.sum(turns // jnp.minimum(jnp.asarray(self.sizes), alive))
+
+
+class Standings(NamedTuple):
+    """The first four have a row per member."""
+
+    ran: jax.Array  # in the last round
+    alive: jax.Array  # for the next one
+    level: jax.Array  # smoothed fitness
+    trend: jax.Array  # its smoothed change per round
+    spent: jax.Array  # turns
+    open: jax.Array  # whether the floor has been passed
+    waited: jax.Array  # rounds since the last cut or copy
+
+    @classmethod
+    def first(cls, size: int) -> "Standings":
+        everyone, zeros = jnp.ones(size, bool), jnp.zeros(size, jnp.float32)
+        return cls(everyone, everyone, zeros + jnp.nan, zeros, jnp.int32(0), jnp.bool(False), jnp.int32(0))
+
+
+def seats(size: int) -> np.ndarray:
+    """Rows in the order that survivors fill them: 0, 4, 2, 6, ... So any number of them is spread over the devices."""
+    bits = (size - 1).bit_length()
+    reversed_bits = (int(f"{turn:0{bits}b}"[::-1], 2) for turn in range(2**bits))
+    return np.array(list(dict.fromkeys(size * place >> bits for place in reversed_bits)), np.int32)
+
+
+def judge(
+    key: jax.Array, standings: Standings, fitness: jax.Array, identity: jax.Array, rules: Rules, fraction: ArrayLike
+) -> tuple[Standings, jax.Array]:
+    """The standings after a round, and each member's parent. A `fraction` of 0 copies only over diverged members."""
+    ran, rows = standings.alive, jnp.arange(len(fitness), dtype=jnp.int32)
+    sound, count, protected = ran & jnp.isfinite(fitness), ran.sum(dtype=jnp.int32), identity == rules.protected
+    known = jnp.isfinite(standings.level)
+    level = jnp.where(known, standings.level + _SMOOTHING * (fitness - standings.level), fitness)
+    trend = jnp.where(known, standings.trend + _SMOOTHING * (level - standings.level - standings.trend), 0)
+    outlook = jnp.where(sound, level + jnp.maximum(trend, 0), jnp.nan)
+    is_open, spent = standings.open | jnp.any(sound & (fitness > rules.floor)), standings.spent + count
+
+    # A late start is made up for by halving in each round.
+    kept = jnp.where(is_open, jnp.clip(rules.size_at(spent), (count + 1) // 2, count), count)
+    lead = jnp.nanmax(outlook) - jnp.where(jnp.isfinite(rules.floor), rules.floor, jnp.nanmin(outlook))
+    favoured = outlook + jnp.where(protected, rules.margin_at(spent) * jnp.abs(lead), 0)
+    order = jnp.lexsort((jnp.where(sound, -favoured, jnp.inf), ~ran))
+    alive = jnp.argsort(order) < kept
+
+    due = is_open & (kept == count) & (standings.waited + 1 >= rules.copy_every)
+    order = ranking(jnp.where(alive, outlook, jnp.nan))
+    few = jnp.clip(jnp.floor(jnp.asarray(fraction) * kept + 0.5).astype(jnp.int32), 1, jnp.maximum(kept // 2, 1))
+    behind = due & (jnp.asarray(fraction) > 0) & (jnp.argsort(order) >= kept - few) & ~protected
+    best = order[jax.random.randint(key, rows.shape, 0, jnp.minimum(few, jnp.sum(alive & sound)))]
+    parent = jnp.where(alive & (behind | ~sound) & sound.any(), best, rows)
+    waited = jnp.where(due | (kept < count) | ~is_open, 0, standings.waited + 1)
+    return Standings(ran, alive, level[parent], trend[parent], spent, is_open, waited), parent

@@ -1,0 +1,148 @@
+"""What a task pays for no learning at all: random actions, and the best constant one."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from evorl_ext.envs.base import Box, Discrete, Env, EnvState
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Policy
+from evorl_ext.trees import Tree
+from evorl_ext.workflows.host_episodes import play_population
+
+_STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
+_ON_HOST = 10  # episodes
+_SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
+_SPARSE = 0.05  # of steps
+_SURE = 2.0  # standard errors
+
+
+class Returns(NamedTuple):
+    """Of some episodes. `std` is NaN for a single one."""
+
+    mean: float
+    std: float
+    episodes: int
+
+    @classmethod
+    def of(cls, returns: Any) -> "Returns":
+        returns = np.asarray(returns, np.float64)
+        with np.errstate(invalid="ignore"):
+            return cls(float(returns.mean()), float(returns.std(ddof=1)) if len(returns) > 1 else np.nan, len(returns))
+
+    @property
+    def error(self) -> float:
+        return self.std / self.episodes**0.5
+
+    def bar(self, episodes: int, std: float = np.nan) -> float:
+        """What the mean of `episodes` others must pass to be clearly better. Their `std` defaults to this one's."""
+        own = np.nan_to_num(self.std)
+        noise = np.hypot(own / self.episodes**0.5, np.nan_to_num(std, nan=own) / episodes**0.5)
+        return float(self.mean + _SURE * noise + 1e-5 * abs(self.mean))  # float32 sums differ in their last digits
+
+
+class Baselines(NamedTuple):
+    random: Returns
+    constant: Returns
+    action: Any  # that constant
+    steps: int  # played to find all this
+    length: float  # of a random policy's episodes
+    # The next two are known only where the environment is compiled.
+    reward_changes: float | None = None  # the share of steps in which a constant action's reward changes
+    obs_std: np.ndarray | None = None  # under random actions
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the reward says next to nothing about the state, where blind actions lead."""
+        return self.reward_changes is not None and self.reward_changes < _SPARSE
+
+    def floor(self, episodes: int) -> float:
+        """The mean return, over `episodes`, that clearly beats both."""
+        bars = [own.bar(episodes) for own in (self.random, self.constant)]
+        return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
+
+
+@dataclass(frozen=True)
+class _Blind:
+    """Its parameters are whether it acts at random, and else its action."""
+
+    obs_dim: int
+    actions: Box | Discrete
+    batched: ClassVar[bool] = False
+
+    def reset(self, params: Tree, key: jax.Array) -> jax.Array:
+        return key
+
+    def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
+        carry, key = jax.random.split(carry)
+        if isinstance(box := self.actions, Box):
+            random = jax.random.uniform(key, (box.size,), jnp.float32, box.low, box.high)
+        else:
+            random = jax.random.randint(key, (), 0, box.size, jnp.int32)
+        return jnp.where(params[0], random, params[1]), carry
+
+
+def measure_baselines(env: Env | HostEnv, key: jax.Array, most_on_host: int = _ON_HOST) -> Baselines:
+    """All behaviours meet the same first states."""
+    shares = np.float32(_SHARES[:3] if isinstance(env, HostEnv) else _SHARES)
+    if isinstance(box := env.actions, Box):
+        constants = (box.low + shares[:, None] * (box.high - box.low)).astype(np.float32)
+    else:
+        constants = np.unique(np.round(shares * (box.size - 1))).astype(np.int32)
+    actions = np.concatenate([constants[:1], constants])
+    blank = np.zeros(len(actions), np.float32)
+    policies = Policy(_Blind(env.obs_dim, box), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
+    changes = obs_std = None
+    if isinstance(env, HostEnv):
+        returns, lengths = play_population(env, policies, key, min(most_on_host, _ON_HOST))
+    else:
+        count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
+        play = jax.jit(lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies))
+        returns, lengths, changed, spread = jax.device_get(play(policies, key))
+        changes, obs_std = float(changed[1:].sum() / lengths[1:].sum()), spread[0]
+    random, *steady = map(Returns.of, returns)
+    best = int(np.argmax([own.mean if np.isfinite(own.mean) else -np.inf for own in steady]))
+    steps, length = int(np.sum(lengths, dtype=np.int64)), float(lengths[0].mean())
+    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std)
+
+
+class _Probe(NamedTuple):
+    env: EnvState
+    carry: Tree
+    running: jax.Array
+    returns: jax.Array
+    lengths: jax.Array
+    reward: jax.Array
+    changes: jax.Array
+    squares: jax.Array  # of the observations' distance from their first mean
+
+
+def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Array, ...]:
+    """Each episode's return, length and changes of reward, and the spread of each entry of the observations."""
+    reset_key, policy_key, step_key = jax.random.split(key, 3)
+    first, zeros = jax.vmap(env.reset)(jax.random.split(reset_key, count)), jnp.zeros(count, jnp.float32)
+
+    def step(probe: _Probe) -> _Probe:
+        action, carry = jax.vmap(policy.__call__)(probe.env.obs, probe.carry)
+        keys = jax.random.split(jax.random.fold_in(step_key, probe.env.time[0]), count)
+        state, outcome = jax.vmap(env.step)(keys, probe.env, action)
+        running = probe.running
+        return _Probe(
+            state,
+            carry,
+            running & ~outcome.done,
+            probe.returns + jnp.where(running, outcome.reward, 0),
+            probe.lengths + running,
+            outcome.reward,
+            probe.changes + (running & (probe.lengths > 0) & (outcome.reward != probe.reward)),
+            probe.squares + jnp.where(running[:, None], (probe.env.obs - first.obs.mean(axis=0)) ** 2, 0).sum(axis=0),
+        )
+
+    carry, counts = jax.vmap(policy.reset)(jax.random.split(policy_key, count)), zeros.astype(jnp.int32)
+    start = _Probe(first, carry, jnp.ones(count, bool), zeros, counts, zeros, counts, jnp.zeros_like(first.obs[0]))
+    last = jax.lax.while_loop(lambda probe: probe.running.any(), step, start)
+    return last.returns, last.lengths, last.changes, jnp.sqrt(last.squares / last.lengths.sum())

@@ -1,0 +1,1 @@
+"""The suite of tasks that `auto` is measured on."""

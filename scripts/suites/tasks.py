@@ -1,0 +1,35 @@
+"""The tasks. Those set aside were named before any tuning, and are run only to report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+PENDULUM, REACHER = {"env": "gymnax:Pendulum-v1"}, {"env": "gymnax:Reacher-misc"}
+CAR = {"env": "gymnax:MountainCarContinuous-v0"}
+REACTOR, SWING_UP = {"env": "python:suites.envs.Reactor"}, {"env": "python:suites.envs.SwingUp"}
+HOPPER, CHEETAH = ({"env": f"brax:{name}", "env_options.backend": "spring"} for name in ("hopper", "halfcheetah"))
+
+
+@dataclass(frozen=True)
+class Task:
+    env: dict[str, Any] = field(hash=False)
+    data: str | None = None  # random, replay, expert or narrow
+    episodes: int = 0  # of that data
+    set_aside: bool = False
+    updates: int = 16_000  # for a whole run, by any method
+    test_episodes: int = 500
+
+
+TASKS = {
+    "reacher": Task(REACHER),
+    "mountain-car": Task(CAR),
+    "reactor": Task(REACTOR),
+    "hopper": Task(HOPPER, updates=80_000, test_episodes=64),
+    "pendulum-random": Task(PENDULUM, "random", 200),
+    "pendulum-expert": Task(PENDULUM, "expert", 30),
+    "mountain-car-replay": Task(CAR, "replay", 100),
+    "reactor-narrow": Task(REACTOR, "narrow", 200),
+    "swing-up": Task(SWING_UP, set_aside=True),
+    "halfcheetah": Task(CHEETAH, set_aside=True, updates=80_000, test_episodes=64),
+    "reacher-expert": Task(REACHER, "expert", 100, set_aside=True),
+    "swing-up-replay": Task(SWING_UP, "replay", 100, set_aside=True),
+}
