@@ -12,7 +12,7 @@ from evorl_ext.api import training
 from evorl_ext.cli.main import app
 from evorl_ext.config import yaml_text
 from evorl_ext.config.changes import leaves
-from evorl_ext.config.load import load_config
+from evorl_ext.planning.plan import draft
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -49,12 +49,12 @@ def first_run(tmp_path, monkeypatch):
 
     tiny = {key: yaml_text.parse(value, key) for key, value in (text.split("=") for text in TINY)}
 
-    def load_tiny(source, overrides=()):
+    def draft_tiny(source, overrides=()):
         if not isinstance(source, str):
-            return load_config(source, overrides)
-        return load_config(source, tiny | overrides if isinstance(overrides, dict) else [*TINY, *overrides])
+            return draft(source, overrides)
+        return draft(source, tiny | overrides if isinstance(overrides, dict) else [*TINY, *overrides])
 
-    monkeypatch.setattr(training, "load_config", load_tiny)
+    monkeypatch.setattr(training, "draft", draft_tiny)
 
 
 @pytest.mark.parametrize("code", blocks("python"))
@@ -77,13 +77,13 @@ def test_commands_in_the_docs_parse_and_their_configs_are_valid(script):
             command = command.commands[words.pop(0)]
         given = command.make_context(command.name, words).params
         if command.name == "train":
-            load_config(given["config"], given["overrides"] or ())
+            draft(given["config"], given["overrides"] or ())
     assert [path for path in scripts if not (ROOT / path).is_file()] == []
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_configs_in_the_docs_set_what_they_say(text):
     written = yaml_text.parse(text, "docs")
-    resolved = dict(leaves(load_config(written)[0].resolved()))
+    resolved = dict(leaves(draft(written, ())[0].resolved()))
     del written["base"]
     assert dict(leaves(written)).items() <= resolved.items()

@@ -45,7 +45,9 @@ class Choice:
         rows = np.lexsort((identity, np.where(np.isnan(fitness), np.inf, -fitness)))[:_OF_THE_LAST_ROUND]
         candidates = [Candidate(int(round), int(identity[i]), fitness[i], take(policies, i)) for i in rows]
         if (kept := podium or (record and take(record, None))) is not None:
-            then = replace(policies, params=kept.agent[0], scaling=kept.agent[1]) if podium else self.policies(kept.agent)
+            then = (
+                replace(policies, params=kept.agent[0], scaling=kept.agent[1]) if podium else self.policies(kept.agent)
+            )
             candidates += [
                 Candidate(int(kept.round[i]), int(kept.member[i]), kept.fitness[i], take(then, i))
                 for i in np.argsort(-kept.round)

@@ -19,7 +19,7 @@ from evorl_ext.agents import BC, IQL, SAC, ReBRAC, built_in
 from evorl_ext.trees import take
 
 BATCH = random_batch(16)
-RATES = {"bc": "actor_lr", "iql": "actor_lr", "rebrac": "actor_lr", "sac": "peak_lr"}
+RATES = {"bc": "actor_lr", "iql": "actor_lr", "portfolio": "actor_lr", "rebrac": "actor_lr", "sac": "peak_lr"}
 
 
 def small(cls, **settings):

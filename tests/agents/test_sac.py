@@ -152,3 +152,22 @@ def test_learn_alpha_overrules_whether_log_alpha_is_set(rig):
     moved = rig.train(4, state=learning, log_alpha=-1, learn_alpha=True, target_entropy=50)[1]["alpha"]
     assert moved > 1.0001 * np.exp(-1)
     assert rig.train(4, learn_alpha=False, target_entropy=50)[1]["alpha"] == pytest.approx(0.01)
+
+
+def test_members_can_explore_more_slowly_and_more_widely():
+    agent = SAC(3, 2, hidden_sizes=(8,))
+
+    @jax.jit
+    def actions(hyperparams):
+        state = agent.init(KEY, hyperparams)
+
+        def step(carry, key):
+            return agent.explore(key, state, carry, np.zeros((500, 3), "f"), hyperparams)[::-1]
+
+        return jax.lax.scan(step, agent.init_carry(500), jax.random.split(KEY, 6))[1]
+
+    usual, slow = actions(SAC.Hyperparams()), actions(SAC.Hyperparams(noise_stretch=5, noise_floor=0.5))
+    assert (usual[1] != usual[0]).mean() > 0.5
+    assert (slow[4] == slow[0]).all()
+    assert (slow[5] != slow[0]).mean() > 0.5
+    assert np.arctanh(slow[0]).std(axis=0).tolist() == pytest.approx([0.5, 0.5], rel=0.1)

@@ -1,12 +1,15 @@
 """Real processes and real signals."""
 
+import json
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 from helpers import TINY_REBRAC, TINY_SAC, call, pendulum_file, read_lines
 from processes import ended, launch, policy_bytes, record, wait_for
+from racers import RACE
 
 import evorl_ext
 from evorl_ext.storage.folder import RunFolder
@@ -29,11 +32,12 @@ def assert_same_as_unbroken(out, preset, *overrides):
     assert seconds == sorted(seconds)
 
 
-@pytest.mark.parametrize("kind", ["sac", "rebrac", "ga"])
+@pytest.mark.parametrize("kind", ["sac", "rebrac", "ga", "race"])
 def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
     offline = ["pbt-rebrac-pendulum", *TINY_REBRAC, "pbt.rounds=40", f"data.path={pendulum_file(tmp_path / 'd.h5')}"]
-    args, out = {"sac": SAC, "rebrac": offline, "ga": GA}[kind], tmp_path / "run"
-    victim = launch("train", *args, OFTEN, "--out", out)
+    (tmp_path / "race.yaml").write_text(json.dumps(RACE))
+    args, out = {"sac": SAC, "rebrac": offline, "ga": GA, "race": [tmp_path / "race.yaml"]}[kind], tmp_path / "run"
+    victim = launch("train", *args, OFTEN, "--out", out, env={"PYTHONPATH": str(Path(__file__).parents[1])})
     wait_for(lambda: max(RunFolder(out).checkpoint_rounds(), default=0) >= 4, victim)
     wait_for(lambda: any(out.glob("checkpoints/*tmp*")), victim)
     victim.send_signal(signal.SIGSTOP)

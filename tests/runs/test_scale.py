@@ -12,6 +12,7 @@ from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
 from evorl_ext.config.load import load_config
+from evorl_ext.planning.plan import draft
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs import memory
@@ -123,13 +124,14 @@ def test_bad_cluster_options(capsys, options, message):
         ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe", "pbt.explore=pb2"],
         ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
         ["pbt-bc-pendulum", *TINY, "data.collect_episodes=2"],
+        ["auto", *TINY, "env=gymnax:Pendulum-v1", "data.collect_episodes=2"],
         ["ga-rnn-cartpole", "agent.network=gru"],
         ES,
     ],
     ids=lambda run: run[0],
 )
 def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch):
-    config, _ = load_config(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
+    config, _ = draft(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
     job = build_job(config, Reporter())
     # Sums and random numbers have a form of their own on a CPU, which traces must not keep.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

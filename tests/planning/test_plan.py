@@ -1,0 +1,177 @@
+"""What `auto` plans, and whole runs of it."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import KEY, call, pendulum_file, read_lines
+from hypothesis import given
+from hypothesis import strategies as st
+from racers import Follow
+
+import evorl_ext
+from evorl_ext import planning
+from evorl_ext.config.load import load_config
+from evorl_ext.planning.facts import Hardware, TaskFacts
+from evorl_ext.planning.plan import draft, plan
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.auto import planned
+
+ONLINE, OFFLINE = {"env": "gymnax:Pendulum-v1"}, {"data.path": "some.h5"}
+SMALL = {"agent.hidden_sizes": [16], "agent.batch_size": 32, "population.devices": 1}
+
+
+def config_for(given, task=TaskFacts(), hardware=Hardware(devices=2)):  # noqa: B008
+    return plan("auto", given, task, hardware)[0]
+
+
+class Hidden(Follow):
+    """Its readings are tiny, and it pays only past a point that blind actions do not reach."""
+
+    max_steps = 200
+
+    def start(self, key):
+        return 0.0, 1e-6 * super().start(key)[1]
+
+    def advance(self, key, place, action):
+        return place + action[0], self.start(key)[1], place > 500, False
+
+
+@given(
+    st.sampled_from([ONLINE, OFFLINE]),
+    st.integers(1, 10**5),
+    st.integers(1, 5000),
+    st.sampled_from([{}, {"updates": 100}, {"updates": 10**9}, {"minutes": 0.5}, {"minutes": 3000}]),
+    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(True, 1)]),
+    st.booleans(),
+)
+def test_any_task_gets_a_config_that_reads_back_the_same(source, horizon, obs_dim, budget, hardware, sparse):
+    task = TaskFacts(obs_dim, horizon=horizon, sparse=sparse)
+    budget = {"updates": 400} if budget == {"updates": 100} and hardware.accelerator else budget
+    config = config_for(source | {"budget": budget}, task, hardware)
+    assert load_config(config.resolved())[0].resolved() == config.resolved()
+    assert config.updates(config.turns(config.rounds)) <= budget.get("updates", np.inf)
+
+
+def test_the_planner_holds_no_tasks_name():
+    text = "".join(path.read_text() for path in Path(planning.__file__).parent.glob("*.py"))
+    code = re.sub(r'raise InputError\(.*?"\s*\)', "", text, flags=re.DOTALL)  # a message gives an example
+    assert not re.search("pendulum|cartpole|hopper|mountain|reach|cheetah|brax", code, re.IGNORECASE)
+
+
+def test_with_no_budget_it_takes_five_minutes_and_says_so():
+    config, notes = plan("auto", ONLINE, TaskFacts(), Hardware())
+    assert config.budget.limits == {"minutes": 5}
+    assert "about 5 minutes" in notes[0]
+    assert config_for(ONLINE | {"budget.updates": 10**6}).budget.limits == {"updates": 10**6}
+    assert config_for(ONLINE | {"pbt.rounds": 3}).rounds == 3
+
+
+def test_scarce_steps_are_learned_from_more():
+    scarce, plenty = (config_for(ONLINE | {"budget.env_steps": steps}) for steps in (20_000, 10**8))
+    assert scarce.online.num_envs / scarce.online.updates_per_step == 1
+    assert plenty.online.num_envs / plenty.online.updates_per_step > 1
+    assert 18_000 < scarce.env_steps(scarce.turns(scarce.rounds)) <= 20_000
+
+
+def test_a_longer_episode_gets_a_longer_horizon():
+    short, long = (config_for(ONLINE, TaskFacts(horizon=steps)).pbt.starts[0]["discount_g"] for steps in (50, 1000))
+    assert short < long
+
+
+def test_any_key_can_be_overridden():
+    config = config_for(
+        ONLINE | {"agent.discount": 0.9, "pbt.space.tau": {"low": 0.3, "high": 0.4}, "population.size": 3}
+    )
+    assert set(config.fixed()["discount"]) == {0.9}
+    assert {start["tau"] for start in config.pbt.starts} == {0.3}
+    assert config.population.size == 3
+    assert config_for(ONLINE | {"race.survivors": None}).rungs(5) == [(8, 5)]
+
+
+@pytest.mark.parametrize("name", ["rebrac", "iql", "bc"])
+def test_a_named_agent_races_alone(name):
+    assert config_for(OFFLINE | {"agent.name": name}).agent.name == name
+
+
+def test_a_file_can_build_on_auto(tmp_path):
+    (tmp_path / "mine.yaml").write_text("base: auto\nenv: gymnax:Pendulum-v1\nagent: {tau: 0.3}\n")
+    assert set(draft(tmp_path / "mine.yaml", ())[0].fixed()["tau"]) == {0.3}
+
+
+def test_discrete_actions_are_evolved_online_and_refused_offline():
+    assert config_for(ONLINE, TaskFacts(discrete=True)).agent.name == "rnn"
+    with pytest.raises(evorl_ext.InputError, match="No agent fits this task: the actions are discrete"):
+        config_for(OFFLINE, TaskFacts(discrete=True))
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["auto"], "auto needs a task"),
+        (["env=gymnasium:Pendulum-v1"], "steps on the host"),
+        (["env=brax:humanoid", "agent.tua=1"], "Did you mean 'agent.tau'"),
+        (["env=brax:humanoid", "budget.updates=5"], "smallest budget is 80"),
+        (["data.path=x.h5", "budget.env_steps=5000"], "takes no steps"),
+    ],
+)
+def test_what_cannot_be_planned_is_refused_before_the_task_is_touched(args, message, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("evorl_ext.runs.auto.env_of", None)
+    status, _, err = call(capsys, "train", *args, "--out", tmp_path / "run")
+    assert status == 2
+    assert message in err
+    assert not (tmp_path / "run").exists()
+
+
+def test_it_sees_a_sparse_reward_and_tiny_readings():
+    def looked_at(env):
+        return planned("auto", {"env": env}, *draft("auto", {"env": env}), Reporter())[:2]
+
+    (hidden, notes), (usual, usual_notes) = looked_at(Hidden), looked_at(Follow)
+    assert "sparse" in notes[0]
+    assert "sparse" not in usual_notes[0]
+    assert hidden.agent.obs_epsilon == 1e-8
+    assert usual.agent.obs_epsilon == 1e-2
+    assert hidden.online.random_steps == 200
+    assert hidden.online.random_hold == 20
+
+
+def test_it_learns_online_from_the_task_alone(tmp_path, capsys):
+    small = [f"{key}={value}" for key, value in SMALL.items()]
+    status, out, err = call(
+        capsys, "train", "env=python:racers.Follow", "budget.updates=4000", *small, "--out", tmp_path
+    )
+    summary = evorl_ext.load_run(tmp_path).summary
+    assert status == 0
+    assert "Plan, for 1 observation(s)" in err
+    assert "Beats:" in out
+    assert summary["agent"] == "sac"
+    assert summary["test_return"] > -0.2  # the best is 0, and a constant action earns -1.33
+
+
+def test_offline_the_agents_race_and_cloning_random_data_is_cut(tmp_path):
+    data = evorl_ext.collect(evorl_ext.make_env(Follow), KEY, 300)
+    data = replace(data, reward=1e4 * data.reward)  # the scale must not matter
+    run = evorl_ext.train("auto", {"env": Follow, "data": data, "budget.updates": 8000} | SMALL, tmp_path)
+    algorithms = [line["hyperparams"]["algorithm"] for line in read_lines(tmp_path)]
+    assert set(algorithms[0]) == {"rebrac", "iql", "bc"}
+    assert algorithms[-1] != ["bc"]
+    assert run.summary["agent"] == run.summary["hyperparams"]["algorithm"]
+    assert ("beta" in run.summary["hyperparams"]) == (run.summary["agent"] == "iql")
+    assert run.summary["baselines"]["dataset"]["mean_return"] == pytest.approx(data.episode_returns.mean())
+    assert run.summary["test_return"] > -0.3
+    assert run.export(tmp_path / "policy.onnx").is_file()
+
+
+def test_a_run_on_another_task_does_not_inherit_a_description(tmp_path):
+    def description(*overrides):
+        return load_config("pbt-rebrac-pendulum", [f"data.path={pendulum_file(tmp_path / 'd.h5')}", *overrides])[
+            0
+        ].description
+
+    assert "Pendulum" in description("env=gymnax:Pendulum-v1")
+    assert description("env=gymnax:Reacher-misc") == ""
+    assert description("env=null") == ""
+    assert description("env=null", "description=Mine") == "Mine"

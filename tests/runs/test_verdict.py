@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from helpers import KEY
+from racers import PLAIN
+
+from evorl_ext.config.load import load_config
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.make import make_env
+from evorl_ext.runs.verdict import verdict
+from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
+
+BASELINES = Baselines(Returns(-10, 5, 100), Returns(0, 0, 100), [0], 0, 10, reward_changes=1)
+OFFLINE = {"agent.name": "bc", "data.path": "some.h5"}
+
+
+def judged(mean, error=0.0, best=(0,) * 9, data=(), config=PLAIN, **changes):
+    test = {"mean_return": mean, "standard_error": error, "episodes": 100}
+    lines = ({"fitness": [own, None]} for own in best)
+    return verdict(load_config(config)[0], test, BASELINES._replace(**changes), np.array(data), lines)
+
+
+@pytest.mark.parametrize(
+    ("mean", "error", "learned"), [(0, 0, False), (1, 1, False), (3, 1, True), (0.1, None, True), (None, None, False)]
+)
+def test_a_winner_must_clearly_beat_both_blind_baselines(mean, error, learned):
+    assert judged(mean, error)["learned"] is learned
+
+
+def test_a_winner_below_its_datas_episodes_did_not_learn():
+    assert judged(50, data=[40, 60], config=OFFLINE)["learned"]
+    assert "but not the dataset's episodes, at 60.0" in judged(50, data=[60], config=OFFLINE)["learned_note"]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"best": range(9)}, "still rising: resume with a larger pbt.rounds"),
+        ({"reward_changes": 0}, "probably sparse"),
+        ({"config": OFFLINE}, "The data may not show"),
+        ({}, "stopped rising"),
+    ],
+)
+def test_the_likely_cause_is_named(given, cause):
+    assert cause in judged(0, **given)["learned_note"]
+
+
+def test_with_no_simulator_there_is_no_verdict():
+    assert verdict(load_config(OFFLINE)[0], {}, None, np.ones(3), iter(()))["learned"] is None
+
+
+@pytest.mark.parametrize("make", [lambda: make_env("gymnax:CartPole-v1"), lambda: HostEnv("CartPole-v1")])
+def test_discrete_baselines_are_cartpoles_known_ones(make):
+    baselines = measure_baselines(make(), KEY)
+    assert baselines.random.mean == pytest.approx(22.2, abs=3 * baselines.random.error)
+    assert baselines.constant.mean == pytest.approx(9.4, abs=0.7)

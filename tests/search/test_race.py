@@ -1,0 +1,84 @@
+"""A race's rules, on made-up fitness."""
+
+import jax
+import numpy as np
+import pytest
+from helpers import KEY
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evorl_ext.config.rungs import rungs
+from evorl_ext.search.race import Rules, Standings, judge, seats
+
+RULES = Rules(np.int32([4, 2, 1]), np.int32([8, 12, 20]), np.float32(0), np.int32(99), np.float32(0.3), np.int32(-1))
+JUDGE = jax.jit(judge)
+
+
+def race(*rounds, fraction=0.25, **changes):
+    """Who is left after each round, and the last parents."""
+    rules = RULES._replace(**{name: np.asarray(value, getattr(RULES, name).dtype) for name, value in changes.items()})
+    standings, left = Standings.first(4), []
+    for fitness in rounds:
+        standings, parent = JUDGE(KEY, standings, np.float32(fitness), np.arange(4), rules, np.float32(fraction))
+        left.append(np.flatnonzero(standings.alive).tolist())
+    return left, parent.tolist()
+
+
+def test_the_worse_half_goes_at_each_rungs_end():
+    assert race(*[[1, 4, 2, 3]] * 5)[0] == [[0, 1, 2, 3], [1, 3], [1, 3], [1], [1]]
+
+
+def test_nobody_is_cut_or_copied_below_the_floor_and_then_the_race_catches_up():
+    left, parent = race(*[[1, 4, 2, 3]] * 4, floor=5, copy_every=1)
+    assert left[-1] == [0, 1, 2, 3]
+    assert parent == [0, 1, 2, 3]
+    assert race(*[[1, 4, 2, 3]] * 4, [1, 4, 9, 3], [1, 4, 9, 3], floor=5)[0][-2:] == [[1, 2], [2]]
+
+
+def test_a_rising_member_outranks_a_level_one_just_above_it():
+    assert race([10, 9, 4, 1], [10, 9, 12, 1], ends=[8, 12, 20])[0][-1] == [0, 2]
+
+
+@pytest.mark.parametrize(("fitness", "left"), [(8.9, [0, 1]), (5, [1, 2])])
+def test_the_protected_member_is_cut_only_when_it_is_clearly_behind(fitness, left):
+    assert race(*[[fitness, 10, 9, 1]] * 2, protected=0)[0][-1] == left
+    assert race(*[[fitness, 10, 9, 1]] * 2)[0][-1] == [1, 2]
+
+
+def test_the_worst_becomes_a_copy_of_the_best_unless_it_is_protected():
+    assert race([1, 4, 2, 3], copy_every=1)[1] == [1, 1, 2, 3]
+    assert race([1, 4, 2, 3], copy_every=1, protected=0)[1] == [0, 1, 2, 3]
+    assert race([1, 4, 2, 3], copy_every=1, fraction=0)[1] == [0, 1, 2, 3]
+
+
+def test_a_diverged_member_is_replaced_or_cut_even_if_it_is_protected():
+    assert race([np.nan, 4, 2, 3], protected=0, floor=9)[1] == [1, 1, 2, 3]
+    assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0)[0][-1] == [1, 3]
+
+
+def test_a_member_that_was_cut_never_returns_nor_is_a_parent():
+    left, parent = race([1, 4, 2, 3], [1, 4, 2, 3], [99, np.nan, 99, 3])
+    assert left[-1] == [1, 3]
+    assert parent == [0, 3, 2, 3]
+
+
+@given(st.integers(1, 100), st.integers(1, 100), st.integers(1, 500))
+def test_rungs_halve_and_use_every_round(size, survivors, rounds):
+    sizes, counts = np.array(rungs(size, survivors, rounds, 0.6)).T
+    assert sizes[-1] == min(size, survivors)
+    assert (2 * sizes[1:] >= sizes[:-1]).all()
+    assert counts.sum() == rounds
+    assert counts[0] >= 1
+    assert sum(a * b for a, b in rungs(size, survivors, rounds + 1, 0.6)) > sizes @ counts
+
+
+def test_the_last_rung_gets_its_share():
+    sizes, counts = np.array(rungs(8, 1, 1000, 0.6)).T
+    assert (sizes * counts / (sizes @ counts)).tolist() == pytest.approx([0.4 / 3] * 3 + [0.6], abs=0.005)
+
+
+@pytest.mark.parametrize(("size", "devices"), [(8, 2), (8, 4), (16, 8), (12, 2), (12, 4), (1, 1), (5, 1)])
+def test_any_number_of_survivors_is_spread_over_the_devices(size, devices):
+    assert sorted(seats(size)) == list(range(size))
+    for count in range(1, size + 1):
+        assert np.bincount(seats(size)[:count] // (size // devices)).max() == -(-count // devices)
