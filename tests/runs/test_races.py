@@ -226,4 +226,5 @@ def test_evolution_takes_minutes(clock, tmp_path):
 def test_a_race_is_a_pure_step_too(race):
     workflow, inputs = evorl_ext.make_workflow(RACE)
     _, metrics = jax.jit(lambda: workflow.step(workflow.init(KEY, inputs)))()
-    assert metrics.fitness.tolist() == pytest.approx(read_lines(race.path)[0]["fitness"], abs=1e-5)
+    by_identity = metrics.fitness[metrics.identity.argsort()]
+    assert by_identity.tolist() == pytest.approx(read_lines(race.path)[0]["fitness"], abs=1e-5)
