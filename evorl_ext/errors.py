@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
@@ -20,6 +21,12 @@ class DivergedError(RuntimeError):
 def argument(name: str) -> str:
     """An argument as the caller wrote it: `--out` on the command line, and `out` in Python."""
     return f"--{name}" if ON_COMMAND_LINE.get() else name
+
+
+def refuse_url(path: object, what: str) -> None:
+    """`pathlib` would take gs://bucket/run for a local folder called gs:."""
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+]+:/", str(path)):
+        raise InputError(f"{what} is a URL, and only local paths can be used. Mount the bucket, or copy the files.")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

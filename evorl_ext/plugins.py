@@ -9,16 +9,19 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
+import re
 import sys
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from evorl_ext.errors import InputError
+from evorl_ext.errors import ON_COMMAND_LINE, InputError
 
 PREFIX = "python:"
 NAMEABLE = "Define it, and every function that it holds, with def or class at the top level of a module."
@@ -26,6 +29,7 @@ _INITIALIZERS = ("jax.nn.initializers", "flax.linen.initializers")
 _LIBRARIES = ("flax.linen", "optax", "jax.nn", "jax.numpy", "jax.nn.initializers")  # by their public names
 _UNRESOLVED = (ImportError, AttributeError, ValueError, SyntaxError, TypeError)
 _GIVEN: dict[str, Any] = {}  # for objects that cannot be imported, such as those defined in a function
+_BEFORE_FINDING = ContextVar[Callable[[str, str], None] | None]("before_finding", default=None)
 
 
 def _is_a_name(text: str) -> str:
@@ -62,8 +66,35 @@ def is_local(name: str) -> bool:
     return name.startswith(PREFIX) and "<" in name and name in _GIVEN
 
 
+@contextmanager
+def named_by(run: str | os.PathLike[str], trust: bool, note: Callable[[str], None]) -> Iterator[None]:
+    """Within it, names come from a run folder: what they import is noted, or without `trust` refused."""
+    told = set()
+
+    def before_finding(name: str, key: str) -> None:
+        dotted = re.findall(r"([^\W\d][\w.]*)[.:]\w", name.removeprefix(PREFIX))
+        modules = ", ".join(dict.fromkeys(dotted)) or name.removeprefix(PREFIX)
+        if not trust:
+            refusal = "--no-trust" if ON_COMMAND_LINE.get() else "trust=False"
+            raise InputError(
+                f"{key}: the run in {os.fspath(run)} names {name}. Importing {modules} would run its code, which "
+                f"{refusal} forbids. Leave that out if you trust the run."
+            )
+        if modules not in told:
+            told.add(modules)
+            note(f"The run in {os.fspath(run)} names {name}, so this imports {modules}.")
+
+    before = _BEFORE_FINDING.set(before_finding)
+    try:
+        yield
+    finally:
+        _BEFORE_FINDING.reset(before)
+
+
 def find(name: str, key: str) -> Any:
     """The object that the config's `key` names. The caller checks what it is before calling it."""
+    if (before_finding := _BEFORE_FINDING.get()) is not None:
+        before_finding(name, key)
     try:
         return _resolve(name.removeprefix(PREFIX))
     except _UNRESOLVED as error:

@@ -19,7 +19,7 @@ def options_of(annotation: Any) -> tuple[Any, ...]:
 class Section(BaseModel):
     """Frozen settings that refuse unknown keys, and numbers that a compiled step cannot hold."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants")
 
     @field_validator("*", mode="before")
     @classmethod

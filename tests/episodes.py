@@ -7,8 +7,8 @@ from minari.dataset.minari_storage import MinariStorage
 from numpy.testing import assert_array_equal
 
 
-def make_episodes(lengths=(3, 4, 4), terminated=(True, False, False)):
-    rng = np.random.default_rng(0)
+def make_episodes(lengths=(3, 4, 4), terminated=(True, False, False), seed=0):
+    rng = np.random.default_rng(seed)
     return [
         {
             "obs": rng.normal(size=(n + 1, 3)).astype("f"),

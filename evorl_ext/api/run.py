@@ -1,18 +1,20 @@
 """A run folder, as Python programs and notebooks see it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from evorl_ext import plugins
 from evorl_ext.errors import InputError
+from evorl_ext.reporter import PlainReporter
 from evorl_ext.reports import page, text
 from evorl_ext.reports.figures import figures
 from evorl_ext.reports.findings import findings
 from evorl_ext.reports.report import facts
-from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.folder import SUMMARY, RunFolder
 from evorl_ext.storage.history import History
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class Run:
     """A run folder, at `path`. It keeps up with a run in progress, and can stand wherever a path is wanted."""
 
     path: Path
+    trust: bool = field(default=True, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -53,7 +56,8 @@ class Run:
         """summary.json, as a dict."""
         folder = RunFolder(self.path)
         if (summary := folder.summary()) is None:
-            raise InputError(f"{self.path} has not finished, so it has no summary. {folder.resume_hint()}")
+            why = f"a damaged {SUMMARY}" if SUMMARY in folder.damaged() else "not finished, so it has no summary"
+            raise InputError(f"{self.path} has {why}. {folder.resume_hint()}")
         return Summary(summary)
 
     @property
@@ -101,21 +105,21 @@ class Run:
         """The winner's policy, or another member's."""
         from evorl_ext.storage.policies import load_policy
 
-        return load_policy(self.path, member)
+        return load_policy(self.path, member, trust=self.trust)
 
     def export(self, out: str | os.PathLike[str], format: str | None = None, *, member: int | None = None) -> Path:
         """Write a policy as `onnx` or `stablehlo`; by default, as the suffix of `out` says."""
         from evorl_ext.export.export import export_policy
-        from evorl_ext.reporter import PlainReporter
 
-        return export_policy(self.path, out, format, member, PlainReporter()).path
+        with plugins.named_by(self.path, self.trust, PlainReporter().note):
+            return export_policy(self.path, out, format, member, PlainReporter()).path
 
     def render(self, out: str | os.PathLike[str], *, member: int | None = None, seed: int = 0) -> Path:
         """Write a GIF of one episode."""
-        from evorl_ext.reporter import PlainReporter
         from evorl_ext.reports.render import render_run
 
-        return render_run(self.path, out, member, seed, None, PlainReporter()).path
+        with plugins.named_by(self.path, self.trust, PlainReporter().note):
+            return render_run(self.path, out, member, seed, None, PlainReporter()).path
 
     def _read(self) -> History:
         return History.read(RunFolder(self.path))
@@ -126,6 +130,6 @@ class Run:
         return "".join([*parts, page.table(text.sweep_rows(past.summary or {}))])
 
 
-def load_run(path: str | os.PathLike[str]) -> Run:
-    """The run in `path`, finished or not."""
-    return Run(RunFolder.open(path).path)
+def load_run(path: str | os.PathLike[str], *, trust: bool = True) -> Run:
+    """The run in `path`, finished or not. With `trust=False`, it refuses to import the `python:` names in it."""
+    return Run(RunFolder.open(path).path, trust)

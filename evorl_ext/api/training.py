@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evorl_ext import plugins
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes
@@ -42,9 +43,20 @@ def train(
     return train_with(_reporter(quiet), config, overrides, out, callback)
 
 
-def resume(path: PathLike, overrides: Overrides = (), *, quiet: bool = False, callback: Callback | None = None) -> Run:
-    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it."""
-    return resume_with(_reporter(quiet), path, overrides, callback)
+def resume(
+    path: PathLike,
+    overrides: Overrides = (),
+    *,
+    quiet: bool = False,
+    callback: Callback | None = None,
+    trust: bool = True,
+) -> Run:
+    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it.
+
+    `trust=False` refuses to import the `python:` names in the run.
+    """
+    with plugins.named_by(path, trust, _reporter(quiet).note):
+        return resume_with(_reporter(quiet), path, overrides, callback)
 
 
 def replay(
@@ -54,9 +66,11 @@ def replay(
     *,
     quiet: bool = False,
     callback: Callback | None = None,
+    trust: bool = True,
 ) -> Run:
     """Train a population of fresh seeds with the schedule of the winner in `path`."""
-    return replay_with(_reporter(quiet), path, overrides, out, callback)
+    with plugins.named_by(path, trust, _reporter(quiet).note):
+        return replay_with(_reporter(quiet), path, overrides, out, callback)
 
 
 def _reporter(quiet: bool) -> Reporter:
@@ -100,7 +114,13 @@ def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callba
     config, notes = load_config(folder.config(), overrides)
     changed = changes(load_config(folder.config())[0], config)
     summary = folder.summary()
-    if summary and is_planned(config) and config.rounds == summary.get("planned_rounds", summary["rounds"]):
+    finished = summary and is_planned(config) and config.rounds == summary.get("planned_rounds", summary["rounds"])
+
+    from evorl_ext.population.devices import request_cpu_devices
+    from evorl_ext.storage.policies import are_whole
+
+    request_cpu_devices(config.population.devices or 1)  # reading arrays starts JAX
+    if finished and are_whole(folder):
         unused = f", so {', '.join(changed)} had no effect" if changed else ""
         longer = [f"budget.{name}={2 * amount:.12g}" for name, amount in config.budget.limits.items()]
         how = " ".join(longer) or f"{config.ROUNDS_KEY}={2 * config.rounds}"

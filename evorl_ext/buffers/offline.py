@@ -79,7 +79,7 @@ class OfflineBuffer:
             obs /= std
         for action in (view["action"], view["next_action"]):
             action -= (high + low) / 2
-            action /= (high - low) / 2
+            action /= np.where(high > low, (high - low) / 2, np.inf)
             np.clip(action, -1, 1, out=action)
         view["reward"] *= reward_scale
         view["reward"] += reward_shift

@@ -1,12 +1,15 @@
 """The `evorl-ext data` commands."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from evorl_ext.cli.options import AsJson, Seed
+from evorl_ext.cli.imports import importing
+from evorl_ext.cli.options import AsJson, Seed, Trust
+from evorl_ext.config.limits import MOST_EPISODES
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at a dataset, or record one.")
 
@@ -34,23 +37,27 @@ def collect(
         str | None, typer.Option("--id", help="A Minari id; alone, it writes to Minari's root.")
     ] = None,
     env: Annotated[str | None, typer.Option(help="Where to act; by default the run's environment.")] = None,
-    episodes: Annotated[int, typer.Option(min=1, help="Episodes to record.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, max=MOST_EPISODES, help="Episodes to record.")] = 100,
     noise: Annotated[
         float, typer.Option(min=0, help="Gaussian std in half-ranges, or the chance of a random discrete action.")
     ] = 0.0,
     member: Annotated[int | None, typer.Option(help="Who acts; by default the winner.")] = None,
     seed: Seed = 0,
+    trust: Trust = True,
 ) -> None:
     """Write a Minari dataset from a saved or random policy."""
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.runs.collect import collect_dataset, target_folder
+    from evorl_ext.runs.collect import collect_dataset, target
 
-    folder = target_folder(out, dataset_id)
-    done = collect_dataset(folder, dataset_id, run, member, env, episodes, noise, seed or 0, make_reporter())
+    folder, dataset_id = target(out, dataset_id)
+    with importing(run, trust) if run else nullcontext():
+        done = collect_dataset(folder, dataset_id, run, member, env, episodes, noise, seed or 0, make_reporter())
     print(f"Wrote {episodes:,} episodes ({done['steps']:,} steps, mean return {done['mean_return']:.1f}) to {folder}")
 
 
 def _info_text(facts: dict[str, Any]) -> str:
+    from evorl_ext.datasets.describe import entry_names
+
     def spread(name: str) -> str:
         return "mean {:.6g}, from {:.6g} to {:.6g}".format(*(facts[f"{k}_{name}"] for k in ("mean", "min", "max")))
 
@@ -66,9 +73,15 @@ def _info_text(facts: dict[str, Any]) -> str:
         "Observation": f"size {facts['obs_dim']}"
         + (f", of {', '.join(facts['obs_keys'])}" if facts["obs_keys"] else ""),
         "Action": f"size {facts['action_dim']}, {kind}, from {low:g} to {high:g}",
+        "Left out": None if facts["columns"] else ", ".join(facts["left_out"]),
         "Environment": facts["env_id"],
     }
     rows |= {f"Columns, {role}": ", ".join(names) for role, names in facts["columns"].items()}
+    for role in ("obs", "action"):
+        names = entry_names(facts["columns"].get(role), facts[f"{role}_dim"])
+        ranges = zip(names, facts[f"{role}_min"], facts[f"{role}_max"], strict=True)
+        rows |= {f"Range, {role} {name}": f"{least:g} to {most:g}" for name, least, most in ranges}
+    rows["Range, reward"] = "{reward_min:g} to {reward_max:g}".format(**facts)
     width = max(map(len, rows))
     lines = [f"{name:<{width}}  {text}" for name, text in rows.items() if text]
     return "\n".join(lines + [f"Warning: {warning}" for warning in facts["warnings"]])

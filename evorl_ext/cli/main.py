@@ -10,7 +10,8 @@ import typer
 
 from evorl_ext.cli import cluster, data, results
 from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir
+from evorl_ext.cli.imports import importing
+from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir, Trust
 from evorl_ext.cli.training import run_training
 from evorl_ext.errors import ON_COMMAND_LINE, DivergedError, InputError
 from evorl_ext.version import __version__
@@ -66,12 +67,14 @@ def resume(
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
     method: cluster.Cluster = None,
+    trust: Trust = True,
 ) -> None:
     """Go on with a run that stopped, or extend a finished one."""
     from evorl_ext.api.training import resume_with
 
     joining = (coordinator, num_processes, process_id, method)
-    run_training(lambda reporter: resume_with(reporter, run, overrides or ()), joining)
+    with importing(run, trust):
+        run_training(lambda reporter: resume_with(reporter, run, overrides or ()), joining)
 
 
 @app.command()
@@ -83,12 +86,14 @@ def replay(
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
     method: cluster.Cluster = None,
+    trust: Trust = True,
 ) -> None:
     """Train fresh seeds with the schedule of a search's winner."""
     from evorl_ext.api.training import replay_with
 
     joining = (coordinator, num_processes, process_id, method)
-    run_training(lambda reporter: replay_with(reporter, run, overrides or (), out), joining)
+    with importing(run, trust):
+        run_training(lambda reporter: replay_with(reporter, run, overrides or (), out), joining)
 
 
 @app.command()

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed
+from evorl_ext.cli.imports import importing
+from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed, Trust
+from evorl_ext.config.limits import MOST_EPISODES
 
 app = typer.Typer()
 
@@ -15,17 +17,21 @@ app = typer.Typer()
 def evaluate(
     run: RunDir,
     member: Member = None,
-    episodes: Annotated[int | None, typer.Option(min=1, help="By default the run's fitness.test_episodes.")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(min=1, max=MOST_EPISODES, help="By default the run's fitness.test_episodes.")
+    ] = None,
     seed: Seed = None,
     env: OtherEnv = None,
     as_json: AsJson = False,
+    trust: Trust = True,
 ) -> None:
     """Score a saved policy on episodes that it was not trained or chosen on."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.text import normalized_text, score_text
     from evorl_ext.runs.evaluate import evaluate_run
 
-    result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
+    with importing(run, trust):
+        result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
     text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
     print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
 
@@ -49,15 +55,18 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")],
     format: Annotated[str | None, typer.Option(metavar="onnx|stablehlo", help="By default the file's suffix.")] = None,
     member: Member = None,
+    trust: Trust = True,
 ) -> None:
     """Write a policy as a file that runs without this package, and check it."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.export.export import export_policy
 
-    done = export_policy(run, out, format, member, make_reporter())
+    with importing(run, trust):
+        done = export_policy(run, out, format, member, make_reporter())
     inputs = ", ".join(f"{name} (batch, {width})" for name, width in done.form.inputs.items())
     print(f"Wrote member {done.member} to {done.path}. It agrees with the policy to {done.error:.1g}.")
     print(f"Inputs:  {inputs}\nOutputs: {', '.join(done.form.outputs)}")
+    print(f"Needs:   {done.needs}")
 
 
 @app.command()
@@ -67,10 +76,12 @@ def render(
     member: Member = None,
     seed: Seed = None,
     env: OtherEnv = None,
+    trust: Trust = True,
 ) -> None:
     """Make a GIF of one episode. It needs no display."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.render import render_run
 
-    done = render_run(run, out or run / "policy.gif", member, seed or 0, env, make_reporter())
+    with importing(run, trust):
+        done = render_run(run, out or run / "policy.gif", member, seed or 0, env, make_reporter())
     print(f"Wrote {done.path}: member {done.member} earns {done.total:.1f} in {done.steps:,} steps.")

@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.config.own_env import departures, own_env
 from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.config.sections import EnvOptions
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.envs.base import Box, Env
-from evorl_ext.envs.gymnasium import HostEnv, registered
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.errors import InputError, argument
 from evorl_ext.networks.policy import Policy
@@ -36,33 +38,38 @@ def check_fit(policy: Policy, env: Env | HostEnv, name: str) -> None:
 
 def settle(config: PBTRunConfig, dataset: Dataset | None, reporter: Reporter) -> PBTRunConfig:
     """Fill in what was left to the dataset, so that `config.yaml` needs no dataset to be evaluated."""
-    env, method, data = config.env, config.fitness.method, dict[str, Any]()
+    env, options, method, data = config.env, config.env_options, config.fitness.method, dict[str, Any]()
     if dataset is not None:
-        about = dataset.about
-        data["obs_keys"] = about.obs_keys or config.data.obs_keys
-        data["reference_scores"] = config.data.reference_scores or about.reference_scores
+        about, reference = dataset.about, config.data.reference_scores
         if env == "auto":
-            env = _own_env(about.env_id, method == "episodes", reporter)
+            env, options = _own_env(config, dataset, reporter)
+        if reference is None and about.reference_scores:
+            lacking = departures(about, options)
+            reference = None if lacking else about.reference_scores
+        else:
+            lacking = departures(about, options) if env == f"gymnasium:{about.env_id}" else []
+        if lacking and env is not None:
+            withheld = " So there is no normalised score." * bool(about.reference_scores and not reference)
+            reporter.note(f"Warning: {env} differs from the dataset's environment in {', '.join(lacking)}.{withheld}")
+        data = {"obs_keys": about.obs_keys or config.data.obs_keys, "reference_scores": reference}
     if env is not None and (config.data.action_low, config.data.action_high) != (None, None):
         raise InputError(f"data.action_low and data.action_high are for env=null, and {env} has its own bounds.")
     if method == "auto":
         method = "function" if config.fitness.function else "fqe" if env is None else "episodes"
     fitness = config.fitness.model_copy(update={"method": method})
-    return config.model_copy(update={"env": env, "fitness": fitness, "data": config.data.model_copy(update=data)})
+    settled = {"env": env, "env_options": options, "fitness": fitness, "data": config.data.model_copy(update=data)}
+    return config.model_copy(update=settled)
 
 
-def _own_env(env_id: str | None, needed: bool, reporter: Reporter) -> str | None:
-    problem = "names no environment"
-    if env_id is not None:
-        try:
-            if registered(env_id) is not None:
-                HostEnv(env_id)
-                reporter.note(f"Scoring in the dataset's own environment, gymnasium:{env_id}, as registered here.")
-                return f"gymnasium:{env_id}"
-            problem = f"comes from {env_id}, which is not installed (pip install '.[gymnasium]' brings many)"
-        except InputError as error:
-            problem = f"comes from {env_id}, which cannot be used ({error})"
-    if needed:
-        raise InputError(f"env: the dataset {problem}. Set env, or rank without one by fitness.method=fqe.")
-    reporter.note(f"The dataset {problem}, so the run has none. To score in one, set env.")
-    return None
+def _own_env(config: PBTRunConfig, dataset: Dataset, reporter: Reporter) -> tuple[str | None, EnvOptions]:
+    try:
+        options, note = own_env(dataset.about, config.env_options)
+    except InputError as problem:
+        if config.fitness.method == "episodes":
+            raise InputError(
+                f"env: the dataset {problem}. Set env, or rank without one by fitness.method=fqe."
+            ) from None
+        reporter.note(f"The dataset {problem}, so the run has none. To score in one, set env.")
+        return None, config.env_options
+    reporter.note(note)
+    return f"gymnasium:{dataset.about.env_id}", options

@@ -24,7 +24,7 @@ _VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyp
 _STRATEGY = ("evolution", "strategy")
 _DATA, _KWARGS = ("data", "path"), ("env_options", "kwargs")
 _DISCOUNTS = ("discount", "discount_g")
-_TEXT_KEYS = ("data.path", "description")
+_TEXT_KEYS = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
@@ -48,6 +48,7 @@ def stack(
     notes: list[str] = []
     stages: dict[Key, int] = {}  # the last layer to change each key; the overrides count as one
     for number, layer in enumerate(layers):
+        yaml_text.check_aliases({key: value for key, value in layer.items() if not str(key).startswith("data")})
         entries = list(_entries(layer, ()))
         if len(keys := [key for key, _ in entries]) != len(set(keys)):
             raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")

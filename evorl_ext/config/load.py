@@ -12,10 +12,11 @@ from evorl_ext.config.budget import is_planned, within_budget
 from evorl_ext.config.evolution import evolution_config
 from evorl_ext.config.hyperparams import checked_grid, checked_pbt, discount_of
 from evorl_ext.config.layers import Overrides, Source, stack
+from evorl_ext.config.limits import check_limits
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import GridConfig, PBTConfig
 from evorl_ext.datasets.options import MINARI_ID
-from evorl_ext.errors import InputError, suggest
+from evorl_ext.errors import InputError, refuse_url, suggest
 from evorl_ext.validation import all_keys, validate
 
 _MOST_IN_A_GRID = 2**16
@@ -26,6 +27,7 @@ def load_config(
 ) -> tuple[RunConfig, list[str]]:
     """The config, and notes for the user on how it was read. The preset `auto` needs a `plan`."""
     raw, notes = stack(source, overrides, plan)
+    check_limits(raw)
     agent = raw.get("agent")
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
         return within_budget(evolution_config(raw)), notes
@@ -71,7 +73,7 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
         pbt, notes = _lay_out_grid(raw, agent, pbt, grid, run_kind.GRID_DEFAULTS)
     data = raw.get("data")
     if isinstance(data, dict) and isinstance(data.get("path"), str) and data["path"]:
-        path = os.path.expanduser(data["path"])
+        refuse_url(path := os.path.expanduser(data["path"]), "data.path")
         if not path.startswith(plugins.PREFIX) and (os.path.exists(path) or not MINARI_ID.fullmatch(path)):
             data["path"] = os.path.abspath(path)
     checked = {"agent": agent, "pbt": pbt, "grid": grid}

@@ -18,7 +18,7 @@ from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.reporter import Reporter
-from evorl_ext.workflows.collect import collect
+from evorl_ext.workflows.collect import check_room, collect
 from evorl_ext.workflows.fqe import FQEInputs
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.offline import OfflineTrainer
@@ -52,7 +52,7 @@ def _task(
     """With no `dataset`, one is collected."""
     data = config.data
     try:
-        dataset = _collected(config, env, reporter) if dataset is None else _visible(dataset, config)
+        dataset = _collected(config, env, reporter) if dataset is None else visible(dataset, config)
         if dataset.about.discrete:
             raise InputError(
                 f"its actions are discrete, and {config.agent.name} needs continuous ones. "
@@ -69,6 +69,8 @@ def _task(
     reporter.note(f"Data: {len(dataset):,} transitions ({dataset.about.format}), {episodes}.")
     if dataset.about.columns:
         reporter.note("Columns: " + "; ".join(f"{k}: {', '.join(v)}" for k, v in dataset.about.columns.items() if v))
+    if dataset.about.left_out:
+        reporter.note(f"Left out: {', '.join(dataset.about.left_out[:30])}.")
     for warning in warnings_for(dataset, (box.low, box.high)):
         reporter.note(f"Warning: {warning}")
 
@@ -87,11 +89,12 @@ def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Report
     count = config.data.collect_episodes
     assert env is not None
     assert count is not None
+    check_room(env, count, "data.collect_episodes")
     reporter.note(f"No data.path was given: collecting a dataset of {count} random episodes in {config.env}.")
     return collect(env, Stream.COLLECT.key(jax.random.key(config.seed)), count)
 
 
-def _visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
+def visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
     """The file holds whole observations, so what the environment hides is taken out of it too."""
     if not (hidden := config.env_options.hide_obs):
         return dataset
@@ -136,8 +139,11 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
             )
         bounds.append(np.full(size, values, np.float32))
     low, high = bounds
-    if (flat := np.flatnonzero(low >= high)).size:
-        raise InputError(f"action entry {flat[0]} has no range. Set data.action_low below data.action_high.")
+    if (flat := np.flatnonzero(low > high)).size or (low == high).all():
+        entry = flat[0] if flat.size else 0
+        raise InputError(f"action entry {entry} has no range. Set data.action_low below data.action_high.")
+    for entry in np.flatnonzero(low == high):
+        reporter.note(f"Action entry {entry} has no range, so the policy holds it at {low[entry]:g}.")
     reporter.note(
         f"Action bounds, within [{low.min():g}, {high.max():g}], come from {' and '.join(dict.fromkeys(sources))}."
     )

@@ -140,6 +140,12 @@ class PBTRunConfig(RunConfig):
     race: RaceConfig = RaceConfig()
     grid: GridConfig = GridConfig()
 
+    def in_env(self, name: str | None) -> Self:
+        moved = super().in_env(name)
+        if moved.env_options == self.env_options or isinstance(self.data.reference_scores, str):
+            return moved
+        return moved.model_copy(update={"data": self.data.model_copy(update={"reference_scores": None})})
+
     @property
     def settings(self) -> list[dict[str, Any]]:
         """What members take in turn: a variant, and one of `pbt.starts` or one combination of a grid's values."""

@@ -1,6 +1,7 @@
 """YAML as people mean it: 1e-3 is a number, 010 is ten, and a repeated key is an error."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -10,9 +11,47 @@ from evorl_ext.errors import InputError
 _INT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*$")
 _FLOAT = re.compile(r"[-+]?(([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.inf)$|\.nan$", re.IGNORECASE)
 _REPLACED = tuple(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "timestamp"))
+MOST_REPEATED = 100_000  # values, and characters of text
+
+
+def check_aliases(document: Any) -> None:
+    """Refuses nodes or plain values whose shared parts repeat too much: 500 bytes can stand for gigabytes."""
+    sizes: dict[int, float] = {}
+    repeated = 0.0
+
+    def size(value: Any, key: str) -> float:
+        nonlocal repeated
+        held = value.value if isinstance(value, yaml.Node) else value
+        if not isinstance(value, yaml.Node | Mapping | list | tuple):
+            return 1
+        if id(value) in sizes:
+            if (repeated := repeated + sizes[id(value)]) > MOST_REPEATED:
+                raise InputError(
+                    f"{key or 'The config'}: its aliases repeat more than the limit of {MOST_REPEATED:,} values, or "
+                    "hold themselves. Write it out plainly."
+                )
+            return sizes[id(value)]
+        sizes[id(value)] = float("inf")
+        parts: Iterable[tuple[Any, str]] = ((part, key) for part in held)
+        if isinstance(value, yaml.MappingNode):
+            parts = (own for name, part in held for own in ((name, key), (part, _under(key, name.value))))
+        elif isinstance(value, Mapping):
+            parts = ((part, _under(key, name)) for name, part in value.items())
+        sizes[id(value)] = total = 1 + (len(held) if isinstance(held, str) else sum(size(*own) for own in parts))
+        return total
+
+    size(document, "")
+
+
+def _under(key: str, name: Any) -> str:
+    return f"{key}.{name}".lstrip(".") if isinstance(name, str) else key
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        check_aliases(node)  # merge keys are expanded as the document is built
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -47,7 +86,16 @@ def parse(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source} is not valid YAML{line}: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source} is not text at byte {error.position}. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    except (
+        ValueError,
+        RecursionError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        IndexError,
+    ) as error:  # as from a wrong tag
         raise InputError(f"{source} is not valid YAML: {error}.") from None
 
 

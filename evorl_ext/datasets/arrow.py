@@ -9,6 +9,8 @@ import numpy as np
 from evorl_ext.datasets.budget import Budget
 from evorl_ext.errors import InputError, import_extra
 
+STREAM = b"\xff" * 4  # how Hugging Face's Arrow files start
+
 
 def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collection[str]]) -> Any:
     """A pyarrow table of the columns that `choose` picks, from the names in a Parquet or Arrow file."""
@@ -16,7 +18,8 @@ def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collect
     try:
         if not is_parquet(path):
             budget.claim(path.name, path.stat().st_size)
-            table = arrow.ipc.open_file(path).read_all()
+            table = _open_ipc(path).read_all()
+            table.validate(full=True)  # a wrong offset would be read past the end
             choose(table.flatten().column_names)
             return table
         file = import_extra("pyarrow.parquet", "arrow").ParquetFile(path)
@@ -26,8 +29,25 @@ def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collect
         used = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in chosen)]
         budget.claim(path.name, sum(max(4 * c.num_values, c.total_uncompressed_size) for c in used))
         return file.read(list(chosen))
-    except (arrow.ArrowException, OSError) as error:
+    except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path.name} is cut off or damaged; get a whole copy. Arrow says: {error}") from None
+
+
+def _open_ipc(path: Path) -> Any:
+    ipc = import_extra("pyarrow", "arrow").ipc
+    with open(path, "rb") as file:
+        return (ipc.open_stream if file.read(4) == STREAM else ipc.open_file)(path)
+
+
+def holds_lists(path: Path, name: str) -> bool:
+    """False for a damaged file, which `read_table` then names."""
+    arrow = import_extra("pyarrow", "arrow")
+    try:
+        parquet = import_extra("pyarrow.parquet", "arrow")
+        schema = parquet.read_schema(path) if is_parquet(path) else _open_ipc(path).schema
+        return schema.names.count(name) == 1 and hasattr(schema.field(name).type, "value_field")
+    except (arrow.ArrowException, OSError, UnicodeDecodeError):
+        return False
 
 
 def is_parquet(path: Path) -> bool:

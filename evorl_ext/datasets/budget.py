@@ -15,6 +15,10 @@ def free_memory() -> int:
     free = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):  # no container, or a limit of "max"
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
+    with contextlib.suppress(AttributeError):  # a system with no such limits
+        process = psutil.Process()
+        if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free = min(free, cap - process.memory_info().vms)
     return free
 
 

@@ -45,7 +45,11 @@ class Columns:
 
     def switch(self, key: str) -> bool:
         """A scalar flag; false when it is absent."""
-        return key in self and math.prod(self._array(key).shape) == 1 and bool(np.any(self._array(key)[()]))
+        if key not in self or math.prod((array := self._array(key)).shape) != 1:
+            return False
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{self._name(key)} must be true or false.")
+        return bool(np.any(array[()]))
 
     def holds_integers(self, key: str) -> bool:
         return self._array(key).dtype.kind in "iu"
@@ -73,6 +77,12 @@ class Columns:
         if entries is None:
             return self.matrix(key, extra_rows)
         return np.concatenate([self.matrix(f"{key}/{entry}", extra_rows) for entry in entries], axis=1)
+
+    def with_final_obs(self, key: str, entries: Sequence[str] | None) -> np.ndarray:
+        """An episode's observations, which should have a row more than its steps, but may lack it."""
+        assert self._first is not None
+        rows = self._array(key if entries is None else f"{key}/{entries[0]}").shape[:1]
+        return self.observations(key, entries, 0 if rows == (self._first[2],) else 1)
 
     def matrix(self, key: str, extra_rows: int = 0) -> np.ndarray:
         """Finite float32 values that the caller owns, as (row, entry)."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,12 @@ class About:
     env_id: str | None = None
     reference_scores: tuple[float, float] | None = None
     warnings: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # arrays that were not read
+    # The rest of its environment's spec, as plain data.
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    env_max_steps: int | None = None
+    env_class: str | None = None
+    env_wrappers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +33,7 @@ class Dataset:
     """A row per transition, in the file's units, as `load_dataset` and `collect` give it.
 
     Its arrays are `obs`, `action`, `reward`, `next_obs`, `terminated` and `truncated`.
-    Each episode's last row has one of the two flags set.
+    Each episode's last row has one of the two flags set. `terminated` may also mark steps at a goal within one.
     """
 
     obs: np.ndarray = field(repr=False)
@@ -43,13 +50,15 @@ class Dataset:
     episode_terminated: np.ndarray = field(repr=False)
     steps: int  # rows with an action and a reward, usable or not
     about: About
+    ends: np.ndarray | None = field(default=None, repr=False)  # each episode's last row; None goes by the flags
 
     def __len__(self) -> int:
         return len(self.reward)
 
     @property
     def first_obs(self) -> np.ndarray:
-        return self.obs[np.append(True, (self.terminated | self.truncated)[:-1])]
+        ends = self.terminated | self.truncated if self.ends is None else self.ends
+        return self.obs[np.append(True, ends[:-1])]
 
     def fingerprint(self) -> str:
         """A hash of the transitions, whatever file they came from. Run folders store it, so it must not change."""

@@ -1,6 +1,7 @@
 """Opens a dataset, telling its format from its content."""
 
 import os
+import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,22 +9,30 @@ from typing import Any
 
 import h5py
 
-from evorl_ext.datasets import stores
+from evorl_ext.datasets import archives, arrow, stores
 from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, frame, imitation, minari, parquet, robomimic, saved
+from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
 from evorl_ext.datasets.log import Log, to_dataset
-from evorl_ext.datasets.options import MINARI_ID, ReadOptions, TableColumns
-from evorl_ext.errors import InputError
+from evorl_ext.datasets.options import MINARI_ID, ReadOptions
+from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.validation import validate
 
 DataSource = Any  # a path, a dict of arrays, a DataFrame or a `Dataset`
+_TABLES = ("csv", "xlsx", "parquet", "arrow", "DataFrame")
+_ONLY_FOR = {
+    "columns": _TABLES,
+    "decimal": ("csv", "xlsx"),
+    "delimiter": ("csv",),
+    "sheet": ("xlsx",),
+    "terminals_reset": ("d4rl", "d3rlpy-1", "arrays", *_TABLES),
+}
 
 
 def load_dataset(source: DataSource, **options: Any) -> Dataset:
-    """Read a file, a Minari folder or id, a DataFrame, or a dict of arrays in D4RL's layout.
+    """Read a file, a folder, a Minari id, a DataFrame, or a dict of arrays in D4RL's layout.
 
-    `options` are the config's `data.obs_keys`, `data.time_limit`, `data.discrete` and `data.columns`.
+    `options` are the config's keys on how to read, such as `time_limit` and `columns` for `data.time_limit`.
     Raises `InputError`, naming the file, if it is unusable.
     """
     return read_dataset(source, validate(ReadOptions, options, "data"))
@@ -34,11 +43,12 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
         log = _read(source, options)
         if isinstance(log, Dataset):
             return _as_it_is(log, options)
-        if options.columns != TableColumns() and not log.about.columns:
-            raise InputError(f"data.columns is for CSV and Parquet tables, and this is {log.about.format}. Unset it.")
+        for name, formats in _ONLY_FOR.items():
+            if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
+                raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
-        return to_dataset(log, options.time_limit)
+        return to_dataset(log, options)
     except (InputError, OSError) as error:
         raise InputError(
             f"Dataset {source if isinstance(source, str | os.PathLike) else 'in memory'}: {error}"
@@ -70,11 +80,12 @@ def _as_it_is(dataset: Dataset, options: ReadOptions) -> Dataset:
 def _read_path(name: str, options: ReadOptions) -> Log | Dataset:
     path = Path(os.path.expanduser(name))
     if not path.exists():
+        refuse_url(name, "it")
         if not MINARI_ID.fullmatch(name):
             raise InputError("there is no such file.")
         path = minari.locate(name)
     if path.is_dir():
-        return minari.read_folder(path, options)
+        return (imitation if (path / imitation.STATE).is_file() else minari).read_folder(path, options)
     with open(path, "rb") as file:
         head = file.read(8)
     if not head:
@@ -83,18 +94,40 @@ def _read_path(name: str, options: ReadOptions) -> Log | Dataset:
         raise InputError(stores.PICKLE)
     if head.startswith(b"\x93NUMPY"):
         raise InputError("an .npy file holds one array, or a pickle. Save named arrays with numpy.savez.")
-    if head.startswith(b"\x1f\x8b"):
-        raise InputError("the file is compressed with gzip. Unpack it first.")
-    if head.startswith((b"PAR1", b"ARROW1")):
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("this is an old or a locked Excel workbook. Save it as .xlsx, with no password, or as CSV.")
+    if head.startswith((b"PAR1", b"ARROW1", arrow.STREAM)):
         return parquet.read(path, options)
-    is_hdf5 = head.startswith(b"\x89HDF") or h5py.is_hdf5(path)
-    if not (is_hdf5 or head.startswith(b"PK\3\4") or head.startswith(b"PK\5\6")):
-        return csv.read(path, options)
-    with stores.open_hdf5(path) if is_hdf5 else stores.open_npz(path) as store:
-        if saved.matches(store):
-            return saved.read(store)
-        columns = Columns(store)
-        if minari.matches(columns):
-            return minari.read_hdf5(columns, options, path.parent)
-        format = next((module for module in (d3rlpy, imitation, robomimic) if module.matches(columns)), d4rl)
-        return format.read(columns, options)
+    if head.startswith(b"\x89HDF") or h5py.is_hdf5(path):
+        with stores.open_hdf5(path) as store:
+            return _read_store(store, options, path)
+    with archives.unpacking():
+        if head.startswith(archives.ZIP):
+            with zipfile.ZipFile(path) as archive:
+                return _read_zip(archive, options, path)
+        unpack = next((own for magic, own in archives.COMPRESSED.items() if head.startswith(magic)), None)
+        with unpack(path) if unpack else open(path, "rb") as file:
+            return csv.read(file, options)
+
+
+def _read_zip(archive: zipfile.ZipFile, options: ReadOptions, path: Path) -> Log | Dataset:
+    names = archive.namelist()
+    if any(name.endswith(".pkl") for name in names):
+        raise InputError(stores.PICKLE)
+    if excel.MARK in names:
+        return excel.read(path, archive, options)
+    if any(name.endswith(".npy") for name in names):
+        with stores.open_npz(archive) as store:
+            return _read_store(store, options, path)
+    with archive.open(archives.only_member(archive)) as file:
+        return csv.read(file, options)
+
+
+def _read_store(store: stores.Store, options: ReadOptions, path: Path) -> Log | Dataset:
+    if saved.matches(store):
+        return saved.read(store)
+    columns = Columns(store)
+    if minari.matches(columns):
+        return minari.read_hdf5(columns, options, path.parent)
+    format = next((module for module in (d3rlpy, imitation, robomimic) if module.matches(columns)), d4rl)
+    return format.read(columns, options)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evorl_ext.datasets.dataset import About, Dataset
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
 _CHUNK = 1 << 14  # rows handled at once, so that no temporary is as large as the data
@@ -34,15 +35,31 @@ class Episode(NamedTuple):
     terminated: bool
     next_obs: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, obs: np.ndarray, action: np.ndarray, reward: np.ndarray, terminated: bool) -> "Episode":
+        """`obs` ends with the final observation, unless that is missing."""
+        return cls(obs[: len(reward)], action, reward, terminated, obs[1:] if len(obs) > len(reward) else None)
+
 
 def from_episodes(episodes: Iterable[Episode], about: About) -> Log:
     episodes = list(episodes)
     if not episodes:
         raise InputError("it holds no episodes.")
 
+    lacking = [i for i, episode in enumerate(episodes) if episode.next_obs is None]
+    if mixed := 0 < len(lacking) < len(episodes):
+        for i in lacking:
+            episodes[i] = episodes[i]._replace(next_obs=np.concatenate([episodes[i].obs[1:], episodes[i].obs[-1:]]))
+    if mixed or (lacking and about.format in ("minari", "imitation")):
+        warning = (
+            f"{len(lacking):,} episode(s) lack their final observation, first number {lacking[0]} (from 0). "
+            "Their last step is left out, unless it terminated."
+        )
+        about = replace(about, warnings=(*about.warnings, warning))
+
     def joined(name: str) -> np.ndarray:
         parts = [getattr(episode, name) for episode in episodes]
-        shapes = [None if part is None else part.shape[1:] for part in parts]
+        shapes = [part.shape[1:] for part in parts]
         if len(set(shapes)) > 1:
             odd = next(i for i, shape in enumerate(shapes) if shape != shapes[0])
             raise InputError(f"'{name}' has entries of shape {shapes[odd]} in episode {odd}, but {shapes[0]} in 0.")
@@ -52,8 +69,9 @@ def from_episodes(episodes: Iterable[Episode], about: About) -> Log:
     ends, terminated = np.zeros((2, len(reward)), bool)
     last = np.cumsum([len(episode.reward) for episode in episodes]) - 1
     ends[last], terminated[last] = True, [episode.terminated for episode in episodes]
-    next_obs = joined("next_obs") if any(episode.next_obs is not None for episode in episodes) else None
-    return Log(joined("obs"), joined("action"), reward, ends, terminated, about, next_obs)
+    next_obs, known = joined("next_obs") if mixed or not lacking else None, np.ones(len(reward), bool)
+    known[last[lacking]] = False
+    return Log(joined("obs"), joined("action"), reward, ends, terminated, about, next_obs, known)
 
 
 def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -67,15 +85,22 @@ def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
     return found
 
 
-def to_dataset(log: Log, time_limit: int | None = None) -> Dataset:
+def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
     """Keep every row whose next observation is known or not needed."""
-    if time_limit is not None and log.limits_unmarked:
-        log = _cut_every(log, time_limit)
-    steps, final = len(log.reward), np.flatnonzero(log.ends)
-    lengths = np.diff(final, prepend=-1)
-    returns = np.diff(np.cumsum(log.reward, dtype=np.float64)[final], prepend=0)
+    options = options or ReadOptions()
+    time_limit, steps = options.time_limit, len(log.reward)
     terminated, warnings = np.zeros(steps, bool), list(log.about.warnings)
-    terminated[final] = time_limit is not None if log.terminated is None else log.terminated[final]
+    if log.terminated is not None:
+        terminated = log.terminated.copy()
+    elif time_limit is not None:
+        final = np.flatnonzero(log.ends)
+        terminated[final[np.diff(final, prepend=-1) < time_limit]] = True
+    if time_limit is not None and (log.limits_unmarked or options.VERSION > 1):
+        log = _cut_every(log, time_limit)
+    final = np.flatnonzero(log.ends)
+    lengths = np.diff(final, prepend=-1)
+    sums = np.add.reduceat(log.reward, np.append(0, final[final < steps - 1] + 1), dtype=np.float64)
+    returns = sums[: len(final)]
     if time_limit is not None:
         terminated[final[lengths >= time_limit]] = False
     elif log.terminated is None:
@@ -103,8 +128,8 @@ def to_dataset(log: Log, time_limit: int | None = None) -> Dataset:
 
     rows = np.flatnonzero(usable)
     following = rows + ~last[rows]
-    next_obs = log.obs[following] if log.next_obs is None else _compact(log.next_obs, rows)
-    next_action = log.action[following]
+    next_obs = log.obs.take(following, axis=0) if log.next_obs is None else _compact(log.next_obs, rows)
+    next_action = log.action.take(following, axis=0)
     next_action[~goes_on[rows]] = 0
     return Dataset(
         obs=_compact(log.obs, rows),
@@ -120,14 +145,20 @@ def to_dataset(log: Log, time_limit: int | None = None) -> Dataset:
         episode_terminated=episode_terminated,
         steps=steps,
         about=replace(log.about, warnings=tuple(warnings)),
+        ends=ends[rows],
     )
 
 
 def _cut_every(log: Log, steps: int) -> Log:
     index = np.arange(len(log.ends))
     first = np.maximum.accumulate(np.where(np.append(True, log.ends[:-1]), index, 0))
-    about = replace(log.about, cut_by=f"{log.about.cut_by} and data.time_limit")
-    return replace(log, ends=log.ends | ((index - first + 1) % steps == 0), about=about)
+    cuts = ((index - first + 1) % steps == 0) & ~log.ends
+    if not cuts.any():
+        return log
+    about = replace(log.about, cut_by=" and ".join(filter(None, [log.about.cut_by, "data.time_limit"])))
+    # A next observation that was taken from the following row may be the first after a reset.
+    known = log.next_known & ~cuts if log.next_known is not None and log.about.columns else log.next_known
+    return replace(log, ends=log.ends | cuts, about=about, next_known=known)
 
 
 def _compact(column: np.ndarray, rows: np.ndarray) -> np.ndarray:

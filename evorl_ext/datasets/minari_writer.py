@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from evorl_ext.datasets.log import Episode
-from evorl_ext.datasets.options import MINARI_ID
 from evorl_ext.errors import InputError, import_extra
+
+
+def is_id(name: str) -> bool:
+    """By Minari's own rule. One folder that breaks it stops Minari from listing any."""
+    found = import_extra("minari.dataset.minari_dataset", "minari").DATASET_ID_RE.fullmatch(name)
+    return bool(found and found["version"])
 
 
 def check_target(folder: Path) -> None:
@@ -24,21 +29,25 @@ def write_minari(
     folder: Path,
     dataset_id: str | None,
     episodes: list[Episode],
-    actions: tuple[np.ndarray, np.ndarray] | int,
+    actions: tuple[np.ndarray, np.ndarray] | range,
     env_spec: Any,
     about: dict[str, Any],
 ) -> None:
-    """`actions` is their bounds or their number, and `about` is metadata. It is written whole or not at all."""
+    """`actions` is their bounds or their choices, and `about` is metadata. It is written whole or not at all."""
     minari, spaces = import_extra("minari", "minari"), import_extra("gymnasium.spaces", "minari")
     storage = import_extra("minari.dataset.minari_storage", "minari").MinariStorage
     buffer = import_extra("minari.data_collector", "minari").EpisodeBuffer
+
+    space = spaces.Discrete(len(actions), start=actions.start) if isinstance(actions, range) else spaces.Box(*actions)
 
     def as_buffer(episode: Episode) -> Any:
         assert episode.next_obs is not None
         last = np.arange(len(episode.reward)) == len(episode.reward) - 1
         return buffer(
             observations=np.concatenate([episode.obs, episode.next_obs[-1:]]),
-            actions=episode.action[:, 0].astype(np.int64) if isinstance(actions, int) else episode.action,
+            actions=episode.action[:, 0].astype(np.int64) + space.start
+            if isinstance(actions, range)
+            else episode.action,
             rewards=episode.reward,
             terminations=last & episode.terminated,
             truncations=last & (not episode.terminated),
@@ -57,11 +66,11 @@ def write_minari(
         store = storage.new(
             data,
             observation_space=spaces.Box(-np.inf, np.inf, episodes[0].obs.shape[1:], np.float32),
-            action_space=spaces.Discrete(actions) if isinstance(actions, int) else spaces.Box(*actions),
+            action_space=space,
             env_spec=env_spec,
             data_format="hdf5",
         )
         store.update_episodes(map(as_buffer, episodes))
-        name = dataset_id or (folder.name if MINARI_ID.fullmatch(folder.name) else "collected-v0")
+        name = dataset_id or (folder.name if is_id(folder.name) else "collected-v0")
         store.update_metadata({"dataset_id": name, "minari_version": minari.__version__} | about)
         data.parent.rename(folder)

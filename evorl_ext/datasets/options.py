@@ -1,9 +1,9 @@
 """How to read a dataset. It imports no JAX."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
 from evorl_ext.schema import Section
 
@@ -46,14 +46,31 @@ class TableColumns(Section):
 
 
 class ReadOptions(Section):
+    VERSION: ClassVar[int] = 2  # of the rules for reading; a resumed run keeps those that it began with
+
     obs_keys: tuple[str, ...] | None = Field(
         None, min_length=1, description="The entries of a dict observation to use, in order; unset is all, sorted."
     )
     time_limit: PositiveInt | None = Field(
-        None,
-        description="Episodes this long end by a time limit, whatever the file says.",
+        None, description="Episodes this long end by a time limit, whatever the file says. Longer ones are cut."
+    )
+    terminals_reset: bool | None = Field(
+        None, description="Whether each terminal row of a flat log ends an episode; unset goes by the observations."
     )
     discrete: bool | None = Field(None, description="Whether actions are discrete; unset goes by the file.")
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="A table's decimal mark; unset goes by its numbers."
+    )
+    delimiter: Literal[",", ";", "\t", "|"] | None = Field(
+        None, description="What parts a CSV's cells, or `tab`; unset goes by its first lines."
+    )
+    sheet: str | None = Field(None, description="The sheet of a workbook; unset is the one that holds a log.")
     columns: TableColumns = TableColumns()
 
     _one_or_many = field_validator("obs_keys", mode="before")(_listed)
+
+    @field_validator("decimal", "delimiter", mode="before")
+    @classmethod
+    def _either_spelling(cls, value: Any, info: ValidationInfo) -> Any:
+        known = {".": "point", ",": "comma"} if info.field_name == "decimal" else {"tab": "\t", "comma": ","}
+        return known.get(value, value) if isinstance(value, str) else value

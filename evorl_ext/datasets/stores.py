@@ -1,7 +1,7 @@
 """Named arrays in HDF5, npz or memory, whose shapes are known before they are read."""
 
+import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,7 +53,9 @@ def open_hdf5(path: Path) -> Iterator[_HDF5Group]:
     try:
         with h5py.File(path, "r") as file:
             yield _HDF5Group(file)
-    except (OSError, KeyError, RuntimeError) as error:  # h5py raises all three on damage
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:  # h5py raises all of these on damage
         raise InputError(f"the file is cut off or damaged; get a whole copy. HDF5 says: {error}") from None
 
 
@@ -71,16 +73,12 @@ class _NpyArray:
 
 
 @contextmanager
-def open_npz(path: Path) -> Iterator[Store]:
+def open_npz(archive: zipfile.ZipFile) -> Iterator[Store]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-            if any(name.endswith(".pkl") for name in names):
-                raise InputError(PICKLE)
-            yield {name.removesuffix(".npy"): _NpyArray(archive, name) for name in names if name.endswith(".npy")}
+        yield {own.removesuffix(".npy"): _NpyArray(archive, own) for own in archive.namelist() if own.endswith(".npy")}
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:  # numpy parses a header as Python
         raise InputError(f"the file is cut off or damaged; get a whole copy. Reading it gave: {error}") from None
 
 

@@ -3,10 +3,13 @@
 import contextlib
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs import sketch
@@ -16,7 +19,7 @@ from evorl_ext.trees import Tree
 
 # Importing brax prints that warp is missing, which would spoil JSON on standard output.
 with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-    from brax import envs
+    from brax import envs, fluid
 
 # All of these take actions in [-1, 1]; those with other motor ranges rescale inside `step`.
 NAMES = (
@@ -34,6 +37,17 @@ NAMES = (
 )
 
 
+def _in_fluid(step: Callable[..., Any]) -> Callable[..., Any]:
+    """brax's fluid model calls `clip(a_min=...)`, which JAX has dropped. It gets that back while the step is traced."""
+    numpy = SimpleNamespace(**vars(jnp) | {"clip": lambda values, a_min: jnp.maximum(values, a_min)})
+
+    def traced(*arguments: Any) -> Any:
+        with mock.patch.object(fluid, "jp", numpy):
+            return step(*arguments)
+
+    return traced
+
+
 class BraxEnv(Env):
     def __init__(self, name: str, max_steps: int | None, backend: str | None, kwargs: Mapping[str, Any]) -> None:
         if name not in NAMES:
@@ -49,7 +63,7 @@ class BraxEnv(Env):
         except TypeError as error:
             raise InputError(f"env_options.kwargs: cannot make brax:{name}: {error}.") from None
         # Jitted so that the physics is traced once, however often it is used.
-        self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        self._reset, self._step = jax.jit(env.reset), jax.jit(_in_fluid(env.step) if env.sys.enable_fluid else env.step)
         self._model = env.sys.mj_model
         self.max_steps = max_steps or 1000
         self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size

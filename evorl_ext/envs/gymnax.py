@@ -56,7 +56,10 @@ class GymnaxEnv(Env):
 
 def _make(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     """Each of `kwargs` is a field of the environment's `EnvParams`, or an argument of its class."""
-    env, params = gymnax.make(name)
+    try:
+        env, params = gymnax.make(name)
+    except (OSError, EOFError) as error:
+        raise InputError(f"env: gymnax:{name} downloads its data when it is made, and that failed: {error}") from None
     fields = [field.name for field in dataclasses.fields(params)]
     arguments = [key for key in inspect.signature(type(env)).parameters if key not in fields]
     if unknown := [key for key in kwargs if key not in (*fields, *arguments)]:

@@ -24,6 +24,7 @@ class Exported(NamedTuple):
     member: int
     form: Portable
     error: float
+    needs: str  # to be run
 
 
 def _onnx(form: Portable) -> Loaded:
@@ -49,6 +50,7 @@ def _stablehlo(form: Portable) -> Loaded:
 
 
 _FORMATS = {"onnx": _onnx, "stablehlo": _stablehlo}
+_NEEDS = {"onnx": "an ONNX runtime", "stablehlo": f"jax {jax.__version__} or later; an older one may not read it"}
 
 
 def export_policy(
@@ -75,4 +77,4 @@ def export_policy(
             f"The {format} file differs from the policy by {error:.2g}, past the {TOLERANCE:g} allowed, so it was not "
             "written. An agent whose act draws random numbers cannot be exported."
         )
-    return Exported(write_new(path, content), member, form, error)
+    return Exported(write_new(path, content), member, form, error, _NEEDS[format])

@@ -120,7 +120,8 @@ class Scaling(NamedTuple):
         if (shapes := [value.shape for value in own]) != [(obs_dim,)] * 2 + [(action_dim,)] * 2:
             raise InputError(f"scaling needs two vectors of size {obs_dim} and two of size {action_dim}, not {shapes}.")
         known = not any(isinstance(value, jax.Array) for value in own)
-        if known and not (np.all(own.obs_std > 0) and np.all(own.action_low < own.action_high)):
+        span = own.action_high - own.action_low  # an entry with none is held
+        if known and not (np.all(own.obs_std > 0) and np.all(span >= 0) and np.any(span > 0)):
             raise InputError("scaling needs each obs_std above 0, and each action_low below its action_high.")
         return own
 

@@ -2,12 +2,14 @@
 
 import functools
 import operator
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
@@ -47,9 +49,25 @@ class Policy:
         """The carry that starts an episode."""
         return self.actor.reset(self.params, key)
 
-    @jax.jit
     def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
         """The action and the next carry. A policy with no memory also takes a batch."""
+        return self._act(self._numbers(obs), carry)
+
+    def _numbers(self, obs: Any) -> Any:
+        """What can be traced. Values that are known must be finite."""
+        if isinstance(obs, tuple) and obs and isinstance(obs[-1], Mapping):
+            raise InputError("This is all that Gymnasium's reset or step returned. Give only its first part, obs.")
+        if isinstance(obs, Mapping):
+            if self.obs_keys is None:
+                raise InputError(
+                    f"This policy was trained on plain vectors of size {self.actor.obs_dim}, not on a dict."
+                )
+            parts = zip(self.obs_keys, obs_entries(obs, self.obs_keys), strict=True)
+            return {index: _finite(part, f"The observation's '{key}'") for index, (key, part) in enumerate(parts)}
+        return _finite(obs, "The observation")
+
+    @jax.jit
+    def _act(self, obs: Any, carry: Tree) -> tuple[jax.Array, Tree]:
         action, carry = self.actor(self.params, self.scaling.to_agent(self._checked(obs)), carry)
         return self.scaling.to_env(action), carry
 
@@ -57,9 +75,7 @@ class Policy:
         """The observation as float32. A wrong size would otherwise broadcast silently."""
         size = self.actor.obs_dim
         if isinstance(obs, Mapping):
-            if self.obs_keys is None:
-                raise InputError(f"This policy was trained on plain vectors of size {size}, not on a dict.")
-            obs = jnp.concatenate([jnp.ravel(jnp.asarray(part)) for part in obs_entries(obs, self.obs_keys)])
+            obs = jnp.concatenate([jnp.ravel(jnp.asarray(obs[index])) for index in sorted(obs)])
         obs = jnp.asarray(obs, jnp.float32)
         if self.actor.batched:
             if obs.shape[-1:] != (size,):
@@ -71,6 +87,22 @@ class Policy:
                 "Leave out hidden entries, and use jax.vmap for a batch."
             )
         return obs.ravel()
+
+
+def _finite(obs: Any, what: str) -> Any:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obs)):
+        return obs
+    try:
+        with np.errstate(over="ignore"):
+            values = np.asarray(obs, np.float32)
+    except (TypeError, ValueError):
+        values = None
+    if values is None or obs is None or isinstance(obs, str):
+        raise InputError(f"{what} must be an array, a list or a Series of numbers, not {reprlib.repr(obs)}.")
+    if not np.isfinite(values).all():
+        at = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0].tolist()
+        raise InputError(f"{what} is {np.atleast_1d(values)[tuple(at)]} at {at}. A policy needs finite numbers.")
+    return obs if isinstance(obs, jax.Array) else values
 
 
 def obs_entries(obs: Any, keys: Sequence[str]) -> list[Any]:

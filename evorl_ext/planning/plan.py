@@ -3,6 +3,7 @@
 from typing import Any
 
 from evorl_ext.config.layers import AUTO, Overrides, Source, stack
+from evorl_ext.config.limits import check_limits
 from evorl_ext.config.load import load_config
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import BudgetConfig
@@ -28,6 +29,7 @@ def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
 def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardware) -> tuple[RunConfig, list[str]]:
     """The whole config, and the plan in words."""
     given = stack(source, overrides)[0]
+    check_limits(given)
     budget = validate(BudgetConfig, given.get("budget", {}), "budget")
     recipe, reasons = _recipe(given, task, hardware, budget)
     sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")

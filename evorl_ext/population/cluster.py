@@ -7,15 +7,19 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, import_extra
 from evorl_ext.population.devices import request_cpu_devices
+from evorl_ext.population.local_gpus import local_gpus
 
 T = TypeVar("T")
+_EXTRAS = {"k8s": ("kubernetes", "k8s"), "mpi4py": ("mpi4py", "mpi")}
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None, detect: str | None) -> None:
     """`detect` is `auto` or one of JAX's detection methods, and fills in what is not given."""
+    if detect in _EXTRAS:
+        import_extra(*_EXTRAS[detect])
     request_cpu_devices()
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     bind = None
@@ -27,6 +31,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
             coordinator,
             processes,
             process_id,
+            local_device_ids=local_gpus(os.environ) if detect else None,
             cluster_detection_method=None if detect == "auto" else detect or "deactivate",
             coordinator_bind_address=bind,
         )

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -44,3 +45,8 @@ def idle_accelerator(dev: Path = Path("/dev")) -> str | None:
     else:
         return None
     return f"Warning: this machine has {kind}, but JAX runs on the CPU. In the checkout, run: pip install '.[{extra}]'"
+
+
+def device_memory(device: Any) -> int | None:
+    """In bytes; None for a CPU."""
+    return (device.memory_stats() or {}).get("bytes_limit")

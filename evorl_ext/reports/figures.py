@@ -65,7 +65,7 @@ def time_label(history: History) -> str:
 
 
 def figures(history: History) -> dict[str, Figure]:
-    if not len(history.fitness):
+    if not history.present.any():
         return {}
     made = {"fitness": _fitness(history)} if np.isfinite(history.fitness).any() else {}
     if history.has_parents and (history.parent[:-1] != np.arange(history.parent.shape[1])).any():
@@ -117,7 +117,7 @@ def _fitness(history: History) -> Figure:
 
 
 def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
-    round, member = np.nonzero(history.present[:-1] & ~history.present[1:])
+    round, member = np.nonzero(history.leaving)
     marks = {"mode": "markers", "marker": {"color": "#444", "symbol": "x", "size": 8}}
     names = [f"member {own}" for own in member]
     return [curve("cut", round + 1, values[round, member], "#444", text=names) | marks] if len(round) else []

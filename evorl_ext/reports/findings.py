@@ -2,16 +2,23 @@
 
 import numpy as np
 
+from evorl_ext.storage.folder import SUMMARY
 from evorl_ext.storage.history import History
+from evorl_ext.storage.record import gaps_text
 
 _EDGE = 0.1  # of a range, on its own scale
 _SATURATED = 0.1  # of the target's mass
 
 
 def findings(history: History) -> list[str]:
+    damaged = [
+        f"{name} is damaged. {history.folder.resume_hint()}" for name in history.folder.damaged() if name == SUMMARY
+    ]
+    if history.lost:  # advice from a part of the record would mislead
+        return [*damaged, f"{gaps_text(history.lost)}, so the plots have a gap.", *_divergence(history)]
     if not len(history.fitness):
-        return []
-    return [*_edges(history), *_divergence(history), *_saturation(history)]
+        return damaged
+    return [*damaged, *_edges(history), *_divergence(history), *_saturation(history)]
 
 
 def _late(values: np.ndarray) -> np.ndarray:

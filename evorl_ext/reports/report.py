@@ -38,7 +38,7 @@ def write_own_report(folder: RunFolder) -> Path:
     path = folder.path / REPORT
     if os.path.lexists(path):
         with open(path, "rb") as file:
-            if page.MARK.encode() not in file.read(200):
+            if (start := file.read(200)) and page.MARK.encode() not in start:
                 raise InputError(
                     f"{path} already exists, and is not a report of ours. Name another file with {argument('out')}."
                 )

@@ -5,6 +5,7 @@ from typing import Any
 
 from evorl_ext.reporter import baselines_text, members_text
 from evorl_ext.reporter import points as points
+from evorl_ext.storage.record import gaps_text
 
 Rows = Sequence[Sequence[str]]
 
@@ -60,6 +61,8 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Own", f"fitness {points(summary['best_fitness'])} by your function, on the draw that chose it"))
     if shown := [*summary["searched"], *(["discount"] if "discount_g" in summary["searched"] else [])]:
         rows.append(("Values", "\n".join(f"{name} = {number(summary['hyperparams'][name], 6)}" for name in shown)))
+    if summary.get("lost_rounds"):
+        rows.append(("Record", gaps_text(summary["lost_rounds"])))
     if summary["divergences"]:
         rows.append(("Broken", f"members diverged {summary['divergences']} time(s); see 'diverged' in metrics.jsonl"))
     time = (

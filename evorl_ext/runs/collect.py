@@ -11,26 +11,34 @@ from evorl_ext.config.environment import check_fit, env_of
 from evorl_ext.config.load import load_config
 from evorl_ext.config.run import RunConfig
 from evorl_ext.datasets.formats import minari
-from evorl_ext.datasets.minari_writer import check_target, write_minari
-from evorl_ext.datasets.options import MINARI_ID
+from evorl_ext.datasets.minari_writer import check_target, is_id, write_minari
 from evorl_ext.envs.base import Box
 from evorl_ext.envs.gymnasium import HostEnv
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.reporter import Reporter
-from evorl_ext.storage.folder import CONFIG, RunFolder
+from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
-from evorl_ext.workflows.collect import record_episodes
+from evorl_ext.workflows.collect import check_room, record_episodes
 from evorl_ext.workflows.keys import Stream
 
 
-def target_folder(out: Path | None, dataset_id: str | None) -> Path:
-    if dataset_id is not None and not MINARI_ID.fullmatch(dataset_id):
-        raise InputError(f"--id: '{dataset_id}' is not a Minari id. Write it as namespace/name-v0.")
+def target(out: Path | None, dataset_id: str | None) -> tuple[Path, str | None]:
+    """The dataset's folder, and its id."""
+    refuse_url(out, "--out")
+    if dataset_id is not None and not is_id(dataset_id):
+        raise InputError(
+            f"--id: '{dataset_id}' is not a Minari id. Write it as namespace/name-v0, in letters, digits, _ and -."
+        )
     if out is None and dataset_id is None:
         raise InputError("Say where the dataset goes: --out DIR, or --id namespace/name-v0 for Minari's own folder.")
     folder = out or minari.root() / str(dataset_id)
+    if folder.resolve().is_relative_to(root := minari.root().resolve()):
+        place = folder.resolve().relative_to(root).as_posix()
+        if not is_id(place) or dataset_id not in (None, place):
+            raise InputError(f"--out: in {root}, a folder's path must be its Minari id. Give only --id.")
+        dataset_id = place
     check_target(folder)
-    return folder
+    return folder, dataset_id
 
 
 def collect_dataset(
@@ -47,8 +55,8 @@ def collect_dataset(
     """With no `run`, actions are random. `env_name` replaces the run's environment."""
     policy, config, source = None, RunConfig(env=None), "random actions"
     if run is not None:
-        policy, member = load_member(RunFolder.open(run), member, reporter.note)
-        config, source = load_config(run / CONFIG)[0], f"member {member} of a saved run, with noise {noise:g}"
+        policy, member = load_member(stored := RunFolder.open(run), member, reporter.note)
+        config, source = load_config(stored.config())[0], f"member {member} of a saved run, with noise {noise:g}"
     elif noise or member is not None:
         raise InputError("--noise and --member are for a saved policy. Name its run folder, or leave them out.")
     config = config.in_env(env_name)
@@ -61,6 +69,7 @@ def collect_dataset(
     if policy is not None:
         check_fit(policy, env, str(config.env))
 
+    check_room(env, count, "--episodes")
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
     episodes = record_episodes(env, key, count, policy, noise)
     returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
@@ -68,7 +77,8 @@ def collect_dataset(
         raise InputError(
             f"{config.env} went non-finite in episode {np.isfinite(returns).argmin()}; nothing was written."
         )
-    actions = (env.actions.low, env.actions.high) if isinstance(env.actions, Box) else env.actions.size
+    first = env.first_choice if isinstance(env, HostEnv) else 0
+    actions = (box.low, box.high) if isinstance(box := env.actions, Box) else range(first, first + box.size)
     about: dict[str, Any] = {"description": f"Collected by evorl-ext in {config.env} from {source}."}
     if isinstance(env, HostEnv) and env.obs_keys:
         about[minari.FLATTENED_KEYS] = list(env.obs_keys)

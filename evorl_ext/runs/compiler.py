@@ -1,5 +1,6 @@
 """Compiles ahead of time, so that the user sees what is compiling and a round cannot recompile."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,8 @@ from typing import Any
 import jax
 
 from evorl_ext.reporter import Reporter
+
+HEARTBEAT = 20.0  # seconds
 
 
 class Compiler:
@@ -21,11 +24,18 @@ class Compiler:
         """Gives a function that compiles in the background, while the next program is traced."""
         self._reporter.note(f"Compiling {what} ...")
         start = time.perf_counter()
-        pool = ThreadPoolExecutor()
+        pool, over = ThreadPoolExecutor(), threading.Event()
+
+        def show_life() -> None:
+            while not over.wait(HEARTBEAT):
+                self._reporter.note(f"Still compiling, after {time.perf_counter() - start:.0f} s ...")
+
+        threading.Thread(target=show_life, daemon=True).start()
         try:
             yield lambda lowered: pool.submit(lowered.compile)
             pool.shutdown()
         finally:
+            over.set()
             pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
         self.seconds += time.perf_counter() - start
 

@@ -14,7 +14,7 @@ from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.scorer import Scorer
-from evorl_ext.storage.folder import CONFIG, RunFolder
+from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
 
 
@@ -36,7 +36,7 @@ def policy_in_env(
 ) -> tuple[Policy, int, RunConfig, Env | HostEnv]:
     """A member's policy and index, with the run's environment or the one named, which it must fit."""
     policy, member = load_member(folder, member, reporter.note)
-    config = load_config(folder.path / CONFIG)[0].in_env(env_name)
+    config = load_config(folder.config())[0].in_env(env_name)
     if (env := env_of(config)) is None:
         hint = " Name one with --env." if ON_COMMAND_LINE.get() else " Play its policy in one with run_episodes."
         raise InputError(f"The run in {folder.path} has no environment (env: null).{hint}")

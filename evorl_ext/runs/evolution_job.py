@@ -108,7 +108,7 @@ class EvolutionJob:
         best = int(order[0])
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
-        env_steps, divergences = totals(lines, "env_steps")
+        env_steps, divergences = totals(lines, "env_steps", int(state.round))
         summary = {
             "best_fitness": fitness[best],
             "fitness_method": "function" if self.config.fitness.function else "episodes",

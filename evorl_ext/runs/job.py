@@ -128,10 +128,10 @@ def newly_diverged(line: dict[str, Any], previous: dict[str, Any] | None) -> lis
     return [m for m in line["diverged"] if not (previous and parents(previous)[m] in previous["diverged"])]
 
 
-def totals(lines: Iterator[dict[str, Any]], steps_key: str) -> tuple[int, int]:
-    """The steps under `steps_key` in all rounds, and how often a member diverged."""
+def totals(lines: Iterator[dict[str, Any]], steps_key: str, rounds: int) -> tuple[int | None, int]:
+    """The steps under `steps_key` in all `rounds`, unless some are lost, and how often a member diverged."""
     steps, divergences, previous = 0, 0, None
     for line in lines:
         steps, divergences = steps + line[steps_key], divergences + len(newly_diverged(line, previous))
-        previous = line
-    return steps, divergences
+        previous, rounds = line, rounds - 1
+    return None if rounds else steps, divergences

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
 
 from evorl_ext import plugins
 from evorl_ext.config.budget import is_planned
@@ -16,7 +15,6 @@ from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 from evorl_ext.population import cluster
-from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.reporter import Callback, Reporter, baselines_text
 from evorl_ext.runs.build import Known, build_job
 from evorl_ext.runs.compiler import Compiler
@@ -25,16 +23,18 @@ from evorl_ext.runs.loggers import Loggers, check_extras
 from evorl_ext.runs.loop import Loop
 from evorl_ext.runs.pace import plan_minutes
 from evorl_ext.runs.programs import Programs, Step
+from evorl_ext.runs.same_data import check_collected, same_data
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.summary import summarize
-from evorl_ext.runs.verdict import stored_baselines
+from evorl_ext.runs.verdict import simulator_fault, stored_baselines
 from evorl_ext.storage import checkpoints, snapshot
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
-from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, RunFolder
+from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, POLICIES, SUMMARY, RunFolder
 from evorl_ext.storage.migrations import migrate
 from evorl_ext.storage.policies import save_policies
 from evorl_ext.storage.policy_forms import stored_form
+from evorl_ext.storage.record import gaps_text
 from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree
 
@@ -76,7 +76,7 @@ def start_run(
                 raise
             if writer is not None:
                 writer.reopen(0)
-            _complete(loop, state, step, None)
+            _complete(loop, state, step)
 
 
 def resume_run(
@@ -85,12 +85,13 @@ def resume_run(
     """Nothing in the folder changes until every check has passed and the step has compiled."""
     reporter = reporter if cluster.is_leader() else Reporter()
     check_extras(config)
-    request_cpu_devices(config.population.devices or 1)  # reading a checkpoint starts JAX
     with _writing(folder) as writer:
         found = _starting_point(config, folder, reporter)
         done, stored = (found.round, migrate(found.tree, found.about)) if found else (0, None)
-        job = build_job(config, reporter, resuming=True)
-        _check_data(job, folder, reporter)
+        config, given = _with_a_place_for_its_data(config, folder, None)
+        recorded = folder.about().get("data_fingerprint") or (found.about.get("data_fingerprint") if found else None)
+        job = build_job(config, reporter, Known(same_data(config, given, recorded, bool(found), reporter)), True)
+        check_collected(job.fingerprint, recorded, reporter)
         programs = Programs(job, done)
         if stored is not None:
             stored = job.adopt(stored)
@@ -98,11 +99,14 @@ def resume_run(
         if cluster.largest(done, -done) != [done, -done]:
             raise InputError(f"The processes see different checkpoints in {folder.path}. It must be a shared folder.")
 
-        previous = next(line for line in folder.metrics() if line["round"] == done) if done else None
+        notes += [f"Warning: {name} is damaged, and is written anew." for name in folder.damaged()]
+        if lost := folder.lost_rounds(done):
+            notes.append(f"Warning: {gaps_text(lost)}. The run goes on, and its report and summary mark the gap.")
         where = f"from round {done}" if found else "from the start, as there is no checkpoint"
         for note in (*notes, f"Resuming {folder.path} {where}."):
             reporter.note(note)
-        began -= previous["seconds"] if previous else 0
+        seconds = [line["seconds"] for line in folder.metrics() if line["round"] <= done]
+        began -= max([*seconds[-1:], found.about.get("seconds", 0) if found else 0])
         scorer = _scorer(job, reporter)
         scorer.compiler.seconds = found.about["compile_seconds"] if found else 0.0
         programs = plan_minutes(job, programs, scorer, stored, done, began, reporter)
@@ -115,9 +119,11 @@ def resume_run(
                 checkpoints.clear_after(folder, done)
                 writer.reopen(done)
                 writer.write_config(job.config.resolved())
-                if not folder.about():  # the run was killed as its folder was being made
+                if given is not None:
+                    writer.write_data(given)
+                if not folder.about():
                     writer.write_about(job.fingerprint)
-            _complete(loop, state, step, previous)
+            _complete(loop, state, step)
 
 
 def _scorer(job: Job, reporter: Reporter) -> Scorer:
@@ -140,10 +146,12 @@ def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:
 
 
 def _starting_point(config: RunConfig, folder: RunFolder, reporter: Reporter) -> Checkpoint | None:
-    found = checkpoints.newest(folder, "state", reporter.note, most=folder.rounds_recorded())
-    summary = folder.summary()
-    if found is None and summary is not None:
-        raise InputError(f"{folder.path} has finished, and its {CHECKPOINTS}/ is gone, so it cannot be extended.")
+    found = checkpoints.newest(folder, "state", reporter.note)
+    if found is None and ((folder.path / SUMMARY).exists() or (folder.path / POLICIES).exists()):
+        raise InputError(
+            f"{folder.path} has finished, and its {CHECKPOINTS}/ is gone, so it cannot be extended or mended. "
+            + folder.train_again_hint()
+        )
     if found is not None:
         changes(load_config(found.about["config"])[0], config)  # config.yaml may have been edited
         _check_length(config, folder, found.round)
@@ -158,21 +166,6 @@ def _check_length(config: RunConfig, folder: RunFolder, done: int) -> None:
     if is_planned(config) and config.rounds < done:
         length = "The budget allows {:,} rounds" if config.budget.limits else f"{config.ROUNDS_KEY} is {{}}"
         raise InputError(f"{length.format(config.rounds)}, and the run has already done {done}. Raise it.")
-
-
-def _check_data(job: Job, folder: RunFolder, reporter: Reporter) -> None:
-    recorded, config = folder.about().get("data_fingerprint"), job.config
-    if recorded in (None, job.fingerprint):
-        return
-    if isinstance(config, PBTRunConfig) and config.data.path is not None:
-        raise InputError(
-            f"data.path: {config.data.path} is not the dataset that the run began with: its fingerprint is "
-            f"{job.fingerprint}, not {recorded}. If the dataset has moved, add data.path=NEW_PLACE."
-        )
-    reporter.note(
-        "Warning: the episodes collected from the seed have another fingerprint than when the run began, as happens "
-        "on other hardware or library versions. The run goes on with these."
-    )
 
 
 @contextmanager
@@ -203,13 +196,16 @@ def _resumable(
         raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
 
 
-def _complete(loop: Loop, state: Tree, step: Step, previous: dict[str, Any] | None) -> None:
+def _complete(loop: Loop, state: Tree, step: Step) -> None:
     job, folder = loop.job, loop.folder
     if job.baselines is not None:
         loop.reporter.note(f"Baselines: {baselines_text(stored_baselines(job.baselines, job.data_returns))}.")
-    state = loop.run(state, step, previous)
+    if fault := simulator_fault(job.baselines):
+        loop.reporter.note(f"Warning: {fault}")
+    state = loop.run(state, step)
     finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.scorer)
     summary = summarize(job, finalists, int(state.round), loop.scorer, folder.metrics())
+    summary |= {"lost_rounds": lost} if (lost := folder.lost_rounds(int(state.round))) else {}
     loop.saver.wait()  # a run with a summary can be extended
     if loop.writer is not None:
         save_policies(folder, *stored_form(finalists.policies, finalists.best_member, job.config.agent))

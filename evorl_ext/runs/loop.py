@@ -15,6 +15,7 @@ from evorl_ext.runs.loggers import Loggers
 from evorl_ext.runs.programs import Step
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.signals import Signals
+from evorl_ext.runs.verdict import simulator_fault
 from evorl_ext.storage import snapshot
 from evorl_ext.storage.checkpoints import Saver
 from evorl_ext.storage.folder import METRICS, RunFolder
@@ -40,9 +41,10 @@ class Loop:
     def seconds(self) -> float:
         return time.perf_counter() - self.began
 
-    def run(self, state: Tree, step: Step, previous: dict[str, Any] | None) -> Tree:
-        """The last state. `previous` is the line of the round that `state` has done, if any."""
-        done = previous["round"] if previous else 0
+    def run(self, state: Tree, step: Step) -> Tree:
+        """The last state."""
+        done = int(state.round)
+        previous = next((line for line in self.folder.metrics() if line["round"] == done), None) if done else None
         enough, over = False, self.job.is_over(state)
         if self.writer is not None:
             self.loggers.open(done)
@@ -99,7 +101,16 @@ class Loop:
         if self.writer is not None:
             policies, about = stored_form(*self.job.standing(host), self.job.config.agent)
             about |= {"config": self.job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
+            about |= {"seconds": self.seconds, "data_fingerprint": self.job.fingerprint}
             self.saver.save(done, {"state": snapshot.named(host), "policies": policies}, about)
+
+    def _cause(self) -> str:
+        if fault := simulator_fault(self.job.baselines):
+            return fault
+        return (
+            "Lower the learning rates or step sizes, and check that the environment's rewards and observations stay "
+            "finite in every state."
+        )
 
     def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None) -> None:
         if len(line["diverged"]) == len(line["fitness"]):
@@ -109,7 +120,7 @@ class Loop:
                 keep = f" budget.updates={config.updates(round(previous['spent'] * config.turns(config.rounds)))}"
             raise DivergedError(
                 f"Every member diverged in round {line['round']}: their weights or fitness are non-finite. "
-                f"Lower the learning rates or step sizes; {self.folder.path / METRICS} has the rounds so far."
+                f"{self._cause()} {self.folder.path / METRICS} has the rounds so far."
                 + (f" To finish with those: {self.folder.resume_command}{keep}" if previous else "")
             )
         for member in newly_diverged(line, previous):

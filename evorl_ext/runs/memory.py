@@ -1,13 +1,12 @@
 """Refuses a run that cannot fit in memory, before anything is allocated."""
 
 import math
-from typing import Any
 
 import jax
 
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.errors import InputError
-from evorl_ext.population.layout import Population
+from evorl_ext.population.devices import device_memory
 from evorl_ext.runs.job import Job
 from evorl_ext.trees import Tree
 
@@ -29,7 +28,7 @@ def check_memory(job: Job, state: Tree, work: int | None = None, resuming: bool 
     if devices[0].platform == "cpu":  # they all live in the host's memory, where the dataset already is
         needs = [({k: len(devices) * v + on_host.get(k, 0) for k, v in parts.items()}, float(host), "the host")]
     else:
-        needs = [(parts | {"inputs": inputs}, _device_memory(population), f"each {devices[0].device_kind}")]
+        needs = [(parts | {"inputs": inputs}, device_memory(devices[0]) or math.inf, f"each {devices[0].device_kind}")]
         needs += [(on_host, host, "the host, for checkpoints")]
     for sizes, free, where in needs:
         if (needed := sum(sizes.values())) > free:
@@ -40,8 +39,3 @@ def check_memory(job: Job, state: Tree, work: int | None = None, resuming: bool 
                 f"This run needs about {needed / 2**30:,.1f} GiB on {where}, which has {free / 2**30:,.1f} GiB free. "
                 f"The largest part is {what}, at {sizes[part] / 2**30:,.1f} GiB. {mend}."
             )
-
-
-def _device_memory(population: Population) -> float:
-    stats: Any = population.mesh.local_devices[0].memory_stats()
-    return (stats or {}).get("bytes_limit", math.inf)

@@ -150,19 +150,21 @@ class PBTJob:
         config, method = self.config, self.config.fitness.method
         plays_off = config.pbt.winner == "playoff" and method == "episodes"
         policies, winner, playoff = self._choice.choose(state, scorer if plays_off else None)
-        values, cuts, turns = {}, [], 0
+        values, cuts = {}, []
+        turns = int(state.standings.spent if state.standings else state.round * config.population.size)
 
         def note(line: dict[str, Any]) -> dict[str, Any]:
-            nonlocal turns
-            turns += len(line["fitness"])
             cuts.extend([{"round": line["round"], "members": line["cut"]}] if line.get("cut") else [])
             if line["round"] == winner.round:  # the state's values may have changed since, on resuming
                 row = members_of(line).index(winner.member)
                 values.update({name: own[row] for name, own in line["hyperparams"].items()})
             return line
 
-        fitness_steps, divergences = totals(map(note, lines), "fitness_steps")
-        agent, hyperparams = config.agent.in_effect(values)
+        fitness_steps, divergences = totals(map(note, lines), "fitness_steps", int(state.round))
+        if not values and winner.round == state.round:  # its line is lost
+            identity, codes = self.workflow.population.fetch((state.identity, state.hyperparams))
+            values = {name: own[identity.tolist().index(winner.member)] for name, own in self._decode(codes).items()}
+        agent, hyperparams = config.agent.in_effect(values) if values else (config.agent.name, {})
         fitness = jax.device_get(state.fitness)
         summary = {
             "agent": agent,

@@ -67,6 +67,7 @@ class Programs:
             scorer.prepare(submit, jax.eval_shape(job.a_policy, self.template))
             _ = job.baselines  # a core is free, as the round compiles on one
         step = each.result()
+        scorer.check_memory()
         if (analysis := step.memory_analysis()) is not None:
             check_memory(job, self.template, analysis.temp_size_in_bytes, resumes)
         return first and first.result(), step

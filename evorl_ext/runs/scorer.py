@@ -9,9 +9,12 @@ import jax
 import numpy as np
 
 from evorl_ext.config.run import RunConfig
+from evorl_ext.datasets.budget import free_memory
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
+from evorl_ext.population.devices import device_memory
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.storage.folder import plain
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
@@ -40,6 +43,17 @@ class Scorer:
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), policy)
         self._program = submit(jax.jit(episodes).lower(shapes, *np.zeros(3, np.int32)))
 
+    def check_memory(self) -> None:
+        """Once it has compiled. The episodes are played side by side."""
+        analysis = self._program.result().memory_analysis() if self._program else None
+        if analysis and (needed := analysis.temp_size_in_bytes) > (
+            free := device_memory(jax.local_devices()[0]) or free_memory()
+        ):
+            raise InputError(
+                f"{self._episodes:,} test episodes need {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB "
+                "is free. Lower fitness.test_episodes."
+            )
+
     def score(self, policy: Policy, stream: Stream = Stream.TEST) -> dict[str, Any]:
         """Each stream has episodes of its own."""
         played = self._play(policy, stream)
@@ -65,6 +79,7 @@ class Scorer:
         if self._program is None:
             with self.compiler.compiling("the test episodes") as submit:
                 self.prepare(submit, policy)
+            self.check_memory()
         assert self._program is not None
         return jax.device_get(self._program.result()(policy, *np.int32([self._seed, stream, least_steps])))
 

@@ -25,6 +25,16 @@ def stored_baselines(baselines: Baselines, data_returns: np.ndarray) -> dict[str
     return plain(stored)
 
 
+def simulator_fault(baselines: Baselines | None) -> str | None:
+    if baselines is None or not baselines.broken:
+        return None
+    return (
+        f"The environment gives a reward or an observation that is NaN or infinite, in {baselines.broken:.0%} of the "
+        "episodes that were played with random and constant actions. Mend the environment, or end its episodes before "
+        "that."
+    )
+
+
 def verdict(
     config: RunConfig,
     test: dict[str, Any],
@@ -67,6 +77,8 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
     gathers = not (isinstance(config, PBTRunConfig) and config.agent.NEEDS.experience == "dataset")
     is_race = isinstance(config, PBTRunConfig) and config.race.survivors
     try_auto = "" if is_race else " The preset auto adapts its settings to the task."
+    if fault := simulator_fault(baselines):
+        return fault
     if config.fitness.function is not None:
         return "Members were ranked by fitness.function, which may not follow the return."
     if not third or best[-third:].mean() - best[-2 * third : -third].mean() > _RISING * np.ptp(best) > 0:

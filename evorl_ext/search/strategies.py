@@ -13,6 +13,8 @@ from evosax.core.optimizer import clipup
 from evorl_ext.trees import Tree
 
 _LEAST_DECAY = 1e-4  # evosax divides by the std, so it must not reach 0
+# These weigh members by their places. Tied ones would share a place, and the weights would no longer sum as they must.
+_BY_ORDER = ("CMA_ES", "Sep_CMA_ES", "SNES", "CR_FM_NES")
 Settings = Mapping[str, Any]  # the numbers of a `StrategySettings`
 
 
@@ -41,7 +43,10 @@ class Strategy:
 
     def tell(self, key: jax.Array, state: Tree, population: Tree, fitness: jax.Array, settings: Settings) -> Tree:
         algorithm, params = self._build(jax.tree.map(lambda leaf: leaf[0], population), settings)
-        return algorithm.tell(key, population, cost_of(fitness), state, params)[0]
+        cost = cost_of(fitness)
+        if self.name in _BY_ORDER:
+            cost = jnp.argsort(jnp.lexsort((jax.random.uniform(key, cost.shape), cost))).astype(cost.dtype)
+        return algorithm.tell(key, population, cost, state, params)[0]
 
     def mean(self, state: Tree, like: Tree, settings: Settings) -> Tree:
         return self._build(like, settings)[0].get_mean(state)

@@ -11,6 +11,7 @@ from evorl_ext.config.sections import CheckpointConfig
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays
+from evorl_ext.storage.files import naming
 from evorl_ext.storage.folder import CHECKPOINTS, METRICS, RunFolder
 from evorl_ext.trees import Tree
 
@@ -23,26 +24,23 @@ class Checkpoint(NamedTuple):
     tree: Tree
 
 
-def newest(folder: RunFolder, name: str, warn: Callable[[str], None], most: float = math.inf) -> Checkpoint | None:
-    """The tree `name` of the newest whole checkpoint up to round `most`; None if the run has none yet."""
+def newest(folder: RunFolder, name: str, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The tree `name` of the newest whole checkpoint; None if the run has none yet."""
     problems = []
     for round in reversed(folder.checkpoint_rounds()):
         path = folder.path / CHECKPOINTS / str(round)
-        if round > most:
-            problems.append(f"{folder.path / METRICS} is damaged after round {most}, so it lacks round {round}.")
-            continue
         try:
             about, (tree,) = arrays.read(path, name)
         except arrays.DamagedError as error:
             if not path.exists():  # a run in progress has replaced it
-                return newest(folder, name, warn, most)
+                return newest(folder, name, warn)
             problems.append(f"The checkpoint {path} is damaged: {error}.")
             continue
         for problem in problems:
             warn(f"Warning: {problem} Using the checkpoint of round {round}.")
         return Checkpoint(round, about, tree)
     if problems:
-        raise InputError(f"{problems[0]} There is no earlier checkpoint to use. Restore the folder, or train again.")
+        raise InputError(f"{problems[0]} There is no earlier checkpoint to use. {folder.train_again_hint()}")
     return None
 
 
@@ -82,7 +80,8 @@ class Saver:
     def _write(self, round: int, trees: dict[str, Tree], about: dict[str, Any]) -> None:
         folder, root = self._folder, self._folder.path / CHECKPOINTS
         try:
-            folder.sync_metrics()  # a checkpoint must never be ahead of the record
+            with naming(folder.path / METRICS):
+                folder.sync_metrics()  # a checkpoint must never be ahead of the record
             root.mkdir(exist_ok=True)
             arrays.write(root / str(round), trees, about)
             for old in folder.checkpoint_rounds()[: -self._config.keep]:

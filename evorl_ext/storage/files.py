@@ -6,14 +6,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from evorl_ext.errors import InputError, argument
+from evorl_ext.errors import InputError, argument, refuse_url
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The system's error for a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        raise (OSError(error.errno, error.strerror, str(path)) if error.errno else error) from None
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     partial = f"{path}.{os.getpid()}.partial"
     try:
-        with open(partial, "wb") as file:
+        with naming(path), open(partial, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -30,6 +39,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def free_path(out: str | os.PathLike[str]) -> Path:
     """`out`, if a new file can go there."""
+    refuse_url(out, argument("out"))
     path = Path(os.path.expanduser(out))
     if os.path.lexists(path):
         raise InputError(f"{argument('out')} {path} already exists. Choose another name, or remove it.")

@@ -13,16 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from evorl_ext.config import yaml_text
-from evorl_ext.errors import InputError, argument
+from evorl_ext.errors import InputError, argument, refuse_url
+from evorl_ext.storage.record import gaps, whole_lines
 
 FORMAT_VERSION = 2
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
 ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
 GIVEN_DATA = "given-data.npz"
-
-
-class DamagedRecordError(InputError):
-    """A line in the middle of metrics.jsonl cannot be read."""
+_IN_EVERY_CONFIG, _LAST_SECTIONS = {"seed", "env", "population", "fitness", "agent"}, {"pbt", "evolution"}
 
 
 def plain(value: Any) -> Any:
@@ -57,6 +55,7 @@ class RunFolder:
             stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
             names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
             out = next(name for name in names if not os.path.lexists(name))
+        refuse_url(out, argument("out"))
         folder = cls(Path(os.path.expanduser(out)))
         existing = next(p for p in (folder.path, *folder.path.absolute().parents) if os.path.lexists(p))
         if not existing.is_dir():
@@ -66,12 +65,13 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        refuse_url(path, "The run folder")
         folder = cls(Path(os.path.expanduser(path)))
         if not folder.path.is_dir():
             raise InputError(f"There is no run folder {folder.path}.")
-        if not (folder.path / CONFIG).is_file():
-            raise InputError(f"{folder.path} is not a run folder: it has no {CONFIG}.")
-        folder.about(), folder.summary(), folder.config()  # each refuses what it cannot read
+        folder.about(), folder.summary()  # each refuses a newer format
+        if not ((folder.path / POLICIES).is_dir() and (folder.path / ABOUT).exists()):
+            folder.config()
         return folder
 
     def check_free(self) -> None:
@@ -84,9 +84,20 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """As it is written. Checking it would need the user's own agent, if the run has one."""
-        config = yaml_text.parse((self.path / CONFIG).read_bytes(), str(self.path / CONFIG))
-        if not (isinstance(config, dict) and {"seed", "env", "population", "fitness", "agent"} <= config.keys()):
-            raise InputError(f"{self.path} is not a run folder: its {CONFIG} was not written by a run.")
+        path, saved = self.path / CONFIG, self._saved_config()
+        text = path.read_bytes() if path.is_file() else b""
+        if saved is not None and yaml_text.dump(saved).encode().startswith(text):  # whole, or cut off
+            config = saved
+        elif not path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}, and no checkpoint.")
+        else:
+            mend = f" Mend it, or remove it to use the copy in {CHECKPOINTS}/." * (saved is not None)
+            try:
+                config = yaml_text.parse(text, str(path))
+            except InputError as error:
+                raise InputError(f"{error}{mend}") from None
+            if not (isinstance(config, dict) and config.keys() >= _IN_EVERY_CONFIG and config.keys() & _LAST_SECTIONS):
+                raise InputError(f"{self.path} is not a run folder: its {CONFIG} was not written by a run.{mend}")
         if Path(str((config.get("data") or {}).get("path"))).name == GIVEN_DATA and (self.path / GIVEN_DATA).exists():
             config["data"]["path"] = str(self.path.absolute() / GIVEN_DATA)  # the folder may have moved
         return config
@@ -95,34 +106,19 @@ class RunFolder:
         return self._versioned(ABOUT) or {}
 
     def summary(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
+        """None until the run has finished, and if the file is damaged."""
         return self._versioned(SUMMARY)
 
     def metrics(self) -> Iterator[dict[str, Any]]:
-        """The whole lines. A last one that is torn, or still being written, is left out."""
-        if not (self.path / METRICS).exists():
-            return
-        with open(self.path / METRICS, "rb") as file:
-            for number, text in enumerate(file, 1):
-                try:
-                    line = json.loads(text)
-                    whole = line["round"] == number and text.endswith(b"\n")
-                except (ValueError, KeyError, TypeError):
-                    whole = False
-                if whole:
-                    yield line
-                elif text.endswith(b"\n") and file.readline():
-                    raise DamagedRecordError(f"Line {number} of {self.path / METRICS} is damaged, or out of order.")
-                else:
-                    return
+        """The whole lines. Those of some rounds may be lost."""
+        return (line for line, _ in whole_lines(self.path / METRICS))
 
-    def rounds_recorded(self) -> int:
-        """The lines before any damage. A power cut can leave some after the last checkpoint."""
-        rounds = 0
-        with suppress(DamagedRecordError):
-            for line in self.metrics():
-                rounds = line["round"]
-        return rounds
+    def lost_rounds(self, done: int) -> list[list[int]]:
+        return gaps((line["round"] for line in self.metrics()), done)
+
+    def damaged(self) -> list[str]:
+        """The JSON files that are there, and cannot be read."""
+        return [name for name in (ABOUT, SUMMARY) if (self.path / name).exists() and self._versioned(name) is None]
 
     def sync_metrics(self) -> None:
         with open(self.path / METRICS, "ab") as file:
@@ -142,12 +138,21 @@ class RunFolder:
     def resume_hint(self) -> str:
         return f"To go on: {self.resume_command}"
 
+    def train_again_hint(self) -> str:
+        return f"To make the same run again: evorl-ext train {shlex.quote(str(self.path / CONFIG))}"
+
+    def _saved_config(self) -> dict[str, Any] | None:
+        """From the newest checkpoint that has one. Importing orbax for it would take seconds."""
+        for round in reversed(self.checkpoint_rounds()):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                described = (self.path / CHECKPOINTS / str(round) / "_CHECKPOINT_METADATA").read_bytes()
+                return dict(json.loads(described)["custom_metadata"]["config"])
+        return None
+
     def _versioned(self, name: str) -> dict[str, Any] | None:
         try:
             stored = dict(json.loads((self.path / name).read_bytes()))
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError, TypeError):
             return None
-        except (ValueError, TypeError):
-            raise InputError(f"{self.path / name} is damaged: it does not hold a JSON object.") from None
         check_version(stored, self.path / name)
         return stored

@@ -9,6 +9,7 @@ import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.record import gaps, gaps_text
 
 _OWN_COLUMNS = ("fitness", "parent", "diverged")
 
@@ -32,11 +33,13 @@ class History:
     present: np.ndarray  # false once a member has left the population
     hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
     metrics: dict[str, np.ndarray]
+    lost: list[list[int]]  # the first and the last of each stretch of rounds whose lines are gone
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         summary, config = folder.summary(), folder.config()
-        size, seconds = config["population"]["size"], []
+        size, seconds, rounds = config["population"]["size"], [], []
+        done = summary["rounds"] if summary else max(folder.checkpoint_rounds(), default=0)
         columns: dict[str, list[np.ndarray]] = defaultdict(list)
         hyperparams: dict[str, list[np.ndarray]] = defaultdict(list)
 
@@ -47,6 +50,7 @@ class History:
 
         for line in folder.metrics():
             seconds.append(line["seconds"])
+            rounds.append(line["round"])
             members = members_of(line)
             line["diverged"] = np.isin(members, line["diverged"]).tolist()
             for name, row in line.items():
@@ -57,18 +61,27 @@ class History:
                 # One that a later release added is missing from the first lines. Its first value stands for them.
                 missing = len(seconds) - len(hyperparams[name])
                 hyperparams[name] += [by_member(row, members, object if named else float)] * missing
-        fitness, parent, diverged = (np.reshape(columns.pop(name, []), (-1, size)) for name in _OWN_COLUMNS)
+        done = max([done, *rounds[-1:]])
+
+        def by_round(rows: Any) -> np.ndarray:
+            rows = np.reshape(rows, (-1, size))
+            whole = np.full((done, size), np.nan, rows.dtype)
+            whole[np.array(rounds, int) - 1] = rows
+            return whole
+
+        fitness, parent, diverged = (by_round(columns.pop(name, [])) for name in _OWN_COLUMNS)
         return cls(
             folder,
             config,
             summary,
-            np.array(seconds),
+            np.interp(np.arange(done) + 1, [0, *rounds], [0, *seconds]),
             fitness,
             np.where(np.isnan(parent), np.arange(size), parent).astype(int),
             diverged == 1,
             ~np.isnan(parent),
-            {name: np.stack(rows) for name, rows in hyperparams.items()},
-            {name: np.stack(rows) for name, rows in columns.items()},
+            {name: by_round(rows) for name, rows in hyperparams.items()},
+            {name: by_round(rows) for name, rows in columns.items()},
+            gaps(rounds, done),
         )
 
     @property
@@ -87,13 +100,18 @@ class History:
     @property
     def collapsed(self) -> bool:
         """Whether it ended because every member diverged."""
-        return bool(len(self.diverged) and self.diverged[-1, self.present[-1]].all())
+        return bool(self.present[-1:].any() and self.diverged[-1, self.present[-1]].all())
+
+    @property
+    def leaving(self) -> np.ndarray:
+        """Who leaves after each round but the last."""
+        return self.present[:-1] & ~self.present[1:] & self.present[1:].any(axis=1, keepdims=True)
 
     @property
     def cuts(self) -> list[dict[str, Any]]:
         """The `members` that left a race after each `round`."""
-        left = self.present[:-1] & ~self.present[1:]
-        return [{"round": i + 1, "members": np.flatnonzero(row).tolist()} for i, row in enumerate(left) if row.any()]
+        rows = enumerate(self.leaving, 1)
+        return [{"round": round, "members": np.flatnonzero(row).tolist()} for round, row in rows if row.any()]
 
     @property
     def rounds(self) -> np.ndarray:
@@ -126,7 +144,15 @@ class History:
         return line
 
     def of_winner(self, values: np.ndarray) -> np.ndarray:
-        return values[np.arange(len(self.lineage)), self.lineage]
+        """NaN where lost rounds hide the ancestor."""
+        own = values[np.arange(len(self.lineage)), self.lineage]
+        own[: self._unknown] = np.nan
+        return own
+
+    @property
+    def _unknown(self) -> int:
+        """The rounds before the winner's line can be followed."""
+        return max((last for first, last in self.lost if first <= self.winning_round), default=0)
 
     @cached_property
     def varied(self) -> list[str]:
@@ -142,6 +168,8 @@ class History:
             raise InputError(f"{self.folder.path} is a neuroevolution run: it evolves weights, and has no schedule.")
         if not len(self.fitness):
             raise InputError(f"{self.folder.path} has done no round yet. {self.folder.resume_hint()}")
+        if self._unknown:
+            raise InputError(f"{gaps_text(self.lost)}, and the schedule with them. {self.folder.train_again_hint()}")
         return {name: self.of_winner(rows) for name, rows in self.hyperparams.items()}
 
 

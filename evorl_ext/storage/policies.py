@@ -8,15 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from evorl_ext import plugins
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
+from evorl_ext.reporter import PlainReporter
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.arrays import DamagedError, read, write
 from evorl_ext.storage.folder import POLICIES, RunFolder
 from evorl_ext.storage.policy_forms import from_stored
 from evorl_ext.trees import Tree, all_finite, take
-
-_REBUILD = "To make them again from the last checkpoint, remove summary.json and resume the run."
 
 
 def save_policies(folder: RunFolder, arrays: Tree, about: dict[str, Any]) -> None:
@@ -24,14 +24,32 @@ def save_policies(folder: RunFolder, arrays: Tree, about: dict[str, Any]) -> Non
     write(folder.path / POLICIES, {"policies": arrays}, about)
 
 
+def are_whole(folder: RunFolder) -> bool:
+    try:
+        return bool(read(folder.path / POLICIES, "policies"))
+    except DamagedError:
+        return False
+
+
 def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, Any], Tree]:
     path = folder.path / POLICIES
+    remedy = folder.train_again_hint()
+    if folder.checkpoint_rounds():
+        remedy = f"To make them again from the last checkpoint: {folder.resume_command}"
     if path.is_dir():
         try:
             about, (arrays,) = read(path, "policies")
         except DamagedError as error:
-            raise InputError(f"The policies in {path} are damaged: {error}. {_REBUILD}") from error
+            raise InputError(f"The policies in {path} are damaged: {error}. {remedy}") from error
         return about, arrays
+    if (summary := folder.summary()) is not None:
+        found = checkpoints.newest(folder, "policies", note)
+        # A play-off, or a last comparison, may have chosen another winner than the checkpoint's.
+        same = found and (found.round, found.about["best_member"]) == (summary["rounds"], summary["best_member"])
+        if not (found and same) or "playoff" in summary:
+            raise InputError(f"The run has finished, but its policies in {path} are gone. {remedy}")
+        note(f"The policies in {path} are gone. This one is from the run's last checkpoint.")
+        return found.about, found.tree
     if (found := checkpoints.newest(folder, "policies", note)) is None:
         raise InputError(f"{folder.path} holds no policy yet: it has no checkpoint. {folder.resume_hint()}")
     note(f"The run in {folder.path} has not finished. This policy is from its checkpoint of round {found.round}.")
@@ -51,9 +69,11 @@ def load_member(folder: RunFolder, member: int | None, note: Callable[[str], Non
     return from_stored(about, arrays), member
 
 
-def load_policy(path: str | os.PathLike[str], member: int | None = None) -> Policy:
+def load_policy(path: str | os.PathLike[str], member: int | None = None, *, trust: bool = True) -> Policy:
     """The winner of the run in `path`, or another `member`. An unfinished run gives its fittest so far.
 
     Use it as `carry = policy.reset(key)`, then `action, carry = policy(obs, carry)`.
+    A run with your own classes imports their modules, and says so. `trust=False` refuses to.
     """
-    return load_member(RunFolder.open(path), member, lambda text: warnings.warn(text, stacklevel=1))[0]
+    with plugins.named_by(path, trust, PlainReporter().note):
+        return load_member(RunFolder.open(path), member, lambda text: warnings.warn(text, stacklevel=1))[0]

@@ -1,5 +1,6 @@
 """The one process that writes to a run folder."""
 
+import itertools
 import json
 import shutil
 import uuid
@@ -14,7 +15,7 @@ from evorl_ext.config import yaml_text
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import saved
 from evorl_ext.errors import InputError
-from evorl_ext.storage.files import whole_file, write_whole
+from evorl_ext.storage.files import naming, whole_file, write_whole
 from evorl_ext.storage.folder import (
     ABOUT,
     CONFIG,
@@ -27,6 +28,7 @@ from evorl_ext.storage.folder import (
     SUMMARY,
     RunFolder,
 )
+from evorl_ext.storage.record import whole_lines
 
 _LOCK = ".lock"
 
@@ -55,10 +57,13 @@ class RunWriter:
     def create(self, config: dict[str, Any], fingerprint: str | None, given: Dataset | None) -> None:
         self.folder.check_free()  # another process may have been quicker
         if given is not None:
-            with whole_file(self.folder.path / GIVEN_DATA) as file:
-                saved.write(file, given)
+            self.write_data(given)
         self.write_config(config)
         self.write_about(fingerprint)
+
+    def write_data(self, given: Dataset) -> None:
+        with whole_file(self.folder.path / GIVEN_DATA) as file:
+            saved.write(file, given)
 
     def write_about(self, fingerprint: str | None) -> None:
         about = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "data_fingerprint": fingerprint}
@@ -78,27 +83,40 @@ class RunWriter:
         self._write(SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
     def append_metrics(self, line: dict[str, Any]) -> None:
-        with open(self.folder.path / METRICS, "a", encoding="utf-8") as file:
+        with naming(self.folder.path / METRICS), open(self.folder.path / METRICS, "a", encoding="utf-8") as file:
             file.write(json.dumps(line, allow_nan=False) + "\n")
 
     def reopen(self, round: int) -> None:
         """Go back to just after `round`. A finished run's results move to a folder of their own."""
         path, summary = self.folder.path, self.folder.summary()
-        if summary is not None:
-            earlier = path / EARLIER / str(summary["rounds"])
-            shutil.rmtree(earlier, ignore_errors=True)  # the same results, from an attempt that was killed
-            earlier.mkdir(parents=True)
+        if (path / SUMMARY).exists() or ((path / POLICIES).exists() and (path / REPORT).exists()):
+            earlier = path / EARLIER / str(summary["rounds"] if summary else round)
+            earlier.mkdir(parents=True, exist_ok=True)  # an attempt that was killed may have begun it
             for name in (CONFIG, ABOUT, METRICS, SUMMARY, REPORT, POLICIES):
-                if (path / name).exists():
-                    (shutil.copytree if name == POLICIES else shutil.copy)(path / name, earlier / name)
-            (path / SUMMARY).unlink()
+                if (path / name).is_dir():
+                    shutil.rmtree(earlier / name, ignore_errors=True)
+                    shutil.copytree(path / name, earlier / name)
+                elif (path / name).exists():
+                    shutil.copy(path / name, earlier / name)
             (path / REPORT).unlink(missing_ok=True)
+            (path / SUMMARY).unlink(missing_ok=True)
         if (path / POLICIES).exists():
             stale = path / f"{POLICIES}.orbax-checkpoint-tmp-stale"
             shutil.rmtree((path / POLICIES).rename(stale))
-        with open(path / METRICS, "ab+") as file:
+        self._keep_lines(round)
+
+    def _keep_lines(self, done: int) -> None:
+        """A file that is damaged before that round is set aside."""
+        path = self.folder.path / METRICS
+        kept = [text.rstrip() + b"\n" for line, text in whole_lines(path) if line["round"] <= done]
+        with open(path, "ab+") as file:
             file.seek(0)
-            file.truncate(sum(len(file.readline()) for _ in range(round)))
+            if all(file.readline() == text for text in kept) and not (len(kept) < done and file.read(1)):
+                file.truncate(sum(map(len, kept)))
+                return
+        names = (path.with_name(f"{METRICS}.damaged{f'-{n}' if n else ''}") for n in itertools.count())
+        shutil.copy(path, next(name for name in names if not name.exists()))
+        write_whole(path, b"".join(kept))
 
     def _write(self, name: str, text: str) -> None:
         write_whole(self.folder.path / name, text.encode())

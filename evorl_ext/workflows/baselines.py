@@ -54,6 +54,7 @@ class Baselines(NamedTuple):
     # The next two are known only where the environment is compiled.
     reward_changes: float | None = None  # the share of steps in which a constant action's reward changes
     obs_std: np.ndarray | None = None  # under random actions
+    broken: float = 0.0  # the share of episodes whose return is not finite
 
     @property
     def is_sparse(self) -> bool:
@@ -107,7 +108,8 @@ def measure_baselines(env: Env | HostEnv, key: jax.Array, most_on_host: int = _O
     random, *steady = map(Returns.of, returns)
     best = int(np.argmax([own.mean if np.isfinite(own.mean) else -np.inf for own in steady]))
     steps, length = int(np.sum(lengths, dtype=np.int64)), float(lengths[0].mean())
-    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std)
+    broken = float(np.mean(~np.isfinite(returns)))
+    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std, broken)
 
 
 class _Probe(NamedTuple):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.log import Episode, from_episodes, to_dataset
 from evorl_ext.envs.base import Box, Discrete, Env, EnvState
@@ -56,8 +57,18 @@ def collect(
     """
     if episodes < 1:
         raise InputError(f"episodes must be 1 or more, not {episodes}.")
+    check_room(env, episodes, "episodes")
     about = About("collected", "the environment", discrete=isinstance(env.actions, Discrete))
     return to_dataset(from_episodes(record_episodes(env, key, episodes, policy, noise), about))
+
+
+def check_room(env: Env | HostEnv, count: int, key: str) -> None:
+    """`key` names the `count` of episodes. On the host they take only the steps that they last."""
+    steps = count * (env.max_steps if isinstance(env, Env) else 1)
+    try:
+        Budget().claim(f"{count:,} episodes", 4 * steps * (2 * env.obs_dim + env.actions.size + 3))
+    except InputError as error:
+        raise InputError(f"{key} is too large: {str(error).partition(' Use a part')[0]} Lower it.") from None
 
 
 def record_episodes(

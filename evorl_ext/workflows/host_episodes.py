@@ -53,7 +53,7 @@ def _wave(
     shape = (len(jax.tree.leaves(policies)[0]), len(seeds))
     instances = env.instances(shape[0] * shape[1])
     running = {at: instances[i] for i, at in enumerate(np.ndindex(shape))}
-    obs = np.stack([env.flatten(own.reset(seed=seeds[at[1]])[0]) for at, own in running.items()]).reshape(*shape, -1)
+    obs = np.stack([env.flatten(env.reset(own, seeds[at[1]])) for at, own in running.items()]).reshape(*shape, -1)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
 
     carry = _reset(policies, keys)

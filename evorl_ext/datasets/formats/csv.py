@@ -1,96 +1,59 @@
 """A CSV log, as programs and spreadsheets save it."""
 
-import codecs
 import csv
 import io
-import itertools
-import re
-from pathlib import Path
-
-import numpy as np
+from collections.abc import Iterator
+from typing import IO
 
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.formats import table
-from evorl_ext.datasets.formats.numbers import NumberReader
-from evorl_ext.datasets.formats.roles import Roles, find_roles
+from evorl_ext.datasets.formats import sheet
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50  # lines
+_DELIMITERS = list(",;\t|")
+_SAMPLE = 100  # lines
+_BLOCK = 1 << 22  # bytes
 
 
-def read(path: Path, options: ReadOptions) -> Log:
-    Budget().claim(f"the text of {path.name}", 4 * path.stat().st_size)  # Python's strings are that much larger
-    lines = list(io.StringIO(_decode(path.read_bytes()), newline=None))
-    start, delimiter, names, roles = _find_header(lines, options)
+def read(file: IO[bytes], options: ReadOptions) -> Log:
+    import bs4  # these two are slow to import
+    import clevercsv
 
-    rows, numbers, previous = [], [], start + 1
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=False)
+    text = bs4.UnicodeDammit(_content(file), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text[:4096]:
+        raise InputError(
+            "this is cut off, or is not a format that can be read: HDF5, npz, Parquet, CSV, xlsx or a folder. "
+            "Only a CSV may be compressed."
+        )
+    lines = io.StringIO(text.replace("\ufeff", "").rstrip("\x1a"), newline=None)
+    sample = "".join(line for _, line in zip(range(_SAMPLE), lines, strict=False))[: 1 << 16]
+    dialect = clevercsv.Detector().detect(sample, _DELIMITERS, method="consistency")
+    delimiter = options.delimiter or (dialect and dialect.delimiter) or ","
+    lines.seek(0)
+    rows = _rows(lines, delimiter)
+    return sheet.read(rows, sheet.header(rows, options), options, "csv", delimiter, text.endswith(("\n", "\r")))
+
+
+def _content(file: IO[bytes]) -> bytes:
+    """A compressed file's size is known only as it is read."""
+    budget, blocks = Budget(), []
+    while block := file.read(_BLOCK):
+        budget.claim("its text", 4 * len(block))  # Python's strings are that much larger
+        blocks.append(block)
+    if not blocks:
+        raise InputError("the file is empty.")
+    return b"".join(blocks)
+
+
+def _rows(lines: io.StringIO, delimiter: str) -> Iterator[sheet.Row]:
+    reader, previous, width = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0, 0
     try:
-        for row in reader:
-            row = [cell.strip() for cell in row]
-            line = start + 1 + reader.line_num
-            if any(cell.count(delimiter) >= len(names) - 1 and "\n" in cell for cell in row):
+        for cells in reader:
+            spans_lines = reader.line_num > previous + 1
+            if spans_lines and width > 1 and any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
                 raise InputError(f"a quote that opens in line {previous + 1} takes in whole rows. Remove or close it.")
-            previous = line
-            if not any(row) or row[: len(names)] == names or (row[0].startswith("#") and not any(row[1:])):
-                continue
-            if any(row[len(names) :]):
-                raise InputError(
-                    f"line {line} has {len(row)} cells, but the header has {len(names)}. "
-                    f"Quote any cell that holds '{delimiter}'."
-                )
-            if len(row) < len(names) and line == len(lines) and not lines[-1].endswith("\n"):
-                raise InputError(f"the file is cut off in line {line}. Remove that line, or get a whole copy.")
-            rows.append(row + [""] * (len(names) - len(row)))
-            numbers.append(line)
+            previous, width = reader.line_num, max(width, len(cells))
+            yield previous, list(map(str.strip, cells))
     except csv.Error as error:
-        raise InputError(f"line {start + 1 + reader.line_num} is not valid CSV: {error}.") from None
-
-    def column(name: str) -> list[str]:
-        index = names.index(name)
-        return [row[index] for row in rows]
-
-    def where(row: int) -> str:
-        return f"line {numbers[row]}"
-
-    def labels(name: str) -> np.ndarray:
-        if "" in (cells := column(name)):
-            raise InputError(f"{where(cells.index(''))}, column '{name}' is blank; it must name an episode.")
-        return np.array(cells)
-
-    numeric = {name: column(name) for role, columns in roles.items() if role != "episode" for name in columns}
-    cells = table.Cells(NumberReader(numeric, delimiter, where).read, labels, where)
-    return table.read(names, roles, cells, "csv")
-
-
-def _decode(raw: bytes) -> str:
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and b"\0" in raw[:4096]:
-        raise InputError("this is not a format that can be read: HDF5, npz, Parquet, CSV or a Minari folder.")
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        if wide:
-            raise InputError("the file is cut off in the middle of a character; get a whole copy.") from None
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\ufeff", "").rstrip("\x1a")
-
-
-def _find_header(lines: list[str], options: ReadOptions) -> tuple[int, str, list[str], Roles]:
-    """The first line that names the needed columns, under some delimiter. Titles above it are skipped."""
-    nearest = (0, InputError("this is not a format that can be read, or it is a CSV with no header line."))
-    for (index, line), delimiter in itertools.product(enumerate(lines[:_HEADER_WITHIN]), _DELIMITERS):
-        try:
-            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-        except csv.Error:
-            continue
-        try:
-            return index, delimiter, names, find_roles(names, options.columns)
-        except InputError as error:
-            words = sum(bool(re.match(r"[^\W\d]", name)) for name in names)
-            if words > max(nearest[0], 1):
-                nearest = (words, error)
-    raise nearest[1]
+        raise InputError(f"line {reader.line_num} is not valid CSV: {error}.") from None

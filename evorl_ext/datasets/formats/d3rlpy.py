@@ -16,15 +16,19 @@ def matches(columns: Columns) -> bool:
 
 
 def read(columns: Columns, options: ReadOptions) -> Log:
-    return _read_flat(columns) if "episode_terminals" in columns else _read_episodes(columns)
+    return _read_flat(columns, options) if "episode_terminals" in columns else _read_episodes(columns)
 
 
-def _read_flat(columns: Columns) -> Log:
+def _read_flat(columns: Columns, options: ReadOptions) -> Log:
     obs, action, reward = columns.matrix("observations"), columns.matrix("actions"), columns.vector("rewards")
     terminated = columns.flags("terminals")
     warnings = () if "version" in columns else (_OLD_REWARDS,)
     about = About("d3rlpy-1", "'episode_terminals'", columns.switch("discrete_action"), warnings=warnings)
-    return Log(obs, action, reward, terminated | columns.flags("episode_terminals"), terminated, about)
+    ends = columns.flags("episode_terminals")
+    # Some files have `terminals` on an episode's last two rows.
+    if options.VERSION == 1 or options.terminals_reset or not ends.any():
+        ends |= terminated
+    return Log(obs, action, reward, ends, terminated, about)
 
 
 def _read_episodes(columns: Columns) -> Log:

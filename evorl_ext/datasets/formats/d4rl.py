@@ -4,7 +4,8 @@ import numpy as np
 
 from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import About
-from evorl_ext.datasets.log import Log, jumps
+from evorl_ext.datasets.ends import cut_at_jumps, find_ends
+from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
@@ -28,38 +29,21 @@ def read(columns: Columns, options: ReadOptions, format: str = "d4rl") -> Log:
         if next_obs.shape != obs.shape:
             raise InputError(f"'{next_key}' has shape {next_obs.shape} but '{obs_key}' has {obs.shape}.")
 
-    keys = [columns.first_of(names) for names in (TERMINATED, DONE, TRUNCATED, STARTS)]
-    if not any(keys):
-        raise InputError("nothing marks the episodes' ends. Add 'terminals', 'timeouts' or 'episode_starts'.")
-    terminal, done, truncated, starts = (None if key is None else columns.flags(key) for key in keys)
-    ends, terminated = combine_flags(len(obs), terminal, done, truncated)
-    cut_by = [f"'{key}'" for key in keys if key]
-    if starts is not None:
-        ends |= np.append(starts[1:], True)
-    elif truncated is None and next_obs is not None and cut_at_jumps(ends, obs, next_obs):
+    kinds = {"terminated": TERMINATED, "done": DONE, "truncated": TRUNCATED, "starts": STARTS}
+    keys = {kind: key for kind, names in kinds.items() if (key := columns.first_of(names))}
+    if not keys and options.time_limit is None:
+        raise InputError(
+            "nothing marks the episodes' ends. Add 'terminals', 'timeouts' or 'episode_starts'. "
+            "If each lasts N steps, set data.time_limit=N."
+        )
+    flags = {kind: columns.flags(key) for kind, key in keys.items()}
+    marked = np.append(flags.pop("starts")[1:], True) if "starts" in keys else np.zeros(len(obs), bool)
+    ends, terminated, warnings = find_ends(obs, flags, marked, "starts" in keys, options)
+    cut_by, unmarked = [f"'{key}'" for key in keys.values()], keys.keys().isdisjoint({"truncated", "starts"})
+    if unmarked and next_obs is not None and cut_at_jumps(ends, obs, next_obs):
         cut_by.append(f"jumps in '{next_key}'")
-    about = About(format, " and ".join(cut_by), columns.holds_integers(action_key), entries)
-    return Log(
-        obs, action, reward, ends, terminated, about, next_obs, limits_unmarked=truncated is None and starts is None
-    )
-
-
-def combine_flags(
-    rows: int, terminal: np.ndarray | None, done: np.ndarray | None, truncated: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Episode ends and terminations, from whichever flags a log has."""
-    ends = np.any(
-        [np.zeros(rows, bool), *(flags for flags in (terminal, done, truncated) if flags is not None)], axis=0
-    )
-    if terminal is not None or (done is None and truncated is None):
-        return ends, terminal
-    return ends, ends.copy() if truncated is None else ends & ~truncated
-
-
-def cut_at_jumps(ends: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> bool:
-    """Mark the time limits that a log left unflagged. If most rows jump, it is shuffled instead."""
-    unflagged = jumps(obs, next_obs) & ~ends
-    if not 0 < unflagged.mean() < 0.4:
-        return False
-    ends |= unflagged
-    return True
+    used = (obs_key, action_key, reward_key, next_key, *keys.values())
+    left_out = tuple(str(key) for key in columns.store if key not in used)
+    discrete = columns.holds_integers(action_key)
+    about = About(format, " and ".join(cut_by), discrete, entries, warnings=warnings, left_out=left_out)
+    return Log(obs, action, reward, ends, terminated, about, next_obs, limits_unmarked=unmarked)

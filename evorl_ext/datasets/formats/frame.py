@@ -40,4 +40,4 @@ def read(frame: Any, options: ReadOptions) -> Log:
     def where(row: int) -> str:
         return f"row {row} (from 0)"
 
-    return table.read(names, find_roles(names, options.columns), table.Cells(numbers, labels, where), "DataFrame")
+    return table.read(names, find_roles(names, options), table.Cells(numbers, labels, where), "DataFrame", options)

@@ -54,7 +54,7 @@ def read_folder(folder: Path, options: ReadOptions) -> Log:
             return read_hdf5(Columns(store), options, folder)
     if not (folder / METADATA).is_file():
         inside = next(folder.glob(f"*/**/data/{METADATA}"), None)
-        hint = f"Did you mean {inside.parent.parent}?" if inside else "Name a Minari dataset's folder, or a file."
+        hint = f"Did you mean {inside.parent.parent}?" if inside else "Name a dataset's own folder, or a file."
         raise InputError(f"this folder is not a Minari dataset. {hint}")
     return _read(_arrow_episodes(folder), _metadata(folder), options, padding=1)
 
@@ -90,7 +90,7 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
     try:
         facts, images = _facts(metadata), _images(_json(metadata, "observation_space"))
         declared = int(metadata.get("total_episodes", 0))
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"its metadata is damaged; get a whole copy. Reading it gave: {error!r}") from None
     # Encoded or flattened images cannot be told by their arrays' shapes.
     if used := [key for key in images if key == "" or options.obs_keys is None or key in options.obs_keys]:
@@ -103,10 +103,10 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
         entries = entries if episodes else group.entries("observations", options.obs_keys)
         reward = group.vector("rewards", padding)
         steps = len(reward) - padding
-        obs, action = group.observations("observations", entries, 1), group.matrix("actions", padding)
+        obs, action = group.with_final_obs("observations", entries), group.matrix("actions", padding)
         terminated = bool(group.flags("terminations", padding)[steps - 1])
         facts.setdefault("discrete", group.holds_integers("actions"))
-        episodes.append(Episode(obs[:-1], action[:steps], reward[:steps], terminated, obs[1:]))
+        episodes.append(Episode.of(obs, action[:steps], reward[:steps], terminated))
     if len(episodes) < declared:
         raise InputError(f"it has {len(episodes):,} episodes, but its metadata says {declared:,}; get a whole copy.")
     flattened = facts.pop("flattened", None)
@@ -129,9 +129,12 @@ def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
     if actions.get("type") == "Box":
         low, high = (np.asarray(actions[end], np.float32).ravel() for end in ("low", "high"))
         facts["action_bounds"] = (low, high) if np.isfinite([low, high]).all() else None
-    # The spec's `entry_point` names code to import, so only its id is used.
+    # The spec's `entry_point` names code to import, so it is only compared with the registered one.
     if spec := _json(metadata, "eval_env_spec") or _json(metadata, "env_spec"):
-        facts["env_id"] = str(spec["id"])
+        facts["env_id"], facts["env_kwargs"] = str(spec["id"]), dict(spec.get("kwargs") or {})
+        facts["env_max_steps"] = int(spec.get("max_episode_steps") or 0) or None
+        facts["env_class"] = str(spec.get("entry_point") or "").rpartition(":")[2] or None
+        facts["env_wrappers"] = tuple(str(wrapper["name"]) for wrapper in spec.get("additional_wrappers") or ())
     if keys := metadata.get(FLATTENED_KEYS):
         facts["flattened"] = tuple(map(str, keys))
     worst, best = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))

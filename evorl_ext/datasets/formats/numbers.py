@@ -1,59 +1,102 @@
 """Numbers as people write them in text cells. An ambiguous one is an error, never a guess."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(["", "na", "n/a", "null", "none"], np.nan)
 _SPACES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_MARKS = {"point": ".", "comma": ","}
+
+
+def is_text(cell: str) -> bool:
+    """Whether it is not a number, a list of them, a flag or a blank, under either decimal mark."""
+    number = r"[-+\u2212\[(\s.,]*\d[-+\u2212\d\s.,'eE\])]*|[-+]?(nan|inf|infinity)"
+    return not (cell.lower() in _WORDS or re.fullmatch(number, cell, re.IGNORECASE))
 
 
 def _grouped(separator: str) -> str:
-    return rf"[-+]?[1-9]\d{{0,2}}({re.escape(separator)}\d{{3}})+"
+    return rf"[-+\u2212]?[1-9]\d{{0,2}}({re.escape(separator)}\d{{3}})+"
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
 
 
 def _shows_decimal(cell: str, mark: str) -> bool:
     """Whether `mark` can only be this cell's decimal mark."""
-    other = "," if mark == "." else "."
-    return cell.rfind(mark) > cell.rfind(other) and cell[0] not in "[(" and not re.fullmatch(_grouped(mark), cell)
+    if cell.count(_other(mark)) > 1 and re.fullmatch(_grouped(_other(mark)), cell):
+        return True
+    return cell.rfind(mark) > cell.rfind(_other(mark)) and not re.fullmatch(_grouped(mark), cell)
 
 
 class NumberReader:
     """Settles the decimal mark once, from all the numeric columns of a file."""
 
-    def __init__(self, columns: dict[str, list[str]], delimiter: str, where: Callable[[int], str]) -> None:
-        self._columns, self._where = columns, where
-        cells = [cell for column in columns.values() for cell in column if "," in cell and cell[0] not in "[("]
-        self._mark: str | None = "."
-        if any(_shows_decimal(cell, ",") for cell in cells):
-            self._mark = ","
-        elif cells and not any(_shows_decimal(cell, ".") for column in columns.values() for cell in column):
-            self._mark = "," if delimiter == ";" else None  # only the likes of 1,234 were seen
+    def __init__(
+        self, columns: dict[str, np.ndarray], delimiter: str, where: Callable[[int], str], options: ReadOptions
+    ) -> None:
+        self._columns, self._where, self._told = columns, where, options.decimal is not None
+        self._mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter, options.VERSION)
+
+    def _holding(self, mark: str) -> Iterator[tuple[str, int, str]]:
+        for name, cells in self._columns.items():
+            for row in np.flatnonzero(np.strings.find(cells, mark) >= 0):
+                if mark == "." or cells[row][0] not in "[(":  # in a list, commas part the entries
+                    yield name, row, cells[row]
+
+    def _find_mark(self, delimiter: str, version: int) -> str:
+        for mark in ",.":
+            if any(_shows_decimal(cell, mark) for *_, cell in self._holding(mark)):
+                return mark
+        # Only the likes of 1,234 and 1.234 are left. Semicolons go with decimal commas, and commas with points.
+        comma, point = next(self._holding(","), None), next(self._holding("."), None)
+        if comma and delimiter == ";":
+            return ","
+        if point and point[2].count(".") > 1 and version > 1:
+            return ","
+        if comma and comma[2].count(",") > 1:
+            return "."
+        if doubt := comma or (point if delimiter in (";", "\t", "|") and version > 1 else None):
+            raise InputError(self._two_readings(*doubt))
+        return "."
+
+    def _two_readings(self, name: str, row: int, cell: str) -> str:
+        mark, whole = ("comma" if "," in cell else "point"), re.sub("[.,]", "", cell)
+        return (
+            f"{self._where(row)}, column '{name}': '{cell[:40]}' could have a decimal {mark} or a thousands separator. "
+            f"Set data.decimal={mark} if it is {cell.replace(',', '.')}, "
+            f"or data.decimal={'point' if mark == 'comma' else 'comma'} if it is {whole}."
+        )
 
     def read(self, name: str) -> np.ndarray:
         """A column as (row, entry), with NaN for a blank. A cell may hold a list, as in `[0.1, 0.2]`."""
-        cells = self._columns[name]
-        if self._mark == ".":
+        column = self._columns[name]
+        with suppress(ValueError), np.errstate(over="ignore"):
+            if self._mark == ".":
+                return column.astype(np.float64)[:, None]
+            if (np.strings.find(column, ".") < 0).all():
+                return np.strings.replace(column, ",", ".").astype(np.float64)[:, None]
+        values, width, blank = [], None, column == ""
+        for row, cell in zip(np.flatnonzero(~blank).tolist(), column[~blank].tolist(), strict=True):
+            if self._mark == "," and not self._told and cell.count(".") == 1 and re.fullmatch(_grouped("."), cell):
+                # It is as likely a stray decimal point.
+                raise InputError(f"{self._two_readings(name, row, cell)} Use one mark throughout.")
             try:
-                return np.array(cells, np.float64).reshape(-1, 1)
-            except ValueError:
-                pass
-        rows = []
-        for row, cell in enumerate(cells):
-            try:
-                rows.append(self._entries(cell))
+                entries = self._entries(cell)
             except ValueError as error:
                 raise InputError(f"{self._where(row)}, column '{name}': '{cell[:40]}' {error}.") from None
-        width = next((len(entries) for entries, cell in zip(rows, cells, strict=True) if cell), 1)
-        for row, entries in enumerate(rows):
-            if not cells[row]:
-                rows[row] = entries * width
-            elif len(entries) != width:
+            if len(entries) != (width := width or len(entries)):
                 raise InputError(f"{self._where(row)}, column '{name}' has {len(entries)} numbers, not {width}.")
-        return np.array(rows, np.float64).reshape(len(rows), width)
+            values += entries
+        whole = np.full((len(column), width or 1), np.nan)
+        whole[~blank] = np.reshape(values, (-1, width or 1))
+        return whole
 
     def _entries(self, cell: str) -> list[float]:
         cell = cell.translate(_SPACES)
@@ -61,14 +104,10 @@ class NumberReader:
             return [_WORDS[cell.lower()]]
         if cell[0] == "[" and cell[-1] == "]":
             return [_number(entry) for entry in re.split(r"[,\s]+", cell[1:-1].strip())]
-        if self._mark is None and "," in cell:
-            raise ValueError("could have a decimal comma or a thousands separator. Save it with decimal points")
-        mark = self._mark or "."
-        other = "," if mark == "." else "."
+        mark, other = self._mark, _other(self._mark)
         whole, has_mark, fraction = cell.partition(mark)
         for separator in (other, " ", "'"):
-            # In a file of decimal commas, 1.234 alone is as likely a stray decimal point.
-            if re.fullmatch(_grouped(separator), whole) and (has_mark or separator != "."):
+            if re.fullmatch(_grouped(separator), whole):
                 whole = whole.replace(separator, "")
         if other in whole + fraction and not re.search("[a-df-zA-DF-Z]", cell):
             raise ValueError(f"has '{other}' where the file's decimal mark is '{mark}'. Use one mark throughout")

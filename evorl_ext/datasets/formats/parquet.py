@@ -6,7 +6,7 @@ import numpy as np
 
 from evorl_ext.datasets import arrow
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.formats import table
+from evorl_ext.datasets.formats import imitation, table
 from evorl_ext.datasets.formats.roles import Roles, find_roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
@@ -14,12 +14,14 @@ from evorl_ext.errors import InputError
 
 
 def read(path: Path, options: ReadOptions) -> Log:
+    if arrow.holds_lists(path, "rews") and arrow.holds_lists(path, "acts"):
+        return imitation.read_files([path], options)
     names: list[str] = []
     roles: Roles = {}
 
     def choose(found: list[str]) -> set[str]:
         names.extend(found)
-        roles.update(find_roles(found, options.columns))
+        roles.update(find_roles(found, options))
         return {name for columns in roles.values() for name in columns}
 
     contents = arrow.read_table(path, Budget(), choose).flatten()
@@ -40,4 +42,4 @@ def read(path: Path, options: ReadOptions) -> Log:
         return f"row {row} (from 0)"
 
     format = "parquet" if arrow.is_parquet(path) else "arrow"
-    return table.read(names, roles, table.Cells(numbers, labels, where), format)
+    return table.read(names, roles, table.Cells(numbers, labels, where), format, options)

@@ -2,10 +2,11 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from evorl_ext.datasets.formats import d4rl
-from evorl_ext.datasets.options import TableColumns
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError, suggest
 
 Roles = dict[str, list[str]]
@@ -16,7 +17,9 @@ VECTORS = {
     "next_obs": (*d4rl.NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
     "action": (*d4rl.ACTION, "a", "u"),
 }
-_ASIDE = re.compile("prob|logp|log_p|name")  # `action_prob` is about the action, not part of it
+# `action_prob` is about the action, not part of it.
+_ASIDE = re.compile(r"(^|_)((log_?)?(probs?|probas?|probabilit(y|ies))|log_?p[is]?|names?)\d*(_|$)")
+_ASIDE_IN_VERSION_1 = re.compile("prob|logp|log_p|name")
 SCALARS = {
     "reward": (*d4rl.REWARD, "r"),
     "terminated": (*d4rl.TERMINATED, "is_terminal"),
@@ -33,17 +36,22 @@ def _plain(name: str) -> str:
     return re.sub(r"[^\w*]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()).strip("_")
 
 
-def _guess(stems: Sequence[str], names: Sequence[str], role: str) -> list[str]:
+def _guess(stems: Sequence[str], names: Sequence[str], role: str, version: int) -> list[str]:
     """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
     words = [stem for stem in stems if len(stem) > 1]
     pattern = rf"({'|'.join(words)})(_.*|\d+)?" + (rf"|({'|'.join(_OBS)})_.+_next" if role == "next_obs" else "")
-    kin = [name for name in names if re.fullmatch(pattern, _plain(name)) and not _ASIDE.search(_plain(name))]
+    kin = [name for name in names if re.fullmatch(pattern, _plain(name))]
+    aside = [name for name in kin if (_ASIDE if version > 1 else _ASIDE_IN_VERSION_1).search(_plain(name))]
+    # A probability can be observed.
+    observed = [name for name in kin if name not in aside or "name" not in _plain(name)]
+    kin = [name for name in kin if name not in aside]
     families = []
     for stem in words if kin else stems:
-        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d+)", _plain(name)))]
+        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d{{1,9}})", _plain(name)))]
         if family := [name for _, name in sorted(numbered)] or [name for name in names if _plain(name) == stem]:
             families.append(family)
     if not families:
+        kin = observed if role != "action" and version > 1 else kin
         return sorted(kin, key=_number_in) if role == "next_obs" else kin
     if rivals := [name for name in [*kin, *itertools.chain(*families)] if name not in families[0]]:
         raise InputError(f"both '{families[0][0]}' and '{rivals[0]}' could be {role}. Set data.columns.{role}.")
@@ -52,7 +60,7 @@ def _guess(stems: Sequence[str], names: Sequence[str], role: str) -> list[str]:
 
 def _number_in(name: str) -> int:
     """Orders `obs_2_next` before `obs_10_next`, and leaves other names as they stand."""
-    return int(found[1]) if (found := re.search(r"_(\d+)_next$", _plain(name))) else 0
+    return int(found[1]) if (found := re.search(r"_(\d{1,9})_next$", _plain(name))) else 0
 
 
 def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str]:
@@ -66,20 +74,22 @@ def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str
     return found
 
 
-def find_roles(names: Sequence[str], given: TableColumns) -> Roles:
+def find_roles(names: Sequence[str], options: ReadOptions) -> Roles:
     """Each role's columns, from the config or by a guess."""
     names = [name for name in names if name.strip()]
-    roles = {role: _named(patterns, names, role) for role, patterns in given if patterns is not None}
+    roles = {role: _named(patterns, names, role) for role, patterns in options.columns if patterns is not None}
     if "terminated" in roles:
         roles["done"] = []
     for role in ("next_obs", "obs", "action", *SCALARS):
-        free = [name for name in names if not any(name in taken for taken in roles.values())]
+        taken = set(itertools.chain(*roles.values()))
+        free = [name for name in names if name not in taken]
         if role in VECTORS and role not in roles:
-            roles[role] = _guess(VECTORS[role], free, role)
+            roles[role] = _guess(VECTORS[role], free, role, options.VERSION)
         elif role not in roles:
             roles[role] = next((same for s in SCALARS[role] if (same := [n for n in free if _plain(n) == s])), [])
+    counts = Counter(map(_plain, names))
     for role, columns in roles.items():
-        if repeated := [name for name in columns if [_plain(other) for other in names].count(_plain(name)) > 1]:
+        if repeated := [name for name in columns if counts[_plain(name)] > 1]:
             raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
         if len(columns) > 1 and role in SCALARS and role != "episode":
             raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")

@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import math
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.stores import Store
 from evorl_ext.errors import InputError
@@ -18,8 +20,8 @@ _ARRAYS = [field.name for field in dataclasses.fields(Dataset) if field.name not
 def write(file: BinaryIO, dataset: Dataset) -> None:
     about = {"format_version": VERSION, "steps": dataset.steps, "about": dataclasses.asdict(dataset.about)}
     text = json.dumps(about, default=np.ndarray.tolist).encode()
-    arrays: Any = {name: getattr(dataset, name) for name in _ARRAYS} | {_ABOUT: np.frombuffer(text, np.uint8)}
-    np.savez(file, **arrays)
+    arrays: Any = {name: own for name in _ARRAYS if (own := getattr(dataset, name)) is not None}
+    np.savez(file, **arrays | {_ABOUT: np.frombuffer(text, np.uint8)})
 
 
 def matches(store: Store) -> bool:
@@ -35,6 +37,11 @@ def read(store: Store) -> Dataset:
             )
         about: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["about"].items()}
         about["action_bounds"] = about["action_bounds"] and tuple(np.array(about["action_bounds"], np.float32))
-        return Dataset(**{name: store[name][()] for name in _ARRAYS}, steps=stored["steps"], about=About(**about))
-    except (KeyError, TypeError) as error:
+        budget = Budget()
+        for name in store:
+            budget.claim(f"'{name}'", 4 * math.prod(store[name].shape))
+        return Dataset(
+            **{name: store[name][()] for name in _ARRAYS if name in store}, steps=stored["steps"], about=About(**about)
+        )
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(f"the file is damaged; get a whole copy. Reading it gave: {error!r}") from None

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evorl_ext.datasets.dataset import About
-from evorl_ext.datasets.formats import d4rl
+from evorl_ext.datasets.ends import cut_at_jumps, find_ends
+from evorl_ext.datasets.formats.order import counts_steps, episode_numbers, find_order, names_episodes
 from evorl_ext.datasets.formats.roles import SCALARS, VECTORS, Roles
 from evorl_ext.datasets.log import Log
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
 
@@ -20,7 +22,10 @@ class Cells(NamedTuple):
     where: Callable[[int], str]  # a row, as its file counts it
 
 
-def read(names: Sequence[str], roles: Roles, cells: Cells, format: str) -> Log:
+def read(
+    names: Sequence[str], roles: Roles, cells: Cells, format: str, options: ReadOptions, warnings: Sequence[str] = ()
+) -> Log:
+    roles, warnings = dict(roles), list(warnings)
     values = {
         role: np.concatenate([cells.numbers(name) for name in columns], axis=1)
         for role, columns in roles.items()
@@ -28,16 +33,22 @@ def read(names: Sequence[str], roles: Roles, cells: Cells, format: str) -> Log:
     }
     if not len(values["obs"]):
         raise InputError("it has a header and no rows.")
+    if options.VERSION > 1 and (what := _sums_up(values)):
+        warnings.append(f"The last row, {cells.where(len(values['obs']) - 1)}, holds the {what}, and is left out.")
+        values = {role: column[:-1] for role, column in values.items()}
     # A row with no action and no reward holds only an episode's final state.
     is_step = ~(np.isnan(values["action"]).all(axis=1) & np.isnan(values["reward"]).all(axis=1))
     if not is_step.any():
         raise InputError("no row has an action or a reward.")
     _check_values(roles, values, is_step, cells)
 
-    order, breaks, cut_by = _order(roles, values, is_step, cells)
+    step, episode = _step_and_episode(roles, values, cells, options, warnings)
+    order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where)
     values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
     flags = {role: values[role][:, 0] == 1 for role in ("terminated", "done", "truncated", "starts") if role in values}
     cut_by += [f"'{roles[role][0]}'" for role in flags]
+    # A column that the user names may tell only environments apart, each with many episodes.
+    marks_all = "starts" in flags or (breaks[-1] and options.columns.episode is None)
     if "starts" in flags:
         breaks |= np.append(flags.pop("starts")[1:], True)
     has_final = is_step & np.append(~is_step[1:], False) & ~breaks
@@ -49,30 +60,32 @@ def read(names: Sequence[str], roles: Roles, cells: Cells, format: str) -> Log:
         )
     # A flag may sit on the last step or on the final state after it.
     flags = {role: (flag | (has_final & np.roll(flag, -1)))[is_step] for role, flag in flags.items()}
-    ends, terminated = d4rl.combine_flags(
-        int(is_step.sum()), flags.get("terminated"), flags.get("done"), flags.get("truncated")
-    )
-    ends |= (breaks | has_final)[is_step]
-
     obs, action = values["obs"][is_step], values["action"][is_step]
+    ends, terminated, doubts = find_ends(obs, flags, (breaks | has_final)[is_step], marks_all, options)
+
     next_obs = next_known = None
     if "next_obs" in values:
         next_obs = values["next_obs"][is_step]
-        if not (breaks.any() or "truncated" in flags) and d4rl.cut_at_jumps(ends, obs, next_obs):
+        if not (breaks.any() or "truncated" in flags) and cut_at_jumps(ends, obs, next_obs):
             cut_by.append("jumps in the next observation")
     elif has_final.any():
         next_obs, next_known = np.roll(values["obs"], -1, axis=0)[is_step], ~ends | has_final[is_step]
         next_known[-1] = has_final[is_step][-1]
         next_obs[~next_known] = obs[~next_known]
         cut_by.append("rows that hold only a final state")
-    if not cut_by:
-        raise InputError("nothing marks the episodes' ends. Set data.columns.episode, .terminated or .truncated.")
+    if not cut_by and options.time_limit is None:
+        raise InputError(
+            "nothing marks the episodes' ends. Set data.columns.episode, .terminated or .truncated. "
+            + " ".join(["If each lasts N steps, set data.time_limit=N.", *warnings])
+        )
 
     unmarked = not (breaks.any() or has_final.any() or "truncated" in flags)
     unused = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
     # One whole number from 0 up is taken for a choice among actions.
     discrete = action.shape[1] == 1 and bool(np.all((action == np.round(action)) & (action >= 0)))
-    about = About(format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused})
+    about = About(
+        format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused}, warnings=(*warnings, *doubts)
+    )
     return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
 
 
@@ -91,37 +104,44 @@ def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarr
             name = roles[role][entry] if len(roles[role]) == column.shape[1] else " or ".join(roles[role])
             found = "blank or NaN" if np.isnan(column[row, entry]) else f"{column[row, entry]:g}"
             wanted = "0 or 1" if is_flag else "a finite number"
-            raise InputError(f"{cells.where(row)}, column '{name}' is {found}; it must be {wanted}.")
+            mend = f" If it is no flag, set data.columns.{role}=[]." * (role in ("terminated", "truncated"))
+            raise InputError(f"{cells.where(row)}, column '{name}' is {found}; it must be {wanted}.{mend}")
     if "next_obs" in values and values["next_obs"].shape != values["obs"].shape:
         raise InputError("the observation and next observation columns differ in number. Set data.columns.next_obs.")
 
 
-def _order(
-    roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarray, cells: Cells
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Rows episode by episode; which of them the episode and step columns show to be last; and how."""
-    order, step = np.arange(len(is_step)), values["step"][:, 0] if "step" in values else None
-    if "episode" not in roles:
-        if step is None:
-            return order, np.zeros(len(order), bool), []
-        breaks = (np.diff(step) < 0) | np.isnan(step[:-1]) | ((step[1:] == step[:-1]) & (step[1:] == np.nanmin(step)))
-        cut_by = [f"restarts of '{roles['step'][0]}'"] if breaks.any() else []
-    else:
-        labels = [np.unique(cells.labels(name), return_inverse=True)[1] for name in roles["episode"]]
-        _, first, episode = np.unique(np.stack(labels, axis=1), axis=0, return_index=True, return_inverse=True)
-        episode = first[episode.ravel()]
-        order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
-        breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
-    all_end = bool(cut_by)
-    if step is not None:
-        gaps = np.where(breaks, np.nan, np.diff(step[order]))
-        if (gaps == 0).any():
-            twins = order[np.argmax(gaps == 0) :][:2]
-            raise InputError(
-                f"{cells.where(twins[0])} and {cells.where(twins[1])} have the same episode and step. Remove one, "
-                "or list in data.columns.episode all the columns that tell episodes apart."
+def _sums_up(values: dict[str, np.ndarray]) -> str | None:
+    """What the last row is, if it is the sums or the means of the others."""
+    columns = [column for role in ("obs", "action", "reward") for column in values[role].T]
+    flags = [values[role] for role in ("terminated", "done", "truncated") if role in values]
+    rows = len(columns[0]) - 1
+    # In a short log, such numbers can come about by chance.
+    if rows < 2 or not (rows >= 10 or any(flag[-2, 0] == 1 for flag in flags)):
+        return None
+    with np.errstate(all="ignore"):
+        last, sums = np.array([own[-1] for own in columns]), np.array([np.nansum(own[:-1]) for own in columns])
+        counts = np.array([np.isfinite(own[:-1]).sum() for own in columns])
+        if np.count_nonzero(last) > 1 and np.allclose(last, sums, rtol=1e-3, atol=1e-4):
+            return "sums of the others"
+        varying = sum(own[0] != own[-1] != own[-2] for own in columns)
+        return "means of the others" if varying > 2 and np.allclose(last, sums / counts, 1e-6, 1e-9) else None
+
+
+def _step_and_episode(
+    roles: Roles, values: dict[str, np.ndarray], cells: Cells, options: ReadOptions, warnings: list[str]
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Takes from `roles` a guess that the values belie, and adds a warning."""
+
+    def stands(role: str, check: Callable[[], bool]) -> bool:
+        if role in roles and options.VERSION > 1 and getattr(options.columns, role) is None and not check():
+            (name,) = roles.pop(role)
+            warnings.append(
+                f"Column '{name}' is left out: its values are not those of {'a' if role == 'step' else 'an'} {role} "
+                f"number. If it is one, set data.columns.{role}={name}."
             )
-        if (gaps == 1).any() and (gaps >= 2).any():  # a counter that skips has lost rows
-            breaks |= gaps >= 2
-            cut_by.append(f"gaps in '{roles['step'][0]}'")
-    return order, np.append(breaks, all_end), cut_by
+        return role in roles
+
+    labels = [cells.labels(name)[: len(values["obs"])] for name in roles.get("episode", ())]
+    episode = episode_numbers(labels) if stands("episode", lambda: names_episodes(labels[0])) else None
+    counts = stands("step", lambda: counts_steps(roles["step"][0], values["step"][:, 0], episode))
+    return values["step"][:, 0] if counts else None, episode

@@ -1,0 +1,92 @@
+"""Puts a table's rows in order, by its episode and step columns. A column that was guessed must look the part."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evorl_ext.datasets.formats.roles import Roles
+from evorl_ext.errors import InputError
+
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?", re.IGNORECASE)
+
+
+class Order(NamedTuple):
+    rows: np.ndarray  # episode by episode
+    breaks: np.ndarray  # which of those the columns show to be last
+    cut_by: list[str]
+
+
+def episode_numbers(labels: Sequence[np.ndarray]) -> np.ndarray:
+    """In the order in which they first appear."""
+    seen: dict[tuple[str, ...], int] = {}
+    rows = zip(*(column.tolist() for column in labels), strict=True)
+    return np.fromiter((seen.setdefault(row, len(seen)) for row in rows), np.int64)
+
+
+def names_episodes(labels: np.ndarray) -> bool:
+    """A measurement has fractions, and seldom repeats."""
+    first = labels[:1000].tolist()
+    return not (any(map(_FRACTION.fullmatch, first)) and len(set(first)) > len(first) / 2)
+
+
+def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None) -> bool:
+    """Whether the values behave as a counter or a clock does. `t` may be a temperature, so it must show more."""
+    known = np.isfinite(step)
+    step, grouped = step[known], episode is not None
+    episode = episode[known] if episode is not None else np.zeros(len(step), int)
+    by_row, by_step = np.argsort(episode, kind="stable"), np.lexsort((step, episode))
+    within = np.diff(episode[by_row]) == 0
+    moves = np.diff(step[by_row])[within]
+    if not len(moves):
+        return True
+    rises = np.diff(step[by_step])[within] if grouped else moves
+    tick = np.quantile(rises[rises > 0], 0.5, method="lower") if (rises > 0).any() else 1.0
+    regular = np.isclose(rises[rises > 0], tick, rtol=0.25).mean() if (rises > 0).any() else 0.0
+    vague, from_zero = len(name.strip()) == 1, 0 <= step.min() <= max(1, 1.25 * tick)
+    if (moves >= 0).all():
+        return not vague or (from_zero and regular >= 0.5) or bool(regular >= 0.9 and moves.all())
+    if vague and not from_zero:
+        return False
+    if grouped:
+        return bool(regular >= 0.5 or (not vague and (step == np.round(step)).all()))
+    falls = moves[moves < 0]
+    if len(falls) > max(len(moves) / 2, 1) and np.isclose(falls, np.median(falls), rtol=0.25).mean() > 0.9:
+        raise InputError(
+            f"column '{name}' counts down, so the rows seem to be newest first. Reverse them, or add an episode "
+            "column. If it is not the step, set data.columns.step=[]."
+        )
+    restarts = step[1:][moves < 0] <= step.min() + tick / 2
+    return bool(restarts.mean() >= 0.5 and (regular >= 0.5 or restarts.mean() > 0.9))
+
+
+def find_order(
+    roles: Roles, rows: int, step: np.ndarray | None, episode: np.ndarray | None, where: Callable[[int], str]
+) -> Order:
+    order = np.arange(rows)
+    if episode is not None:
+        order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
+        breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
+    elif step is not None and np.isfinite(step).any():
+        breaks = (
+            (step[1:] < step[:-1]) | np.isnan(step[:-1]) | ((step[1:] == step[:-1]) & (step[1:] == np.nanmin(step)))
+        )
+        cut_by = [f"restarts of '{roles['step'][0]}'"] if breaks.any() else []
+    else:
+        return Order(order, np.zeros(rows, bool), [])
+    all_end = bool(cut_by)
+    if step is not None:
+        with np.errstate(invalid="ignore"):
+            gaps = np.where(breaks, np.nan, np.diff(step[order]))
+        if (gaps == 0).any():
+            twins = order[np.argmax(gaps == 0) :][:2]
+            raise InputError(
+                f"{where(twins[0])} and {where(twins[1])} have the same episode and step. Remove one, or list in "
+                "data.columns.episode all the columns that tell episodes apart. "
+                f"If '{roles['step'][0]}' is not the step, set data.columns.step=[]."
+            )
+        if (gaps == 1).any() and (gaps >= 2).any():  # a counter that skips has lost rows
+            breaks |= gaps >= 2
+            cut_by.append(f"gaps in '{roles['step'][0]}'")
+    return Order(order, np.append(breaks, all_end), cut_by)

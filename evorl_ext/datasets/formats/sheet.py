@@ -1,0 +1,123 @@
+"""Rows of text cells, as people lay them out: a title, the header, units, the steps, and totals."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from evorl_ext.datasets.formats import table
+from evorl_ext.datasets.formats.numbers import NumberReader, is_text
+from evorl_ext.datasets.formats.roles import Roles, find_roles
+from evorl_ext.datasets.log import Log
+from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.errors import InputError
+
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+_HEADER_WITHIN = 50  # rows
+_UNITS_WITHIN = 3
+_CHUNK = 2048  # rows
+_TEXT = np.dtypes.StringDType()
+_TOTAL = re.compile(r"(\S+ )?(sub-?)?totals?\W*", re.IGNORECASE)
+_SUMMARY = re.compile(
+    rf"{_TOTAL.pattern}|(sum|summe|gesamt|mean|average|avg|median|min|max|count|std)\W*", re.IGNORECASE
+)
+
+
+class Header(NamedTuple):
+    names: list[str]
+    roles: Roles
+
+
+def header(rows: Iterator[Row], options: ReadOptions) -> Header:
+    """The first row that names the needed columns. It takes that row, and the titles above it."""
+    nearest = (1, InputError("this is not a format that can be read, or it is a table with no header line."))
+    for _, names in itertools.islice(rows, _HEADER_WITHIN):
+        try:
+            return Header(names, find_roles(names, options))
+        except InputError as error:
+            if (words := sum(bool(re.match(r"[^\W\d]", name)) for name in names)) > nearest[0]:
+                nearest = (words, error)
+    raise nearest[1]
+
+
+def read(
+    rows: Iterator[Row], head: Header, options: ReadOptions, format: str, delimiter: str = "", closed: bool = True
+) -> Log:
+    """`delimiter` is that of a text file, and `closed` is whether its last line has an end."""
+    names, roles = head
+    unit, warnings = "line" if delimiter else "row", []
+    numeric = [name for role, columns in roles.items() if role != "episode" for name in columns]
+    units: list[list[str]] = []
+    parts, numbers, chunk = [np.empty((len(names), 0), _TEXT)], [], []
+    short = False
+    for number, cells in rows:
+        short = False
+        if not any(cells) or cells[: len(names)] == names or (cells[0].startswith("#") and not any(cells[1:])):
+            continue
+        if len(cells) != len(names):
+            if any(cells[len(names) :]):
+                mend = f"Quote any cell that holds '{delimiter}'." if delimiter else "Name every column."
+                raise InputError(f"{unit} {number} has {len(cells)} cells, but the header has {len(names)}. {mend}")
+            short, cells = len(cells) < len(names), (cells + [""] * len(names))[: len(names)]
+        if not numbers and len(units) < _UNITS_WITHIN and _are_units([cells[names.index(name)] for name in numeric]):
+            units.append(cells)
+            warnings.append(f"{unit.title()} {number} is taken for the columns' units, and left out.")
+        if cells in units:
+            continue
+        chunk.append(cells)
+        numbers.append(number)
+        if len(chunk) == _CHUNK:  # millions of live lists would make each garbage collection slow
+            parts.append(np.array(chunk, _TEXT).T)
+            chunk = []
+    if short and not closed:
+        raise InputError(f"the file is cut off in line {number}. Remove that line, or get a whole copy.")
+    parts.append(np.array(chunk, _TEXT).reshape(-1, len(names)).T)
+    columns = [np.concatenate([part[i] for part in parts]) for i in range(len(names))]
+    del parts, chunk
+
+    if options.VERSION > 1 and (totals := _totals(columns, [name in numeric for name in names])):
+        shown = ", ".join(str(numbers[row]) for row in totals[:5]) + ", ..." * (len(totals) > 5)
+        warnings.append(f"{unit.title()} {shown} is labelled as totals or the like, and is left out.")
+        columns, numbers = [np.delete(own, totals) for own in columns], np.delete(numbers, totals).tolist()
+
+    def where(row: int) -> str:
+        return f"{unit} {numbers[row]}"
+
+    def labels(name: str) -> np.ndarray:
+        if (blank := (cells := columns[names.index(name)]) == "").any():
+            raise InputError(f"{where(blank.argmax())}, column '{name}' is blank; it must name an episode.")
+        return cells
+
+    reader = NumberReader({name: columns[names.index(name)] for name in numeric}, delimiter, where, options)
+    shown_as = [name or f"(column {i + 1})" * bool((columns[i] != "").any()) for i, name in enumerate(names)]
+    return table.read(shown_as, roles, table.Cells(reader.read, labels, where), format, options, warnings)
+
+
+def _are_units(cells: list[str]) -> bool:
+    """`1` is the unit of a pure number."""
+    words = sum(map(is_text, cells))
+    return words > cells.count("1") and words + cells.count("1") + cells.count("") == len(cells)
+
+
+def _totals(columns: list[np.ndarray], numeric: list[bool]) -> list[int]:
+    """The rows that a label marks as a summary: the last ones, and subtotals in a column that has no other words."""
+    found: set[int] = set()
+    for cells, of_numbers in zip(columns, numeric, strict=True):
+        last = len(cells)
+        while last and _SUMMARY.fullmatch(cells[last - 1]):
+            last -= 1
+        if of_numbers and last == len(cells):
+            continue
+        others = set(cells[:last].tolist())
+        subtotals = set(filter(_TOTAL.fullmatch, others))
+        if subtotals and not any(map(is_text, others - subtotals)):
+            rows = [row for row, cell in enumerate(cells[:last].tolist()) if cell in subtotals]
+            if 1 not in np.diff(rows):  # or it is a state that lasts
+                found.update(rows)
+                others -= subtotals
+        tail = cells[last:].tolist()
+        if last and len(set(tail)) == len(tail) and others.isdisjoint(tail):
+            found.update(range(last, len(cells)))
+    return sorted(found)
