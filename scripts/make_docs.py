@@ -16,6 +16,7 @@ import evorl_ext
 from evorl_ext import agents
 from evorl_ext.config.agent_classes import agent_config
 from evorl_ext.config.evolution import EvolutionConfig
+from evorl_ext.config.limits import LIMITS
 from evorl_ext.config.rnn import RNNConfig
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.strategies import STRATEGIES
@@ -25,6 +26,7 @@ from evorl_ext.workflows.pbt import PBT
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- scripts/make_docs.py writes the rest of this page. -->\n"
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+_CELL = {"|": "\\|", "\t": "tab"}
 # The public members of each class. Those not listed are the package's own.
 MEMBERS = {
     "Run": "finished config summary history schedule table figures policy export render",
@@ -48,10 +50,11 @@ def rows(model: type[BaseModel], prefix: str = "", skip: Collection[str] = ()) -
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             lines += rows(kind, f"{prefix}{name}.")
             continue
-        names = [f"`{option}`" for option in options_of(kind) if isinstance(option, str)]
+        names = [f"`{_CELL.get(option, option)}`" for option in options_of(kind) if isinstance(option, str)]
         limits = [
             f"{sign} {getattr(b, key):g}" for b in field.metadata for key, sign in SIGNS.items() if hasattr(b, key)
         ]
+        limits += [f"≤ {LIMITS[prefix + name]:,}"] if prefix + name in LIMITS else []
         lines.append(
             f"| `{prefix}{name}` | `{json.dumps(field.default)}` | {', '.join(names + limits)} | {field.description} |"
         )

@@ -35,9 +35,8 @@ def test_links_lead_somewhere():
 
 
 def blocks(language):
-    for page in PAGES:
-        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-            yield pytest.param(block, id=page.stem)
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [pytest.param(block, id=page.stem) for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
 
 
 @pytest.fixture

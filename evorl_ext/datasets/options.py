@@ -62,7 +62,7 @@ class ReadOptions(Section):
         None, description="A table's decimal mark; unset goes by its numbers."
     )
     delimiter: Literal[",", ";", "\t", "|"] | None = Field(
-        None, description="What parts a CSV's cells, or `tab`; unset goes by its first lines."
+        None, description="What parts a CSV's cells; unset goes by its first lines."
     )
     sheet: str | None = Field(None, description="The sheet of a workbook; unset is the one that holds a log.")
     columns: TableColumns = TableColumns()

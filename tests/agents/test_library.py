@@ -137,13 +137,16 @@ def test_own_modules_learn_and_keep_their_statistics(name):
     def after(lr):
         return trained(agent, cls.Hyperparams(**{RATES[name]: lr}), updates=2)
 
+    def variables(lr):
+        return agent.policy(after(lr)).params
+
     def step_at(lr):
-        return np.linalg.norm(flat(after(lr).actor.variables["params"]) - flat(after(0.0).actor.variables["params"]))
+        return np.linalg.norm(flat(variables(lr)["params"]) - flat(variables(0.0)["params"]))
 
     assert step_at(2e-3) == pytest.approx(2 * step_at(1e-3), rel=0.05)
     assert step_at(1e-3) > 0
     state = after(1e-3)
-    assert flat(state.actor.variables["batch_stats"]["BatchNorm_0"]["mean"]).all()
+    assert flat(variables(1e-3)["batch_stats"]["BatchNorm_0"]["mean"]).all()
     policy = agent.policy(state)
     assert isinstance(policy, evorl_ext.Policy)
     assert_allclose(policy(BATCH.obs[0])[0], policy(BATCH.obs)[0][0], atol=1e-6)  # no dropout, no batch statistics

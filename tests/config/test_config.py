@@ -6,6 +6,7 @@ from evorl_ext import InputError
 from evorl_ext.config import yaml_text
 from evorl_ext.config.load import load_config
 from evorl_ext.config.presets import preset_files
+from evorl_ext.planning.plan import draft
 
 SAC, REBRAC = "pbt-sac-pendulum", "pbt-rebrac-pendulum"
 
@@ -17,7 +18,7 @@ def load(source, *overrides):
 @pytest.mark.parametrize("name", preset_files())
 def test_every_preset_resolves_to_a_file_that_resolves_to_itself(name, tmp_path):
     needs_data = "needs data.path" in preset_files()[name].read_text()
-    resolved = load(name, *["data.path=d.h5"] * needs_data).resolved()
+    resolved = draft(name, ["data.path=d.h5"] * (needs_data or name == "auto"))[0].resolved()
     (tmp_path / "config.yaml").write_text(yaml_text.dump(resolved))
     assert load(tmp_path / "config.yaml").resolved() == resolved
 

@@ -205,8 +205,8 @@ def test_damaged_and_unusable_files_are_named(tmp_path):
     [
         ("d3rlpy-pendulum-replay/pendulum_v1.1.0.h5", 99_500, 99_000, 500, -180.5),
         ("d3rlpy-pendulum-random/pendulum_random_v1.1.0.h5", 99_500, 99_000, 500, -1223.6),
-        ("d3rlpy-cartpole-replay/cartpole_v1.1.0.h5", 99_866, 99_866, 1_582, 63.1),
-        ("d3rlpy-cartpole-random/cartpole_random_v1.1.0.h5", 99_999, 99_999, 4_512, 22.2),
+        ("d3rlpy-cartpole-replay/cartpole_v1.1.0.h5", 99_866, 99_732, 1_582, 63.1),
+        ("d3rlpy-cartpole-random/cartpole_random_v1.1.0.h5", 99_999, 99_998, 4_512, 22.2),
         ("imitation-cartpole/final.npz", 26_964, 26_964, 57, 473.1),
         ("imitation-pendulum/final.npz", 11_200, 11_200, 56, -189.4),
         ("minari-door-human/D4RL/door/human-v2", 6_729, 6_729, 25, 802.8),

@@ -156,6 +156,11 @@ def test_only_whole_words_set_a_column_aside(tmp_path, name, role):
     assert name in data.about.columns[role]
 
 
+def test_obs2_is_an_entry_beside_obs1_and_the_next_observation_beside_obs(tmp_path):
+    assert load(tmp_path, "obs1,obs2,action,reward,done\n1,2,0.5,1,1\n").obs.tolist() == [[1, 2]]
+    assert load(tmp_path, "obs,obs2,action,reward,done\n1,2,0.5,1,1\n").next_obs.tolist() == [[2]]
+
+
 def test_what_is_left_out_is_listed(tmp_path):
     assert load(tmp_path, ",obs,action,reward,done,x,\n0,1,0.5,1,1,2,\n").about.columns["unused"] == ["(column 1)", "x"]
     path = write_hdf5(tmp_path / "d.h5", **NOISE, terminals=ROW == 9, goal=ROW)
@@ -173,9 +178,9 @@ def test_whole_numbers_with_points_need_a_key(tmp_path, delimiter):
     assert data_info(str(tmp_path / "log.csv"), ["data.decimal=."])["obs_min"] == [pytest.approx(1.04)]
 
 
-@pytest.mark.parametrize(("other", "value"), [("0.5", 2.515), ("1.234.567", 2515)])
-def test_another_cell_can_show_the_decimal_mark(tmp_path, other, value):
-    assert load(tmp_path, f"obs;action;reward;done\n2.515;-2;{other};1\n").obs[0, 0] == pytest.approx(value)
+def test_another_cell_can_show_the_decimal_mark(tmp_path):
+    assert load(tmp_path, "obs;action;reward;done\n2.515;-2;0.5;1\n").obs[0, 0] == pytest.approx(2.515)
+    assert load(tmp_path, "obs;action;reward;done\n1.234.567;-2;1;1\n").obs[0, 0] == 1234567
 
 
 STEPS = "note,obs,action,reward,done\n,1,0.1,1,0\n,2,0.2,1,0\n,3,0.3,1,1\n"
@@ -199,7 +204,7 @@ def test_subtotals_are_left_out_and_a_lasting_state_is_not(tmp_path):
 @pytest.mark.parametrize("summary", ["sum", "mean"])
 def test_a_frames_row_of_totals(summary):
     table = pd.DataFrame({"obs_0": RNG.random(20), "obs_1": RNG.random(20), "action": RNG.random(20), "reward": 1})
-    table["done"] = np.arange(20) % 10 == 9
+    table["done"] = 1.0 * (np.arange(20) % 10 == 9)
     table.loc["all"] = table.agg(summary)
     assert len(load_dataset(table.astype(float))) == 20
 

@@ -33,7 +33,9 @@ def test_the_default_on_a_cpu_is_map_on_every_device_that_helps():
 
 
 def test_cpu_devices_share_one_copy_of_a_dataset(tmp_path):
-    table = OfflineBuffer.of(load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3))
+    table = OfflineBuffer.of(
+        load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3), clip_actions=True
+    )
     shards = Population.create(4).place(table).rows.addressable_shards
     assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [table.rows.ctypes.data] * 4
 

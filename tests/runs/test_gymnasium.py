@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.reporter import PlainReporter
 from evorl_ext.workflows import host_episodes
 
 
@@ -34,7 +35,7 @@ gymnasium.register("Shelves-v0", Shelves, max_episode_steps=4)
 
 def dataset_of(folder, env_id):
     metadata = write_minari(folder, as_dict=True) / "data" / "metadata.json"
-    spec = {"env_spec": json.dumps({"id": env_id, "entry_point": "never.imported:Env"})}
+    spec = {"env_spec": json.dumps({"id": env_id, "entry_point": "never.imported:Shelves"})}
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | spec | {"ref_min_score": -8, "ref_max_score": 8}))
     return f"data.path={folder}"
 
@@ -91,8 +92,10 @@ class Jackpot(Shelves):
 gymnasium.register("Jackpot-v0", Jackpot, max_episode_steps=4)
 
 
-def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path):
-    Jackpot.paid = False
+def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path, monkeypatch):
+    begin = PlainReporter.begin
+    Jackpot.paid = True  # until the baselines have been played
+    monkeypatch.setattr(PlainReporter, "begin", lambda *given: (setattr(Jackpot, "paid", False), begin(*given)))
     spoiled = evorl_ext.train(run.path / "config.yaml", ["env=gymnasium:Jackpot-v0", "pbt.rounds=1"], tmp_path)
     assert read_lines(tmp_path)[0]["diverged"] == [0]
     assert spoiled.summary["best_member"] != 0

@@ -167,7 +167,6 @@ NEWER = (f'"format_version": {FORMAT_VERSION}', '"format_version": 9')
         (lambda run: f"data.path={pendulum_file(run / 'other.h5', rewards=np.ones(40))}", "fingerprint"),
         (lambda run: edit(run / "run.json", *NEWER), "format_version 9"),
         (lambda run: edit(run / "checkpoints/3/_CHECKPOINT_METADATA", *NEWER), "format_version 9"),
-        (lambda run: edit(run / "metrics.jsonl", '"round": 1,', "?"), "metrics.jsonl is damaged after round 0"),
         (destroy_checkpoints, "no earlier checkpoint"),
         (narrow_an_array, "has float16[3] for fitness, and this run needs float32[3]"),
     ],

@@ -110,7 +110,7 @@ def test_a_grid_trains_every_combination_and_gives_a_table(tmp_path, capsys):
 
 def test_online_members_of_a_grid_do_not_see_each_others_steps():
     def mean_action_seen(private):
-        trainer = OnlineTrainer(Dial(), Counter(), 6, 50, 1, 1, 0, 99, private)
+        trainer = OnlineTrainer(Dial(), Counter(), 6, 50, 1, 1, 0, 99, private=private)
         workflow = PBT(trainer, None, Population.create(2, devices=1), "none")
         inputs = PBTInputs(Task(unit_scaling()), {"aim": np.float32([0, 1]), "poison": np.float32(0)}, {})
         state = jax.jit(workflow.init)(KEY, inputs)

@@ -65,3 +65,17 @@ def test_a_non_finite_fitness_costs_most_and_never_reaches_evosax():
 )
 def test_the_worse_half_copy_the_better_half_by_rank(fitness, parent):
     assert half_truncation(jnp.float32(fitness)).tolist() == parent
+
+
+@pytest.mark.parametrize("name", ["cma_es", "sep_cma_es", "snes", "cr_fm_nes"])
+def test_flat_fitness_does_not_collapse_the_search(name):
+    settings = STRATEGIES[name]().model_dump(exclude_none=True)
+    strategy = Strategy(STRATEGIES[name].EVOSAX, 32)
+
+    def generation(state, key):
+        ask_key, tell_key = jax.random.split(key)
+        population, state = strategy.ask(ask_key, state, LIKE, settings)
+        return strategy.tell(tell_key, state, population, jnp.full(32, -500.0), settings), population["w"].std(0).mean()
+
+    spreads = jax.lax.scan(generation, strategy.init(KEY, LIKE, settings), jax.random.split(KEY, 40))[1]
+    assert 0.1 < spreads[-1] / spreads[0] < 10

@@ -11,14 +11,15 @@ from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
-_DELIMITERS = list(",;\t|")
+_DELIMITERS = ",;\t|"
 _SAMPLE = 100  # lines
 _BLOCK = 1 << 22  # bytes
 
 
 def read(file: IO[bytes], options: ReadOptions) -> Log:
     import bs4  # these two are slow to import
-    import clevercsv
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
 
     text = bs4.UnicodeDammit(_content(file), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text[:4096]:
@@ -28,8 +29,9 @@ def read(file: IO[bytes], options: ReadOptions) -> Log:
         )
     lines = io.StringIO(text.replace("\ufeff", "").rstrip("\x1a"), newline=None)
     sample = "".join(line for _, line in zip(range(_SAMPLE), lines, strict=False))[: 1 << 16]
-    dialect = clevercsv.Detector().detect(sample, _DELIMITERS, method="consistency")
-    delimiter = options.delimiter or (dialect and dialect.delimiter) or ","
+    dialects = [SimpleDialect(delimiter, '"', "") for delimiter in options.delimiter or _DELIMITERS]
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+    delimiter = str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
     lines.seek(0)
     rows = _rows(lines, delimiter)
     return sheet.read(rows, sheet.header(rows, options), options, "csv", delimiter, text.endswith(("\n", "\r")))

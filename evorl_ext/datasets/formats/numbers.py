@@ -30,8 +30,6 @@ def _other(mark: str) -> str:
 
 def _shows_decimal(cell: str, mark: str) -> bool:
     """Whether `mark` can only be this cell's decimal mark."""
-    if cell.count(_other(mark)) > 1 and re.fullmatch(_grouped(_other(mark)), cell):
-        return True
     return cell.rfind(mark) > cell.rfind(_other(mark)) and not re.fullmatch(_grouped(mark), cell)
 
 
@@ -54,14 +52,13 @@ class NumberReader:
         for mark in ",.":
             if any(_shows_decimal(cell, mark) for *_, cell in self._holding(mark)):
                 return mark
+        for separator in ",." if version > 1 else "":
+            if any(cell.count(separator) > 1 for *_, cell in self._holding(separator)):
+                return _other(separator)
         # Only the likes of 1,234 and 1.234 are left. Semicolons go with decimal commas, and commas with points.
         comma, point = next(self._holding(","), None), next(self._holding("."), None)
         if comma and delimiter == ";":
             return ","
-        if point and point[2].count(".") > 1 and version > 1:
-            return ","
-        if comma and comma[2].count(",") > 1:
-            return "."
         if doubt := comma or (point if delimiter in (";", "\t", "|") and version > 1 else None):
             raise InputError(self._two_readings(*doubt))
         return "."

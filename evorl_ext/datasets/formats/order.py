@@ -42,23 +42,25 @@ def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None) -> boo
     if not len(moves):
         return True
     rises = np.diff(step[by_step])[within] if grouped else moves
-    tick = np.quantile(rises[rises > 0], 0.5, method="lower") if (rises > 0).any() else 1.0
-    regular = np.isclose(rises[rises > 0], tick, rtol=0.25).mean() if (rises > 0).any() else 0.0
+    rises = rises[rises > 0]
+    tick = np.quantile(rises, 0.5, method="lower") if len(rises) else 1.0
+    regular = np.isclose(rises, tick, rtol=0.25).mean() if len(rises) > 1 else float(tick == 1)
     vague, from_zero = len(name.strip()) == 1, 0 <= step.min() <= max(1, 1.25 * tick)
+    whole = not vague and (step == np.round(step)).all()
     if (moves >= 0).all():
         return not vague or (from_zero and regular >= 0.5) or bool(regular >= 0.9 and moves.all())
     if vague and not from_zero:
         return False
     if grouped:
-        return bool(regular >= 0.5 or (not vague and (step == np.round(step)).all()))
+        return bool(regular > 0.7 or whole)
     falls = moves[moves < 0]
     if len(falls) > max(len(moves) / 2, 1) and np.isclose(falls, np.median(falls), rtol=0.25).mean() > 0.9:
         raise InputError(
             f"column '{name}' counts down, so the rows seem to be newest first. Reverse them, or add an episode "
             "column. If it is not the step, set data.columns.step=[]."
         )
-    restarts = step[1:][moves < 0] <= step.min() + tick / 2
-    return bool(restarts.mean() >= 0.5 and (regular >= 0.5 or restarts.mean() > 0.9))
+    restarts = (step[1:][moves < 0] <= step.min() + tick / 2).mean()
+    return bool((restarts >= 0.5 and (regular > 0.7 or whole)) or (restarts > 0.9 and len(falls) < len(moves) / 4))
 
 
 def find_order(

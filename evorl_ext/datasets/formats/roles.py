@@ -38,6 +38,8 @@ def _plain(name: str) -> str:
 
 def _guess(stems: Sequence[str], names: Sequence[str], role: str, version: int) -> list[str]:
     """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
+    if version > 1 and any(re.fullmatch(r"obs[013]", _plain(name)) for name in names):
+        stems = [stem for stem in stems if stem != "obs2"]  # it is an entry, and not the next observation
     words = [stem for stem in stems if len(stem) > 1]
     pattern = rf"({'|'.join(words)})(_.*|\d+)?" + (rf"|({'|'.join(_OBS)})_.+_next" if role == "next_obs" else "")
     kin = [name for name in names if re.fullmatch(pattern, _plain(name))]

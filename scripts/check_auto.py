@@ -1,0 +1,108 @@
+"""Run auto under a time budget, through the command, and hold it against a target or a rival.
+
+    python scripts/check_auto.py targets [--only NAME ...] [--files RANDOM REPLAY EXPERT]
+    python scripts/check_auto.py presets [--only PRESET ...]
+    python scripts/check_auto.py sb3 [--only ID ...]
+
+targets: a score within so many minutes. --files names Pendulum datasets of those three kinds.
+presets: a hand-tuned preset, then auto with that run's wall time and 30 s more.
+sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto with a fifth of its wall time.
+
+Times are whole processes', with an empty compile cache.
+Each result is saved as it comes, and the command goes on from those.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from suites import sb3
+from suites.tasks import CAR, HOPPER, PENDULUM, REACHER, REACTOR
+
+from evorl_ext.config.layers import stack
+
+# The task, the minutes, and the least score.
+TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
+    "pendulum": (PENDULUM, 3, -160),
+    "mountain-car": (CAR, 3, 90),
+    "reacher": (REACHER, 3, 66),
+    "reactor": (REACTOR, 3, -20),
+    "random-file": (PENDULUM, 3, -160),
+    "replay-file": (PENDULUM, 3, -160),
+    "expert-file": (PENDULUM, 3, -175),
+    "hopper": (HOPPER, 10, 2000),
+}
+PRESETS = ["pbt-sac-pendulum", "pbt-rebrac-pendulum", "pbt-sac-inverted-pendulum", "pbt-sac-hopper"]
+PRESETS += ["ga-rnn-cartpole", "ga-rnn-acrobot", "es-rnn-cartpole-no-velocity"]
+NAMES = {"targets": list(TARGETS), "presets": PRESETS, "sb3": ["Pendulum-v1", "MountainCarContinuous-v0"]}
+
+
+def train(preset: str, given: dict[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        words = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in given.items()]
+        path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+        environ = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache", "PYTHONPATH": path}
+        command, start = [sys.executable, "-m", "evorl_ext", "train", preset, *words], time.perf_counter()
+        done = subprocess.run([*command, "--out", f"{scratch}/run"], capture_output=True, text=True, env=environ)
+        seconds = round(time.perf_counter() - start, 1)
+        if done.returncode == 2:  # as for a budget that is too small
+            return {"score": None, "seconds": seconds, "refused": done.stderr.splitlines()[-1]}
+        if done.returncode:
+            sys.exit(done.stderr)
+        summary = json.loads(Path(scratch, "run/summary.json").read_text())
+    baseline = max(summary["baselines"][own]["mean_return"] for own in ("random", "constant"))
+    kept = {key: summary[key] for key in ("agent", "updates", "compile_seconds")}
+    return {"score": summary["test_return"], "seconds": seconds, "baseline": baseline} | kept
+
+
+def trial(kind: str, name: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
+    rival: dict[str, Any]
+    if kind == "targets":
+        task, minutes, score = TARGETS[name]
+        files = dict(zip(("random-file", "replay-file", "expert-file"), args.files, strict=False))
+        task, rival = task | ({"data.path": files[name]} if name in files else {}), {"score": score}
+    elif kind == "presets":
+        preset, rival = stack(name)[0], train(name, {"seed": seed})
+        task = {key: preset[key] for key in ("env", "env_options") if key in preset}
+        task |= {"data.collect_episodes": preset["data"]["collect_episodes"]} if "data" in preset else {}
+        minutes = (rival["seconds"] + 30) / 60
+    else:
+        rival = sb3.train(args.peers, name, seed)
+        task, minutes = {"env": f"gymnax:{name}"}, rival["seconds"] / 5 / 60
+    minutes = round(minutes, 2)
+    return {"rival": rival, "minutes": minutes, "auto": train("auto", task | {"seed": seed, "budget.minutes": minutes})}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=list(NAMES))
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--files", nargs=3, default=[])
+    parser.add_argument("--out", type=Path, default=Path("studies/auto.jsonl"))
+    parser.add_argument("--peers", type=Path, default=Path(".venv-sb3"), help="where to install Stable-Baselines3")
+    args = parser.parse_args()
+    names = args.only or [name for name in NAMES[args.kind] if args.files or not name.endswith("-file")]
+    if any(name.endswith("-file") for name in names) and not args.files:
+        parser.error("those targets need --files")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    args.out.touch()
+    for seed, name in itertools.product(args.seeds, names):
+        case = {"kind": args.kind, "name": name, "seed": seed}
+        saved = [line for line in args.out.read_text().splitlines() if json.loads(line).items() >= case.items()]
+        if not saved:
+            saved = [json.dumps(case | trial(args.kind, name, seed, args))]
+            with open(args.out, "a") as file:
+                print(saved[0], file=file)
+        print(saved[0], flush=True)
+
+
+if __name__ == "__main__":
+    main()
