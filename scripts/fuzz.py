@@ -10,6 +10,7 @@ import collections
 import faulthandler
 import itertools
 import json
+import logging
 import re
 import resource
 import shutil
@@ -133,6 +134,7 @@ def main() -> int:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))  # it has the writers of each format
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     warnings.simplefilter("ignore")
+    logging.disable()
     outcomes, end = collections.Counter[str](), time.monotonic() + 60 * args.minutes
     for case in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count()):
         with tempfile.TemporaryDirectory(prefix=f"fuzz-{args.seed}-{case}-") as scratch:

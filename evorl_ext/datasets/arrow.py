@@ -24,11 +24,14 @@ def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collect
             return table
         file = import_extra("pyarrow.parquet", "arrow").ParquetFile(path)
         chosen = choose(file.schema_arrow.empty_table().flatten().column_names)
-        groups = [file.metadata.row_group(i) for i in range(file.metadata.num_row_groups)]
-        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-        used = [c for c in chunks if any(f"{c.path_in_schema}.".startswith(f"{name}.") for name in chosen)]
-        budget.claim(path.name, sum(max(4 * c.num_values, c.total_uncompressed_size) for c in used))
-        return file.read(list(chosen))
+        # Asking for a damaged column's own size aborts the process, so the rest is counted as it is read.
+        budget.claim(path.name, declared := 4 * max(file.metadata.num_rows, 0) * len(chosen))
+        batches = []
+        for batch in file.iter_batches(columns=list(chosen)):
+            budget.claim(path.name, max(batch.nbytes - declared, 0))
+            declared = max(declared - batch.nbytes, 0)
+            batches.append(batch)
+        return arrow.Table.from_batches(batches) if batches else file.read(list(chosen))
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path.name} is cut off or damaged; get a whole copy. Arrow says: {error}") from None
 

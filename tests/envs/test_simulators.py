@@ -139,6 +139,6 @@ def test_a_failed_download_is_named(monkeypatch):
     def offline(*_):
         raise OSError("no network")
 
-    monkeypatch.setattr("gymnax.environments.misc.mnist.load_mnist.load_mnist", offline)
+    monkeypatch.setattr("gymnax.utils.load_mnist.load_mnist", offline)
     with pytest.raises(InputError, match=r"downloads its data.*no network"):
         evorl_ext.make_env("gymnax:MNISTBandit-bsuite")

@@ -62,7 +62,7 @@ def test_an_action_entry_that_never_changes_is_held():
     config = load_config("pbt-bc-pendulum", {"env": None, "data.path": "unread.h5"})[0]
     task = config.task(dataset, None, Reporter())[0]
     state, metrics = jax.jit(AGENT.update)(
-        KEY, AGENT.init(KEY, BC.Hyperparams()), task.data.sample(KEY, 8), BC.Hyperparams()
+        KEY, AGENT.init(KEY, BC.Hyperparams()), task.table.sample(KEY, 8), BC.Hyperparams()
     )
     actions = AGENT.policy(state, task.scaling)(batch.obs)[0]
     assert np.isfinite(metrics["actor_loss"])

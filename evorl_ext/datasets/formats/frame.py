@@ -35,7 +35,7 @@ def read(frame: Any, options: ReadOptions) -> Log:
         column = frame.iloc[:, names.index(name)]
         if column.isna().any():
             raise InputError(f"{where(column.isna().argmax())}, column '{name}' is blank; it must name an episode.")
-        return column.to_numpy().astype(str)
+        return np.array(list(map(str, column.tolist())))
 
     def where(row: int) -> str:
         return f"row {row} (from 0)"
