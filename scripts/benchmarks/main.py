@@ -52,6 +52,7 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description="Time evorl-ext and its peers in turns.")
     parser.add_argument("--only", nargs="+", choices=list(comparisons(1)), default=list(comparisons(1)))
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--turn", type=float, default=2, help="seconds; many short turns suit a noisy machine")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="where to install the peers")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="race our side as another checkout has it")
@@ -77,7 +78,7 @@ def main(argv: list[str] | None = None) -> int:
     results = {}
     for name, comparison in chosen.items():
         workers = [
-            Worker(contender, theirs if contender.is_peer else sys.executable, stays=about["backend"] != "tpu")
+            Worker(contender, theirs if contender.is_peer else sys.executable, about["backend"] != "tpu", options.turn)
             for contender in (comparison.ours, *comparison.rivals)
         ]
         result = compare(workers[0], workers[1:], options.repeats)

@@ -44,14 +44,15 @@ def install_peers(folder: Path) -> Path:
 class Worker:
     """It stays alive and idle between its turns, unless it must leave a TPU to the next one."""
 
-    def __init__(self, contender: Contender, python: Path | str, stays: bool) -> None:
+    def __init__(self, contender: Contender, python: Path | str, stays: bool, seconds: float) -> None:
+        self._seconds = seconds
         self.contender, self._python, self._stays = contender, python, stays
         self._process: Any = None
 
     def turn(self) -> dict[str, Any]:
         if self._process is None:
             self._start()
-        print(file=self._process.stdin, flush=True)
+        print(self._seconds, file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             self._log.seek(0)
             raise SystemExit(f"{self._log.read()}\n{self.contender.label} failed.")

@@ -1,4 +1,4 @@
-"""One contender's process: it compiles, then takes a timed turn for each line on its input, and answers in JSON."""
+"""One contender's process: it compiles, then works for the seconds in each line of its input, and answers in JSON."""
 
 import importlib
 import json
@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-_TURN_SECONDS = 2
 _COMPILING = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
 
 
@@ -26,11 +25,11 @@ def main(function: str, arguments: str) -> None:
     jax.monitoring.register_event_duration_secs_listener(listen)
     module, name = function.split(".")
     work, facts = getattr(importlib.import_module(f"benchmarks.{module}"), name)(**json.loads(arguments))
-    for _ in sys.stdin:
+    for asked in sys.stdin:
         known = None
         while known != len(compiles):  # a turn in which anything compiled does not count
             known, done, start = len(compiles), 0.0, time.perf_counter()
-            while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
+            while (seconds := time.perf_counter() - start) < float(asked):
                 done += work()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         device_peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
