@@ -176,6 +176,10 @@ def xlsx(path, episodes, rng):
     return Written(path, final_obs)
 
 
+def _xz(content):
+    return lzma.compress(content, preset=0)
+
+
 def _zipped(content):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("logs/log.csv", content)
@@ -192,9 +196,7 @@ def text(path, episodes, rng):
         writer.writerow([repr(cell).replace(".", mark) if isinstance(cell, float) else cell for cell in row])
     content = lines.getvalue().removesuffix(end * rng.integers(2))
     encoded = content.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
-    path.write_bytes(
-        [bytes, bytes, bytes, gzip.compress, bz2.compress, lzma.compress, _zipped][rng.integers(7)](encoded)
-    )
+    path.write_bytes([bytes, bytes, bytes, gzip.compress, bz2.compress, _xz, _zipped][rng.integers(7)](encoded))
     return Written(path, final_obs)
 
 

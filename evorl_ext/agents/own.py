@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.base import Agent, Metrics
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree
@@ -25,10 +24,10 @@ class OwnAgent(Agent):
 
     def init(self, key: jax.Array, hyperparams: Any) -> Tree:
         # A Python number is weakly typed, and a loop's state must keep its types.
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.own.init(ordinary(key), hyperparams))
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.own.init(key, hyperparams))
 
     def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Any) -> tuple[Tree, Metrics]:
-        return self.own.update(ordinary(key), state, batch, hyperparams)
+        return self.own.update(key, state, batch, hyperparams)
 
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
         return self._each(self.own.act, key, state, obs)
@@ -41,7 +40,7 @@ class OwnAgent(Agent):
     def _each(self, function: Any, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
         if obs.ndim > 1:
             return jax.vmap(lambda k, o: self._each(function, k, state, o))(jax.random.split(key, len(obs)), obs)
-        action = function(ordinary(key), state, obs)
+        action = function(key, state, obs)
         if jnp.shape(action) != (self.action_dim,):
             raise InputError(
                 f"{self.cls.__name__} must give actions of shape ({self.action_dim},), not {jnp.shape(action)}."

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.backend.control import when
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.trees import Tree
 
 
@@ -78,7 +77,7 @@ class Env(ABC):
 
     def reset(self, key: jax.Array) -> EnvState:
         """A first state, whose `obs` is what to act on."""
-        simulator, obs = self.start(ordinary(key))
+        simulator, obs = self.start(key)
         # Python scalars in a state are weakly typed, which would make the second round recompile.
         simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
         return EnvState(simulator, jnp.ravel(obs).astype(jnp.float32), jnp.int32(0))
@@ -89,7 +88,7 @@ class Env(ABC):
         The outcome has `next_obs`, `reward`, `terminated`, `truncated` and `done`.
         A non-finite action or observation ends the episode with a NaN reward.
         """
-        simulator, obs, reward, terminated = self.advance(ordinary(key), state.simulator, action)
+        simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
         obs, time = jnp.ravel(obs).astype(jnp.float32), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())

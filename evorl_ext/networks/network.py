@@ -12,7 +12,6 @@ import jax.numpy as jnp
 
 from evorl_ext.backend import mlp as tuned_mlp
 from evorl_ext.backend.hardware import on_cpu
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.errors import InputError
 from evorl_ext.networks.flash import Flash, unit_norms
 from evorl_ext.networks.mlp import MLP
@@ -38,7 +37,7 @@ class Network:
     def init(self, key: jax.Array) -> Variables:
         if isinstance(mlp := self.module, MLP):
             return {"params": tuned_mlp.init(key, (sum(self.inputs), *mlp.hidden_sizes, mlp.outputs), mlp.norm)}
-        keys, rows = dict.fromkeys(("params", "dropout"), ordinary(key)), [jnp.zeros((2, n)) for n in self.inputs]
+        keys, rows = dict.fromkeys(("params", "dropout"), key), [jnp.zeros((2, n)) for n in self.inputs]
         return self.constrain({"params": {}} | dict(self.module.init(keys, *self._rows(rows), **self._mode(False))))
 
     def apply(self, variables: Variables, *inputs: jax.Array) -> jax.Array:
@@ -133,7 +132,7 @@ class Network:
             outputs = module.apply(variables, *rows, **self._mode(False))
         else:
             options = self._mode(True) | ({} if dropout is None else {"dropout": dropout})
-            keys = {"dropout": key if self._built_in else ordinary(key)}
+            keys = {"dropout": key}
             outputs, changed = module.apply(variables, *rows, **options, rngs=keys, mutable="batch_stats")
         return outputs.astype(jnp.float32).reshape(*jnp.shape(inputs[0])[:-1], -1), dict(changed)
 

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.config.budget import with_measured
 from evorl_ext.config.build_evolution import build_evolution, count_weights
 from evorl_ext.config.evolution import EvolutionRunConfig
@@ -139,7 +138,7 @@ class EvolutionJob:
 
         def play(policy: Policy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             if (judge := self.workflow.rollout.judge) is not None:
-                return jnp.where(all_finite(policy), judge(ordinary(key), policy), np.nan), jnp.int32(0)
+                return jnp.where(all_finite(policy), judge(key, policy), np.nan), jnp.int32(0)
             returns, lengths = run_episodes(self.env, policy, key, self.config.fitness.episodes, anyone=population.any)
             return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
 

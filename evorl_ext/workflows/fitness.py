@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents import Agent
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.networks.policy import Policy
@@ -53,7 +52,7 @@ class FunctionFitness:
     function: Callable[[jax.Array, Policy], Any]
 
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
-        return Score(jnp.asarray(self.function(ordinary(key), task.policy(agent, state)), jnp.float32), jnp.int32(0))
+        return Score(jnp.asarray(self.function(key, task.policy(agent, state)), jnp.float32), jnp.int32(0))
 
 
 @dataclass(frozen=True)
@@ -71,5 +70,5 @@ class HostFunction:
     function: Callable[[jax.Array, Policy], Any]
 
     def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
-        scores = [self.function(ordinary(key), take(policies, i)) if ok else np.nan for i, ok in enumerate(healthy)]
+        scores = [self.function(key, take(policies, i)) if ok else np.nan for i, ok in enumerate(healthy)]
         return Score(np.array(scores, float), np.zeros(len(scores), np.int64))

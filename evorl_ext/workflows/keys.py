@@ -5,8 +5,6 @@ from enum import IntEnum
 import jax
 from jax.typing import ArrayLike
 
-from evorl_ext.backend.threefry import fused
-
 
 class Stream(IntEnum):
     """Changing a number changes every seed's results."""
@@ -23,4 +21,4 @@ class Stream(IntEnum):
     PLAYOFF = 9
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
-        return jax.random.fold_in(jax.random.fold_in(fused(root), self), round)
+        return jax.random.fold_in(jax.random.fold_in(root, self), round)

@@ -1,6 +1,6 @@
 """What is compared with what."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,13 @@ class Comparison:
     unit: str
     ours: Contender
     rivals: list[Contender]  # one rival's settings, of which the fastest counts
+
+    def against(self, checkout: Path) -> "Comparison":
+        """Our side, against itself in another checkout. Wide networks get short rounds, so that turns can be short."""
+        ours, config = self.ours, self.ours.arguments["config"]
+        if "agent.batch_size=256" in config:
+            ours = replace(ours, arguments=ours.arguments | {"config": (*config, "pbt.updates_per_round=25")})
+        return replace(self, ours=ours, rivals=[replace(ours, label=str(checkout), checkout=checkout.absolute())])
 
 
 def comparisons(cores: int) -> dict[str, Comparison]:
@@ -100,7 +107,6 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             [ours(sac, label="8 members")],
         ),
         "gradients": form("gradients", "PBT over SAC, 2x64, batch 128", sac),
-        "threefry": form("threefry", "128 policies on CartPole", *genetic, unit="environment steps/s"),
         "branch": form(
             "branch", "ReBRAC, 3x64, batch 128, under vmap", "pbt-rebrac-pendulum", "population.layout=vmap"
         ),

@@ -4,7 +4,6 @@ import argparse
 import json
 import statistics
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -68,10 +67,7 @@ def main(argv: list[str] | None = None) -> int:
     if (checkout := options.against) is not None:
         if not (checkout / "scripts" / "benchmarks").is_dir():
             parser.error(f"--against: {checkout} is not a checkout of evorl-ext")
-        chosen = {
-            name: replace(own, rivals=[replace(own.ours, label=str(checkout), checkout=checkout.absolute())])
-            for name, own in chosen.items()
-        }
+        chosen = {name: own.against(checkout) for name, own in chosen.items()}
     needs_peers = any(comparison.rivals[0].is_peer for comparison in chosen.values())
     theirs = install_peers(options.peers.absolute()) if needs_peers else sys.executable
     print("jax {jax} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)

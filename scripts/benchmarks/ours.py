@@ -16,7 +16,6 @@ Work = tuple[Callable[[], float], dict[str, Any]]
 # For each form of `backend/`, what to replace so that its plain form runs.
 PLAIN: dict[str, tuple[str, Any]] = {
     "gradients": ("evorl_ext.networks.network.tuned_mlp.applies", lambda: False),
-    "threefry": ("evorl_ext.workflows.keys.fused", lambda key: key),
     "branch": ("evorl_ext.agents.base.on_cpu", lambda: False),
     "scatter": ("evorl_ext.networks.heads.on_cpu", lambda: False),
 }

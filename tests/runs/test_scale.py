@@ -133,11 +133,10 @@ def test_bad_cluster_options(capsys, options, message):
 def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch):
     config, _ = draft(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
     job = build_job(config, Reporter())
-    # Sums and random numbers have a form of their own on a CPU, which traces must not keep.
+    # Sums have a form of their own on a CPU, which traces must not keep.
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     programs = Programs(job)
     traced = programs.trace_step()
-    assert "key<fused>" not in str(traced.jaxpr)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "dot_general" in text

@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.backend.control import when
-from evorl_ext.backend.threefry import ordinary
 from evorl_ext.envs.base import Box, Env, EnvState
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Policy
@@ -96,7 +94,7 @@ class Rollout:
         lanes = jax.lax.while_loop(going, step, (jnp.int32(0), lanes))[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
         if self.judge is not None:
-            fitness = jnp.asarray(self.judge(ordinary(key), policy), jnp.float32)
+            fitness = jnp.asarray(self.judge(key, policy), jnp.float32)
         return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
 
     def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState) -> _Lane:
@@ -110,7 +108,7 @@ class Rollout:
         )
         if self.steps:
             resets = lane.resets + outcome.done
-            env = when(outcome.done, lambda _: take(pool, resets % len(pool.time)), env)
+            env = select(outcome.done, take(pool, resets % len(pool.time)), env)
             memory = memory._replace(hidden=jnp.where(outcome.done, 0, memory.hidden))
             return counted._replace(env=env, memory=memory, resets=resets)
 
