@@ -28,7 +28,7 @@ def read(file: IO[bytes], options: ReadOptions) -> Log:
             "Only a CSV may be compressed."
         )
     lines = io.StringIO(text.replace("\ufeff", "").rstrip("\x1a"), newline=None)
-    sample = "".join(line for _, line in zip(range(_SAMPLE), lines, strict=False))[: 1 << 16]
+    sample = "".join(line for _, line in zip(range(_SAMPLE), lines, strict=False))[: 1 << 16].replace("\0", "")
     dialects = [SimpleDialect(delimiter, '"', "") for delimiter in options.delimiter or _DELIMITERS]
     scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
     delimiter = str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
