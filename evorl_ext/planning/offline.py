@@ -1,5 +1,7 @@
 """The plan for a dataset: ReBRAC, IQL and cloning race, from close cloning to next to none."""
 
+from typing import Any
+
 import numpy as np
 
 from evorl_ext.config.sections import BudgetConfig
@@ -17,17 +19,11 @@ def offline_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> P
     config["agent"] |= dict.fromkeys(("actor_lr", "critic_lr", "value_lr"), 2e-3)
 
     g = max(usual_discount(task), 3.9)
-    usual = {"algorithm": "rebrac", "discount_g": g, "actor_bc": 0.02, "beta": 3.0, "expectile": 0.8}
-    changes = [
-        {},
-        {"actor_bc": 0.001},
-        {"actor_bc": 0.2},
-        {"actor_bc": 2.0},
-        {"algorithm": "iql"},
-        {"algorithm": "iql", "beta": 10.0, "expectile": 0.9},
-        {"algorithm": "bc"},
-        {"actor_bc": 0.005, "discount_g": g - 1.2},
-    ]
+    # IQL comes first, and is protected: it starts slowly, but of the three it fails on the fewest kinds of data.
+    usual = {"algorithm": "iql", "discount_g": g, "actor_bc": 0.02, "beta": 3.0, "expectile": 0.8}
+    changes: list[dict[str, Any]] = [{}, {"beta": 10.0, "expectile": 0.9}, {"algorithm": "bc"}]
+    changes += [{"algorithm": "rebrac", "actor_bc": weight} for weight in (0.02, 0.001, 0.2, 2.0)]
+    changes += [{"algorithm": "rebrac", "actor_bc": 0.005, "discount_g": g - 1.2}]
     config["pbt"] |= {
         "space": {
             "discount_g": {"low": round(g - 2, 2), "high": round(g + 1, 2)},

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,14 +22,16 @@ def python(*args):
 def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatch):
     for name in ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS"):
         monkeypatch.delenv(name, raising=False)
-    done = python("-m", "evorl_ext", "train", "pbt-sac-pendulum", "--out", tmp_path)
+    words = re.search(r"evorl-ext (train .*) --out", (Path(__file__).parents[2] / "README.md").read_text())[1]
+    words = re.sub(r"minutes=\S+", "updates=40000", words)  # so that the machine's speed plays no part
+    done = python("-m", "evorl_ext", *words.split(), "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["test_return"] > -170
     assert len(summary["devices"]) >= min(usable_cores(), 2)
-    for text in ("Compiling", "round 1/", "best", "median", "s left"):
+    for text in ("Plan, for", "Compiling", "round 1 ", "best", "median", "s left"):
         assert text in done.stderr
-    for text in (f"{summary['test_return']:.1f}", "log_alpha", str(tmp_path)):
+    for text in (f"{summary['test_return']:.1f}", "peak_lr", "Beats:", str(tmp_path)):
         assert text in done.stdout
 
     status, out, _ = call(capsys, "evaluate", tmp_path, "--json")

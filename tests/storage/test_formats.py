@@ -12,7 +12,7 @@ import evorl_ext
 from evorl_ext.storage import arrays
 from evorl_ext.storage.migrations import migrate
 
-NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "ga", "es"]
+NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ga", "es"]
 
 
 @pytest.mark.parametrize("name", NAMES)
