@@ -121,8 +121,24 @@ class Recurrent:
         y, carry = self.outputs(params, obs, carry)
         if not self.discrete:
             return jnp.tanh(y), carry
-        key, next_key = jax.random.split(carry.key)
-        return jax.random.categorical(key, y).astype(jnp.int32), carry._replace(key=next_key)
+        key, noise = _draw(carry.key, len(y))
+        return chosen(y, noise), carry._replace(key=key)
+
+
+def _draw(key: jax.Array, choices: int) -> tuple[jax.Array, jax.Array]:
+    key, next_key = jax.random.split(key)
+    return next_key, jax.random.gumbel(key, (choices,), jnp.float32)
+
+
+def noise_ahead(key: jax.Array, choices: int, steps: int) -> jax.Array:
+    """What a discrete policy would draw in its next `steps`. A draw inside a loop of small steps is slow."""
+    keys = jax.lax.scan(lambda key, _: (_draw(key, choices)[0], key), key, length=steps)[1]
+    return jax.vmap(lambda key: _draw(key, choices)[1])(keys)
+
+
+def chosen(outputs: jax.Array, noise: jax.Array) -> jax.Array:
+    """A sample of the outputs' softmax, by Gumbel noise."""
+    return jnp.argmax(outputs + noise).astype(jnp.int32)
 
 
 def recurrent_policy(

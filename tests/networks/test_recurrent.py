@@ -7,7 +7,7 @@ from helpers import KEY, flat, noisy
 from numpy.testing import assert_allclose
 
 from evorl_ext.networks.normalize import Moments
-from evorl_ext.networks.recurrent import RecurrentNet, for_loop, recurrent_policy
+from evorl_ext.networks.recurrent import RecurrentNet, chosen, for_loop, noise_ahead, recurrent_policy
 
 
 @pytest.mark.parametrize(("kind", "weights"), [("rnn", 2902), ("gru", 8502), ("mlp", 352)])
@@ -69,3 +69,15 @@ def test_pooled_moments_match_numpy_and_skip_empty_sets():
     sets = [Moments.empty((2,)), *(Moments.empty((2,)).add(g[0]).add_batch(g[1:]) for g in groups)]
     pooled, values = jax.tree.map(lambda *x: jnp.stack(x), *sets).pooled(), np.concatenate(groups).astype("d")
     assert_allclose(flat(pooled), [10, *values.mean(axis=0), *values.var(axis=0)], atol=1e-5)
+
+
+def test_noise_drawn_ahead_is_what_the_policy_draws():
+    network, obs = RecurrentNet("rnn", 4, 3), np.float32([1, 2])
+    policy = recurrent_policy(network, noisy(network.create(2)), Moments.empty((2,)), None)
+    carry, actions = policy.reset(KEY), []
+    for noise in noise_ahead(KEY, 3, 20):
+        outputs = policy.actor.outputs(policy.params, obs, carry)[0]
+        action, carry = policy(obs, carry)
+        assert action == chosen(outputs, noise)
+        actions.append(int(action))
+    assert len(set(actions)) > 1

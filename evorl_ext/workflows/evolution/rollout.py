@@ -10,10 +10,19 @@ import jax.numpy as jnp
 from evorl_ext.envs.base import Box, Env, EnvState
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Policy
-from evorl_ext.networks.recurrent import Memory, RecurrentNet, for_loop, recurrent_policy
+from evorl_ext.networks.recurrent import (
+    Memory,
+    Recurrent,
+    RecurrentNet,
+    chosen,
+    for_loop,
+    noise_ahead,
+    recurrent_policy,
+)
 from evorl_ext.trees import Tree, select, take
 
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
+_MOST_AHEAD = 100_000  # numbers of noise that are drawn before the loop
 
 
 class Result(NamedTuple):
@@ -82,6 +91,10 @@ class Rollout:
             running=jnp.ones(self.lanes, bool),
         )
 
+        noise, longest = None, self.steps or self.env.max_steps
+        if not isinstance(choices := self.env.actions, Box) and longest * self.lanes * choices.size <= _MOST_AHEAD:
+            noise = jax.vmap(lambda key: noise_ahead(key, choices.size, longest), out_axes=1)(memory.key)
+
         def going(carry: tuple[jax.Array, _Lane]) -> jax.Array:
             time, lanes = carry
             return time < self.steps if self.steps else anyone(lanes.running.any()) | (time < least_steps)
@@ -89,7 +102,7 @@ class Rollout:
         def step(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
             time, lanes = carry
             keys = jax.random.split(jax.random.fold_in(step_key, time), self.lanes)
-            return time + 1, jax.vmap(self._step, (0, None, 0, 0))(keys, looping, lanes, pool)
+            return time + 1, jax.vmap(self._step, (0, None, 0, 0, 0))(keys, looping, lanes, pool, take(noise, time))
 
         lanes = jax.lax.while_loop(going, step, (jnp.int32(0), lanes))[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
@@ -97,8 +110,13 @@ class Rollout:
             fitness = jnp.asarray(self.judge(key, policy), jnp.float32)
         return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
 
-    def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState) -> _Lane:
-        action, memory = policy(lane.env.obs, lane.memory)
+    def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState, noise: jax.Array | None) -> _Lane:
+        if noise is None:
+            action, memory = policy(lane.env.obs, lane.memory)
+        else:
+            assert isinstance(policy.actor, Recurrent)
+            outputs, memory = policy.actor.outputs(policy.params, lane.env.obs, lane.memory)
+            action = chosen(outputs, noise)
         env, outcome = self.env.step(key, lane.env, action)
         counted = lane._replace(
             seen=lane.seen.add(lane.env.obs),
