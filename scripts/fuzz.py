@@ -74,7 +74,7 @@ def pick(rng: np.random.Generator, items: Any) -> Any:
 def damaged(content: bytes, rng: np.random.Generator) -> bytes:
     for _ in range(rng.integers(1, 4)):
         at, length = rng.integers(len(content) + 1), rng.integers(1, 40)
-        word = re.compile(rb"[\w.-]+").search(content, at)
+        word = re.compile(rb"[\w.-]+").search(content, int(at))
         content = pick(
             rng,
             [
@@ -102,7 +102,8 @@ def a_dataset(path: Path, rng: np.random.Generator) -> Callable[[], object]:
         file = pick(rng, sorted(own for own in path.rglob("*") if own.is_file())) if path.is_dir() else path
         file.write_bytes(damaged(file.read_bytes(), rng))
     elif isinstance(source, dict):
-        source[name] = odd_array(source[name := pick(rng, list(source))], rng)
+        name = pick(rng, list(source))
+        source[name] = odd_array(source[name], rng)
     else:
         source = source.astype({(name := pick(rng, source.columns)): object})
         source.at[rng.integers(len(source)), name] = pick(rng, [None, "x", [1, 2], {}, np.inf, 1e300, 1j, 7])

@@ -29,6 +29,7 @@ class MovingTarget:
     """A trainer whose members hold only their round and their score."""
 
     agent: Any = None
+    updates: int = 1
 
     def init(self, key: jax.Array, values: Any, task: Any) -> tuple[Member, None]:
         return Member((jnp.float32(0), jnp.float32(0))), None

@@ -99,7 +99,7 @@ class Agent(ABC):
             )
         return batch.checked(self.obs_dim, self.action_dim)
 
-    def when(self, condition: jax.Array, change: Callable[[T], T], value: T) -> T:
+    def when(self, condition: Any, change: Callable[[T], T], value: T) -> T:
         """`change(value)` if `condition`, else `value`."""
         if not self.differentiable and on_cpu():
             return control.when(condition, change, value)

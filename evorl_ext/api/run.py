@@ -1,6 +1,7 @@
 """A run folder, as Python programs and notebooks see it."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from evorl_ext.reports.findings import findings
 from evorl_ext.reports.report import facts
 from evorl_ext.storage.folder import SUMMARY, RunFolder
 from evorl_ext.storage.history import History
+from evorl_ext.storage.record import gaps_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,10 +124,12 @@ class Run:
             return render_run(self.path, out, member, seed, None, PlainReporter()).path
 
     def _read(self) -> History:
-        return History.read(RunFolder(self.path))
+        if (past := History.read(RunFolder(self.path))).lost:
+            warnings.warn(f"In {self.path}, {gaps_text(past.lost)}.", stacklevel=3)
+        return past
 
     def _repr_html_(self) -> str:
-        past = self._read()
+        past = History.read(RunFolder(self.path))
         parts = [page.table([("Run", str(self.path)), *facts(past)], heading=False), page.notices(findings(past))]
         return "".join([*parts, page.table(text.sweep_rows(past.summary or {}))])
 

@@ -75,21 +75,21 @@ def build_pbt(
         reporter.note(note)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
     fitness, host_fitness = _fitness(config, env, agent, task, reporter)
-    kind = Race if config.race.survivors else PBT
-    workflow = kind(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner, config.run_length)
+    search = Race if config.race.survivors else PBT
+    workflow = search(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner, config.run_length)
     return BuiltPBT(config, env, workflow, task, host_fitness, fingerprint, data_returns)
 
 
 def pbt_inputs(config: PBTRunConfig, task: Task, floor: float = -np.inf) -> PBTInputs:
     """Their shapes do not depend on the run's length. `floor` is the fitness that beats the baselines."""
     pbt, race = config.pbt, config.race
-    rules, starts = None, {}
+    rules, starts = None, dict[str, Any]()
     if race.survivors:
         sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
         ends, every = np.cumsum(sizes * rounds, dtype=np.int32), np.int32(max(config.rounds // _COPIES, 2))
         rules = Rules(sizes, ends, np.float32(floor), every, np.float32(race.margin), np.int32(race.protect - 1))
     for name in pbt.space if pbt.starts else ():
-        starts[name] = np.float32([_encode(config, name, [s[name]])[0] if name in s else np.nan for s in pbt.starts])
+        starts[name] = np.array([_encode(config, name, [s[name]])[0] if name in s else np.nan for s in pbt.starts], "f")
     return PBTInputs(
         task=task,
         fixed={name: _encode(config, name, values) for name, values in config.fixed().items()},

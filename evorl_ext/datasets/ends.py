@@ -42,7 +42,7 @@ def find_ends(
     if not (passed := _without_a_reset(obs, inner, every, marked, marks_all)).any():
         return Ends(every, terminated)
     warning = (
-        f"{passed.sum():,} terminal rows are not followed by a reset, as when a flag marks every step at a goal. They "
+        f"{passed.sum():,} terminal rows seem not to be followed by a reset, as when a flag marks every step at a goal. They "
         "stop the bootstrap, and end no episode. If each does end one, set data.terminals_reset=true."
     )
     return Ends(every & ~passed, terminated, (warning,))
@@ -65,8 +65,9 @@ def _without_a_reset(
 
     usual, repeats = move(~every), inner & np.roll(every, -1)
     exits = inner & ~repeats
-    # Episodes of one step are rare, and a flag that stays on is not.
-    stays_on = repeats.sum() > max(exits.sum() / 2, 1) and move(repeats) <= _RESET * usual
+    # A flag that stays on is far likelier after a flag than after none. An episode of one step is not.
+    after_flag, after_none = repeats.sum() / inner.sum(), (every[1:] & ~every[:-1]).sum() / max((~every).sum(), 1)
+    stays_on = repeats.sum() > 1 and after_flag > max(1 / 3, 2 * after_none) and move(repeats) <= _RESET * usual
     if marks_all:
         return passed if move(inner) > _RESET * usual and not stays_on else inner
     on_a_clock = np.ptp(np.diff(np.flatnonzero(marked), prepend=-1)) <= 1
@@ -74,6 +75,14 @@ def _without_a_reset(
     if smooth or (stays_on and on_a_clock and not move(exits) > _RESET * usual):
         return inner
     return repeats if stays_on else passed
+
+
+def interleaving(obs: np.ndarray) -> int | None:
+    """How many environments seem to take turns, as when a row is far more like the one that many before."""
+    rows = obs[:_SAMPLE].astype(np.float64)
+    rows /= np.where((scale := rows.std(axis=0)) > 0, scale, 1)
+    moves = [np.abs(rows[lag:] - rows[:-lag]).mean() for lag in range(1, min(len(rows) // 20, 64) + 1)]
+    return next((lag for lag, move in enumerate(moves[1:], 2) if move < min(moves[: lag - 1]) / 2), None)
 
 
 def cut_at_jumps(ends: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> bool:

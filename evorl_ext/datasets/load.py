@@ -12,6 +12,7 @@ import h5py
 from evorl_ext.datasets import archives, arrow, stores
 from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.ends import interleaving
 from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
 from evorl_ext.datasets.log import Log, to_dataset
 from evorl_ext.datasets.options import MINARI_ID, ReadOptions
@@ -46,6 +47,13 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
         for name, formats in _ONLY_FOR.items():
             if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
+        if log.next_obs is None and (count := interleaving(log.obs)):
+            warning = (
+                f"Each row is far more like the one {count} before it than like the last, as when {count} environments "
+                "take turns. If they do, every transition is wrong: name their column in data.columns.episode, or "
+                "store their rows one after another."
+            )
+            log = replace(log, about=replace(log.about, warnings=(*log.about.warnings, warning)))
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
         return to_dataset(log, options)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Moments, Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree
@@ -112,6 +113,8 @@ class Recurrent:
 
     def outputs(self, weights: Weights, obs: jax.Array, carry: Memory) -> tuple[jax.Array, Memory]:
         """The network's raw outputs."""
+        if not isinstance(carry, Memory):
+            raise InputError("This policy has a memory. Start with carry = policy.reset(key), and pass each carry on.")
         params, stats = weights.params, carry.stats.add(obs)
         step: Any = params.apply if isinstance(params, _Joined) else partial(self.network.apply, {"params": params})
         hidden, y = step(carry.hidden, stats.standardize(obs))

@@ -42,7 +42,7 @@ def plan_minutes(
     reporter.note("Timing a round ...")
     policy = job.workflow.population.fetch(job.workflow.population.replicate(jax.jit(job.a_policy)(state)))
     state, inputs = job.trial(jax.block_until_ready(state))
-    times, enough = [], False
+    times, enough = [], 0
     while not enough:
         start = time.perf_counter()
         state, metrics = step(state, inputs)
@@ -57,8 +57,9 @@ def plan_minutes(
     rounds = job.round_seconds(on_devices / programs.rounds_per_call, on_host, line)
     plays_off = isinstance(config, PBTRunConfig) and config.pbt.winner == "playoff"
     closing = scorer.seconds(policy) * (1 + plays_off * (IN_A_PLAYOFF - 1)) + _CLOSING_SECONDS
-    outside, *rounds = cluster.leaders(np.float32([time.perf_counter() - began + closing, *rounds])).tolist()
-    measured = {"round_seconds": tuple(float(f"{own:.4g}") for own in rounds)}
+    timed = np.array([time.perf_counter() - began + closing, *rounds], np.float32)
+    outside, *agreed = cluster.leaders(timed).tolist()
+    measured = {"round_seconds": tuple(float(f"{own:.4g}") for own in agreed)}
     if done:  # the clock so far includes those rounds
         outside -= 60 * (cost(with_measured(config, start_seconds=0.0, **measured), "minutes", done) or 0)
     job.replan(config := with_measured(config, start_seconds=round(max(outside, 0), 1), **measured))

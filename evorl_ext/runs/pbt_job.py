@@ -62,7 +62,7 @@ class PBTJob:
         longest = place(np.int32(self.env.max_steps if self.env else 0))
         inputs = inputs._replace(task=replace(inputs.task, least_steps=longest))
         if state.standings is not None:
-            alive = np.arange(self.config.population.size) < self.config.rungs(1)[-1][0]
+            alive: Any = np.arange(self.config.population.size) < self.config.rungs(1)[-1][0]
             state = state._replace(standings=state.standings._replace(alive=place(alive)))
         return state, inputs
 
@@ -124,7 +124,7 @@ class PBTJob:
         rows = np.argsort(identity)
         rows = rows[standings.ran[rows]] if standings else rows
         own = take(metrics._replace(standings=None), rows)
-        line = {
+        line: dict[str, Any] = {
             "member": own.identity,
             "fitness": own.fitness if self._ranked else [None] * len(rows),
             "parent": identity[own.parent],

@@ -68,7 +68,7 @@ class Scorer:
         env, start = self._env, time.perf_counter()
         if isinstance(env, HostEnv):
             played = play(env, policy, jax.random.key(0), min(self._episodes, _TIMED_ON_HOST))
-            return (time.perf_counter() - start) * self._episodes * env.max_steps / max(played.lengths.sum(), 1)
+            return (time.perf_counter() - start) * self._episodes * env.max_steps / max(int(played.lengths.sum()), 1)
         if env is not None:
             self._play(policy, Stream.FITNESS, env.max_steps)
         return time.perf_counter() - start
@@ -81,7 +81,7 @@ class Scorer:
                 self.prepare(submit, policy)
             self.check_memory()
         assert self._program is not None
-        return jax.device_get(self._program.result()(policy, *np.int32([self._seed, stream, least_steps])))
+        return jax.device_get(self._program.result()(policy, *np.array([self._seed, stream, least_steps], np.int32)))
 
 
 def baselines_of(config: RunConfig, env: Env | HostEnv) -> Baselines:

@@ -21,7 +21,7 @@ IN_A_PLAYOFF = PODIUM + _OF_THE_LAST_ROUND  # at most
 class Candidate(NamedTuple):
     round: int
     member: int
-    fitness: np.float32
+    fitness: Any
     policy: Policy
 
 
@@ -58,7 +58,7 @@ class Choice:
             playoff = [
                 {"round": c.round, "member": c.member} | scorer.score(c.policy, Stream.PLAYOFF) for c in candidates
             ]
-            scores = cluster.leaders(np.float32([entry["mean_return"] for entry in playoff]))
+            scores = list(cluster.leaders(np.array([entry["mean_return"] for entry in playoff], np.float32)))
         winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
 
         def put(rows: np.ndarray, own: np.ndarray) -> np.ndarray:

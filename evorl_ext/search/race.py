@@ -28,7 +28,7 @@ class Rules(NamedTuple):
     def margin_at(self, spent: jax.Array) -> jax.Array:
         """Early rank misleads most, so it falls to a tenth by the last cut."""
         last_cut = jnp.asarray(self.ends)[max(np.size(self.ends) - 2, 0)]
-        return self.margin * jnp.maximum(1 - spent / last_cut, 0.1)
+        return jnp.asarray(self.margin) * jnp.maximum(1 - spent / last_cut, 0.1)
 
     def rounds_left(self, spent: jax.Array, alive: jax.Array) -> jax.Array:
         """If all cuts come on time."""

@@ -89,7 +89,7 @@ class _Blind:
 
 def measure_baselines(env: Env | HostEnv, key: jax.Array, most_on_host: int = _ON_HOST) -> Baselines:
     """All behaviours meet the same first states."""
-    shares = np.float32(_SHARES[:3] if isinstance(env, HostEnv) else _SHARES)
+    shares = np.array(_SHARES[:3] if isinstance(env, HostEnv) else _SHARES, np.float32)
     if isinstance(box := env.actions, Box):
         constants = (box.low + shares[:, None] * (box.high - box.low)).astype(np.float32)
     else:

@@ -270,3 +270,34 @@ def test_archives_that_cannot_be_one_table(tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "free_memory", lambda: 10**7)
     with pytest.raises(InputError, match="of memory is free"):
         load_dataset(tmp_path / "large.gz")
+
+
+@pytest.mark.parametrize("marks", [{"step": ROW % 250}, {"trajectory": ROW // 250}, {"timeout": ROW % 250 == 249}])
+@pytest.mark.parametrize("chance", [0.1, 0.7])
+def test_chunks_do_not_hide_episodes_whose_resets_cannot_be_seen(marks, chance):
+    done = (np.random.default_rng(1).random(600) < chance) | (ROW % 250 == 249) | (ROW == 599)
+    assert len(load_dataset(as_a_table(NOISE | {"terminated": done} | marks)).episode_lengths) == done.sum()
+
+
+def test_the_time_left_does_not_reverse_an_episode():
+    table = pd.DataFrame({"episode": 0, "t": [3, 2, 1], "obs": [10, 11, 12], "action": 0.5, "reward": 1})
+    assert load_dataset(table.assign(done=[0, 0, 1])).obs.ravel().tolist() == [10, 11, 12]
+    assert load_dataset(table.assign(done=[1, 0, 0])).obs.ravel().tolist() == [12, 11, 10]
+    assert "were reversed" in load_dataset(table).about.warnings[0]
+
+
+def test_a_step_and_a_temperature_side_by_side(tmp_path):
+    data = load(tmp_path, "T,t,obs,action,reward,done\n352,0,1,0.5,1,0\n350,1,2,0.5,1,1\n")
+    assert data.about.columns["step"] == ["t"]
+
+
+def test_a_note_that_says_total_drops_no_step(tmp_path):
+    assert len(load(tmp_path, STEPS + "Total,5,0.6,1,0\n,5,0.5,1,1\n")) == 5
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_environments_that_take_turns_are_pointed_out(count):
+    obs = walks([600 // count] * count).reshape(count, -1, 2).swapaxes(0, 1).reshape(600, 2)
+    table = as_a_table(NOISE | {"observations": obs, "done": 600 - count <= ROW, "env": ROW % count})
+    assert f"{count} environments take turns" in load_dataset(table).about.warnings[-1]
+    assert not load_dataset(table, columns={"episode": "env"}).about.warnings

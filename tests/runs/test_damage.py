@@ -127,7 +127,8 @@ def test_a_run_goes_on_with_half_of_its_record_and_config_and_marks_the_gap(run,
     assert resumed.summary["lost_rounds"] == [[3, 5]]
     assert resumed.summary["updates"] == longer.summary["updates"]
     assert resumed.summary["fitness_steps"] is None
-    assert resumed.history["round"].unique().tolist() == [1, 2, 6]
+    with pytest.warns(UserWarning, match="has lost round"):
+        assert resumed.history["round"].unique().tolist() == [1, 2, 6]
     assert (run / "metrics.jsonl.damaged").read_bytes() == half
     page = (run / "report.html").read_text()
     assert "is stuck at" not in page

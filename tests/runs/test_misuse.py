@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import KEY, Counter, random_batch
+from helpers import KEY, Counter, random_batch, unpack_stored
 
 import evorl_ext
 from evorl_ext import InputError
@@ -49,6 +49,11 @@ def test_a_policy_takes_pandas(policy):
 def test_what_a_policy_cannot_take_is_named(policy, obs, message):
     with pytest.raises(InputError, match=message):
         policy(obs)
+
+
+def test_a_policy_with_a_memory_needs_its_carry(tmp_path):
+    with pytest.raises(InputError, match=r"policy\.reset"):
+        evorl_ext.load_policy(unpack_stored(tmp_path) / "es-finished")(np.ones(3))
 
 
 def test_under_jit_a_policy_checks_no_values(policy):

@@ -44,7 +44,7 @@ class NumberReader:
 
     def _holding(self, mark: str) -> Iterator[tuple[str, int, str]]:
         for name, cells in self._columns.items():
-            for row in np.flatnonzero(np.strings.find(cells, mark) >= 0):
+            for row in np.flatnonzero(np.strings.find(cells, mark) >= 0).tolist():
                 if mark == "." or cells[row][0] not in "[(":  # in a list, commas part the entries
                     yield name, row, cells[row]
 

@@ -31,6 +31,12 @@ def names_episodes(labels: np.ndarray) -> bool:
     return not (any(map(_FRACTION.fullmatch, first)) and len(set(first)) > len(first) / 2)
 
 
+def falls_by_row(step: np.ndarray, episode: np.ndarray) -> bool:
+    rows = np.argsort(episode, kind="stable")
+    moves = np.diff(step[rows])[np.diff(episode[rows]) == 0]
+    return bool(len(moves) and (moves < 0).mean() > 0.9)
+
+
 def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None) -> bool:
     """Whether the values behave as a counter or a clock does. `t` may be a temperature, so it must show more."""
     known = np.isfinite(step)

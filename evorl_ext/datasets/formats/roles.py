@@ -89,9 +89,11 @@ def find_roles(names: Sequence[str], options: ReadOptions) -> Roles:
             roles[role] = _guess(VECTORS[role], free, role, options.VERSION)
         elif role not in roles:
             roles[role] = next((same for s in SCALARS[role] if (same := [n for n in free if _plain(n) == s])), [])
-    counts = Counter(map(_plain, names))
+    if options.columns.step is None and sorted(roles["step"]) == ["T", "t"]:
+        roles["step"] = ["t"]  # and a temperature
+    counts = Counter(name if name in ("T", "t") else _plain(name) for name in names)
     for role, columns in roles.items():
-        if repeated := [name for name in columns if counts[_plain(name)] > 1]:
+        if repeated := [name for name in columns if max(counts[_plain(name)] * (name != "T"), counts[name]) > 1]:
             raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
         if len(columns) > 1 and role in SCALARS and role != "episode":
             raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")

@@ -50,7 +50,7 @@ def read(
     unit, warnings = "line" if delimiter else "row", []
     numeric = [name for role, columns in roles.items() if role != "episode" for name in columns]
     units: list[list[str]] = []
-    parts, numbers, chunk = [np.empty((len(names), 0), _TEXT)], [], []
+    parts, numbers, chunk = list[np.ndarray](), list[int](), []
     short = False
     for number, cells in rows:
         short = False
@@ -77,7 +77,9 @@ def read(
     columns = [np.concatenate([part[i] for part in parts]) for i in range(len(names))]
     del parts, chunk
 
-    if options.VERSION > 1 and (totals := _totals(columns, [name in numeric for name in names])):
+    if options.VERSION > 1 and (
+        totals := _totals(columns, [name in numeric for name in names], names.index(roles["reward"][0]))
+    ):
         shown = ", ".join(str(numbers[row]) for row in totals[:5]) + ", ..." * (len(totals) > 5)
         warnings.append(f"{unit.title()} {shown} is labelled as totals or the like, and is left out.")
         columns, numbers = [np.delete(own, totals) for own in columns], np.delete(numbers, totals).tolist()
@@ -101,8 +103,17 @@ def _are_units(cells: list[str]) -> bool:
     return words > cells.count("1") and words + cells.count("1") + cells.count("") == len(cells)
 
 
-def _totals(columns: list[np.ndarray], numeric: list[bool]) -> list[int]:
-    """The rows that a label marks as a summary: the last ones, and subtotals in a column that has no other words."""
+def _is_sum(cells: np.ndarray) -> bool:
+    """Whether the last is the sum of two or more before it."""
+    try:
+        values = np.strings.replace(cells, ",", ".").astype(np.float64)
+    except ValueError:
+        return False
+    return len(values) > 2 and values[-1] != 0 and bool(np.isclose(values[:-1].sum(), values[-1], rtol=1e-3))
+
+
+def _totals(columns: list[np.ndarray], numeric: list[bool], reward: int) -> list[int]:
+    """The rows that a label marks as a summary: the last ones, and subtotals that the rewards bear out."""
     found: set[int] = set()
     for cells, of_numbers in zip(columns, numeric, strict=True):
         last = len(cells)
@@ -111,10 +122,9 @@ def _totals(columns: list[np.ndarray], numeric: list[bool]) -> list[int]:
         if of_numbers and last == len(cells):
             continue
         others = set(cells[:last].tolist())
-        subtotals = set(filter(_TOTAL.fullmatch, others))
-        if subtotals and not any(map(is_text, others - subtotals)):
+        if subtotals := set(filter(_TOTAL.fullmatch, others)):
             rows = [row for row, cell in enumerate(cells[:last].tolist()) if cell in subtotals]
-            if 1 not in np.diff(rows):  # or it is a state that lasts
+            if all(_is_sum(columns[reward][before + 1 : row + 1]) for before, row in itertools.pairwise([-1, *rows])):
                 found.update(rows)
                 others -= subtotals
         tail = cells[last:].tolist()

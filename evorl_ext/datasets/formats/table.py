@@ -7,11 +7,13 @@ import numpy as np
 
 from evorl_ext.datasets.dataset import About
 from evorl_ext.datasets.ends import cut_at_jumps, find_ends
-from evorl_ext.datasets.formats.order import counts_steps, episode_numbers, find_order, names_episodes
+from evorl_ext.datasets.formats.order import counts_steps, episode_numbers, falls_by_row, find_order, names_episodes
 from evorl_ext.datasets.formats.roles import SCALARS, VECTORS, Roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
+
+_ENDS = ("terminated", "done", "truncated")
 
 
 class Cells(NamedTuple):
@@ -26,11 +28,7 @@ def read(
     names: Sequence[str], roles: Roles, cells: Cells, format: str, options: ReadOptions, warnings: Sequence[str] = ()
 ) -> Log:
     roles, warnings = dict(roles), list(warnings)
-    values = {
-        role: np.concatenate([cells.numbers(name) for name in columns], axis=1)
-        for role, columns in roles.items()
-        if role != "episode"
-    }
+    values = {role: _numbers(role, columns, cells) for role, columns in roles.items() if role != "episode"}
     if not len(values["obs"]):
         raise InputError("it has a header and no rows.")
     if options.VERSION > 1 and (what := _sums_up(values)):
@@ -45,10 +43,12 @@ def read(
     step, episode = _step_and_episode(roles, values, cells, options, warnings)
     order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where)
     values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
-    flags = {role: values[role][:, 0] == 1 for role in ("terminated", "done", "truncated", "starts") if role in values}
+    flags: dict[str, np.ndarray] = {
+        role: values[role][:, 0] == 1 for role in ("terminated", "done", "truncated", "starts") if role in values
+    }
     cut_by += [f"'{roles[role][0]}'" for role in flags]
-    # A column that the user names may tell only environments apart, each with many episodes.
-    marks_all = "starts" in flags or (breaks[-1] and options.columns.episode is None)
+    # Other columns may tell only chunks or environments apart, each with many episodes.
+    marks_all = "starts" in flags or [name.lower()[:2] for name in roles.get("episode", ())] == ["ep"]
     if "starts" in flags:
         breaks |= np.append(flags.pop("starts")[1:], True)
     has_final = is_step & np.append(~is_step[1:], False) & ~breaks
@@ -89,6 +89,13 @@ def read(
     return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
 
 
+def _numbers(role: str, columns: list[str], cells: Cells) -> np.ndarray:
+    try:
+        return np.concatenate([cells.numbers(name) for name in columns], axis=1)
+    except InputError as error:
+        raise InputError(f"{error}" + " If it is not the step, set data.columns.step=[]." * (role == "step")) from None
+
+
 def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarray, cells: Cells) -> None:
     for role, column in values.items():
         if role in SCALARS and column.shape[1] != 1:
@@ -113,7 +120,7 @@ def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarr
 def _sums_up(values: dict[str, np.ndarray]) -> str | None:
     """What the last row is, if it is the sums or the means of the others."""
     columns = [column for role in ("obs", "action", "reward") for column in values[role].T]
-    flags = [values[role] for role in ("terminated", "done", "truncated") if role in values]
+    flags = [values[role] for role in _ENDS if role in values]
     rows = len(columns[0]) - 1
     # In a short log, such numbers can come about by chance.
     if rows < 2 or not (rows >= 10 or any(flag[-2, 0] == 1 for flag in flags)):
@@ -143,5 +150,17 @@ def _step_and_episode(
 
     labels = [cells.labels(name)[: len(values["obs"])] for name in roles.get("episode", ())]
     episode = episode_numbers(labels) if stands("episode", lambda: names_episodes(labels[0])) else None
-    counts = stands("step", lambda: counts_steps(roles["step"][0], values["step"][:, 0], episode))
-    return values["step"][:, 0] if counts else None, episode
+    if "step" not in roles:
+        return None, episode
+    name, step = roles["step"][0], values["step"][:, 0]
+    flagged = np.any([step < -np.inf, *(values[role][:, 0] == 1 for role in _ENDS if role in values)], axis=0)
+    falls = episode is not None and falls_by_row(step, episode)
+    # Then it is the time that is left, if the episodes end where it is least.
+    counts_down = falls and flagged.any() and np.mean(step[flagged]) < np.nanmean(step)
+    if not stands("step", lambda: not counts_down and counts_steps(name, step, episode)):
+        return None, episode
+    if falls and options.columns.step is None:
+        warnings.append(
+            f"Each episode's rows were reversed, as '{name}' falls. If it is the time left, set data.columns.step=[]."
+        )
+    return step, episode
