@@ -42,8 +42,8 @@ def find_ends(
     if not (passed := _without_a_reset(obs, inner, every, marked, marks_all)).any():
         return Ends(every, terminated)
     warning = (
-        f"{passed.sum():,} terminal rows seem not to be followed by a reset, as when a flag marks every step at a goal. They "
-        "stop the bootstrap, and end no episode. If each does end one, set data.terminals_reset=true."
+        f"{passed.sum():,} terminal rows seem to have no reset after them, as when a flag marks every step at a goal. "
+        "They stop the bootstrap, and end no episode. If each does end one, set data.terminals_reset=true."
     )
     return Ends(every & ~passed, terminated, (warning,))
 
