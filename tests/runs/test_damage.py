@@ -15,8 +15,9 @@ from processes import policy_bytes
 
 import evorl_ext
 from evorl_ext import InputError
+from evorl_ext.config.layers import stack
 from evorl_ext.config.sections import DataConfig
-from evorl_ext.storage import files, writer
+from evorl_ext.storage import arrays, checkpoints, files, writer
 
 PRESET = "pbt-iql-pendulum"
 HARMS = {
@@ -78,6 +79,32 @@ def test_every_file_of_the_policies_is_checked(run, whole, harm):
             outcome = str(error)
         assert outcome == action(whole) or f"evorl-ext resume {run}" in outcome
         path.write_bytes(before)
+
+
+@pytest.mark.parametrize("harm", HARMS.values(), ids=HARMS)
+def test_a_checkpoint_with_any_damaged_file_is_whole_or_passed_over(run, harm):
+    folder = writer.RunFolder(run)
+    intact = {round: arrays.read(run / f"checkpoints/{round}", "state")[1][0] for round in (4, 5)}
+    paths = [path for path in (run / "checkpoints/5").rglob("*") if path.is_file() and "policies" not in path.parts]
+    rounds = set()
+    for path in paths:
+        before, warnings = path.read_bytes(), []
+        harm(path)
+        found = checkpoints.newest(folder, "state", warnings.append)
+        np.testing.assert_equal(found.tree, intact[found.round])
+        assert bool(warnings) == (found.round == 4)
+        rounds.add(found.round)
+        path.write_bytes(before)
+    assert 4 in rounds
+
+
+def test_lost_data_that_was_given_in_memory_can_be_given_again(data, tmp_path):
+    run = evorl_ext.train(PRESET, stack({}, SMALL)[0] | {"data": evorl_ext.load_dataset(data)}, tmp_path, quiet=True)
+    HARMS["halved"](tmp_path / "given-data.npz")
+    with pytest.raises(InputError, match=r"cut off.*data\.path"):
+        evorl_ext.resume(run, {"pbt.rounds": 6})
+    resumed = evorl_ext.resume(run, {"pbt.rounds": 6, "data": evorl_ext.load_dataset(data)}, quiet=True)
+    assert len(evorl_ext.load_dataset(resumed.config["data"]["path"])) == 36
 
 
 def test_the_remedy_for_damaged_policies_and_a_damaged_summary_works(run, whole, capsys):
