@@ -8,7 +8,9 @@ from evorl_ext.config.data import dataset_of
 from evorl_ext.config.layers import Overrides, stack
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.describe import describe
+from evorl_ext.datasets.load import read_dataset
 from evorl_ext.errors import InputError
+from evorl_ext.plugins import PREFIX
 from evorl_ext.schema import Section
 from evorl_ext.validation import validate
 
@@ -19,7 +21,9 @@ class _DataOnly(Section):
 
 def data_info(path: str, overrides: Overrides = ()) -> dict[str, Any]:
     data = validate(_DataOnly, stack({}, overrides)[0]).data
-    dataset = dataset_of(data.model_copy(update={"path": path}))
+    dataset = (
+        dataset_of(data.model_copy(update={"path": path})) if path.startswith(PREFIX) else read_dataset(path, data)
+    )
     assert dataset is not None
     if data.action_low is None and data.action_high is None:
         return describe(dataset)

@@ -1,6 +1,7 @@
 """The largest counts that a config may ask for. Far past them, XLA aborts or hangs before memory can be checked."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 from evorl_ext.errors import InputError
@@ -26,6 +27,8 @@ LIMITS = {
     "agent.hidden_sizes": 10**5,
     "agent.actor_hidden_sizes": 10**5,
     "agent.num_bins": 10**5,
+    "agent.n_step": 10**4,
+    "pbt.space.n_step.high": 10**4,
 }
 
 
@@ -37,4 +40,4 @@ def check_limits(raw: Mapping[str, Any]) -> None:
             value = value.get(name) if isinstance(value, Mapping) else None
         for number in value if isinstance(value, list | tuple) else [value]:
             if isinstance(number, int | float) and number > most:
-                raise InputError(f"{key} is {number:,}, and the limit is {most:,}. Lower it.".replace(".0,", ","))
+                raise InputError(f"{key} is {Decimal(number):,.0f}, and the limit is {most:,}. Lower it.")

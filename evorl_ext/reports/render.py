@@ -13,6 +13,7 @@ from evorl_ext.errors import InputError, argument
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import Reporter
 from evorl_ext.reports.animation import Moment, gif
+from evorl_ext.runs.compiler import signs_of_life
 from evorl_ext.runs.evaluate import policy_in_env
 from evorl_ext.storage.files import free_path, write_new
 from evorl_ext.storage.folder import RunFolder
@@ -39,7 +40,8 @@ def render_run(
         raise InputError(f"{argument('out')} {path}: the picture is a GIF, so its name must end in .gif.")
     policy, member, config, env = policy_in_env(folder, member, env_name, reporter)
     key = jax.random.key(seed)
-    moments = _on_host(env, policy, key) if isinstance(env, HostEnv) else _compiled(env, policy, key)
+    with signs_of_life(reporter, "playing the episode"):
+        moments = _on_host(env, policy, key) if isinstance(env, HostEnv) else _compiled(env, policy, key)
     write_new(path, gif(moments, str(config.env)))
     return Rendered(path, member, len(moments), sum(moment.reward for moment in moments))
 

@@ -17,6 +17,7 @@ from evorl_ext.planning.plan import asks_for_a_plan, plan
 from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.build import Known
+from evorl_ext.runs.compiler import signs_of_life
 from evorl_ext.runs.memory import bytes_of
 from evorl_ext.runs.scorer import baselines_of
 
@@ -42,7 +43,8 @@ def planned(
     elif isinstance(env, Env):
         plan(source, overrides, task, hardware)  # so that a task or a budget that cannot be is refused first
         reporter.note("Trying the task with random and constant actions ...")
-        baselines = baselines_of(draft, env)
+        with signs_of_life(reporter, "trying it"):
+            baselines = baselines_of(draft, env)
         assert baselines.obs_std is not None
         task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse)
     return *plan(source, overrides, task, hardware), Known(dataset, env, baselines)

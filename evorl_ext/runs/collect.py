@@ -16,6 +16,7 @@ from evorl_ext.envs.base import Box
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.reporter import Reporter
+from evorl_ext.runs.compiler import signs_of_life
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
 from evorl_ext.workflows.collect import check_room, record_episodes
@@ -71,7 +72,8 @@ def collect_dataset(
 
     check_room(env, count, "--episodes")
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
-    episodes = record_episodes(env, key, count, policy, noise)
+    with signs_of_life(reporter, "collecting"):
+        episodes = record_episodes(env, key, count, policy, noise)
     returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
     if not np.isfinite(returns).all():
         raise InputError(

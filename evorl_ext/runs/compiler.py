@@ -14,6 +14,21 @@ from evorl_ext.reporter import Reporter
 HEARTBEAT = 20.0  # seconds
 
 
+@contextmanager
+def signs_of_life(reporter: Reporter, doing: str) -> Iterator[None]:
+    start, over = time.perf_counter(), threading.Event()
+
+    def tell() -> None:
+        while not over.wait(HEARTBEAT):
+            reporter.note(f"Still {doing}, after {time.perf_counter() - start:.0f} s ...")
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
 class Compiler:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -24,18 +39,12 @@ class Compiler:
         """Gives a function that compiles in the background, while the next program is traced."""
         self._reporter.note(f"Compiling {what} ...")
         start = time.perf_counter()
-        pool, over = ThreadPoolExecutor(), threading.Event()
-
-        def show_life() -> None:
-            while not over.wait(HEARTBEAT):
-                self._reporter.note(f"Still compiling, after {time.perf_counter() - start:.0f} s ...")
-
-        threading.Thread(target=show_life, daemon=True).start()
+        pool = ThreadPoolExecutor()
         try:
-            yield lambda lowered: pool.submit(lowered.compile)
-            pool.shutdown()
+            with signs_of_life(self._reporter, "compiling"):
+                yield lambda lowered: pool.submit(lowered.compile)
+                pool.shutdown()
         finally:
-            over.set()
             pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
         self.seconds += time.perf_counter() - start
 

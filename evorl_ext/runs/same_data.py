@@ -2,15 +2,13 @@
 
 from contextlib import suppress
 
-from evorl_ext.config.data import dataset_of
+from evorl_ext.config.data import MOVED, dataset_of
 from evorl_ext.config.offline import visible
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
-
-_MOVED = "If the dataset has moved, add data.path=NEW_PLACE."
 
 
 class _AsFirstRead(DataConfig):
@@ -47,7 +45,7 @@ def same_data(
                 "with that one. 'evorl-ext data info' shows what a new run would learn from."
             )
             return dataset
-    raise InputError(f"{problem} {_MOVED}")
+    raise InputError(problem if MOVED in problem else f"{problem} {MOVED}")
 
 
 def check_collected(found: str | None, recorded: str | None, reporter: Reporter) -> None:
