@@ -59,3 +59,10 @@ def test_scores_run_from_the_baseline_to_the_best_run():
     results.append(results[0] | {"seed": 2, "score": 999})  # its rivals have yet to run
     assert normalized(results)["reactor"].tolist() == [[99, 100], [49, 50], [-1, 0], [79, 80]]
     assert "| 99.5 (99.0 to 100.0) | 50.0 (50.0 to 50.0) |" in table(results)
+
+
+def test_a_task_that_nobody_learns_favours_nobody():
+    results = [
+        {"task": "reactor", "seed": 0, "method": method, "score": -i, "baseline": 0} for i, method in enumerate(METHODS)
+    ]
+    assert normalized(results)["reactor"].tolist() == [[0]] * 4

@@ -13,7 +13,10 @@ _RESAMPLES = 10_000
 
 
 def normalized(results: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-    """For each task, (method, seed): 0 is the better baseline, and 100 the best run. Only whole seeds count."""
+    """For each task, (method, seed): 0 is the better baseline, and 100 the best run. Only whole seeds count.
+
+    Where no run is above the baseline, all score 0.
+    """
     runs: dict[str, dict[int, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
     for result in results:
         runs[result["task"]][result["seed"]][result["method"]] = result
@@ -22,7 +25,7 @@ def normalized(results: list[dict[str, Any]]) -> dict[str, np.ndarray]:
         if whole := [seed for seed in runs[task].values() if len(seed) == len(METHODS)]:
             low = np.mean([seed["auto"]["baseline"] for seed in whole])
             returns = np.nan_to_num(np.array([[seed[m]["score"] for seed in whole] for m in METHODS], float), nan=low)
-            scores[task] = 100 * (returns - low) / max(returns.max() - low, 1e-9)
+            scores[task] = 100 * (returns - low) / best if (best := returns.max() - low) > 0 else 0 * returns
     return scores
 
 
