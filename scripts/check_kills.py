@@ -71,7 +71,7 @@ def kill(args: list[str], out: Path, moment: str, rng: random.Random) -> str:
     process.kill()
     process.wait()
     left = ", a save unfinished" if saving() else ""
-    return f"{len(list(folder.metrics()))} lines, checkpoints {folder.checkpoint_rounds()}{left}"
+    return f"{folder.rounds_recorded()} lines, checkpoints {folder.checkpoint_rounds()}{left}"
 
 
 def main() -> int:

@@ -37,7 +37,7 @@ RUNS = {
     "iql": ["pbt-iql-pendulum", *PBT, DATA, "pbt.winner=best"],
     "bc": ["pbt-bc-pendulum", *PBT, DATA, "agent.actor=python:own_parts.Actor(width=4)"],
     "own": ["own.yaml", "population.size=3", "pbt.rounds=5", "pbt.updates_per_round=4", DATA, "pbt.winner=best"],
-    "race": ["auto", "env=gymnax:Pendulum-v1", *PBT[1:], "population.size=4", DATA],
+    "race": ["auto", "env=gymnax:Pendulum-v1", *PBT[1:], "population.size=4", "pbt.rounds=12", DATA],
     "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
     "es": ["es-rnn-pendulum", *EVOLUTION],
 }

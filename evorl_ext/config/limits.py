@@ -17,7 +17,6 @@ LIMITS = {
     "data.collect_episodes": MOST_EPISODES,
     "env_options.max_steps": 10**7,
     "evolution.episodes": MOST_EPISODES,
-    "evolution.eval_steps": 10**8,
     "evolution.generations_per_call": 10**6,
     "pbt.updates_per_round": 10**8,
     "online.num_envs": 10**6,

@@ -113,6 +113,9 @@ class RunFolder:
         """The whole lines. Those of some rounds may be lost."""
         return (line for line, _ in whole_lines(self.path / METRICS))
 
+    def rounds_recorded(self) -> int:
+        return sum(1 for _ in self.metrics())
+
     def lost_rounds(self, done: int) -> list[list[int]]:
         return gaps((line["round"] for line in self.metrics()), done)
 

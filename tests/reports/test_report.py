@@ -112,7 +112,7 @@ def test_the_winners_line_goes_back_through_its_parents(run, tmp_path):
     for line, parent in zip(lines, ([0, 1, 1], [2, 1, 2], [0, 0, 2], [2, 2, 2]), strict=True):
         line["parent"] = parent
     folder = variation(run, tmp_path / "run", lines=lines)
-    (folder / "summary.json").write_text(json.dumps(run.summary | {"best_member": 1}))
+    (folder / "summary.json").write_text(json.dumps(run.summary | {"best_member": 1, "rounds": 4, "best_round": 4}))
     schedule = evorl_ext.load_run(folder).schedule
     assert schedule["member"].tolist() == [1, 2, 0, 1]
     expected = [line["hyperparams"]["log_alpha"][m] for line, m in zip(lines, [1, 2, 0, 1], strict=True)]

@@ -151,7 +151,7 @@ def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkey
     [
         (["pbt-sac-pendulum", "online.buffer_size=2000000000"], "Lower online.buffer_size"),
         (["pbt-sac-pendulum", "agent.hidden_sizes=[20000,20000]"], "agent.hidden_sizes"),
-        (["ga-rnn-cartpole", "population.size=100000000"], "population.size"),
+        (["ga-rnn-cartpole", "population.size=1000000"], "population.size"),
     ],
 )
 def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, capsys, monkeypatch):
@@ -165,8 +165,8 @@ def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, 
 
 
 def test_working_space_that_cannot_fit_is_refused_before_allocating(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(memory, "free_memory", lambda: 2**30)
-    status, _, err = call(capsys, "train", *SAC, "agent.batch_size=5000000", "--out", tmp_path / "run")
+    monkeypatch.setattr(memory, "free_memory", lambda: 2**30 // 5)
+    status, _, err = call(capsys, "train", *SAC, "agent.batch_size=1000000", "--out", tmp_path / "run")
     assert status == 2
     assert "Lower agent.batch_size" in err
     assert not (tmp_path / "run").exists()
