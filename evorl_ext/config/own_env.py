@@ -8,7 +8,7 @@ from evorl_ext.datasets.dataset import About
 from evorl_ext.envs.gymnasium import HostEnv, registered
 from evorl_ext.errors import InputError
 
-_ONLY_FOR_THE_EYE = ("render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config")
+_ONLY_FOR_THE_EYE = ("render_mode", "camera_id", "camera_name", "default_camera_config")
 
 
 class Spec(NamedTuple):
@@ -21,7 +21,7 @@ class Spec(NamedTuple):
     @classmethod
     def of(cls, about: About) -> "Spec":
         usual = registered(str(about.env_id))
-        known = json.loads(json.dumps(usual.kwargs, default=repr)) if usual else {}
+        known = _as_stored(usual.kwargs) if usual else {}
         kwargs = {k: v for k, v in about.env_kwargs.items() if k not in _ONLY_FOR_THE_EYE and known.get(k, ...) != v}
         max_steps = None if usual and about.env_max_steps == usual.max_episode_steps else about.env_max_steps
         wrapped = [wrapper.name for wrapper in usual.additional_wrappers] if usual else []
@@ -35,6 +35,11 @@ class Spec(NamedTuple):
         """The user's own options win."""
         own = {"kwargs": self.kwargs | options.kwargs, "max_steps": options.max_steps or self.max_steps}
         return options.model_copy(update=own)
+
+
+def _as_stored(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """As a spec's JSON would hold them, so that a tuple equals a list."""
+    return json.loads(json.dumps(kwargs, default=repr))
 
 
 def _class_name(entry_point: Any) -> str:
@@ -74,8 +79,8 @@ def departures(about: About, options: EnvOptions) -> list[str]:
     spec, usual = Spec.of(about), registered(about.env_id)
     if usual is None:  # there is nothing to hold its arguments against
         return spec.lacking
-    wanted = json.loads(json.dumps(usual.kwargs, default=repr)) | spec.kwargs
-    given = json.loads(json.dumps(options.kwargs, default=repr))
+    wanted = _as_stored(usual.kwargs) | spec.kwargs
+    given = _as_stored(options.kwargs)
     names = [k for k in (*spec.kwargs, *given) if k not in _ONLY_FOR_THE_EYE and given.get(k, ...) != wanted.get(k)]
     limit = spec.max_steps or usual.max_episode_steps
     other_limit = (options.max_steps or usual.max_episode_steps) != limit

@@ -61,6 +61,7 @@ def test_an_infinite_argument_survives_the_run_folder(tmp_path):
     ("change", "overrides", "lacking"),
     [
         ({"kwargs": {"mass": 3}}, [], "its mass"),
+        ({"kwargs": {"width": 9}}, [], "its width"),  # it may be a grid's, and not a picture's
         (
             {"additional_wrappers": [{"name": "ClipReward", "entry_point": "never.imported:X"}]},
             [],
