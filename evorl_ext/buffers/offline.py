@@ -87,6 +87,13 @@ class OfflineBuffer:
 
     def sample(self, key: jax.Array, batch_size: int) -> Batch:
         """Draw uniformly, with replacement."""
-        index = jax.random.randint(key, (batch_size,), 0, len(self.rows), jnp.int32)
+        return self.at(self.draw(key, batch_size))
+
+    def draw(self, key: jax.Array, batch_size: int) -> jax.Array:
+        """The rows that `sample` takes."""
+        return jax.random.randint(key, (batch_size,), 0, len(self.rows), jnp.int32)
+
+    def at(self, index: jax.Array) -> Batch:
+        """Those rows."""
         rows = jnp.asarray(self.rows)[index]
         return Batch(**{name: rows[:, at] for name, at in _columns(self.obs_dim, self.action_dim).items()})
