@@ -21,15 +21,17 @@ if TYPE_CHECKING:
     from evorl_ext.buffers.batch import Batch as Batch
     from evorl_ext.buffers.offline import OfflineBuffer as OfflineBuffer
     from evorl_ext.buffers.replay import ReplayBuffer as ReplayBuffer
+    from evorl_ext.buffers.rollout import Rollout as Rollout
     from evorl_ext.datasets.dataset import Dataset as Dataset
     from evorl_ext.datasets.load import load_dataset as load_dataset
-    from evorl_ext.envs.base import Box as Box
-    from evorl_ext.envs.base import Discrete as Discrete
     from evorl_ext.envs.base import Env as Env
     from evorl_ext.envs.make import make_env as make_env
     from evorl_ext.networks.normalize import Scaling as Scaling
     from evorl_ext.networks.policy import Policy as Policy
     from evorl_ext.reports.report import report as report
+    from evorl_ext.spaces import Box as Box
+    from evorl_ext.spaces import Discrete as Discrete
+    from evorl_ext.spaces import MultiDiscrete as MultiDiscrete
     from evorl_ext.storage.policies import load_policy as load_policy
     from evorl_ext.workflows.collect import collect as collect
     from evorl_ext.workflows.episodes import run_episodes as run_episodes
@@ -45,10 +47,12 @@ _HOMES = {
     "collect": "workflows.collect",
     "Dataset": "datasets.dataset",
     "Batch": "buffers.batch",
+    "Rollout": "buffers.rollout",
     "OfflineBuffer": "buffers.offline",
     "ReplayBuffer": "buffers.replay",
     "make_env": "envs.make",
-    **dict.fromkeys(("Env", "Box", "Discrete"), "envs.base"),
+    "Env": "envs.base",
+    **dict.fromkeys(("Box", "Discrete", "MultiDiscrete"), "spaces"),
     "run_episodes": "workflows.episodes",
 }
 __all__ = [*_HOMES, "InputError", "DivergedError"]

@@ -1,10 +1,11 @@
 """Run auto under a time budget, through the command, and hold it against a target or a rival.
 
-    python scripts/check_auto.py targets [--only NAME ...] [--files RANDOM REPLAY EXPERT]
+    python scripts/check_auto.py targets [--only NAME ...] [--data FOLDER] [--share 1]
     python scripts/check_auto.py presets [--only PRESET ...]
     python scripts/check_auto.py sb3 [--only ID ...]
 
-targets: a score within so many minutes. --files names Pendulum datasets of those three kinds.
+targets: a score within so many minutes. --data names the folder of the public datasets.
+         --share gives auto only that share of the minutes.
 presets: a hand-tuned preset, then auto with that run's wall time and 30 s more.
 sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto with a fifth of its wall time.
 
@@ -24,7 +25,18 @@ from pathlib import Path
 from typing import Any
 
 from suites import sb3
-from suites.tasks import CAR, HOPPER, PENDULUM, REACHER, REACTOR
+from suites.tasks import (
+    ACROBOT,
+    BLIND_CARTPOLE,
+    BREAKOUT,
+    CAR,
+    CARTPOLE,
+    HOPPER,
+    PENDULUM,
+    REACHER,
+    REACTOR,
+    STEPPED_CAR,
+)
 
 from evorl_ext.config.layers import stack
 
@@ -34,10 +46,20 @@ TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
     "mountain-car": (CAR, 3, 90),
     "reacher": (REACHER, 3, 66),
     "reactor": (REACTOR, 3, -20),
-    "random-file": (PENDULUM, 3, -160),
-    "replay-file": (PENDULUM, 3, -160),
-    "expert-file": (PENDULUM, 3, -175),
+    "random-file": (PENDULUM | {"data.path": "d3rlpy-pendulum-random/pendulum_random_v1.1.0.h5"}, 3, -160),
+    "replay-file": (PENDULUM | {"data.path": "d3rlpy-pendulum-replay/pendulum_v1.1.0.h5"}, 3, -160),
+    "expert-file": (PENDULUM | {"data.path": "imitation-pendulum/final.npz"}, 3, -175),
     "hopper": (HOPPER, 10, 2000),
+    "cartpole": (CARTPOLE, 3, 490),
+    "acrobot": (ACROBOT, 3, -85),
+    "discrete-mountain-car": (STEPPED_CAR, 3, -125),
+    "cartpole-replay-file": (CARTPOLE | {"data.path": "d3rlpy-cartpole-replay/cartpole_v1.1.0.h5"}, 3, 450),
+    "cartpole-random-file": (CARTPOLE | {"data.path": "d3rlpy-cartpole-random/cartpole_random_v1.1.0.h5"}, 3, 300),
+    "cartpole-expert-file": (CARTPOLE | {"data.path": "imitation-cartpole/final.npz"}, 3, 480),
+    "acrobot-file": (ACROBOT | {"data.path": "coach-acrobot-csv/acrobot_dataset.csv"}, 3, -120),
+    "breakout": (BREAKOUT, 15, 25),
+    "memory": (BLIND_CARTPOLE | {"agent.memory": "gru"}, 5, 475),
+    "no-memory": (BLIND_CARTPOLE | {"agent.memory": "none"}, 5, 100),  # which it should not reach
 }
 PRESETS = ["pbt-sac-pendulum", "pbt-rebrac-pendulum", "pbt-sac-inverted-pendulum", "pbt-sac-hopper"]
 PRESETS += ["ga-rnn-cartpole", "ga-rnn-acrobot", "es-rnn-cartpole-no-velocity"]
@@ -66,8 +88,8 @@ def trial(kind: str, name: str, seed: int, args: argparse.Namespace) -> dict[str
     rival: dict[str, Any]
     if kind == "targets":
         task, minutes, score = TARGETS[name]
-        files = dict(zip(("random-file", "replay-file", "expert-file"), args.files, strict=False))
-        task, rival = task | ({"data.path": files[name]} if name in files else {}), {"score": score}
+        task = task | ({"data.path": str(args.data / task["data.path"])} if "data.path" in task else {})
+        minutes, rival = minutes * args.share, {"score": score}
     elif kind == "presets":
         preset, rival = stack(name)[0], train(name, {"seed": seed})
         task = {key: preset[key] for key in ("env", "env_options") if key in preset}
@@ -85,13 +107,14 @@ def main() -> None:
     parser.add_argument("kind", choices=list(NAMES))
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--files", nargs=3, default=[])
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--out", type=Path, default=Path("studies/auto.jsonl"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-sb3"), help="where to install Stable-Baselines3")
     args = parser.parse_args()
-    names = args.only or [name for name in NAMES[args.kind] if args.files or not name.endswith("-file")]
-    if any(name.endswith("-file") for name in names) and not args.files:
-        parser.error("those targets need --files")
+    names = args.only or [name for name in NAMES[args.kind] if args.data or not name.endswith("-file")]
+    if any(name.endswith("-file") for name in names) and not args.data:
+        parser.error("those targets need --data")
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.touch()
     for seed, name in itertools.product(args.seeds, names):

@@ -35,7 +35,8 @@ MEMBERS = {
     "OfflineBuffer": "of sample",
     "ReplayBuffer": "empty size add sample",
     "Env": "start advance reset step step_and_reset",
-    "Agent": "init update act policy init_carry explore observe when",
+    "Rollout": "of",
+    "Agent": "of init update act policy init_carry explore observe when",
     "Hyperparams": "replace",
     "PBT": "init step train score select copy",
 }

@@ -15,8 +15,9 @@ from evorl_ext.agents import Agent
 from evorl_ext.agents.declare import declarations
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.cli.main import main
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.spaces import Box
 from evorl_ext.storage.folder import FORMAT_VERSION
 
 KEY = jax.random.key(0)

@@ -8,6 +8,7 @@ from evorl_ext.agents.hyperparams import given_or as given_or
 from evorl_ext.agents.hyperparams import hyperparam as hyperparam
 from evorl_ext.agents.iql import IQL as IQL
 from evorl_ext.agents.portfolio import Portfolio as Portfolio
+from evorl_ext.agents.ppo import PPO as PPO
 from evorl_ext.agents.rebrac import ReBRAC as ReBRAC
 from evorl_ext.agents.sac import SAC as SAC
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 from pydantic import PositiveInt
@@ -19,8 +20,11 @@ from evorl_ext.agents.optim import Optimizer, Step
 from evorl_ext.errors import InputError
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Variables
-from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import FeedForward, Policy
+from evorl_ext.networks.normalize import Moments, Scaling, spread
+from evorl_ext.networks.policy import FeedForward, Policy, acting
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.networks.trunk import Trunk
+from evorl_ext.spaces import ObsSpec
 from evorl_ext.trees import Tree
 
 Widths = tuple[PositiveInt, ...]
@@ -36,22 +40,53 @@ class ActorAgent(Agent):
     compute_dtype: Literal["float32", "bfloat16"] = setting(
         "float32", "Of the products between hidden layers in training. Weights and policies stay float32."
     )
+    encoder: Literal["auto", "flat"] = setting(
+        "auto", "`auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount."
+    )
+    action_mask: str | None = setting(None, "The part of the observation that is above 0 for each legal action.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _ = self.softmaxes
         self.check_networks()
         self.optim.check()
 
+    @cached_property
+    def seen(self) -> ObsSpec:
+        return super().seen.as_numbers() if self.encoder == "flat" else super().seen
+
+    @cached_property
+    def measured(self) -> np.ndarray:
+        return self.seen.measured(but=self.action_mask)
+
+    @cached_property
+    def softmaxes(self) -> Softmaxes | None:
+        return Softmaxes.of(self.choices, self.seen, self.action_mask)
+
+    @property
+    def outputs(self) -> int:
+        """One for each continuous action, or for each option of the discrete ones."""
+        return self.softmaxes.size if self.softmaxes else self.action_dim
+
+    @property
+    def hidden_state(self) -> int:
+        """The size of the actor's memory."""
+        return 0
+
     def check_networks(self) -> None:
-        self.actor_net.check("actor", {self.action_dim: "an output per action"})
-        if abs(factor := self.actor_net.tanh_factor or 1) > 1:
+        self.actor_net.check("actor", {self.outputs: "a logit per option" if self.choices else "an output per action"})
+        if abs(factor := self.actor_net.tanh_factor or 1) > 1 and not self.choices:
             raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.hidden_sizes, self.action_dim, dtype=self.compute_dtype)
+        return MLP(self.hidden_sizes, self.outputs, dtype=self.compute_dtype)
 
     def network_of(self, own: Any, default: nn.Module, *inputs: int) -> Network:
-        return Network(default if own is None else own, inputs, tuned=not self.differentiable)
+        """A module of the user's is given the observation's vector as it is."""
+        encodes = own is None and self.seen.needs_encoding
+        spec = self.seen if encodes else ObsSpec.vector(self.obs_dim)
+        trunk = Trunk(spec, self.hidden_state) if encodes or self.hidden_state else None
+        return Network(default if own is None else own, inputs, not self.differentiable, trunk)
 
     @cached_property
     def actor_net(self) -> Network:
@@ -66,7 +101,22 @@ class ActorAgent(Agent):
         return self._acting.squash(outputs)
 
     def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
-        return Policy(self._acting, self.actor_variables(state), self._or_unit(scaling))
+        return self._policy(self._acting, self.actor_variables(state), scaling)
+
+    def standardized(self, stats: Moments | None, obs: jax.Array, epsilon: float) -> jax.Array:
+        if stats is None:
+            return obs
+        mean, std = self._shift_and_scale(stats, epsilon)
+        return (obs - mean) / std
+
+    def standardizing(self, scaling: Scaling | None, stats: Moments | None, epsilon: float) -> Scaling | None:
+        """`scaling`, followed by `standardized`."""
+        return scaling if stats is None else self._or_unit(scaling).then(*self._shift_and_scale(stats, epsilon))
+
+    def _shift_and_scale(self, stats: Moments, epsilon: float) -> tuple[jax.Array, jax.Array]:
+        if self.measured.all():
+            return stats.mean, spread(stats, epsilon)
+        return jnp.where(self.measured, stats.mean, 0), jnp.where(self.measured, spread(stats, epsilon), 1)
 
     def actor_variables(self, state: Tree) -> Variables:
         return state.actor.variables
@@ -76,7 +126,7 @@ class ActorAgent(Agent):
 
     @cached_property
     def _acting(self) -> FeedForward:
-        return FeedForward(self.actor_net.for_policy(), self.action_dim)
+        return acting(self.actor_net.for_policy(), self.action_dim, self.softmaxes)
 
 
 class ActorCriticHyperparams(Hyperparams):

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import jax
+import numpy as np
+from pydantic import PositiveInt
 
 from evorl_ext.agents.declare import check_fields, setting
 from evorl_ext.backend import control
@@ -13,26 +15,44 @@ from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.policy import Policy, for_task
+from evorl_ext.spaces import ObsSpec, action_dim
 from evorl_ext.trees import Tree, is_key
 
 Metrics = dict[str, jax.Array]  # scalars; NaN where this update did not compute one
 T = TypeVar("T")
+ANY_ACTIONS = ("continuous", "discrete", "multi-discrete")
+OF_THE_TASK = ("choices", "obs_spec")  # fields that no config sets
 
 
 @dataclass(frozen=True)
 class Needs:
     """What an agent learns from, and the actions that it can take. Its trainer follows from this."""
 
-    experience: Literal["dataset", "replay"]
-    actions: tuple[Literal["continuous", "discrete"], ...] = ("continuous",)
+    experience: Literal["dataset", "replay", "rollout"]
+    actions: tuple[str, ...] = ("continuous",)  # any of `continuous`, `discrete` and `multi-discrete`
+
+    def require(self, who: str, kind: str) -> None:
+        """Raise `InputError`, with the agents that fit, unless it takes actions of that kind."""
+        if kind in self.actions:
+            return
+        offline = self.experience == "dataset"
+        fit = [name for name, own in _NAMED.items() if kind in own.actions and (own.experience == "dataset") == offline]
+        raise InputError(
+            f"The task has {kind} actions, and {who} needs {' or '.join(self.actions)} ones. "
+            f"Use {' or '.join(f'agent.name={name}' for name in fit)}."
+        )
+
+
+_NAMED: dict[str, Needs] = {}  # of the built-in agents
 
 
 @dataclass(frozen=True)
 class Agent(ABC):
     """The base of every agent. A subclass is a frozen dataclass whose fields are its settings.
 
-    It declares `needs` and a `Hyperparams` class, and writes `init`, `update` and `act`. Actions are in [-1, 1].
+    It declares `needs` and a `Hyperparams` class, and writes `init`, `update` and `act`.
+    Continuous actions are in [-1, 1], and discrete ones count from 0.
     """
 
     name: ClassVar[str]  # only a built-in agent needs one
@@ -44,12 +64,51 @@ class Agent(ABC):
     action_dim: int
     _: KW_ONLY
     differentiable: bool = setting(True, "Whether `grad` and `jacfwd` pass through `update`. False is faster on a CPU.")
+    choices: tuple[PositiveInt, ...] = setting((), "The options of each discrete action; none where it is continuous.")
+    obs_spec: ObsSpec | None = setting(None, "The observation's parts; None is a plain vector.")
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls) and cls.__module__.startswith(str(__package__)):
+            _NAMED[cls.name] = cls.needs
+
+    @classmethod
+    def of(cls, task: Any, **settings: Any) -> Self:
+        """The agent for an environment or a dataset, which gives its sizes, choices and images."""
+        spaces = {"choices": task.actions.counts, "obs_spec": task.obs_spec}
+        return cls(task.obs_dim, action_dim(task.actions), **spaces, **settings)
 
     def __post_init__(self) -> None:
         for name in ("obs_dim", "action_dim"):
             if not hasattr(size := getattr(self, name), "__index__") or size < 1:
                 raise InputError(f"{name} must be a whole number, 1 or more, not {size!r}.")
         check_fields(self)
+        if self.choices and len(self.choices) != self.action_dim:
+            raise InputError(f"choices needs an entry for each of the {self.action_dim} action(s), not {self.choices}.")
+        if self.choices:
+            self.needs.require(getattr(self, "name", type(self).__name__), ANY_ACTIONS[min(len(self.choices), 2)])
+
+    @property
+    def seen(self) -> ObsSpec:
+        """The observation's parts, as this agent takes them."""
+        return self.obs_spec or ObsSpec.vector(self.obs_dim)
+
+    @property
+    def pixels(self) -> int:
+        """The entries at the end of an observation that a buffer can keep as bytes."""
+        return self.seen.pixels
+
+    @property
+    def measured(self) -> np.ndarray:
+        """Which entries of an observation may be standardised."""
+        return self.seen.measured()
+
+    @classmethod
+    def updates_per_rollout(cls, settings: Mapping[str, Any], steps: int, num_envs: int) -> int:
+        """The gradient steps that an agent which needs rollouts takes on one. Budgets count these."""
+        return 1
+
+    def check_search(self, possible: Mapping[str, Any]) -> None:  # noqa: B027
+        """Raise `InputError` if a hyperparameter can take a value that does not fit these settings."""
 
     @abstractmethod
     def init(self, key: jax.Array, hyperparams: Any) -> Tree:
@@ -68,7 +127,7 @@ class Agent(ABC):
         leaves, structure = jax.tree.flatten(state)
         keys = tuple(map(is_key, leaves))
         numbers = [jax.random.key_data(leaf) if key else leaf for leaf, key in zip(leaves, keys, strict=True)]
-        return Policy(_Acting(self, keys), jax.tree.unflatten(structure, numbers), self._or_unit(scaling))
+        return self._policy(_Acting(self, keys), jax.tree.unflatten(structure, numbers), scaling)
 
     def init_carry(self, num_envs: int) -> Tree:
         """What an online agent remembers of each environment. It is not inherited by a copy."""
@@ -91,7 +150,7 @@ class Agent(ABC):
         """The algorithm that a member with these hyperparameters runs, if not its own, and the values that it reads."""
         return None, dict(values)
 
-    def checked(self, batch: Batch, hyperparams: Any) -> Batch:
+    def checked(self, batch: Any, hyperparams: Any) -> Any:
         """The batch with every field filled in, if it and the hyperparameters are for this agent."""
         if not isinstance(hyperparams, self.Hyperparams):
             raise InputError(
@@ -105,12 +164,14 @@ class Agent(ABC):
             return control.when(condition, change, value)
         return jax.lax.cond(condition, change, lambda same: same, value)
 
+    def _policy(self, actor: Any, params: Tree, scaling: Scaling | None) -> Policy:
+        return for_task(Policy(actor, params, self._or_unit(scaling)), self.obs_spec or self.seen, None)
+
     def _or_unit(self, scaling: Scaling | None) -> Scaling:
-        return (
-            Scaling.unit(self.obs_dim, self.action_dim)
-            if scaling is None
-            else scaling.checked(self.obs_dim, self.action_dim)
-        )
+        if scaling is not None:
+            return scaling.checked(self.obs_dim, self.action_dim)
+        unit, counts = Scaling.unit(self.obs_dim, self.action_dim), np.array(self.choices, np.float32)
+        return unit._replace(action_low=0 * counts, action_high=counts - 1) if self.choices else unit
 
 
 @dataclass(frozen=True)
@@ -124,6 +185,10 @@ class _Acting:
     @property
     def obs_dim(self) -> int:
         return self.agent.obs_dim
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return self.agent.choices
 
     def reset(self, params: Tree, key: jax.Array) -> jax.Array:
         return key

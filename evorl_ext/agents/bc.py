@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.actor_critic import ActorAgent
-from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.optim import Learner, Step, half_cosine
@@ -22,10 +22,10 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(ActorAgent):
-    """Offline: a deterministic actor, fitted to the dataset's actions by least squares. It reads no reward."""
+    """Offline: an actor fitted to the dataset's actions, by least squares or cross-entropy. It reads no reward."""
 
     name = "bc"
-    needs = Needs("dataset")
+    needs = Needs("dataset", ANY_ACTIONS)
 
     class Hyperparams(BaseHyperparams):
         actor_lr: float = hyperparam(1e-3, "The first learning rate.", gt=0)
@@ -45,4 +45,6 @@ class BC(ActorAgent):
 
     def actor_loss(self, actor: Variables, key: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
         outputs, statistics = self.actor_net.train(actor, key, batch.obs)
+        if own := self.softmaxes:
+            return -own.taken(own.log_probs(outputs, batch.obs), batch.action).mean(), statistics
         return jnp.mean(jnp.sum((self.squash(outputs) - batch.action) ** 2, axis=-1)), statistics

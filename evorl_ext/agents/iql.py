@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
-from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, half_cosine, polyak
@@ -22,7 +22,7 @@ from evorl_ext.networks.network import Network, Twins, Variables
 
 class IQLState(NamedTuple):
     step: jax.Array
-    actor: Learner  # its params are {"mean": the network's, "log_std": a free vector}
+    actor: Learner  # its params are {"mean": the network's, "log_std": a free vector, for continuous actions}
     critics: Learner
     value: Learner
     critic_targets: Variables
@@ -37,7 +37,7 @@ class IQL(ActorAgent):
     """Offline: V learns an expectile of Q, and the actor clones actions weighted by exp(beta * advantage)."""
 
     name = "iql"
-    needs = Needs("dataset")
+    needs = Needs("dataset", ANY_ACTIONS)
     variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "ca": {
             "adv_norm": "whiten",
@@ -103,12 +103,13 @@ class IQL(ActorAgent):
         )
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.actor_hidden_sizes or self.hidden_sizes[:2], self.action_dim, dtype=self.compute_dtype)
+        return MLP(self.actor_hidden_sizes or self.hidden_sizes[:2], self.outputs, dtype=self.compute_dtype)
 
     @cached_property
     def critics(self) -> Twins:
-        default = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype)
-        return Twins(self.network_of(self.critic, default, self.obs_dim, self.action_dim))
+        inputs, outputs = ((), self.outputs) if self.choices else ((self.action_dim,), 1)
+        default = MLP(self.hidden_sizes, outputs, dtype=self.compute_dtype)
+        return Twins(self.network_of(self.critic, default, self.obs_dim, *inputs))
 
     @cached_property
     def value_net(self) -> Network:
@@ -116,13 +117,13 @@ class IQL(ActorAgent):
 
     def check_networks(self) -> None:
         super().check_networks()
-        self.critics.network.check("critic", {1: "a value"})
+        self.critics.network.check("critic", {self.outputs: "a value per option"} if self.choices else {1: "a value"})
         self.value_net.check("value", {1: "a value"})
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> IQLState:
         actor_key, value_key, *critic_keys = jax.random.split(key, 4)
         mean, log_std = self.actor_net.init(actor_key), jnp.zeros(self.action_dim, jnp.float32)
-        actor = mean | {"params": {"mean": mean["params"], "log_std": log_std}}
+        actor = mean | {"params": {"mean": mean["params"]} | ({} if self.choices else {"log_std": log_std})}
         return self.start_from(actor, self.critics.init(critic_keys), self.value_net.init(value_key))
 
     def start_from(self, actor: Variables, critics: Variables, value: Variables) -> IQLState:
@@ -163,7 +164,14 @@ class IQL(ActorAgent):
 
     def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array) -> jax.Array:
         """As (critic, sample)."""
-        return self.critics.apply(critics, obs, action)[..., 0]
+        return self._taken(self.critics.apply(critics, *self._inputs(obs, action)), action)
+
+    def _inputs(self, obs: jax.Array, action: jax.Array) -> tuple[jax.Array, ...]:
+        return (obs,) if self.choices else (obs, action)
+
+    def _taken(self, outputs: jax.Array, action: jax.Array) -> jax.Array:
+        """The values of several choices add up."""
+        return self.softmaxes.taken(outputs, action) if self.softmaxes else outputs[..., 0]
 
     def values(self, value: Variables, obs: jax.Array) -> jax.Array:
         return self.value_net.apply(value, obs)[..., 0]
@@ -178,8 +186,8 @@ class IQL(ActorAgent):
     def critic_loss(
         self, critics: Variables, key: jax.Array, batch: Batch, target: jax.Array
     ) -> tuple[jax.Array, Variables]:
-        q, statistics = self.critics.train(critics, key, batch.obs, batch.action)
-        return jnp.mean((q[..., 0] - target) ** 2), statistics
+        q, statistics = self.critics.train(critics, key, *self._inputs(batch.obs, batch.action))
+        return jnp.mean((self._taken(q, batch.action) - target) ** 2), statistics
 
     def advantage_weights(self, advantage: jax.Array, step: jax.Array, hyperparams: Hyperparams) -> jax.Array:
         spread = jnp.sqrt(jnp.maximum(advantage.var(ddof=1), hyperparams.adv_min_std**2))
@@ -194,6 +202,8 @@ class IQL(ActorAgent):
     ) -> tuple[jax.Array, Variables]:
         rate = dropout if self.actor_net.takes("dropout") and not is_off(dropout) else None
         outputs, statistics = self.actor_net.train(mean_network(actor), key, batch.obs, dropout=rate)
+        if own := self.softmaxes:
+            return -jnp.mean(weights * own.taken(own.log_probs(outputs, batch.obs), batch.action)), statistics
         log_std = jnp.clip(actor["params"]["log_std"], -20, 2)
         gap = jnp.clip(batch.action, -1 + 1e-6, 1 - 1e-6) - self.squash(outputs)
         return -jnp.mean(weights * gaussian_log_prob(gap * jnp.exp(-log_std), log_std)), statistics

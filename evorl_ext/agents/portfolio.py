@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.actor_critic import ActorAgent
-from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.bc import BC
 from evorl_ext.agents.declare import declarations, part
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.iql import IQL
 from evorl_ext.agents.rebrac import ReBRAC
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.errors import InputError
 from evorl_ext.networks.network import Variables
 from evorl_ext.trees import Tree, select
 
@@ -33,7 +34,7 @@ class Portfolio(ActorAgent):
     """Offline: ReBRAC, IQL or cloning, as the hyperparameter `algorithm` says. Their actors have the same shape."""
 
     name = "portfolio"
-    needs = Needs("dataset")
+    needs = Needs("dataset", ANY_ACTIONS)
 
     critic: Any = part(None, "Your own Flax module, in place of each built-in critic.")
 
@@ -55,12 +56,19 @@ class Portfolio(ActorAgent):
         return {
             name: agent(self.obs_dim, self.action_dim, **{k: v for k, v in own.items() if k in declarations(agent)})
             for name, agent in _AGENTS.items()
+            if not self.choices or "discrete" in agent.needs.actions
         }
+
+    def check_search(self, possible: Mapping[str, Any]) -> None:
+        if unfit := [name for name in possible["algorithm"] if name not in self.agents]:
+            raise InputError(f"algorithm: {unfit[0]} needs continuous actions. Use {' or '.join(self.agents)}.")
 
     def check_networks(self) -> None:
         _ = self.agents
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> PortfolioState:
+        if isinstance(hyperparams.algorithm, str):
+            self.check_search({"algorithm": [hyperparams.algorithm]})
         states = {name: agent.init(key, hyperparams) for name, agent in self.agents.items()}
         return PortfolioState(_index(hyperparams), states)
 
@@ -79,9 +87,9 @@ class Portfolio(ActorAgent):
         return PortfolioState(_index(hyperparams), states), metrics
 
     def actor_variables(self, state: PortfolioState) -> Variables:
-        first, *others = (agent.actor_variables(state.states[name]) for name, agent in self.agents.items())
-        for index, other in enumerate(others, 1):
-            first = select(state.acting == index, other, first)
+        (_, first), *others = ((name, own.actor_variables(state.states[name])) for name, own in self.agents.items())
+        for name, other in others:
+            first = select(state.acting == list(_AGENTS).index(name), other, first)
         return first
 
 

@@ -15,18 +15,20 @@ from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given
 from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, is_due, polyak
+from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
-from evorl_ext.networks.distributions import HeldNoise, tanh_gaussian
+from evorl_ext.networks.distributions import HeldNoise
 from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Twins, Variables, train_jointly
-from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling, normalize, spread
+from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling
 from evorl_ext.networks.policy import Policy
 
 INITIAL_LOG_ALPHA = math.log(0.01)
 OBS_MEMORY = 1000  # batches
+_DISCRETE = ("actions are discrete", lambda choices: choices)
 
 
 class SACState(NamedTuple):
@@ -48,19 +50,12 @@ def learns_alpha(learn_alpha: Any, log_alpha: Any) -> Any:
     return given_or(learn_alpha, jnp.logical_not(is_given(log_alpha)))
 
 
-def sample(outputs: jax.Array, noise: jax.Array, least_std: Any = None) -> tuple[jax.Array, jax.Array]:
-    """An action and its log-density, from the actor's means and raw log stds."""
-    mean, raw = jnp.split(outputs, 2, axis=-1)
-    log_std = -10 + 6 * (1 + jnp.tanh(raw))
-    return tanh_gaussian(mean, log_std if least_std is None else jnp.maximum(log_std, jnp.log(least_std)), noise)
-
-
 @dataclass(frozen=True, kw_only=True)
 class SAC(ActorAgent):
-    """Online: a tanh-Gaussian actor, and two critics that each give a distribution over returns."""
+    """Online: a tanh-Gaussian or softmax actor, and two critics that each give a distribution over returns."""
 
     name = "sac"
-    needs = Needs("replay")
+    needs = Needs("replay", ("continuous", "discrete"))
 
     hidden_sizes: Widths = setting((256, 256), "Widths of the hidden layers.", min_length=1)
     actor_hidden_sizes: Widths | None = setting(
@@ -105,14 +100,20 @@ class SAC(ActorAgent):
             "Aim for the entropy of a Gaussian with this std.",
             ge=0,
             read_if=(
-                "the temperature is learned and target_entropy is unset",
-                lambda learn_alpha, log_alpha, target_entropy: (
-                    learns_alpha(learn_alpha, log_alpha) and target_entropy is None
+                "actions are continuous, the temperature is learned and target_entropy is unset",
+                lambda choices, learn_alpha, log_alpha, target_entropy: (
+                    not choices and learns_alpha(learn_alpha, log_alpha) and target_entropy is None
                 ),
             ),
         )
+        entropy_share: float = hyperparam(
+            0.3, "Without `target_entropy`, aim for this share of the most there can be.", ge=0, le=1, read_if=_DISCRETE
+        )
+        twin_q: Literal["min", "mean"] = hyperparam("mean", "How the two critics are combined.", read_if=_DISCRETE)
         noise_stretch: int = hyperparam(1, "Multiplies the steps for which exploration noise is held.", ge=1)
-        noise_floor: float = hyperparam(0.0, "Least std of exploration noise, before the tanh.", ge=0)
+        noise_floor: float = hyperparam(
+            0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
+        )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(
             None,
@@ -145,25 +146,33 @@ class SAC(ActorAgent):
 
     def default_actor(self) -> nn.Module:
         usual = tuple(-(-size // 2) for size in self.hidden_sizes) if self.network == "flash" else self.hidden_sizes
-        return self._built_in(self.actor_hidden_sizes or usual, 2 * self.action_dim)
+        return self._built_in(self.actor_hidden_sizes or usual, self.outputs if self.choices else 2 * self.action_dim)
+
+    @cached_property
+    def actions(self) -> OneSample | EveryAction:
+        return EveryAction(self.softmaxes) if self.softmaxes else OneSample(self.action_dim)
 
     @cached_property
     def critics(self) -> Twins:
-        default = self._built_in(self.hidden_sizes, 1 if self.critic == "scalar" else self.num_bins)
+        default = self._built_in(
+            self.hidden_sizes, math.prod(self.choices, start=1 if self.critic == "scalar" else self.num_bins)
+        )
         own = None if self.critic in ("categorical", "scalar") else self.critic
-        return Twins(self.network_of(own, default, self.obs_dim, self.action_dim))
+        return Twins(self.network_of(own, default, self.obs_dim, *() if self.choices else (self.action_dim,)))
 
     @cached_property
     def atoms(self) -> int:
         """0 for a scalar critic."""
-        outputs = self.critics.network.check("critic", {1: "a value", self.num_bins: "a logit for each of num_bins"})
-        return outputs if outputs > 1 else 0
+        n, each = math.prod(self.choices), " per action" * bool(self.choices)
+        widths = {n: f"a value{each}", n * self.num_bins: f"a logit for each of num_bins{each}"}
+        return self.num_bins * (self.critics.network.check("critic", widths) > n)
 
-    def head(self, hyperparams: Hyperparams) -> CategoricalHead | ScalarHead:
+    def head(self, hyperparams: Hyperparams) -> Head:
         return CategoricalHead(hyperparams.v_min, hyperparams.v_max, self.atoms) if self.atoms else ScalarHead()
 
     def check_networks(self) -> None:
-        self.actor_net.check("actor", {2 * self.action_dim: "the actions' means and then their raw log stds"})
+        gaussian = {2 * self.action_dim: "the actions' means and then their raw log stds"}
+        self.actor_net.check("actor", {self.outputs: "a logit per action"} if self.choices else gaussian)
         _ = self.atoms
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
@@ -177,20 +186,17 @@ class SAC(ActorAgent):
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
 
     def policy(self, state: SACState, scaling: Scaling | None = None) -> Policy:
-        scaling, stats = self._or_unit(scaling), state.obs_stats
-        return super().policy(
-            state, scaling if stats is None else scaling.then(stats.mean, spread(stats, self.obs_epsilon))
-        )
+        return super().policy(state, self.standardizing(scaling, state.obs_stats, self.obs_epsilon))
 
     def init_carry(self, num_envs: int) -> Carry:
-        return Carry(HeldNoise.empty(num_envs, self.action_dim), jnp.zeros(num_envs, jnp.float32))
+        return Carry(HeldNoise.empty(num_envs, self.outputs), jnp.zeros(num_envs, jnp.float32))
 
     def explore(
         self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array, hyperparams: Hyperparams
     ) -> tuple[jax.Array, Carry]:
         held = carry.held.advance(key, self.noise_repeat_max, hyperparams.noise_stretch)
-        outputs = self.actor_net.apply(state.actor.variables, normalize(state.obs_stats, obs, self.obs_epsilon))
-        return sample(outputs, held.noise, hyperparams.noise_floor)[0], carry._replace(held=held)
+        outputs = self.actor_net.apply(state.actor.variables, self.standardized(state.obs_stats, obs, self.obs_epsilon))
+        return self.actions.explore(outputs, obs, held.noise, hyperparams.noise_floor), carry._replace(held=held)
 
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
@@ -206,7 +212,7 @@ class SAC(ActorAgent):
         if state.obs_stats is not None:
             stats = state.obs_stats.of_last(OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
             state = state._replace(obs_stats=stats)
-            obs, next_obs = (normalize(stats, own, self.obs_epsilon) for own in (batch.obs, batch.next_obs))
+            obs, next_obs = (self.standardized(stats, own, self.obs_epsilon) for own in (batch.obs, batch.next_obs))
             batch = batch._replace(obs=obs, next_obs=next_obs)
         noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
         actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
@@ -217,14 +223,16 @@ class SAC(ActorAgent):
             (state._replace(step=state.step + 1), dict.fromkeys(("actor_loss", "entropy"), jnp.float32(jnp.nan))),
         )
 
-        action, log_prob = sample(self.actor_net.apply(state.actor.variables, batch.next_obs), next_noise)
-        now, after = (batch.obs, batch.action), (batch.next_obs, action)
+        actions, outputs = self.actions, self.actor_net.apply(state.actor.variables, batch.next_obs)
+        action, log_prob = actions.consider(outputs, batch.next_obs, next_noise)
+        now, after = actions.inputs(batch.obs, batch.action), actions.inputs(batch.next_obs, action)
         outputs, target_statistics = train_jointly(self.critics, state.critic_targets, target_key, after, now)
-        target, target_metrics = head.target(outputs, self.backup(state, batch, log_prob, hyperparams))
+        backup = self.backup(state, batch, log_prob, hyperparams)
+        target, target_metrics = actions.target(head, outputs, backup, log_prob, hyperparams.twin_q)
 
         def critic_loss(critics: Variables) -> tuple[jax.Array, Variables]:
             outputs, statistics = train_jointly(self.critics, critics, critic_key, now, after)
-            return head.loss(outputs, target), statistics
+            return head.loss(actions.taken(outputs, batch.action), target), statistics
 
         critics, loss = self.optim.minimize(critic_loss, state.critics, hyperparams.critic_step(lr))
         critics = critics._replace(variables=self.critics.constrain(critics.variables))
@@ -241,9 +249,8 @@ class SAC(ActorAgent):
         is_fixed = is_given(hyperparams.log_alpha) & jnp.logical_not(given_or(hyperparams.learn_alpha, False))
         return jnp.where(is_fixed, fixed, jnp.exp(state.log_alpha.variables["params"]))
 
-    def target_entropy(self, hyperparams: Hyperparams) -> jax.Array:
-        variance = jnp.maximum(hyperparams.target_sigma, 1e-6) ** 2
-        return given_or(hyperparams.target_entropy, self.action_dim * 0.5 * jnp.log(2 * math.pi * math.e * variance))
+    def target_entropy(self, hyperparams: Hyperparams, obs: jax.Array | None = None) -> jax.Array:
+        return given_or(hyperparams.target_entropy, self.actions.usual_entropy(obs, hyperparams))
 
     def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
         return Backup(
@@ -254,20 +261,25 @@ class SAC(ActorAgent):
 
     def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array, hyperparams: Hyperparams) -> jax.Array:
         """As (critic, sample)."""
-        return self.head(hyperparams).q(self.critics.apply(critics, obs, action))
+        outputs = self.critics.apply(critics, *self.actions.inputs(obs, action))
+        return self.head(hyperparams).q(self.actions.taken(outputs, action))
 
     def _update_actor(
         self, key: jax.Array, state: SACState, batch: Batch, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
+        actions = self.actions
+
         def actor_loss(actor: Variables) -> tuple[jax.Array, Variables, jax.Array]:
             outputs, statistics = train_jointly(self.actor_net, actor, key, (batch.obs,), (batch.next_obs,))
-            action, log_prob = sample(outputs, noise)
-            q = self.q_values(state.critics.variables, batch.obs, action, hyperparams).min(axis=0)
-            return jnp.mean(self.temperature(state, hyperparams) * log_prob - q), statistics, -log_prob.mean()
+            action, log_prob = actions.consider(outputs, batch.obs, noise)
+            outputs = self.critics.apply(state.critics.variables, *actions.inputs(batch.obs, action))
+            q = actions.q(self.head(hyperparams), outputs, hyperparams.twin_q)
+            loss = actions.expected(self.temperature(state, hyperparams) * log_prob - q, log_prob).mean()
+            return loss, statistics, -actions.expected(log_prob, log_prob).mean()
 
         actor, loss, entropy = self.optim.minimize(actor_loss, state.actor, hyperparams.actor_step(lr))
         actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
-        excess = entropy - self.target_entropy(hyperparams)
+        excess = entropy - self.target_entropy(hyperparams, batch.obs)
         log_alpha, _ = Optimizer().minimize(
             lambda log_alpha: (jnp.exp(log_alpha["params"]) * excess, {}),
             state.log_alpha,

@@ -19,6 +19,7 @@ from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
 from evorl_ext.runs.replay import replay_config
 from evorl_ext.storage.folder import REPORT, RunFolder
+from evorl_ext.storage.migrations import current_config
 
 if TYPE_CHECKING:
     from evorl_ext.runs.job import Workflow
@@ -111,8 +112,8 @@ def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callba
     began = time.perf_counter()
     _check_callback(callback)
     folder = RunFolder.open(path)
-    config, notes = load_config(folder.config(), overrides)
-    changed = changes(load_config(folder.config())[0], config)
+    config, notes = load_config(stored := current_config(folder.config()), overrides)
+    changed = changes(load_config(stored)[0], config)
     summary = folder.summary()
     finished = summary and is_planned(config) and config.rounds == summary.get("planned_rounds", summary["rounds"])
 

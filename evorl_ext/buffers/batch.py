@@ -9,9 +9,9 @@ from evorl_ext.errors import InputError
 
 
 class Batch(NamedTuple):
-    """Transitions, one a row, from a dataset or a replay buffer. Actions are in [-1, 1], and flags are 0 or 1.
+    """Transitions, one a row, from a dataset or a replay buffer. Flags are 0 or 1.
 
-    obs, action, next_obs: arrays of shape (batch, size).
+    obs, action, next_obs: arrays of shape (batch, size). Actions are in [-1, 1], or count options from 0.
     reward: the discounted sum over `steps`, of shape (batch,).
     terminated: whether the episode ended there. A time limit does not count.
     next_action: the dataset's action at `next_obs`, if there is a dataset.
@@ -30,7 +30,10 @@ class Batch(NamedTuple):
 
     def checked(self, obs_dim: int, action_dim: int) -> "Batch":
         """With every field filled in. A wrong shape raises `InputError`, as it would broadcast silently."""
-        batch = self._replace(next_action=self.action, has_next_action=0.0) if self.next_action is None else self
+        batch = self
+        if jnp.ndim(self.action) == 1 and jnp.issubdtype(self.action.dtype, jnp.integer):  # a single choice
+            batch = self._replace(action=self.action[:, None])
+        batch = batch._replace(next_action=batch.action, has_next_action=0.0) if self.next_action is None else batch
         rows = jnp.shape(batch.obs)[:1]
         widths = {"obs": obs_dim, "next_obs": obs_dim, "action": action_dim, "next_action": action_dim}
         for name, value in batch._asdict().items():

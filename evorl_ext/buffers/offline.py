@@ -7,19 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.buffers.packed import Packed, numbers, observations
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.trees import Tree
 
 _SLACK = 0.025  # as a share of an action's range
 _ALIGNMENT = 64  # JAX's CPU devices share host memory, without a copy, only on this boundary
 
 
-def _aligned_empty(rows: int, columns: int) -> np.ndarray:
-    size = rows * columns * 4
+def _aligned_empty(rows: int, columns: int, dtype: type = np.float32) -> np.ndarray:
+    size = rows * columns * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(np.float32).reshape(rows, columns)
+    return raw[start : start + size].view(dtype).reshape(rows, columns)
 
 
 def past_bounds(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> str | None:
@@ -48,7 +50,7 @@ def _columns(obs_dim: int, action_dim: int) -> dict[str, slice | int]:
 class OfflineBuffer:
     """A dataset in an agent's units, to draw batches from. It is a pytree: pass it to `jit` as an argument."""
 
-    rows: jax.Array | np.ndarray
+    rows: Tree
     obs_dim: int = field(metadata={"static": True})
     action_dim: int = field(metadata={"static": True})
 
@@ -60,30 +62,45 @@ class OfflineBuffer:
         reward_scale: float = 1.0,
         reward_shift: float = 0.0,
         clip_actions: bool = False,
+        pixels: int = 0,
     ) -> "OfflineBuffer":
-        """Rewards are scaled, then shifted. Actions well past the bounds are an error, unless `clip_actions`."""
-        obs_dim, action_dim = dataset.obs.shape[1], dataset.action.shape[1]
-        if dataset.about.discrete:
-            raise InputError("The dataset's actions are discrete. If they are amounts, load it with discrete=False.")
-        scaling = scaling.checked(obs_dim, action_dim)
-        if not clip_actions and (problem := past_bounds(dataset.action, scaling.action_low, scaling.action_high)):
-            raise InputError(f"The dataset's {problem} of scaling. Mend either, or pass clip_actions=True.")
-        rows = _aligned_empty(len(dataset), 2 * (obs_dim + action_dim) + 3)
-        view = {name: rows[:, where] for name, where in _columns(obs_dim, action_dim).items()}
-        for name, column in view.items():
-            column[:] = getattr(dataset, name)
+        """Rewards are scaled, then shifted. Actions well past the bounds are an error, unless `clip_actions`.
 
-        mean, std, low, high = map(np.asarray, scaling)
+        `pixels` is the agent's: so many entries at the end of an observation are kept as bytes.
+        """
+        obs_dim, action_dim, discrete = dataset.obs.shape[1], dataset.action.shape[1], dataset.about.discrete
+        mean, std, low, high = map(np.asarray, scaling.checked(obs_dim, action_dim))
+        if discrete and ((dataset.action < low) | (dataset.action > high) | (dataset.action % 1 != 0)).any():
+            raise InputError(
+                "The dataset's actions are discrete, and not all among the options of scaling. "
+                "If they are amounts, load it with discrete=False."
+            )
+        if not clip_actions and (problem := past_bounds(dataset.action, low, high)):
+            raise InputError(f"The dataset's {problem} of scaling. Mend either, or pass clip_actions=True.")
+        kept = obs_dim - pixels
+        rows = _aligned_empty(len(dataset), 2 * (kept + action_dim) + 3)
+        view = {name: rows[:, where] for name, where in _columns(kept, action_dim).items()}
+        for name, column in view.items():
+            column[:] = getattr(dataset, name)[:, :kept] if name.endswith("obs") else getattr(dataset, name)
+
         for obs in (view["obs"], view["next_obs"]):
-            obs -= mean
-            obs /= std
+            obs -= mean[:kept]
+            obs /= std[:kept]
         for action in (view["action"], view["next_action"]):
-            action -= (high + low) / 2
-            action /= np.where(high > low, (high - low) / 2, np.inf)
-            np.clip(action, -1, 1, out=action)
+            action -= low if discrete else (high + low) / 2
+            if not discrete:
+                action /= np.where(high > low, (high - low) / 2, np.inf)
+                np.clip(action, -1, 1, out=action)
         view["reward"] *= reward_scale
         view["reward"] += reward_shift
-        return cls(rows, obs_dim, action_dim)
+        if not pixels:
+            return cls(rows, obs_dim, action_dim)
+        images = _aligned_empty(len(dataset), 2 * pixels, np.uint8)
+        for place, obs in zip(np.split(images, 2, axis=1), (dataset.obs, dataset.next_obs), strict=True):
+            place[:] = obs[:, kept:]
+            if (place != obs[:, kept:]).any():
+                raise InputError("The dataset's images must hold whole numbers from 0 to 255, as the task's do.")
+        return cls(Packed(rows, images), obs_dim, action_dim)
 
     def sample(self, key: jax.Array, batch_size: int) -> Batch:
         """Draw uniformly, with replacement."""
@@ -91,9 +108,10 @@ class OfflineBuffer:
 
     def draw(self, key: jax.Array, batch_size: int) -> jax.Array:
         """The rows that `sample` takes."""
-        return jax.random.randint(key, (batch_size,), 0, len(self.rows), jnp.int32)
+        return jax.random.randint(key, (batch_size,), 0, len(numbers(self.rows)), jnp.int32)
 
     def at(self, index: jax.Array) -> Batch:
         """Those rows."""
-        rows = jnp.asarray(self.rows)[index]
-        return Batch(**{name: rows[:, at] for name, at in _columns(self.obs_dim, self.action_dim).items()})
+        obs, next_obs, rest = observations(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), self.obs_dim)
+        batch = Batch(**{name: rest[:, at] for name, at in _columns(0, self.action_dim).items()})
+        return batch._replace(obs=obs, next_obs=next_obs)

@@ -1,5 +1,6 @@
 """A replay buffer for one agent, and the n-step sums that every replay buffer forms."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,35 +8,41 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.buffers.packed import Packed, numbers, observations, with_numbers
 from evorl_ext.errors import InputError
+from evorl_ext.trees import Tree, select, take
 
 # A row is obs, next_obs, action, then these three. One array makes a sample one gather.
 REWARD, TERMINATED, LAST = -3, -2, -1
 
 
-def row_width(obs_dim: int, action_dim: int) -> int:
-    return 2 * obs_dim + action_dim + 3
+def empty_rows(shape: tuple[int, ...], obs_dim: int, action_dim: int, pixels: int = 0) -> Tree:
+    rows = jnp.zeros((*shape, 2 * (obs_dim - pixels) + action_dim + 3), jnp.float32)
+    return Packed(rows, jnp.zeros((*shape, 2 * pixels), jnp.uint8)) if pixels else rows
 
 
-def pack(obs: jax.Array, action: jax.Array, outcome: Any) -> jax.Array:
-    """One row per environment."""
-    scalars = jnp.stack([outcome.reward, outcome.terminated, outcome.done], axis=-1)
-    return jnp.concatenate([obs, outcome.next_obs, action, scalars], axis=-1, dtype=jnp.float32)
+def pack(obs: jax.Array, action: jax.Array, outcome: Any, pixels: int = 0) -> Tree:
+    """A row for each of the leading axes. The last `pixels` entries of an observation stay bytes."""
+    scalars, both = jnp.stack([outcome.reward, outcome.terminated, outcome.done], axis=-1), (obs, outcome.next_obs)
+    kept, action = obs.shape[-1] - pixels, action.reshape(*obs.shape[:-1], math.prod(action.shape[obs.ndim - 1 :]))
+    rows = jnp.concatenate([*(own[..., :kept] for own in both), action, scalars], axis=-1, dtype=jnp.float32)
+    return Packed(rows, jnp.concatenate([own[..., kept:] for own in both], -1).astype(jnp.uint8)) if pixels else rows
 
 
-def summed(window: jax.Array, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int) -> Batch:
+def summed(rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int) -> Batch:
     """From rows that follow each other, as (sample, step, column). No sum goes past a step marked in `stops`."""
+    window = numbers(rows)
     stops |= window[..., LAST] > 0
-    first = last = window[:, 0]
-    reward, steps, going = first[:, REWARD], jnp.ones(len(window), jnp.float32), ~stops[:, 0]
+    first = last = take(rows, (slice(None), 0))
+    reward, steps, going = window[:, 0, REWARD], jnp.ones(len(window), jnp.float32), ~stops[:, 0]
     for i in range(1, window.shape[1]):
         going &= i < n_step
         reward += jnp.where(going, discount**i * window[:, i, REWARD], 0)
-        last = jnp.where(going[:, None], window[:, i], last)
+        last = select(going[:, None], take(rows, (slice(None), i)), last)
         steps += going
         going &= ~stops[:, i]
-    obs, action, next_obs = first[:, :obs_dim], first[:, 2 * obs_dim : REWARD], last[:, obs_dim : 2 * obs_dim]
-    return Batch(obs, action, reward, next_obs, last[:, TERMINATED], steps=steps)
+    (obs, _, rest), next_obs = observations(first, obs_dim), observations(last, obs_dim)[1]
+    return Batch(obs, rest[:, :REWARD], reward, next_obs, numbers(last)[:, TERMINATED], steps=steps)
 
 
 @jax.tree_util.register_dataclass
@@ -43,30 +50,34 @@ def summed(window: jax.Array, stops: jax.Array, n_step: Any, discount: Any, obs_
 class ReplayBuffer:
     """The latest steps of some environments that run side by side. It is a pytree, and `add` returns a new one."""
 
-    rows: jax.Array  # (environment, step, column), a ring along the steps
+    rows: Tree  # (environment, step, column), a ring along the steps
     steps: jax.Array  # added so far, to each environment
     obs_dim: int = field(metadata={"static": True})
 
     @classmethod
-    def empty(cls, capacity: int, num_envs: int, obs_dim: int, action_dim: int) -> "ReplayBuffer":
-        """Room for `capacity` transitions, shared evenly by `num_envs` environments."""
+    def empty(cls, capacity: int, num_envs: int, obs_dim: int, action_dim: int, pixels: int = 0) -> "ReplayBuffer":
+        """Room for `capacity` transitions, shared evenly by `num_envs` environments. `pixels` is the agent's."""
         if not 1 <= num_envs <= capacity:
             raise InputError(f"capacity ({capacity}) must be at least num_envs ({num_envs}), and that at least 1.")
-        rows = jnp.zeros((num_envs, capacity // num_envs, row_width(obs_dim, action_dim)), jnp.float32)
+        rows = empty_rows((num_envs, capacity // num_envs), obs_dim, action_dim, pixels)
         return cls(rows, jnp.int32(0), obs_dim)
 
     @property
     def size(self) -> jax.Array:
         """The transitions that it holds."""
-        return len(self.rows) * jnp.minimum(self.steps, self.rows.shape[1])
+        num_envs, length, _ = numbers(self.rows).shape
+        return num_envs * jnp.minimum(self.steps, length)
 
     def add(self, obs: jax.Array, action: jax.Array, outcome: Any) -> "ReplayBuffer":
-        """A step of every environment: what the agent saw, its action in [-1, 1], and the step's outcome."""
-        num_envs, length, width = self.rows.shape
-        wanted = (num_envs, self.obs_dim), (num_envs, width - row_width(self.obs_dim, 0))
+        """A step of every environment: what the agent saw, its action, and the step's outcome."""
+        num_envs, length, width = numbers(self.rows).shape
+        pixels = self.rows.pixels.shape[-1] // 2 if isinstance(self.rows, Packed) else 0
+        action = action[:, None] if jnp.ndim(action) == 1 and jnp.issubdtype(action.dtype, jnp.integer) else action
+        wanted = (num_envs, self.obs_dim), (num_envs, width - 2 * (self.obs_dim - pixels) - 3)
         if (shapes := (jnp.shape(obs), jnp.shape(action))) != wanted:
             raise InputError(f"obs and action have shapes {shapes}, and this buffer needs {wanted}.")
-        rows = self.rows.at[:, self.steps % length].set(pack(obs, action, outcome))
+        new = pack(obs, action, outcome, pixels)
+        rows = jax.tree.map(lambda rows, new: rows.at[:, self.steps % length].set(new), self.rows, new)
         return replace(self, rows=rows, steps=self.steps + 1)
 
     def sample(
@@ -81,13 +92,12 @@ class ReplayBuffer:
         if (width := max_n_step or int(n_step)) > 1 and discount is None:
             raise InputError("A sum of several rewards needs the agent's discount. Give it as discount.")
         window, stops = self.window(jax.random.randint(key, (batch_size, 1), 0, self.size, jnp.int32), width)
-        return summed(
-            jnp.where((self.steps > 0) & (n_step <= width), window, jnp.nan), stops, n_step, discount, self.obs_dim
-        )
+        window = with_numbers(window, jnp.where((self.steps > 0) & (n_step <= width), numbers(window), jnp.nan))
+        return summed(window, stops, n_step, discount, self.obs_dim)
 
-    def window(self, index: jax.Array, width: int) -> tuple[jax.Array, jax.Array]:
+    def window(self, index: jax.Array, width: int) -> tuple[Tree, jax.Array]:
         """The rows from each of the transitions in the column `index`, and which of them are the newest."""
-        num_envs, length, _ = self.rows.shape
+        num_envs, length, _ = numbers(self.rows).shape
         step, env = jnp.divmod(index, num_envs)
         step += jnp.maximum(self.steps - length, 0) + jnp.arange(width)
-        return self.rows[env, jnp.minimum(step, self.steps - 1) % length], step + 1 >= self.steps
+        return take(self.rows, (env, jnp.minimum(step, self.steps - 1) % length)), step + 1 >= self.steps

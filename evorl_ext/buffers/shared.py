@@ -5,6 +5,7 @@ which it reads too. So members never wait for each other, and a member that dive
 left out whole when the round's steps are added.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -12,35 +13,40 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.buffers.batch import Batch
-from evorl_ext.buffers.replay import LAST, ReplayBuffer, summed
+from evorl_ext.buffers.packed import numbers, with_numbers
+from evorl_ext.buffers.replay import LAST, ReplayBuffer, empty_rows, summed
+from evorl_ext.trees import Tree, select, take
 
 
 class SharedReplay(NamedTuple):
     """A ring of rows, in which each environment's steps of one round follow each other."""
 
-    rows: jax.Array
+    rows: Tree
     size: jax.Array
     cursor: jax.Array
 
     @classmethod
-    def empty(cls, capacity: int, width: int) -> "SharedReplay":
-        return cls(jnp.zeros((capacity, width), jnp.float32), jnp.int32(0), jnp.int32(0))
+    def empty(cls, capacity: int, obs_dim: int, action_dim: int, pixels: int = 0) -> "SharedReplay":
+        return cls(empty_rows((capacity,), obs_dim, action_dim, pixels), jnp.int32(0), jnp.int32(0))
 
-    def add(self, rows: jax.Array, keep: jax.Array) -> "SharedReplay":
+    def add(self, rows: Tree, keep: jax.Array) -> "SharedReplay":
         """Append `rows` (member, environment, step, column) of the members marked in `keep`."""
-        chex.assert_rank([rows, keep], [4, 1])
-        if rows.size == 0:
+        chex.assert_rank([numbers(rows), keep], [4, 1])
+        capacity, each = len(numbers(self.rows)), math.prod(numbers(rows).shape[1:3])
+        if each == 0:
             return self
-        capacity, width = self.rows.shape
         # The next row in the ring belongs to another environment, so sums must stop here.
-        rows = rows.at[:, :, -1, LAST].set(1).reshape(len(rows), -1, width)
-        each = rows.shape[1]
-        chex.assert_scalar_in(len(rows) * each, 1, capacity)
+        rows = with_numbers(rows, numbers(rows).at[:, :, -1, LAST].set(1))
+        chex.assert_scalar_in(len(keep) * each, 1, capacity)
         start = self.cursor + each * (jnp.cumsum(keep, dtype=jnp.int32) - 1)
         position = jnp.where(keep[:, None], (start[:, None] + jnp.arange(each)) % capacity, capacity)
         added = each * keep.sum(dtype=jnp.int32)
+
+        def written(ring: jax.Array, new: jax.Array) -> jax.Array:
+            return ring.at[position].set(new.reshape(*position.shape, -1), mode="drop")
+
         return SharedReplay(
-            self.rows.at[position].set(rows, mode="drop"),
+            jax.tree.map(written, self.rows, rows),
             jnp.minimum(self.size + added, capacity),
             (self.cursor + added) % capacity,
         )
@@ -59,5 +65,6 @@ def sample(
     index = jax.random.randint(key, (batch_size, 1), 0, shared.size + recent.size, jnp.int32)
     is_shared = index < shared.size
     own, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
-    window = jnp.where(is_shared[..., None], shared.rows[(index + jnp.arange(max_n_step)) % len(shared.rows)], own)
+    common = take(shared.rows, (index + jnp.arange(max_n_step)) % len(numbers(shared.rows)))
+    window = select(is_shared[..., None], common, own)
     return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)

@@ -63,7 +63,9 @@ def export(
 
     with importing(run, trust):
         done = export_policy(run, out, format, member, make_reporter())
-    inputs = ", ".join(f"{name} (batch, {width})" for name, width in done.form.inputs.items())
+    inputs = ", ".join(
+        f"{name} ({', '.join(['batch', *map(str, row.shape)])})" for name, row in done.form.inputs.items()
+    )
     print(f"Wrote member {done.member} to {done.path}. It agrees with the policy to {done.error:.1g}.")
     print(f"Inputs:  {inputs}\nOutputs: {', '.join(done.form.outputs)}")
     print(f"Needs:   {done.needs}")

@@ -12,11 +12,13 @@ from pydantic import Field, create_model
 
 from evorl_ext import plugins
 from evorl_ext.agents import Agent, Hyperparams, Needs, built_in
+from evorl_ext.agents.base import OF_THE_TASK
 from evorl_ext.agents.declare import Declared, declarations
 from evorl_ext.agents.hyperparams import Choice, Maybe
 from evorl_ext.agents.own import OwnAgent
 from evorl_ext.config.agents import TRACED, AgentConfig
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.spaces import ObsSpec
 
 _SIZES = ("obs_dim", "action_dim")
 
@@ -30,15 +32,15 @@ def agent_config(name: object) -> type[AgentConfig]:
     return _config_of(built_in()[str(name)], str(name))
 
 
-def build_agent(config: AgentConfig, obs_dim: int, action_dim: int) -> Agent:
-    settings = {name: getattr(config, name) for name in config.SETTINGS}
+def build_agent(config: AgentConfig, obs_spec: ObsSpec, action_dim: int, choices: tuple[int, ...] = ()) -> Agent:
+    obs_dim, settings = obs_spec.size, {name: getattr(config, name) for name in config.SETTINGS}
     if not issubclass(config.CLASS, Agent):
         return OwnAgent(obs_dim, action_dim, config.CLASS, tuple(settings.items()))
     for name in config.PARTS:
         if (text := settings.pop(name)) is not None:
             settings[name] = _part(text, f"agent.{name}", obs_dim=obs_dim, action_dim=action_dim)
     try:
-        return config.CLASS(obs_dim, action_dim, differentiable=False, **settings)
+        return config.CLASS(obs_dim, action_dim, differentiable=False, choices=choices, obs_spec=obs_spec, **settings)
     except InputError as error:
         raise InputError(f"agent.{error}" if str(error).startswith(config.PARTS) else str(error)) from error
 
@@ -104,12 +106,19 @@ def _declared(cls: Any, name: str) -> tuple[dict[str, Declared], dict[str, Decla
         raise InputError(f"agent.name: {name} has fields, so it needs the decorator @dataclass(frozen=True).")
     if inspect.isabstract(cls):
         raise InputError(f"agent.name: {name} has no {min(cls.__abstractmethods__)} method.")
-    if not isinstance(getattr(cls, "needs", None), Needs) or cls.needs.experience not in ("dataset", "replay"):
-        raise InputError(f"agent.name: {name} must declare needs = Needs('dataset') or Needs('replay').")
+    if not isinstance(getattr(cls, "needs", None), Needs) or cls.needs.experience not in (
+        "dataset",
+        "replay",
+        "rollout",
+    ):
+        raise InputError(
+            f"agent.name: {name} must declare needs = Needs('dataset'), Needs('replay') or Needs('rollout')."
+        )
     if not issubclass(getattr(cls, "Hyperparams", object), Hyperparams):
         raise InputError(f"agent.name: {name} must hold a subclass of evorl_ext.agents.Hyperparams as Hyperparams.")
     settings, hyperparams = dict(declarations(cls)), declarations(cls.Hyperparams)
-    del settings["differentiable"]
+    for key in ("differentiable", *OF_THE_TASK):
+        del settings[key]
     for kind, allowed in ((cls, _SIZES), (cls.Hyperparams, ())):
         if bare := [f.name for f in dataclasses.fields(kind) if f.name not in (*declarations(kind), *allowed)]:
             raise InputError(f"agent.name: {name} needs a default for '{bare[0]}'.")

@@ -31,6 +31,8 @@ def build_evolution(
 ) -> tuple[GeneticAlgorithm | EvolutionStrategy, dict[str, Any]]:
     """The workflow, and the settings that are its inputs."""
     evolution = config.evolution
+    if env.actions.kind == "multi-discrete":
+        raise InputError("The task has multi-discrete actions, which an evolved agent cannot take. Use agent.name=ppo.")
     network = RecurrentNet(config.agent.network, config.agent.hidden_size, env.actions.size)
     rollout = Rollout(env, network, evolution.episodes, evolution.eval_steps, evolution.score)
     if (name := config.fitness.function) is not None:

@@ -8,16 +8,15 @@ import jax
 import numpy as np
 
 from evorl_ext.agents import Agent
-from evorl_ext.config.agent_classes import as_hyperparams, build_agent
+from evorl_ext.config.agent_classes import as_hyperparams
 from evorl_ext.config.data import dataset_of
-from evorl_ext.config.environment import env_of, settle
+from evorl_ext.config.environment import check_first_masks, env_of, settle
 from evorl_ext.config.fitness import own_fitness
 from evorl_ext.config.ignored import check_ignored
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
-from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
@@ -62,15 +61,12 @@ def build_pbt(
     dataset = dataset_of(config.data) if dataset is None else dataset
     config = settle(config, dataset, reporter)
     env, pbt = env or env_of(config), config.pbt
-    if env is not None and (kind := "continuous" if isinstance(env.actions, Box) else "discrete") not in (
-        takes := config.agent.NEEDS.actions
-    ):
-        raise InputError(f"env: {config.env} has {kind} actions, and {config.agent.name} needs {takes[0]} ones.")
-    task, fingerprint, data_returns = config.task(dataset, env, reporter)
+    if env is not None:
+        config.agent.NEEDS.require(config.agent.name, env.actions.kind)
+        check_first_masks(config, env)
+    task, agent, fingerprint, data_returns = config.task(dataset, env, reporter)
     obs_keys = (env.obs_keys if isinstance(env, HostEnv) else None) or (dataset.about.obs_keys if dataset else None)
     task = replace(task, obs_keys=obs_keys)
-
-    agent = build_agent(config.agent, np.size(task.scaling.obs_mean), np.size(task.scaling.action_low))
     for note in check_ignored(config, agent, resuming):
         reporter.note(note)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)

@@ -21,6 +21,7 @@ _FREE = (
     "population.layout",
 )
 _SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy", "name", "_transfer")
+_SHAPES += ("memory", "encoder", "rollout_steps")
 
 
 def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:

@@ -1,5 +1,6 @@
 """A config's environment, and what its dataset says about it."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,12 +10,17 @@ from evorl_ext.config.own_env import departures, own_env
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import EnvOptions
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.errors import InputError, argument
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Policy, choices_of
+from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.reporter import Reporter
+from evorl_ext.spaces import Box, action_dim, bounds
+
+_TRIED = 16  # first states
 
 
 def env_of(config: RunConfig) -> Env | HostEnv | None:
@@ -27,13 +33,44 @@ def env_of(config: RunConfig) -> Env | HostEnv | None:
     return make_env(config.env, **dict(options))
 
 
-def check_fit(policy: Policy, env: Env | HostEnv, name: str) -> None:
+def mask_of(config: RunConfig, env: Env | HostEnv) -> Softmaxes | None:
+    name = getattr(getattr(config, "agent", None), "action_mask", None)
+    return None if name is None else Softmaxes.of(env.actions.counts, env.obs_spec, name)
+
+
+def check_first_masks(config: RunConfig, env: Env | HostEnv) -> None:
+    if (mask := mask_of(config, env)) is None:
+        return
+    if isinstance(env, HostEnv):
+        obs = np.stack([env.flatten(env.reset(env.instances(1)[0], seed)) for seed in range(_TRIED)])
+    else:
+        obs = np.asarray(
+            jax.jit(lambda keys: jax.vmap(env.reset)(keys).obs)(jax.random.split(jax.random.key(0), _TRIED))
+        )
+    if mask.stuck(obs).any():
+        raise InputError(
+            f"agent.action_mask: '{config.agent.action_mask}' allows no action at the start of an episode. "
+            "It must be above 0 for each legal action."
+        )
+
+
+def fitted(policy: Policy, env: Env | HostEnv, name: str) -> Policy:
+    """The policy, if it can act in `env`."""
+    own, theirs = policy.obs_spec, env.obs_spec
+    shown = [spec for spec in (own, theirs) if spec and (spec.names or spec.needs_encoding)]
+    if len({tuple(spec.form.items()) for spec in shown}) > 1:
+        raise InputError(f"{argument('env')}: the policy observes {own}, and {name} gives {theirs}.")
     try:
-        action = jax.eval_shape(policy, np.zeros(env.obs_dim, np.float32), policy.reset(jax.random.key(0)))[0]
+        action = jax.eval_shape(
+            policy, jax.ShapeDtypeStruct((env.obs_dim,), np.float32), policy.reset(jax.random.key(0))
+        )[0]
     except InputError as error:
         raise InputError(f"{argument('env')}: the policy does not fit {name}. {error}") from None
-    if action.shape != ((env.actions.size,) if isinstance(env.actions, Box) else ()):
+    continuous, options = isinstance(env.actions, Box), choices_of(policy)
+    if action.size != action_dim(env.actions) or options != env.actions.counts:
         raise InputError(f"{argument('env')}: the policy's actions are not of the kind or size that {name} takes.")
+    # Options are counted from where this environment counts them.
+    return policy if continuous else replace(policy, scaling=Scaling(*policy.scaling[:2], *bounds(env.actions)))
 
 
 def settle(config: PBTRunConfig, dataset: Dataset | None, reporter: Reporter) -> PBTRunConfig:

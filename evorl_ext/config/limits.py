@@ -21,6 +21,7 @@ LIMITS = {
     "pbt.updates_per_round": 10**8,
     "online.num_envs": 10**6,
     "online.random_steps": 10**7,
+    "online.rollout_steps": 10**6,
     "agent.batch_size": 10**6,
     "agent.hidden_size": 10**5,
     "agent.hidden_sizes": 10**5,

@@ -32,7 +32,9 @@ def load_config(
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
         return within_budget(evolution_config(raw)), notes
     config, more = _pbt_config(raw)
-    config = within_budget(config)
+    asked, config = config.pbt.updates_per_round, within_budget(config.in_whole_rounds())
+    if config.pbt.updates_per_round != asked:
+        more.append(f"pbt.updates_per_round becomes {config.pbt.updates_per_round:,}, to make whole rollouts.")
     return config, notes + more + length_notes(config) + _shadowed_variants(config)
 
 
@@ -52,6 +54,7 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
     from evorl_ext.agents import built_in
     from evorl_ext.config.agent_classes import agent_config
     from evorl_ext.config.offline import OfflineRunConfig
+    from evorl_ext.config.on_policy import OnPolicyRunConfig
     from evorl_ext.config.online import OnlineRunConfig
 
     if not isinstance(section, dict) or "name" not in section:
@@ -59,7 +62,8 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
             raise InputError(f"Unknown key {typos[0]}. {suggest(typos[0], PBTRunConfig.model_fields)}")
         raise InputError(f"agent.name is missing. Choose from: {', '.join(built_in())}; or start with 'base: auto'.")
     kind = agent_config(section["name"])
-    run_kind: Any = {"dataset": OfflineRunConfig, "replay": OnlineRunConfig}[kind.NEEDS.experience]
+    kinds = {"dataset": OfflineRunConfig, "replay": OnlineRunConfig, "rollout": OnPolicyRunConfig}
+    run_kind: Any = kinds[kind.NEEDS.experience]
     if "discount_g" in section:
         section["discount"] = discount_of(section.pop("discount_g"), "agent.discount_g")
     agent = validate(kind, section, "agent", all_keys(PBTRunConfig))

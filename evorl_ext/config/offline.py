@@ -9,15 +9,17 @@ from pydantic import model_validator
 
 from evorl_ext.agents import Agent
 from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
+from evorl_ext.config.matching import actions_within, check_masks, matched
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.sections import DataConfig, OnlineConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import warnings_for
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.reporter import Reporter
+from evorl_ext.spaces import Actions, Box, Spaces, bounds
 from evorl_ext.workflows.collect import check_room, collect
 from evorl_ext.workflows.fqe import FQEInputs
 from evorl_ext.workflows.keys import Stream
@@ -28,7 +30,7 @@ from evorl_ext.workflows.trainer import Task, Typed
 class OfflineRunConfig(PBTRunConfig):
     UNUSED_SECTION: ClassVar[str] = "online"
 
-    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, str, np.ndarray]:
+    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, Agent, str, np.ndarray]:
         return _task(self, dataset, env, reporter)
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OfflineTrainer:
@@ -48,18 +50,16 @@ class OfflineRunConfig(PBTRunConfig):
 
 def _task(
     config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter
-) -> tuple[Task, str, np.ndarray]:
+) -> tuple[Task, Agent, str, np.ndarray]:
     """With no `dataset`, one is collected."""
     data = config.data
     try:
         dataset = _collected(config, env, reporter) if dataset is None else visible(dataset, config)
-        if dataset.about.discrete:
-            raise InputError(
-                f"its actions are discrete, and {config.agent.name} needs continuous ones. "
-                "If they are amounts rather than choices, set data.discrete=false."
-            )
-        box = _given_bounds(dataset, data, reporter) if env is None else _env_bounds(dataset, env, str(config.env))
-        _check_actions(dataset, box, config, reporter)
+        fingerprint = dataset.fingerprint()
+        dataset = dataset if env is None else matched(dataset, env, str(config.env))
+        spaces = Spaces(dataset.obs_spec, _actions(config, dataset, env, reporter))
+        agent = config.built_agent(spaces)
+        check_masks(dataset, spaces.actions, getattr(agent, "softmaxes", None))
         reward_scale = _reward_scale(dataset, data, reporter)
     except InputError as error:
         raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
@@ -71,18 +71,39 @@ def _task(
         reporter.note("Columns: " + "; ".join(f"{k}: {', '.join(v)}" for k, v in dataset.about.columns.items() if v))
     if dataset.about.left_out:
         reporter.note(f"Left out: {', '.join(dataset.about.left_out[:30])}.")
-    for warning in warnings_for(dataset, (box.low, box.high)):
+    scaling = Scaling.of(spaces)
+    for warning in warnings_for(dataset, scaling[2:]):
         reporter.note(f"Warning: {warning}")
 
-    scaling = Scaling.unit(dataset.obs.shape[1], box.size)._replace(action_low=box.low, action_high=box.high)
-    scaling = scaling.standardizing(dataset.obs, data.obs_epsilon) if data.normalize_obs else scaling
-    task = Task(scaling, OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True))
+    scaling = scaling.standardizing(dataset.obs, data.obs_epsilon, agent.measured) if data.normalize_obs else scaling
+    table = OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True, pixels=agent.pixels)
+    task = Task.of(spaces, scaling, table=table)
     if config.fitness.method != "fqe":
-        return task, dataset.fingerprint(), returns
+        return task, agent, fingerprint, returns
     fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
     numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
     first_obs: Any = dataset.first_obs
-    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), dataset.fingerprint(), returns
+    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), agent, fingerprint, returns
+
+
+def _actions(config: PBTRunConfig, dataset: Dataset, env: Env | HostEnv | None, reporter: Reporter) -> Actions:
+    if not dataset.about.discrete:
+        box = _given_bounds(dataset, config.data, reporter) if env is None else Box(*bounds(env.actions))
+        _check_actions(dataset, box, config, reporter)
+        return box if env is None else env.actions
+    if env is not None:
+        return env.actions
+    amounts = "If they are amounts rather than choices, set data.discrete=false."
+    if (config.data.action_low, config.data.action_high) != (None, None):
+        raise InputError(f"its actions are discrete, so they take no data.action_low or data.action_high. {amounts}")
+    actions = actions_within(dataset, getattr(config.agent, "action_mask", None))
+    if actions.kind not in config.agent.NEEDS.actions:
+        try:
+            config.agent.NEEDS.require(config.agent.name, actions.kind)
+        except InputError as error:
+            raise InputError(f"its actions are discrete. {error} {amounts}") from None
+    reporter.note(f"Actions are read as choices among {' x '.join(map(str, actions.counts))} options. {amounts}")
+    return actions
 
 
 def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Reporter) -> Dataset:
@@ -91,7 +112,12 @@ def _collected(config: PBTRunConfig, env: Env | HostEnv | None, reporter: Report
     assert count is not None
     check_room(env, count, "data.collect_episodes")
     reporter.note(f"No data.path was given: collecting a dataset of {count} random episodes in {config.env}.")
-    return collect(env, Stream.COLLECT.key(jax.random.key(config.seed)), count)
+    return collect(
+        env,
+        Stream.COLLECT.key(jax.random.key(config.seed)),
+        count,
+        action_mask=getattr(config.agent, "action_mask", None),
+    )
 
 
 def visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
@@ -99,7 +125,12 @@ def visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
     if not (hidden := config.env_options.hide_obs):
         return dataset
     shown = np.setdiff1d(np.arange(dataset.obs.shape[1]), hidden)
-    return replace(dataset, obs=dataset.obs[:, shown], next_obs=dataset.next_obs[:, shown])
+    return replace(
+        dataset,
+        obs=dataset.obs[:, shown],
+        next_obs=dataset.next_obs[:, shown],
+        about=replace(dataset.about, obs_spec=None),
+    )
 
 
 def _reward_scale(dataset: Dataset, data: DataConfig, reporter: Reporter) -> float:
@@ -111,22 +142,11 @@ def _reward_scale(dataset: Dataset, data: DataConfig, reporter: Reporter) -> flo
     return 1000 / spread
 
 
-def _env_bounds(dataset: Dataset, env: Env | HostEnv, name: str) -> Box:
-    assert isinstance(env.actions, Box)
-    for what, found, wanted in (
-        ("observations", dataset.obs.shape[1], env.obs_dim),
-        ("actions", dataset.action.shape[1], env.actions.size),
-    ):
-        if found != wanted:
-            raise InputError(f"its {what} have size {found}, but those of {name} have size {wanted}. Check env.")
-    return env.actions
-
-
 def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box:
     """From the config, else the dataset's spec, else its range."""
     size, spec = dataset.action.shape[1], dataset.about.action_bounds
     own = spec or (dataset.action.min(axis=0), dataset.action.max(axis=0))
-    sources, bounds = [], []
+    sources, ends = [], []
     given: Any
     for key, given, fallback in zip(
         ("action_low", "action_high"), (data.action_low, data.action_high), own, strict=True
@@ -137,8 +157,8 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
             raise InputError(
                 f"its actions have size {size}, but {sources[-1]} has {len(values)} bounds. Set data.{key}."
             )
-        bounds.append(np.full(size, values, np.float32))
-    low, high = bounds
+        ends.append(np.full(size, values, np.float32))
+    low, high = ends
     if (flat := np.flatnonzero(low > high)).size or (low == high).all():
         entry = flat[0] if flat.size else 0
         raise InputError(f"action entry {entry} has no range. Set data.action_low below data.action_high.")

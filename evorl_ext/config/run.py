@@ -25,6 +25,7 @@ from evorl_ext.config.sections import (
 )
 from evorl_ext.reporter import Reporter
 from evorl_ext.schema import INT32_MAX, Section
+from evorl_ext.spaces import action_dim
 
 if TYPE_CHECKING:
     from evorl_ext.workflows.trainer import Task, Trainer
@@ -189,8 +190,21 @@ class PBTRunConfig(RunConfig):
     def notes(self) -> list[str]:
         return []
 
-    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", str | None, Any]:
-        """The task, its data's fingerprint, and the returns of that data's episodes."""
+    def in_whole_rounds(self) -> Self:
+        """With a round's length that its trainer can keep."""
+        return self
+
+    def built_agent(self, spaces: Any) -> Any:
+        """For an environment, or whatever has one's `obs_spec` and `actions`."""
+        from evorl_ext.config.agent_classes import build_agent  # it imports JAX
+
+        self.agent.NEEDS.require(self.agent.name, spaces.actions.kind)
+        agent = build_agent(self.agent, spaces.obs_spec, action_dim(spaces.actions), spaces.actions.counts)
+        agent.check_search(self.possible())
+        return agent
+
+    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", Any, str | None, Any]:
+        """The task, its agent, its data's fingerprint, and the returns of that data's episodes."""
         raise NotImplementedError
 
     def trainer(self, agent: Any, typed: Any, env: Any) -> "Trainer":

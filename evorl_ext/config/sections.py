@@ -92,6 +92,7 @@ class DataConfig(ReadOptions):
 
 class OnlineConfig(Section):
     num_envs: PositiveInt = Field(4, description="Environments per member.")
+    rollout_steps: PositiveInt = Field(128, description="PPO: steps of each environment in a rollout.")
     updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
     random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")

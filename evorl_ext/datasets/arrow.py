@@ -66,7 +66,7 @@ def to_numpy(column: Any, name: str) -> Any:
     if arrow.types.is_struct(kind):
         return {f.name: to_numpy(part, f"{name}/{f.name}") for f, part in zip(kind, column.flatten(), strict=True)}
     if arrow.types.is_binary(kind):
-        return np.empty((len(column), 0, 0, 0), np.uint8)  # encoded images: refused if they are used
+        return column.to_numpy(zero_copy_only=False)  # encoded images
     if arrow.types.is_list(kind) or arrow.types.is_large_list(kind) or arrow.types.is_fixed_size_list(kind):
         present = column.is_valid().to_numpy(zero_copy_only=False)
         lengths = column.drop_null().value_lengths().to_numpy()

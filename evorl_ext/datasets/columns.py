@@ -9,6 +9,7 @@ import numpy as np
 from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.stores import Store
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.spaces import ObsSpec, Part
 
 _DEEPEST = 8
 
@@ -25,7 +26,7 @@ class Columns:
 
     def group(self, key: str) -> "Columns":
         """A group with its own number of rows."""
-        if not isinstance(node := self._node(key), Mapping):
+        if not isinstance(node := self.node(key), Mapping):
             raise InputError(f"{self._name(key)} must be a group of arrays.")
         return Columns(node, self._budget, f"{self._prefix}{key}/")
 
@@ -56,22 +57,28 @@ class Columns:
 
     def entries(self, key: str, chosen: Sequence[str] | None) -> tuple[str, ...] | None:
         """The entries of a dict observation to use, in order; None if `key` is one array."""
-        if not isinstance(self._node(key), Mapping):
+        if not isinstance(self.node(key), Mapping):
             return None
-        leaves = dict(_leaves(self._node(key)))
+        leaves = dict(_leaves(self.node(key)))
         for name in chosen or ():
             if name not in leaves:
                 raise InputError(f"data.obs_keys: {self._name(key)} has no '{name}'. {suggest(name, leaves)}")
         if not leaves:
             raise InputError(f"{self._name(key)} is empty.")
-        plain = [name for name, array in leaves.items() if not is_image(array.shape[1:], array.dtype)]
-        if chosen is None and 0 < len(plain) < len(leaves):
-            image = next(name for name in leaves if name not in plain)
-            raise InputError(
-                f"{self._name(f'{key}/{image}')} holds images, which no agent takes. "
-                f"To train on the rest, set data.obs_keys=[{','.join(plain)}]."
-            )
-        return tuple(chosen or leaves)
+        return tuple(sorted(chosen or leaves, key=lambda name: self._part(key, name).is_bytes))  # as in an `ObsSpec`
+
+    def spec(self, key: str, entries: Sequence[str] | None) -> ObsSpec:
+        return ObsSpec(tuple(self._part(key, name) for name in entries or [""]))
+
+    def _part(self, key: str, name: str) -> Part:
+        array = self._array(f"{key}/{name}".rstrip("/"))
+        return Part.of(name.replace("_index_", ""), array.shape[1:], array.dtype)  # Minari's name for a tuple's entry
+
+    def holding(self, key: str, node: Any) -> "Columns":
+        """Only `node`, under `key`. Its rows must still agree with those that were read here."""
+        other = Columns({key: node}, self._budget, self._prefix)
+        other._first = self._first
+        return other
 
     def observations(self, key: str, entries: Sequence[str] | None, extra_rows: int = 0) -> np.ndarray:
         if entries is None:
@@ -88,8 +95,6 @@ class Columns:
         """Finite float32 values that the caller owns, as (row, entry)."""
         array, name = self._array(key), self._name(key)
         shape, size = array.shape, math.prod(array.shape)
-        if is_image(array.shape[1:], array.dtype):
-            raise InputError(f"{name} holds images {shape[1:]}, which no agent takes. Store feature vectors instead.")
         if array.dtype.kind not in "fiub":
             what = "pickled objects, which are never loaded" if array.dtype.kind == "O" else f"{array.dtype} values"
             raise InputError(f"{name} holds {what}, not numbers. Store it as a plain array of numbers.")
@@ -141,7 +146,7 @@ class Columns:
     def _name(self, key: str) -> str:
         return f"'{self._prefix}{key}'"
 
-    def _node(self, key: str) -> Any:
+    def node(self, key: str) -> Any:
         node = self.store
         for part in key.split("/"):
             if not isinstance(node, Mapping) or part not in node:
@@ -151,14 +156,9 @@ class Columns:
         return node
 
     def _array(self, key: str) -> Any:
-        if isinstance(node := self._node(key), Mapping):
+        if isinstance(node := self.node(key), Mapping):
             raise InputError(f"{self._name(key)} is a group; it must be one array.")
         return node
-
-
-def is_image(shape: Sequence[int], dtype: Any) -> bool:
-    """For one observation's shape. A small matrix of floats is features, and is flattened."""
-    return len(shape) > 2 or (len(shape) == 2 and (dtype == "uint8" or min(shape) >= 16))
 
 
 def _leaves(group: Store, prefix: str = "") -> list[tuple[str, Any]]:

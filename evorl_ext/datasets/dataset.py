@@ -6,6 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.errors import InputError
+from evorl_ext.spaces import Actions, Box, Discrete, MultiDiscrete, ObsSpec
+
+_MOST_OPTIONS = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class About:
@@ -26,6 +31,7 @@ class About:
     env_max_steps: int | None = None
     env_class: str | None = None
     env_wrappers: tuple[str, ...] = ()
+    obs_spec: ObsSpec | None = None  # None is a plain vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,30 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.reward)
+
+    @property
+    def obs_dim(self) -> int:
+        return self.obs.shape[1]
+
+    @property
+    def obs_spec(self) -> ObsSpec:
+        return self.about.obs_spec or ObsSpec.vector(self.obs_dim)
+
+    @property
+    def actions(self) -> Actions:
+        """The file's own bounds, else the range of its actions."""
+        least, most = self.action.min(axis=0), self.action.max(axis=0)
+        if not self.about.discrete:
+            return Box(*self.about.action_bounds or (least, most))
+        if (self.action % 1 != 0).any() or (most - least).max() >= _MOST_OPTIONS or np.abs(most).max() > 2**24:
+            raise InputError(
+                f"its actions are read as discrete, but are not whole numbers that span under {_MOST_OPTIONS:,}. "
+                "If they are amounts rather than choices, set data.discrete=false."
+            )
+        if (least == most).all():
+            raise InputError(f"every action is {least[0]:g}, so there is no choice to learn.")
+        counts, start = (most - least + 1).astype(int), least.astype(int)
+        return Discrete(counts.item(), start.item()) if len(counts) == 1 else MultiDiscrete(counts, start)
 
     @property
     def first_obs(self) -> np.ndarray:

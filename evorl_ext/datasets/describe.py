@@ -52,7 +52,8 @@ def warnings_for(dataset: Dataset, bounds: Bounds | None = None) -> list[str]:
     for name, values in (("observation", dataset.obs), ("action", dataset.action), ("reward", dataset.reward[:, None])):
         least, most = values.min(axis=0), values.max(axis=0)
         labels = entry_names(dataset.about.columns.get("obs" if name == "observation" else name), values.shape[1])
-        if name != "reward" and (constant := np.flatnonzero(least == most)).size:
+        amounts = dataset.obs_spec.measured() if name == "observation" else True  # many pixels never change
+        if name != "reward" and (constant := np.flatnonzero((least == most) & amounts)).size:
             found.append(f"These {name} entries are constant: {', '.join(labels[i] for i in constant)}.")
         found += [
             f"{'The reward' if name == 'reward' else f'{name.title()} entry {labels[i]}'} is huge: it spans "

@@ -8,6 +8,7 @@ import numpy as np
 
 from evorl_ext.datasets.log import Episode
 from evorl_ext.errors import InputError, import_extra
+from evorl_ext.spaces import Actions, Box, Discrete
 
 
 def is_id(name: str) -> bool:
@@ -29,25 +30,28 @@ def write_minari(
     folder: Path,
     dataset_id: str | None,
     episodes: list[Episode],
-    actions: tuple[np.ndarray, np.ndarray] | range,
+    actions: Actions,
     env_spec: Any,
     about: dict[str, Any],
 ) -> None:
-    """`actions` is their bounds or their choices, and `about` is metadata. It is written whole or not at all."""
+    """`about` is metadata. It is written whole or not at all."""
     minari, spaces = import_extra("minari", "minari"), import_extra("gymnasium.spaces", "minari")
     storage = import_extra("minari.dataset.minari_storage", "minari").MinariStorage
     buffer = import_extra("minari.data_collector", "minari").EpisodeBuffer
 
-    space = spaces.Discrete(len(actions), start=actions.start) if isinstance(actions, range) else spaces.Box(*actions)
+    if isinstance(actions, Box):
+        space = spaces.Box(actions.low, actions.high)
+    elif isinstance(actions, Discrete):
+        space = spaces.Discrete(actions.size, start=actions.start)
+    else:
+        space = spaces.MultiDiscrete(np.reshape(actions.counts, actions.shape), start=actions.start)
 
     def as_buffer(episode: Episode) -> Any:
         assert episode.next_obs is not None
         last = np.arange(len(episode.reward)) == len(episode.reward) - 1
         return buffer(
             observations=np.concatenate([episode.obs, episode.next_obs[-1:]]),
-            actions=episode.action[:, 0].astype(np.int64) + space.start
-            if isinstance(actions, range)
-            else episode.action,
+            actions=episode.action.reshape(-1, *space.shape).astype(space.dtype),
             rewards=episode.reward,
             terminations=last & episode.terminated,
             truncations=last & (not episode.terminated),

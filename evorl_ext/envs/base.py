@@ -1,7 +1,7 @@
 """The environment interface. It describes one environment; `vmap` makes a batch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -9,26 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.backend.control import when
+from evorl_ext.spaces import Actions, ObsSpec
 from evorl_ext.trees import Tree
-
-
-@dataclass(frozen=True, eq=False)
-class Box:
-    """Continuous actions, with a bound for each entry."""
-
-    low: np.ndarray
-    high: np.ndarray
-
-    @property
-    def size(self) -> int:
-        return len(self.low)
-
-
-@dataclass(frozen=True)
-class Discrete:
-    """One action out of `size`, as a scalar integer."""
-
-    size: int
 
 
 class EnvState(NamedTuple):
@@ -57,30 +39,32 @@ class Env(ABC):
     """
 
     obs_dim: int
-    actions: Box | Discrete
+    actions: Actions
     max_steps: int
     backend: str | None = None
 
     @abstractmethod
-    def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
-        """The simulator's first state, and its observation."""
+    def start(self, key: jax.Array) -> tuple[Tree, Tree]:
+        """The simulator's first state, and its observation: an array, or dicts and tuples of arrays."""
 
     @abstractmethod
-    def advance(
-        self, key: jax.Array, simulator: Tree, action: jax.Array
-    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Tree, Tree, jax.Array, jax.Array]:
         """The simulator's next state, its observation, the reward and whether the episode terminated."""
+
+    @cached_property
+    def obs_spec(self) -> ObsSpec:
+        return ObsSpec.of(jax.eval_shape(self.start, jax.random.key(0))[1])
 
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         """The state as rods for `render` (see `envs.sketch`). Without any, it draws the observations."""
         return None
 
     def reset(self, key: jax.Array) -> EnvState:
-        """A first state, whose `obs` is what to act on."""
+        """A first state, whose `obs` is what to act on: all the observation's parts, in one vector."""
         simulator, obs = self.start(key)
         # Python scalars in a state are weakly typed, which would make the second round recompile.
         simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
-        return EnvState(simulator, jnp.ravel(obs).astype(jnp.float32), jnp.int32(0))
+        return EnvState(simulator, flat(obs), jnp.int32(0))
 
     def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
         """The next state and the step's outcome, with no reset.
@@ -88,8 +72,10 @@ class Env(ABC):
         The outcome has `next_obs`, `reward`, `terminated`, `truncated` and `done`.
         A non-finite action or observation ends the episode with a NaN reward.
         """
+        if self.actions.counts or len(self.actions.shape) > 1:
+            action = jnp.reshape(action, self.actions.shape)
         simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
-        obs, time = jnp.ravel(obs).astype(jnp.float32), state.time + 1
+        obs, time = self._flat(obs), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())
         # Comparisons with NaN are false, so a broken simulator would otherwise look like a survivor.
@@ -103,6 +89,15 @@ class Env(ABC):
         step_key, reset_key = jax.random.split(key)
         state, outcome = self.step(step_key, state, action)
         return when(outcome.done, lambda _: self.reset(reset_key), state), outcome
+
+    def _flat(self, obs: Tree) -> jax.Array:
+        if not isinstance(obs, jax.Array) and self.obs_spec.names:  # the first observation says what order
+            return self.obs_spec.flatten(obs, jnp)
+        return flat(obs)
+
+
+def flat(obs: Tree) -> jax.Array:
+    return ObsSpec.of(obs).flatten(obs, jnp)
 
 
 def _cast(leaf: Tree, like: Tree) -> jax.Array:

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs import sketch
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.spaces import Box
 from evorl_ext.trees import Tree
 
 # Importing brax prints that warp is missing, which would spoil JSON on standard output.

@@ -14,9 +14,8 @@ from unittest import mock
 import numpy as np
 
 from evorl_ext.envs import sketch
-from evorl_ext.envs.base import Box, Discrete
+from evorl_ext.envs.gymnasium_spaces import actions_of, spec_of
 from evorl_ext.errors import InputError, import_extra, suggest
-from evorl_ext.networks.policy import obs_entries
 
 _INSTALL = "In the checkout, run: pip install '.[gymnasium]'"
 
@@ -82,20 +81,13 @@ class HostEnv:
             raise InputError(f"env: cannot make gymnasium:{name}: {said} {_advice(name, error)}".strip()) from error
 
         self.spec, self._action_space = first.spec, first.action_space
-        self.first_choice = int(getattr(first.action_space, "start", 0) if not first.action_space.shape else 0)
-        self.obs_keys = tuple(obs_keys or _paths(obs)) if isinstance(obs, Mapping) else None
-        for key in self.obs_keys or ():
-            if key not in _paths(obs):
-                raise InputError(f"data.obs_keys: gymnasium:{name} has no '{key}'. {suggest(key, _paths(obs))}")
-        self.obs_dim = len(self.flatten(obs))
-        self.actions: Box | Discrete
-        space = first.action_space
-        if isinstance(space, gymnasium.spaces.Discrete):
-            self.actions = Discrete(int(space.n))
-        elif isinstance(space, gymnasium.spaces.Box) and space.is_bounded():
-            self.actions = Box(space.low.astype(np.float32).ravel(), space.high.astype(np.float32).ravel())
-        else:
-            raise InputError(f"env: gymnasium:{name} takes {space}; actions must be discrete, or a bounded box.")
+        try:
+            self.actions = actions_of(first.action_space)
+            self.obs_spec = spec_of(obs, first.observation_space, obs_keys)
+        except InputError as error:
+            raise InputError(f"env: gymnasium:{name} {error}") from None
+        self.obs_keys = self.obs_spec.names if isinstance(obs, Mapping) else None
+        self.obs_dim = self.obs_spec.size
 
     def instances(self, count: int) -> list[Any]:
         """Simulators, which are kept for the next call as they are slow to make."""
@@ -128,21 +120,20 @@ class HostEnv:
         return None
 
     def flatten(self, obs: Any) -> np.ndarray:
-        parts = obs_entries(obs, self.obs_keys) if self.obs_keys else [obs]
-        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
+        return self.obs_spec.flatten(obs)
 
     def step(self, instance: Any, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         """The next observation, the reward, and whether the episode terminated or was cut short."""
-        space = self._action_space
-        native = int(action) + space.start if isinstance(self.actions, Discrete) else action.reshape(space.shape)
+        native = self.native(action)
         with self._mended():
             obs, reward, terminated, truncated, _ = instance.step(native)
         return self.flatten(obs), float(reward), bool(terminated), bool(truncated)
 
-
-def _paths(obs: Mapping[str, Any]) -> list[str]:
-    """A dict's leaves in sorted order, as the dataset readers list them."""
-    paths = []
-    for name in sorted(obs):
-        paths += [f"{name}/{path}" for path in _paths(obs[name])] if isinstance(obs[name], Mapping) else [name]
-    return paths
+    def native(self, action: np.ndarray) -> Any:
+        """An action in the environment's units, with the type that its space gives."""
+        space = self._action_space
+        if self.actions.kind == "discrete":
+            return int(action.item())
+        if isinstance(space, self._gymnasium.spaces.Tuple):
+            return tuple(action.tolist())
+        return action.reshape(space.shape).astype(space.dtype if self.actions.counts else action.dtype)

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs import sketch
-from evorl_ext.envs.base import Box, Discrete, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.spaces import Box, Discrete
 from evorl_ext.trees import Tree
 
 

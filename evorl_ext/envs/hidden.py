@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.base import Env
+from evorl_ext.envs.base import Env, flat
 from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree
 
@@ -26,13 +25,13 @@ class HiddenObs(Env):
 
     def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
         simulator, obs = self._env.start(key)
-        return simulator, jnp.ravel(obs)[self._visible]
+        return simulator, flat(obs)[self._visible]
 
     def advance(
         self, key: jax.Array, simulator: Tree, action: jax.Array
     ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
         simulator, obs, reward, terminated = self._env.advance(key, simulator, action)
-        return simulator, jnp.ravel(obs)[self._visible], reward, terminated
+        return simulator, self._env._flat(obs)[self._visible], reward, terminated
 
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         return self._env.sketch(simulator)

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from evorl_ext import plugins
-from evorl_ext.envs.base import Box, Discrete, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.errors import InputError
+from evorl_ext.spaces import Box, Discrete, MultiDiscrete
 
 
 def own_env(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Env:
@@ -27,10 +27,15 @@ def own_env(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Env:
     actions = getattr(env, "actions", None)
     if isinstance(actions, Box):
         low, high = (np.atleast_1d(np.asarray(bound, np.float32)) for bound in (actions.low, actions.high))
-        if low.ndim > 1 or low.shape != high.shape or not np.all((low < high) & np.isfinite(high - low)):
+        if low.shape != high.shape or not np.all((low < high) & np.isfinite(high - low)):
             raise InputError(f"env: the Box of {name} needs a finite low below a finite high for each entry.")
         fill("actions", Box(low, high))
-    elif not isinstance(actions, Discrete):
-        raise InputError(f"env: {name} needs `actions`: an evorl_ext.Box or an evorl_ext.Discrete.")
-    fill("obs_dim", jax.eval_shape(env.reset, jax.random.key(0)).obs.size)
+    elif not isinstance(actions, Discrete | MultiDiscrete):
+        raise InputError(f"env: {name} needs `actions`: an evorl_ext.Box, Discrete or MultiDiscrete.")
+    try:
+        fill("obs_dim", env.obs_spec.size)
+    except (TypeError, InputError) as error:
+        raise InputError(
+            f"env: the start of {name} must return a state and an observation of arrays: {error}"
+        ) from error
     return env

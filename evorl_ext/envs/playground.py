@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from evorl_ext.envs import sketch
-from evorl_ext.envs.base import Box, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.errors import InputError, import_extra, suggest
+from evorl_ext.spaces import Box
 from evorl_ext.trees import Tree
 
 

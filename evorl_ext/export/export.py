@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from evorl_ext.errors import InputError, argument, import_extra, suggest
 from evorl_ext.export.portable import Arrays, Portable, largest_error, portable
@@ -43,7 +42,7 @@ def _stablehlo(form: Portable) -> Loaded:
         return outputs if len(outputs) > 1 else outputs[0]
 
     (batch,) = jax.export.symbolic_shape("batch")
-    shapes = [jax.ShapeDtypeStruct((batch, width), np.float32) for width in form.inputs.values()]
+    shapes = [jax.ShapeDtypeStruct((batch, *row.shape), row.dtype) for row in form.inputs.values()]
     content = jax.export.export(jax.jit(function), platforms=["cpu", "cuda", "rocm", "tpu"])(*shapes).serialize()
     loaded = jax.export.deserialize(content)
     return bytes(content), lambda inputs: jax.tree.leaves(loaded.call(*inputs.values()))

@@ -48,7 +48,7 @@ class _Graph:
     def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """An input is a name, a batched value, a constant, or a list of sizes or axes."""
         names = [x.name if isinstance(x, _Batched) else x if isinstance(x, str) else self._constant(x) for x in inputs]
-        self.nodes.append(helper.make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
+        self.nodes.append(helper.make_node(op, names, [f"node:{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
     def batched(self, value: Any) -> str:
@@ -159,7 +159,7 @@ class _Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"constant:{len(self.constants)}"))
         return self.constants[-1].name
 
 
@@ -168,9 +168,9 @@ def _type(aval: Any) -> int:
 
 
 def to_onnx(form: Portable) -> bytes:
-    rows = [jax.ShapeDtypeStruct((width,), np.float32) for width in form.inputs.values()]
+    rows = list(form.inputs.values())
     closed, graph = jax.make_jaxpr(form.function)(*rows), _Graph(next(iter(form.inputs)))
-    results = graph.run(closed, [_Batched(name, (width,)) for name, width in form.inputs.items()])
+    results = graph.run(closed, [_Batched(name, row.shape) for name, row in form.inputs.items()])
     for name, value in zip(form.outputs, results, strict=True):
         graph.nodes.append(helper.make_node("Identity", [graph.batched(value)], [name]))
 

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Moments
+from evorl_ext.networks.policy import Remembering
 from evorl_ext.networks.recurrent import Memory, Recurrent
+from evorl_ext.spaces import ObsSpec
 
 Arrays = dict[str, Any]
 _LANES, _STEPS = 5, 100
@@ -19,18 +22,43 @@ _LANES, _STEPS = 5, 100
 class Portable:
     """`function` takes one row of each of `inputs`, in order, and returns one row of each of `outputs`."""
 
-    inputs: dict[str, int]  # each one's width
+    inputs: dict[str, jax.ShapeDtypeStruct]  # of one row
     outputs: tuple[str, ...]
     function: Callable[..., tuple[jax.Array, ...]]
 
 
-def portable(policy: Any) -> Portable:
-    if not isinstance(actor := policy.actor, Recurrent):
-        carry = policy.reset(jax.random.key(0))
-        return Portable({"obs": actor.obs_dim}, ("action",), lambda obs: (policy(obs, carry)[0],))
+def _spec(policy: Any) -> ObsSpec:
+    """A single array that is not an image is taken as a vector."""
+    spec = policy.obs_spec
+    return spec if spec and (spec.names or spec.parts[0].is_image) else ObsSpec.vector(policy.actor.obs_dim)
 
-    first, size = policy.reset(jax.random.key(0)), actor.obs_dim
-    start = _flat(first)
+
+def _row(width: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((width,), np.float32)
+
+
+def portable(policy: Any) -> Portable:
+    """It has an input for each part of the observation."""
+    spec, (more, outputs, act) = _spec(policy), _acting(policy)
+    if taken := [name for name in spec.names if name in (*more, *outputs)]:
+        raise InputError(f"The observation has a part named '{taken[0]}', and the file needs that name. Rename it.")
+
+    def function(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+        parts, rest = arrays[: len(spec.parts)], arrays[len(spec.parts) :]
+        return act(jnp.concatenate([own.astype(jnp.float32).ravel() for own in parts]), *rest)
+
+    inputs = {part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)) for part in spec.parts}
+    return Portable(inputs | more, outputs, function)
+
+
+def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ...], Callable[..., Any]]:
+    """The inputs after the observation's vector, the outputs, and the function."""
+    actor, first = policy.actor, policy.reset(jax.random.key(0))
+    if isinstance(actor, Remembering):
+        return {"carry": _row(len(first))}, ("action", "next_carry"), policy.__call__
+    if not isinstance(actor, Recurrent):
+        return {}, ("action",), lambda obs: (policy(obs, first)[0],)
+    start, size = _flat(first), actor.obs_dim
 
     def outputs(obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
         carry = jnp.where(carry[0] > 0, carry, start)  # so that zeros start an episode
@@ -40,43 +68,56 @@ def portable(policy: Any) -> Portable:
 
     def continuous(obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, ...]:
         y, carry = outputs(obs, carry)
-        return policy.scaling.to_env(jnp.tanh(y)), carry
+        return policy.scaling.to_env(jnp.tanh(y)).reshape(policy.action_shape or -1), carry
 
     def discrete(obs: jax.Array, carry: jax.Array, noise: jax.Array) -> tuple[jax.Array, ...]:
         logits, carry = outputs(obs, carry)
-        return jnp.argmax(logits + noise).astype(jnp.int32), carry, logits
+        return policy.scaling.to_env(jnp.argmax(logits + noise).astype(jnp.int32)), carry, logits
 
-    inputs = {"obs": size, "carry": len(start)}
+    inputs = {"carry": _row(len(start))}
     if actor.discrete:
-        return Portable(inputs | {"noise": actor.network.outputs}, ("action", "next_carry", "logits"), discrete)
-    return Portable(inputs, ("action", "next_carry"), continuous)
+        return inputs | {"noise": _row(actor.network.outputs)}, ("action", "next_carry", "logits"), discrete
+    return inputs, ("action", "next_carry"), continuous
 
 
-def _flat(memory: Memory) -> jax.Array:
-    """A flag that the episode has begun, the observations' statistics, and the hidden state."""
+def _flat(memory: Any) -> jax.Array:
+    """An evolved policy's is a flag that the episode has begun, the observations' statistics, and the hidden state."""
+    if not isinstance(memory, Memory):
+        return memory
     stats = memory.stats
     return jnp.concatenate([jnp.ones(1, jnp.float32), stats.samples[None], stats.mean, stats.variance, memory.hidden])
 
 
+def _observations(policy: Any, key: jax.Array) -> jax.Array:
+    """Vectors like those that the policy has met."""
+    evolved = isinstance(policy.actor, Recurrent)
+    mean, std = (policy.params.stats.mean, jnp.sqrt(policy.params.stats.variance)) if evolved else policy.scaling[:2]
+    obs = mean + 1.5 * std * jax.random.normal(key, (_STEPS, np.size(mean)))
+    for part, at in _spec(policy).places().items():
+        if part.is_bytes or part.options:
+            least, most = part.options or (0, int(part.top))
+            obs = obs.at[:, at].set(jax.random.randint(key, (_STEPS, part.size), least, most + 1))
+    return obs
+
+
 def _probe(policy: Any) -> tuple[Arrays, Arrays]:
-    """Inputs like those that the policy has met, and what it makes of them, over some steps of a few episodes."""
-    recurrent = isinstance(policy.actor, Recurrent)
-    mean, std = (policy.params.stats.mean, jnp.sqrt(policy.params.stats.variance)) if recurrent else policy.scaling[:2]
+    """Inputs, and what the policy makes of them, over some steps of a few episodes."""
+    spec, actor = _spec(policy), policy.actor
 
     def step(carry: Any, turn: tuple[jax.Array, jax.Array]) -> tuple[Any, tuple[Arrays, Arrays]]:
         time, obs = turn
         action, after = policy(obs, carry)
-        inputs, outputs = {"obs": obs}, {"action": action}
-        if recurrent:
+        inputs, outputs = spec.unflatten(obs), {"action": action}
+        if isinstance(actor, Recurrent | Remembering):
             inputs["carry"], outputs["next_carry"] = jnp.where(time > 0, _flat(carry), 0), _flat(after)
-        if recurrent and policy.actor.discrete:
-            outputs["logits"] = policy.actor.outputs(policy.params, obs, carry)[0]
+        if isinstance(actor, Recurrent) and actor.discrete:
+            outputs["logits"] = actor.outputs(policy.params, obs, carry)[0]
             inputs["noise"] = jax.random.gumbel(jax.random.split(carry.key)[0], outputs["logits"].shape)
         return after, (inputs, outputs)
 
     def episode(key: jax.Array) -> tuple[Arrays, Arrays]:
-        obs = mean + 1.5 * std * jax.random.normal(jax.random.fold_in(key, 1), (_STEPS, np.size(mean)))
-        return jax.lax.scan(step, policy.reset(key), (jnp.arange(_STEPS), obs))[1]
+        turns = jnp.arange(_STEPS), _observations(policy, jax.random.fold_in(key, 1))
+        return jax.lax.scan(step, policy.reset(key), turns)[1]
 
     lanes = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(1), _LANES))
     return jax.tree.map(lambda array: np.asarray(array).reshape(-1, *array.shape[2:]), lanes)
@@ -87,7 +128,7 @@ def largest_error(policy: Any, form: Portable, run: Callable[[Arrays], Any]) -> 
     inputs, expected = _probe(policy)
     errors = []
     for rows in (slice(None), slice(1)):
-        results = run({name: inputs[name][rows] for name in form.inputs})
+        results = run({name: inputs[name][rows].astype(row.dtype) for name, row in form.inputs.items()})
         for name, result in zip(form.outputs, results, strict=True):
             wanted = expected[name][rows]
             fits = np.shape(result) == wanted.shape

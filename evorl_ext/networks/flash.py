@@ -51,4 +51,4 @@ def unit_norms(params: Tree) -> Tree:
         factor = math.sqrt(len(own["scale"])) * jax.lax.rsqrt(sum(jnp.sum(v**2) for v in own.values()) + 1e-16)
         return {name: factor * value for name, value in own.items()}
 
-    return {name: layer(own) for name, own in params.items()}
+    return {name: own if name == "trunk" else layer(own) for name, own in params.items()}

@@ -58,14 +58,19 @@ class CategoricalHead:
         odds = jnp.exp(_shifted(logits))
         return (weighted_sum(odds, self.support) / weighted_sum(odds)).reshape(logits.shape[:-1])
 
-    def target(self, logits: jax.Array, backup: Backup) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """The backed-up distribution of the more pessimistic critic."""
+    def target(self, logits: jax.Array, backup: Backup, of_mean: Any = None) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The backed-up distribution of the more pessimistic critic or, if `of_mean`, of both mixed."""
         support = self.support
         q = self.q(logits)
         odds = jnp.exp(_shifted(logits)).reshape(logits.shape)
-        lower = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
-        target = project(lower / weighted_sum(lower)[:, None], backup.of_atoms(support), support)
-        return target, {"edge_mass": jnp.mean(target[:, 0] + target[:, -1])}
+        chosen = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
+        if of_mean is not None:
+            chosen = jnp.where(of_mean, sum(own / weighted_sum(own)[:, None] for own in odds), chosen)
+        target = project(chosen / weighted_sum(chosen)[:, None], backup.of_atoms(support), support)
+        return target, self.metrics(target)
+
+    def metrics(self, target: jax.Array) -> dict[str, jax.Array]:
+        return {"edge_mass": jnp.mean(target[:, 0] + target[:, -1])}
 
     def loss(self, logits: jax.Array, target: jax.Array) -> jax.Array:
         """Cross-entropy. Each row of `target` sums to 1."""
@@ -79,8 +84,11 @@ class ScalarHead:
     def q(self, values: jax.Array) -> jax.Array:
         return values[..., 0]
 
-    def target(self, values: jax.Array, backup: Backup) -> tuple[jax.Array, dict[str, jax.Array]]:
-        return backup(values.min(axis=0)), {}
+    def target(self, values: jax.Array, backup: Backup, of_mean: Any = False) -> tuple[jax.Array, dict[str, jax.Array]]:
+        return backup(jnp.where(of_mean, values.mean(axis=0), values.min(axis=0))), {}
+
+    def metrics(self, target: jax.Array) -> dict[str, jax.Array]:
+        return {}
 
     def loss(self, values: jax.Array, target: jax.Array) -> jax.Array:
         return jnp.mean((values - target) ** 2)

@@ -39,3 +39,15 @@ class MLP(nn.Module):
             if dropout is not None:  # nn.Dropout compares its rate in Python
                 x = jnp.where(jax.random.uniform(self.make_rng("dropout"), x.shape) >= dropout, x / (1 - dropout), 0)
         return dense(len(self.hidden_sizes), self.outputs, x)
+
+
+def orthogonal(key: jax.Array, params: dict[str, Any], last_gain: float) -> dict[str, Any]:
+    """An MLP's `params`, with orthogonal kernels and biases of zero."""
+    layers = sum(name.startswith("dense") for name in params)
+
+    def layer(index: int) -> dict[str, jax.Array]:
+        shape, gain = params[f"dense{index}"]["kernel"].shape, last_gain if index == layers - 1 else math.sqrt(2)
+        kernel = nn.initializers.orthogonal(gain)(jax.random.fold_in(key, index), shape, jnp.float32)
+        return {"kernel": kernel, "bias": jnp.zeros(shape[1], jnp.float32)}
+
+    return params | {f"dense{index}": layer(index) for index in range(layers)}

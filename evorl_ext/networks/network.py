@@ -15,6 +15,7 @@ from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.errors import InputError
 from evorl_ext.networks.flash import Flash, unit_norms
 from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.trunk import Trunk
 from evorl_ext.trees import Tree, take
 
 Variables = dict[str, Tree]  # Flax's collections: "params", and "batch_stats" where there are any
@@ -30,11 +31,27 @@ class Network:
     module: nn.Module
     inputs: tuple[int, ...]  # their widths. A module whose call takes one array gets them joined
     tuned: bool = False  # use the forms of `backend/`, which have no forward-mode derivative
+    trunk: Trunk | None = None  # it makes features of the first input, and its parameters are under "trunk"
 
     def __hash__(self) -> int:
         return hash((type(self.module), self.inputs))  # a module that holds a list has no hash
 
+    @cached_property
+    def body(self) -> "Network":
+        """What comes after the trunk."""
+        return replace(self, inputs=(self.trunk.outputs, *self.inputs[1:]), trunk=None) if self.trunk else self
+
+    def features(self, variables: Variables, obs: jax.Array, hidden: Any = None, restart: Any = None) -> Any:
+        """The body's first input, and the trunk's next memory."""
+        if self.trunk is None:
+            return obs, None
+        return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart)
+
     def init(self, key: jax.Array) -> Variables:
+        if (trunk := self.trunk) is not None:
+            body, (key, _) = self.body.init(key), jax.random.split(jax.random.fold_in(key, 1))
+            own = trunk.init(key, jnp.zeros((1, self.inputs[0])), trunk.first_hidden(1)).get("params")
+            return body | {"params": body["params"] | ({"trunk": own} if own else {})}
         if isinstance(mlp := self.module, MLP):
             return {"params": tuned_mlp.init(key, (sum(self.inputs), *mlp.hidden_sizes, mlp.outputs), mlp.norm)}
         keys, rows = dict.fromkeys(("params", "dropout"), key), [jnp.zeros((2, n)) for n in self.inputs]
@@ -64,8 +81,8 @@ class Network:
     @cached_property
     def tanh_factor(self) -> float | None:
         """If the outputs are those of a tanh times a number, that number."""
-        if self._built_in:
-            return None
+        if self._built_in or self.trunk:
+            return None if self._built_in else self.body.tanh_factor
         variables = jax.eval_shape(lambda: self.init(jax.random.key(0)))
         rows = [jax.ShapeDtypeStruct((2, width), jnp.float32) for width in self.inputs]
         traced = jax.make_jaxpr(lambda v, *x: self.module.apply(v, *self._rows(x), **self._mode(False)))
@@ -74,6 +91,8 @@ class Network:
 
     def check(self, role: str, widths: dict[int, str]) -> int:
         """The width of the outputs, which must be one of `widths`. They say what each would mean."""
+        if self.trunk is not None:
+            return self.body.check(role, widths)
         if isinstance(self.module, MLP | Flash) and self.module.outputs in widths:
             return self.module.outputs
         if not isinstance(self.module, nn.Module):
@@ -123,6 +142,8 @@ class Network:
         return rows if apart else [jnp.concatenate(rows, axis=-1)]
 
     def _call(self, variables: Variables, inputs: Any, key: Any, dropout: Any) -> tuple[jax.Array, Variables]:
+        if self.trunk is not None:
+            return self.body._call(variables, (self.features(variables, inputs[0])[0], *inputs[1:]), key, dropout)
         module, rows = self.module, self._rows(inputs)
         outputs: Any
         changed: Any = {}

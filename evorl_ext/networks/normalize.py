@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
+from evorl_ext.spaces import bounds
 
 
 class Moments(NamedTuple):
@@ -53,12 +54,8 @@ class Moments(NamedTuple):
 
 
 def spread(stats: Moments, epsilon: float = 1e-2) -> jax.Array:
-    """What `normalize` divides by."""
+    """What observations are divided by."""
     return jnp.where(stats.samples > 0, _root(stats.variance) + epsilon, 1)
-
-
-def normalize(stats: Moments | None, value: jax.Array, epsilon: float = 1e-2) -> jax.Array:
-    return value if stats is None else (value - stats.mean) / spread(stats, epsilon)
 
 
 def _root(variance: jax.Array) -> jax.Array:
@@ -102,17 +99,19 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, env: Any, obs: Any = None) -> "Scaling":
-        """An environment's action bounds. Observations are standardised by the rows `obs`, if they are given."""
-        if not hasattr(env.actions, "low"):
-            raise InputError("env has discrete actions, and a Scaling is for continuous ones.")
-        unit = cls.unit(env.obs_dim, env.actions.size)
-        scaling = unit._replace(action_low=env.actions.low, action_high=env.actions.high)
-        return scaling if obs is None else scaling.standardizing(obs)
+        """The action bounds of an environment or a dataset. The rows `obs`, if given, standardise observations."""
+        scaling = cls(*cls.unit(env.obs_dim, 1)[:2], *bounds(env.actions))
+        return scaling if obs is None else scaling.standardizing(obs, only=env.obs_spec.measured())
 
-    def standardizing(self, obs: Any, epsilon: float = 1e-3) -> "Scaling":
-        """With the mean of the rows `obs`, and their std plus `epsilon`."""
-        mean, std = np.mean(obs, axis=0, dtype=np.float64), np.std(obs, axis=0, dtype=np.float64) + epsilon
-        return self._replace(obs_mean=mean.astype(np.float32), obs_std=std.astype(np.float32))
+    def standardizing(self, obs: Any, epsilon: float = 1e-3, only: np.ndarray | None = None) -> "Scaling":
+        """With the mean of the rows `obs`, and their std plus `epsilon`, for all entries or `only` some."""
+        at: Any = slice(None) if only is None or only.all() else only
+        mean, std, obs = np.zeros(np.shape(obs)[1], np.float32), np.ones(np.shape(obs)[1], np.float32), np.asarray(obs)
+        mean[at], std[at] = (
+            obs[:, at].mean(axis=0, dtype=np.float64),
+            obs[:, at].std(axis=0, dtype=np.float64) + epsilon,
+        )
+        return self._replace(obs_mean=mean, obs_std=std)
 
     def checked(self, obs_dim: int, action_dim: int) -> "Scaling":
         """With lists as arrays. Sizes and values that would give wrong actions raise `InputError`."""
@@ -130,8 +129,12 @@ class Scaling(NamedTuple):
         return obs if self.obs_mean is None else (obs - self.obs_mean) / self.obs_std
 
     def to_env(self, action: jax.Array) -> jax.Array:
-        """An agent's action, in the environment's units."""
-        return action if self.action_low is None else to_bounds(action, self.action_low, self.action_high)
+        """An agent's action, in the environment's units. A discrete one counts on from `action_low`."""
+        if self.action_low is None:
+            return action
+        if jnp.issubdtype(jnp.result_type(action), jnp.integer):
+            return action + jnp.squeeze(jnp.asarray(self.action_low)).astype(jnp.int32)
+        return to_bounds(action, self.action_low, self.action_high)
 
     def then(self, mean: jax.Array, std: jax.Array) -> "Scaling":
         """With a second standardisation after its own."""

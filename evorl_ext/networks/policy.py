@@ -1,20 +1,19 @@
 """The policy: what is scored, saved and exported."""
 
-import functools
-import operator
 import reprlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.spaces import ObsSpec, entry
 from evorl_ext.trees import Tree
 
 
@@ -34,7 +33,7 @@ class Actor(Protocol):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)  # hashed by identity, so that `jax.jit(policy)` works
 class Policy:
-    """Takes a raw observation, and gives an action in the environment's units.
+    """Takes an observation as the environment gives it, and gives an action in the environment's units.
 
     `carry = policy.reset(key)` starts an episode, and `action, carry = policy(obs, carry)` acts.
     It is a pytree, and works under `jit`, `vmap` and `grad`.
@@ -44,32 +43,46 @@ class Policy:
     params: Tree = field(repr=False)
     scaling: Scaling
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})  # of a dict observation
+    obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})  # None for a plain vector
+    action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # None leaves the actor's
 
     def reset(self, key: jax.Array) -> Tree:
         """The carry that starts an episode."""
         return self.actor.reset(self.params, key)
 
-    def __call__(self, obs: ArrayLike, carry: Tree = ()) -> tuple[jax.Array, Tree]:
+    def __call__(self, obs: Any, carry: Tree = ()) -> tuple[jax.Array, Tree]:
         """The action and the next carry. A policy with no memory also takes a batch."""
-        return self._act(self._numbers(obs), carry)
+        obs = self._numbers(obs)
+        mask = getattr(self.actor, "softmaxes", None)
+        seen = mask and mask.mask_at is not None and not isinstance(obs, jax.core.Tracer)
+        if mask and seen and mask.stuck(np.asarray(self._checked(obs))).any():
+            raise InputError("The observation's mask allows no action. A policy needs a legal one.")
+        return self._act(obs, carry)
 
     def _numbers(self, obs: Any) -> Any:
         """What can be traced. Values that are known must be finite."""
-        if isinstance(obs, tuple) and obs and isinstance(obs[-1], Mapping):
+        spec, keys = self.obs_spec, self.obs_keys
+        is_tuple = spec is not None and spec.names and "0" in {name.partition("/")[0] for name in spec.names}
+        if isinstance(obs, tuple) and obs and isinstance(obs[-1], Mapping) and not is_tuple:
             raise InputError("This is all that Gymnasium's reset or step returned. Give only its first part, obs.")
+        if spec is not None and not _is_vector(obs, spec):
+            parts = {name: _finite(entry(obs, name, spec.names), f"The observation's '{name}'") for name in spec.names}
+            whole = parts or _finite(obs, "The observation")
+            return spec.flatten(whole, jnp if any(isinstance(own, jax.Array) for own in jax.tree.leaves(whole)) else np)
         if isinstance(obs, Mapping):
-            if self.obs_keys is None:
+            if keys is None:
                 raise InputError(
                     f"This policy was trained on plain vectors of size {self.actor.obs_dim}, not on a dict."
                 )
-            parts = zip(self.obs_keys, obs_entries(obs, self.obs_keys), strict=True)
-            return {index: _finite(part, f"The observation's '{key}'") for index, (key, part) in enumerate(parts)}
+            return {i: _finite(entry(obs, key, keys), f"The observation's '{key}'") for i, key in enumerate(keys)}
         return _finite(obs, "The observation")
 
     @jax.jit
     def _act(self, obs: Any, carry: Tree) -> tuple[jax.Array, Tree]:
-        action, carry = self.actor(self.params, self.scaling.to_agent(self._checked(obs)), carry)
-        return self.scaling.to_env(action), carry
+        obs = self._checked(obs)
+        action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
+        action = self.scaling.to_env(action)
+        return action if self.action_shape is None else action.reshape(*obs.shape[:-1], *self.action_shape), carry
 
     def _checked(self, obs: Any) -> jax.Array:
         """The observation as float32. A wrong size would otherwise broadcast silently."""
@@ -89,6 +102,14 @@ class Policy:
         return obs.ravel()
 
 
+def _is_vector(obs: Any, spec: ObsSpec) -> bool:
+    """Whether it is flattened already, as in an `EnvState`."""
+    if spec.names:
+        return hasattr(obs, "shape") or (isinstance(obs, list) and all(map(np.isscalar, obs)))
+    shape, own = np.shape(obs), spec.parts[0].shape
+    return isinstance(obs, Mapping) or (shape[-1:] == (spec.size,) and (not own or shape[-len(own) :] != own))
+
+
 def _finite(obs: Any, what: str) -> Any:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obs)):
         return obs
@@ -105,34 +126,66 @@ def _finite(obs: Any, what: str) -> Any:
     return obs if isinstance(obs, jax.Array) else values
 
 
-def obs_entries(obs: Any, keys: Sequence[str]) -> list[Any]:
-    """A dict observation's arrays, in order. A key may be a path: `arm/angles`."""
-    try:
-        return [functools.reduce(operator.getitem, key.split("/"), obs) for key in keys]
-    except KeyError as missing:
-        raise InputError(f"The observation has no {missing}; it needs {', '.join(keys)}.") from None
-
-
 @dataclass(frozen=True)
 class FeedForward:
     """Acts with a network's first outputs. Its parameters are that network's variables."""
 
     network: Network
     action_dim: int
+    softmaxes: Softmaxes | None = None  # of discrete actions, of which it takes the likeliest
     batched: ClassVar[bool] = True
 
     @property
     def obs_dim(self) -> int:
         return self.network.inputs[0]
 
-    def reset(self, params: Tree, key: jax.Array) -> tuple[()]:
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return self.softmaxes.counts if self.softmaxes else ()
+
+    def reset(self, params: Tree, key: jax.Array) -> Tree:
         return ()
 
     def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         with jax.default_matmul_precision("highest"):  # so that an accelerator acts as a CPU does
-            return self.squash(self.network.apply(params, obs)), carry
+            outputs, carry = self.outputs(params, obs, carry)
+        return self.softmaxes.best(outputs, obs) if self.softmaxes else self.squash(outputs), carry
+
+    def outputs(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
+        return self.network.apply(params, obs), carry
 
     def squash(self, outputs: jax.Array) -> jax.Array:
         """A second tanh would keep actions within 0.76 of the bounds."""
         squashed = self.network.tanh_factor is not None and outputs.shape[-1] == self.action_dim
         return outputs if squashed else jnp.tanh(outputs[..., : self.action_dim])
+
+
+@dataclass(frozen=True)
+class Remembering(FeedForward):
+    """The same, for a network whose trunk has a memory. That is the carry."""
+
+    batched: ClassVar[bool] = False
+
+    def reset(self, params: Tree, key: jax.Array) -> Tree:
+        return self.network.trunk and self.network.trunk.first_hidden()
+
+    def outputs(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
+        if not hasattr(carry, "shape"):
+            raise InputError("This policy has a memory. Start with carry = policy.reset(key), and pass each carry on.")
+        features, carry = self.network.features(params, obs, carry)
+        return self.network.body.apply(params, features), carry
+
+
+def acting(network: Network, action_dim: int, softmaxes: Softmaxes | None) -> FeedForward:
+    return (Remembering if network.trunk and network.trunk.memory else FeedForward)(network, action_dim, softmaxes)
+
+
+def for_task(policy: Policy, spec: ObsSpec, shape: tuple[int, ...] | None) -> Policy:
+    """With a task's own form of observation, and shape of action."""
+    plain = not spec.names and len(spec.parts[0].shape) == 1
+    return replace(policy, obs_spec=None if plain else spec, action_shape=shape)
+
+
+def choices_of(policy: Policy) -> tuple[int, ...]:
+    """The options of each of its discrete actions."""
+    return getattr(policy.actor, "choices", ())

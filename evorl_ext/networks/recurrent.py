@@ -108,6 +108,10 @@ class Recurrent:
     discrete: bool
     batched: ClassVar[bool] = False
 
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return (self.network.outputs,) * self.discrete
+
     def reset(self, params: Weights, key: jax.Array) -> Memory:
         return Memory(self.network.first_hidden(), params.stats, key)
 

@@ -1,4 +1,4 @@
-"""The plan for a simulator with discrete actions, which only neuroevolution takes."""
+"""The plan for a user who asks for neuroevolution."""
 
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.facts import Hardware, Plan, TaskFacts
@@ -11,4 +11,4 @@ def evolution_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) ->
         "agent": {"name": "rnn"},
         "evolution": {"strategy": "open_es", "episodes": 2, "settings": settings},
     }
-    return Plan(config, ["OpenES evolves an RNN, as SAC does not take discrete actions."])
+    return Plan(config, ["OpenES evolves an RNN, as the config asks for neuroevolution."])

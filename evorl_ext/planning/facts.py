@@ -18,13 +18,24 @@ class TaskFacts:
 
     obs_dim: int = 1
     action_dim: int = 1
-    discrete: bool = False
+    actions: str = "continuous"  # or `discrete`, or `multi-discrete`
     horizon: int = 100  # the time limit, or a dataset's long episodes
     simulator: str | None = "light"  # `light` or `heavy` if it is compiled, else `host`
     obs_std: np.ndarray = field(default_factory=lambda: np.ones(1))
     sparse: bool = False
     transitions: int | None = None  # of a dataset
     reward_size: float = 1.0  # the root mean square of its rewards
+    image_size: int = 0  # the entries of an observation that belong to images
+    hides_state: bool = False
+
+    @property
+    def discrete(self) -> bool:
+        return self.actions != "continuous"
+
+    @property
+    def update_cost(self) -> float:
+        """Against that of a task with no images."""
+        return 1 + 0.2 * self.image_size**0.5
 
     @property
     def finest_scale(self) -> float:
@@ -38,12 +49,12 @@ class Hardware:
     accelerator: bool = False
     devices: int = 1
 
-    def updates_within(self, budget: BudgetConfig) -> float:
+    def updates_within(self, budget: BudgetConfig, cost: float = 1.0) -> float:
         """About how many the budget's updates and minutes allow."""
         cores = self.devices * (_ACCELERATOR_CORES if self.accelerator else 1)
         minutes = budget.minutes or (np.inf if budget.limits else DEFAULT_MINUTES)
         working = max(minutes - 0.4, minutes / 4)  # compiling takes the rest
-        return min(budget.updates or np.inf, working * cores * _UPDATES_A_MINUTE)
+        return min(budget.updates or np.inf, working * cores * _UPDATES_A_MINUTE / cost)
 
 
 class Plan(NamedTuple):

@@ -1,4 +1,4 @@
-"""The plan for a simulator with continuous actions: a race of SAC agents that share their steps."""
+"""The plan for a simulator whose steps are worth learning from again: a race of SAC agents that share their steps."""
 
 import numpy as np
 
@@ -12,9 +12,9 @@ _BUFFER = 1_000_000
 
 
 def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
-    updates, steps = hardware.updates_within(budget), budget.env_steps or np.inf
+    updates, steps = hardware.updates_within(budget, task.update_cost), budget.env_steps or np.inf
     # Where steps are what is scarce, each is learned from more.
-    affordable = min(updates, hardware.updates_within(BudgetConfig()))
+    affordable = min(updates, hardware.updates_within(BudgetConfig(), task.update_cost))
     ratio = min(_STEPS_PER_UPDATE, 2 ** np.floor(np.log2(max(steps * (1 - _WARM_UP) / affordable, 1))))
     config = race_config(task, hardware, budget, min(updates, steps / ratio))
     size, num_envs = config["population"]["size"], int(2 * ratio)
@@ -54,8 +54,15 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         },
         "starts": [usual | change for change in changes],
     }
+    if task.discrete:
+        config["pbt"]["space"]["entropy_share"] = config["pbt"]["space"].pop("target_sigma") | {
+            "low": 0.05,
+            "high": 0.8,
+        }
+        for start in config["pbt"]["starts"]:
+            start["entropy_share"] = 2 * start.pop("target_sigma")
     reasons = [
-        "SAC, as the actions are continuous and there is a simulator. Observations and rewards are normalised.",
+        "SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.",
         f"Members look about {np.exp(g):.0f} steps ahead, as episodes last up to {task.horizon:,}.",
     ]
     if task.sparse:

@@ -11,6 +11,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.planning.evolution import evolution_plan
 from evorl_ext.planning.facts import DEFAULT_MINUTES, Hardware, Plan, TaskFacts
 from evorl_ext.planning.offline import offline_plan
+from evorl_ext.planning.on_policy import on_policy_plan
 from evorl_ext.planning.online import online_plan
 from evorl_ext.validation import validate
 
@@ -23,7 +24,14 @@ def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
     """The config and its notes. For `auto`, it is planned for a stand-in task: enough to refuse bad keys."""
     if not asks_for_a_plan(source, overrides):
         return load_config(source, overrides)
-    return plan(source, overrides, TaskFacts(), Hardware())
+    # A key may be for one kind of task alone, so it is wrong only if it is wrong for all.
+    refusals = []
+    for task in (TaskFacts(), TaskFacts(actions="discrete"), TaskFacts(actions="multi-discrete")):
+        try:
+            return plan(source, overrides, task, Hardware())
+        except InputError as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardware) -> tuple[RunConfig, list[str]]:
@@ -32,6 +40,8 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     check_limits(given)
     budget = validate(BudgetConfig, given.get("budget", {}), "budget")
     recipe, reasons = _recipe(given, task, hardware, budget)
+    if task.image_size and "agent" in recipe and recipe["agent"].get("name") != "rnn":
+        reasons.append("Images pass through a convolutional encoder.")
     sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")
     if not sets_length:
         recipe["budget"] = {"minutes": DEFAULT_MINUTES}
@@ -42,7 +52,7 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if isinstance(config, PBTRunConfig) and config.race.survivors and len(rungs := config.rungs(1)) > 1:
         sizes = ", ".join(str(size) for size, _ in rungs)
         reasons.insert(1, f"A race of {sizes} members. Nobody is cut until one of them beats the baselines.")
-    actions = f"{task.action_dim} {'discrete' if task.discrete else 'continuous'} action(s)"
+    actions = f"{task.action_dim} {task.actions} action(s)"
     data = f", {task.transitions:,} transitions" if task.transitions else ""
     return config, ["\n  ".join([f"Plan, for {task.obs_dim} observation(s), {actions}{data}:", *reasons]), *notes]
 
@@ -54,10 +64,6 @@ def _section(given: dict[str, Any], name: str) -> dict[str, Any]:
 def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
     data, name, env = _section(given, "data"), _section(given, "agent").get("name"), given.get("env", "auto")
     if data.get("path") is not None or data.get("collect_episodes") is not None:
-        if task.discrete:
-            raise InputError(
-                "No agent fits this task: the actions are discrete, and each offline agent needs continuous ones."
-            )
         recipe = offline_plan(task, hardware, budget)
     elif env in (None, "auto"):
         raise InputError("auto needs a task. Add a simulator, as in env=gymnax:Pendulum-v1, or data.path=FILE.")
@@ -66,11 +72,30 @@ def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: 
             f"No agent fits this task: {env} steps on the host, and online agents need an environment written in "
             "JAX. Add data.path=FILE to learn from a dataset and be scored there."
         )
-    elif name == "rnn" or "evolution" in given or (task.discrete and name is None):
+    elif name == "rnn" or "evolution" in given:
         return evolution_plan(task, hardware, budget)
+    elif why := _why_on_policy(_section(given, "agent"), task):
+        recipe = on_policy_plan(task, hardware, budget, why)
     else:
         recipe = online_plan(task, hardware, budget)
     return recipe if name in (None, recipe.config["agent"]["name"]) else _for_agent(recipe, name)
+
+
+def _why_on_policy(agent: dict[str, Any], task: TaskFacts) -> str | None:
+    """None where SAC is the better choice."""
+    if (name := agent.get("name")) is not None:
+        from evorl_ext.config.agent_classes import agent_config  # it imports JAX
+
+        return "agent.name says" if agent_config(name).NEEDS.experience == "rollout" else None
+    if "memory" in agent:
+        return "agent.memory is set"
+    if task.hides_state:
+        return "earlier observations say much that the last one does not, so a policy would stall without a memory"
+    if task.actions == "multi-discrete":
+        return "the actions are multi-discrete"
+    if task.image_size and task.simulator != "host":
+        return "an update on images costs as much as many steps"
+    return None
 
 
 def _for_agent(recipe: Plan, name: str) -> Plan:

@@ -9,6 +9,7 @@ from evorl_ext.planning.facts import Hardware, TaskFacts, tidy
 
 _TURNS = 80  # members' rounds in a run, at the least
 _ROUND = (10, 5000)  # its fewest and most updates
+_OFFLINE_ROUND = 500
 # For each kind of simulator: the steps that cost as much as an update, and episodes in a round and in a test.
 _SIMULATORS = {"light": (400, 64, 500), "heavy": (25, 8, 64), "host": (8, 5, 30)}
 _SCORING = 0.2  # of a round's time, at most
@@ -21,6 +22,10 @@ def race_config(task: TaskFacts, hardware: Hardware, budget: BudgetConfig, updat
     by_time = budget.minutes is not None or not budget.limits
     survivors = (size // 4 if hardware.accelerator else min(hardware.devices, size // 2)) if by_time else 1
     per_round = float(np.clip(updates / (_TURNS * size / 8), *_ROUND))
+    if (
+        task.transitions and task.simulator == "light"
+    ):  # learning from fixed data often peaks early, and scoring is cheap
+        per_round = min(per_round, _OFFLINE_ROUND)
     fitness = {}
     if task.simulator is not None:
         steps, episodes, test_episodes = _SIMULATORS[task.simulator]

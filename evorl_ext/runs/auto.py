@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from evorl_ext.config.data import dataset_of
-from evorl_ext.config.environment import env_of, settle
+from evorl_ext.config.environment import check_first_masks, env_of, settle
 from evorl_ext.config.layers import Overrides, Source
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.envs.base import Discrete, Env
+from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import asks_for_a_plan, plan
@@ -20,6 +20,7 @@ from evorl_ext.runs.build import Known
 from evorl_ext.runs.compiler import signs_of_life
 from evorl_ext.runs.memory import bytes_of
 from evorl_ext.runs.scorer import baselines_of
+from evorl_ext.spaces import ObsSpec, action_dim
 
 _HEAVY = 512  # bytes of state; a physics engine's has more, and an equation's less
 
@@ -42,11 +43,12 @@ def planned(
         task = _with_data(task, dataset)
     elif isinstance(env, Env):
         plan(source, overrides, task, hardware)  # so that a task or a budget that cannot be is refused first
+        check_first_masks(draft, env)
         reporter.note("Trying the task with random and constant actions ...")
         with signs_of_life(reporter, "trying it"):
             baselines = baselines_of(draft, env)
         assert baselines.obs_std is not None
-        task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse)
+        task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
     return *plan(source, overrides, task, hardware), Known(dataset, env, baselines)
 
 
@@ -54,13 +56,25 @@ def _of_env(env: Env | HostEnv) -> TaskFacts:
     simulator = "host"
     if isinstance(env, Env):
         simulator = "heavy" if bytes_of(jax.eval_shape(env.reset, jax.random.key(0)).simulator) > _HEAVY else "light"
-    return TaskFacts(env.obs_dim, env.actions.size, isinstance(env.actions, Discrete), env.max_steps, simulator)
+    sizes = env.obs_dim, action_dim(env.actions), env.actions.kind
+    return TaskFacts(*sizes, env.max_steps, simulator, image_size=_image_size(env.obs_spec))
+
+
+def _image_size(spec: ObsSpec) -> int:
+    return sum(part.size for part in spec.parts if part.is_image)
 
 
 def _with_data(task: TaskFacts, dataset: Dataset) -> TaskFacts:
     if task.simulator is None:
         lengths = dataset.episode_lengths
         horizon = int(np.percentile(lengths, 90)) if len(lengths) else len(dataset)
-        task = TaskFacts(dataset.obs.shape[1], dataset.action.shape[1], dataset.about.discrete, horizon, None)
+        kind = (
+            ("discrete" if dataset.action.shape[1] == 1 else "multi-discrete")
+            if dataset.about.discrete
+            else "continuous"
+        )
+        task = TaskFacts(
+            dataset.obs_dim, dataset.action.shape[1], kind, horizon, None, image_size=_image_size(dataset.obs_spec)
+        )
     size = float(np.sqrt(np.mean(np.square(dataset.reward, dtype=np.float64)))) or 1.0
     return replace(task, obs_std=dataset.obs.std(axis=0, dtype=np.float64), transitions=len(dataset), reward_size=size)

@@ -1,22 +1,24 @@
 """Records a Minari dataset from a saved or random policy."""
 
+import json
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from evorl_ext.config.environment import check_fit, env_of
+from evorl_ext.config.environment import env_of, fitted, mask_of
 from evorl_ext.config.load import load_config
 from evorl_ext.config.run import RunConfig
 from evorl_ext.datasets.formats import minari
 from evorl_ext.datasets.minari_writer import check_target, is_id, write_minari
-from evorl_ext.envs.base import Box
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import signs_of_life
+from evorl_ext.spaces import Box
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
 from evorl_ext.workflows.collect import check_room, record_episodes
@@ -68,21 +70,21 @@ def collect_dataset(
         raise InputError(f"--noise is {noise}; it must be finite, and a chance from 0 to 1 for discrete actions.")
     key = Stream.COLLECT.key(jax.random.key(seed))
     if policy is not None:
-        check_fit(policy, env, str(config.env))
+        policy = fitted(policy, env, str(config.env))
 
     check_room(env, count, "--episodes")
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
     with signs_of_life(reporter, "collecting"):
-        episodes = record_episodes(env, key, count, policy, noise)
+        episodes = record_episodes(env, key, count, policy, noise, mask_of(config, env))
     returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
     if not np.isfinite(returns).all():
         raise InputError(
             f"{config.env} went non-finite in episode {np.isfinite(returns).argmin()}; nothing was written."
         )
-    first = env.first_choice if isinstance(env, HostEnv) else 0
-    actions = (box.low, box.high) if isinstance(box := env.actions, Box) else range(first, first + box.size)
     about: dict[str, Any] = {"description": f"Collected by evorl-ext in {config.env} from {source}."}
     if isinstance(env, HostEnv) and env.obs_keys:
         about[minari.FLATTENED_KEYS] = list(env.obs_keys)
-    write_minari(folder, dataset_id, episodes, actions, env.spec if isinstance(env, HostEnv) else None, about)
+    if env.obs_spec.names or env.obs_spec.needs_encoding:
+        about[minari.FLATTENED_SPEC] = json.dumps(asdict(env.obs_spec))
+    write_minari(folder, dataset_id, episodes, env.actions, env.spec if isinstance(env, HostEnv) else None, about)
     return {"episodes": count, "steps": sum(len(e.reward) for e in episodes), "mean_return": float(returns.mean())}

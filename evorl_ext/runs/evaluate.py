@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from evorl_ext.config.environment import check_fit, env_of
+from evorl_ext.config.environment import env_of, fitted
 from evorl_ext.config.load import load_config
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.options import REFERENCE_SCORES
@@ -40,8 +40,7 @@ def policy_in_env(
     if (env := env_of(config)) is None:
         hint = " Name one with --env." if ON_COMMAND_LINE.get() else " Play its policy in one with run_episodes."
         raise InputError(f"The run in {folder.path} has no environment (env: null).{hint}")
-    check_fit(policy, env, str(config.env))
-    return policy, member, config, env
+    return fitted(policy, env, str(config.env)), member, config, env
 
 
 def evaluate_run(

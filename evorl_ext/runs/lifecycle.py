@@ -31,7 +31,7 @@ from evorl_ext.runs.verdict import simulator_fault, stored_baselines
 from evorl_ext.storage import checkpoints, snapshot
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
 from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, POLICIES, SUMMARY, RunFolder
-from evorl_ext.storage.migrations import migrate
+from evorl_ext.storage.migrations import current_config, migrate
 from evorl_ext.storage.policies import save_policies
 from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.storage.record import gaps_text
@@ -153,7 +153,7 @@ def _starting_point(config: RunConfig, folder: RunFolder, reporter: Reporter) ->
             + folder.train_again_hint()
         )
     if found is not None:
-        changes(load_config(found.about["config"])[0], config)  # config.yaml may have been edited
+        changes(load_config(current_config(found.about["config"]))[0], config)  # config.yaml may have been edited
         _check_length(config, folder, found.round)
     return found
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.config.environment import mask_of
 from evorl_ext.config.run import RunConfig
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.envs.base import Env
@@ -85,4 +86,6 @@ class Scorer:
 
 
 def baselines_of(config: RunConfig, env: Env | HostEnv) -> Baselines:
-    return measure_baselines(env, Stream.TEST.key(jax.random.key(config.seed)), config.fitness.test_episodes)
+    return measure_baselines(
+        env, Stream.TEST.key(jax.random.key(config.seed)), config.fitness.test_episodes, mask_of(config, env)
+    )

@@ -77,6 +77,8 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
     gathers = not (isinstance(config, PBTRunConfig) and config.agent.NEEDS.experience == "dataset")
     is_race = isinstance(config, PBTRunConfig) and config.race.survivors
     try_auto = "" if is_race else " The preset auto adapts its settings to the task."
+    forgets = isinstance(config, PBTRunConfig) and getattr(config.agent, "memory", "none") == "none"
+    memory = " If the policy must remember what it saw, try auto with agent.memory=gru." * forgets
     if fault := simulator_fault(baselines):
         return fault
     if config.fitness.function is not None:
@@ -95,5 +97,5 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
         )
     return (
         "Fitness has stopped rising. Check that the observations show what the reward depends on, and that actions "
-        f"affect it; acting blindly may also be as good as can be done.{try_auto}"
+        f"affect it; acting blindly may also be as good as can be done.{memory}{try_auto}"
     )

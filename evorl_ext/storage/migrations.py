@@ -1,4 +1,4 @@
-"""Brings a checkpoint's arrays from an earlier format version to this one. The files stay as they are."""
+"""Brings a checkpoint's arrays and config from an earlier format version to this one. The files stay as they are."""
 
 import re
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Named = dict[str, np.ndarray]
+_OF_VERSION_1 = ("sac", "rebrac", "iql")
 
 
 def migrate(stored: Named, about: dict[str, Any]) -> Named:
@@ -15,12 +16,19 @@ def migrate(stored: Named, about: dict[str, Any]) -> Named:
     return stored
 
 
+def current_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's config, meaning what it meant when it was written. Version 1 read an image as a vector."""
+    if stored["agent"].get("name") not in _OF_VERSION_1:
+        return stored
+    return stored | {"agent": {"encoder": "flat"} | stored["agent"]}
+
+
 def _to_version_2(stored: Named, agent: dict[str, Any]) -> Named:
     """Members got an identity, and the built-in agents came to hold Flax's variables and any optimiser's state."""
     renamed = {"identity": np.arange(len(stored["fitness"]), dtype=np.int32)}
     for name, array in stored.items():
         found = re.fullmatch(r"((?:members|record)\.agent\.)(.*)", name)
-        if found is None or agent["name"] not in ("sac", "rebrac", "iql"):
+        if found is None or agent["name"] not in _OF_VERSION_1:
             renamed[name] = array
         elif (inner := _agent_leaf(found[2], agent.get("network") == "flash")) is not None:
             renamed[found[1] + inner] = array

@@ -1,6 +1,6 @@
 """A policy as arrays and a JSON description, and back. Our own networks are described whole, so they need no code."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import jax
@@ -14,8 +14,11 @@ from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Moments, Scaling
-from evorl_ext.networks.policy import FeedForward, Policy
+from evorl_ext.networks.policy import FeedForward, Policy, acting, choices_of
 from evorl_ext.networks.recurrent import Recurrent, RecurrentNet, recurrent_policy
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.networks.trunk import Trunk
+from evorl_ext.spaces import ObsSpec
 from evorl_ext.trees import Tree, leaf_name
 from evorl_ext.validation import validate
 
@@ -28,11 +31,15 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
     module = actor.network.module if isinstance(actor, FeedForward) else None
     structure: dict[str, Any] = {"obs_keys": policies.obs_keys and list(policies.obs_keys)}
     arrays = {"scaling": scaling._asdict()}
+    if isinstance(actor, FeedForward) and (trunk := actor.network.trunk):
+        structure["trunk"] = {"spec": asdict(trunk.spec), "memory": trunk.memory}
+    if isinstance(actor, FeedForward) and actor.softmaxes:
+        structure["mask_at"] = actor.softmaxes.mask_at
     if isinstance(actor, Recurrent):
         kind, net = "recurrent", actor.network
         structure = {"kind": net.kind, "hidden_size": net.hidden_size, "outputs": net.outputs}
         arrays = {"params": params.params, "stats": params.stats._asdict()}
-        arrays |= {} if actor.discrete else {"action_low": scaling.action_low, "action_high": scaling.action_high}
+        arrays |= {name: own for name, own in scaling._asdict().items() if own is not None}
     elif isinstance(module, MLP):
         kind, arrays["params"] = "actor", params["params"]
         structure |= {"network": "mlp", "hidden_sizes": list(module.hidden_sizes), "norm": module.norm}
@@ -43,27 +50,43 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
     else:
         kind, structure["agent"] = "own", _settings(agent, isinstance(actor, FeedForward))
         arrays["state"] = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params) if leaf.size}
-    return jax.tree.map(np.asarray, arrays), {"kind": kind, "structure": structure, "best_member": best_member}
+    spec = policies.obs_spec and asdict(policies.obs_spec)
+    spaces = {"obs_spec": spec, "choices": choices_of(policies), "action_shape": policies.action_shape}
+    about = {"kind": kind, "structure": structure, "spaces": spaces, "best_member": best_member}
+    return jax.tree.map(np.asarray, arrays), about
 
 
 def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
-    """One member's policy, from its row of the arrays."""
-    structure = about["structure"]
-    if about["kind"] == "recurrent":
+    """One member's policy, from its row of the arrays. Version 1 has no `spaces`."""
+    spaces = about.get("spaces", {})
+    spec, shape = ObsSpec.from_json(spaces.get("obs_spec")), spaces.get("action_shape")
+    policy = _policy(about["kind"], about["structure"], arrays, spec, tuple(spaces.get("choices", ())))
+    return replace(policy, obs_spec=spec, action_shape=shape and tuple(shape))
+
+
+def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choices: tuple[int, ...]) -> Policy:
+    if kind == "recurrent":
         bounds = (arrays["action_low"], arrays["action_high"]) if "action_low" in arrays else None
-        return recurrent_policy(RecurrentNet(**structure), arrays["params"], Moments(**arrays["stats"]), bounds)
+        stats = Moments(**arrays["stats"])
+        policy = recurrent_policy(RecurrentNet(**structure), arrays["params"], stats, None if choices else bounds)
+        return replace(policy, scaling=Scaling(None, None, *bounds or ()))
     scaling, obs_keys = Scaling(**arrays["scaling"]), structure["obs_keys"] and tuple(structure["obs_keys"])
     obs_dim, action_dim = np.size(scaling.obs_mean), np.size(scaling.action_low)
-    if about["kind"] == "own":
-        policy = _own_policy(structure["agent"], arrays.get("state", {}), obs_dim, action_dim)
-        return replace(policy, scaling=scaling, obs_keys=obs_keys)
+    if kind == "own":
+        spaces = spec or ObsSpec.vector(obs_dim), action_dim, choices
+        return replace(
+            _own_policy(structure["agent"], arrays.get("state", {}), spaces), scaling=scaling, obs_keys=obs_keys
+        )
     module: Any
     if structure["network"] == "flash":
         module, variables = Flash(structure["width"], structure["blocks"], structure["outputs"]), arrays["params"]
     else:
         module = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
         variables = {"params": arrays["params"]}
-    return Policy(FeedForward(Network(module, (obs_dim,)), action_dim), variables, scaling, obs_keys)
+    trunk: Any = structure.get("trunk")
+    trunk = trunk and Trunk(ObsSpec.from_json(trunk["spec"]) or ObsSpec.vector(obs_dim), trunk["memory"])
+    softmaxes = Softmaxes(choices, structure["mask_at"]) if choices else None
+    return Policy(acting(Network(module, (obs_dim,), trunk=trunk), action_dim, softmaxes), variables, scaling, obs_keys)
 
 
 def _settings(agent: AgentConfig, actor_alone: bool) -> dict[str, Any]:
@@ -71,10 +94,10 @@ def _settings(agent: AgentConfig, actor_alone: bool) -> dict[str, Any]:
     return agent.model_dump(mode="json", include={"name", *agent.SETTINGS} - needless)
 
 
-def _own_policy(settings: dict[str, Any], stored: dict[str, Any], obs_dim: int, action_dim: int) -> Policy:
+def _own_policy(settings: dict[str, Any], stored: dict[str, Any], spaces: Any) -> Policy:
     """The user's code says what the policy is, and the stored arrays fill it."""
     config = validate(agent_config(settings["name"]), settings, "agent")
-    agent = build_agent(config, obs_dim, action_dim)
+    agent = build_agent(config, *spaces)
 
     def fresh(numbers: dict[str, Any]) -> Policy:
         return agent.policy(agent.init(jax.random.key(0), as_hyperparams(config, {}, numbers)))

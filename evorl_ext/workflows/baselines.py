@@ -7,12 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.base import Box, Discrete, Env, EnvState
+from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.spaces import action_dim
 from evorl_ext.trees import Tree
+from evorl_ext.workflows.blind import Blind
 from evorl_ext.workflows.host_episodes import play_population
+from evorl_ext.workflows.markov import hides_state, traced_steps
 
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
 _ON_HOST = 10  # episodes
@@ -55,6 +59,7 @@ class Baselines(NamedTuple):
     reward_changes: float | None = None  # the share of steps in which a constant action's reward changes
     obs_std: np.ndarray | None = None  # under random actions
     broken: float = 0.0  # the share of episodes whose return is not finite
+    hides_state: bool = False  # whether earlier observations say much that the last one does not
 
     @property
     def is_sparse(self) -> bool:
@@ -72,7 +77,7 @@ class _Blind:
     """Its parameters are whether it acts at random, and else its action."""
 
     obs_dim: int
-    actions: Box | Discrete
+    blind: Blind
     batched: ClassVar[bool] = False
 
     def reset(self, params: Tree, key: jax.Array) -> jax.Array:
@@ -80,36 +85,33 @@ class _Blind:
 
     def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         carry, key = jax.random.split(carry)
-        if isinstance(box := self.actions, Box):
-            random = jax.random.uniform(key, (box.size,), jnp.float32, box.low, box.high)
-        else:
-            random = jax.random.randint(key, (), 0, box.size, jnp.int32)
-        return jnp.where(params[0], random, params[1]), carry
+        return jnp.where(params[0], self.blind.random(key, obs), self.blind.steady(params[1], obs)), carry
 
 
-def measure_baselines(env: Env | HostEnv, key: jax.Array, most_on_host: int = _ON_HOST) -> Baselines:
+def measure_baselines(
+    env: Env | HostEnv, key: jax.Array, most_on_host: int = _ON_HOST, mask: Softmaxes | None = None
+) -> Baselines:
     """All behaviours meet the same first states."""
-    shares = np.array(_SHARES[:3] if isinstance(env, HostEnv) else _SHARES, np.float32)
-    if isinstance(box := env.actions, Box):
-        constants = (box.low + shares[:, None] * (box.high - box.low)).astype(np.float32)
-    else:
-        constants = np.unique(np.round(shares * (box.size - 1))).astype(np.int32)
+    blind = Blind(env.actions, mask)
+    constants = blind.constants(np.array(_SHARES[:3] if isinstance(env, HostEnv) else _SHARES, np.float32))
     actions = np.concatenate([constants[:1], constants])
     blank = np.zeros(len(actions), np.float32)
-    policies = Policy(_Blind(env.obs_dim, box), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
+    policies = Policy(_Blind(env.obs_dim, blind), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
     changes = obs_std = None
+    hides = False
     if isinstance(env, HostEnv):
         returns, lengths = play_population(env, policies, key, min(most_on_host, _ON_HOST))
     else:
         count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
         play = jax.jit(lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies))
-        returns, lengths, changed, spread = jax.device_get(play(policies, key))
+        returns, lengths, changed, spread, traces = jax.device_get(play(policies, key))
+        hides = hides_state(traces[0], lengths[0], env.obs_dim)
         changes, obs_std = float(changed[1:].sum() / lengths[1:].sum()), spread[0]
     random, *steady = map(Returns.of, returns)
     best = int(np.argmax([own.mean if np.isfinite(own.mean) else -np.inf for own in steady]))
     steps, length = int(np.sum(lengths, dtype=np.int64)), float(lengths[0].mean())
     broken = float(np.mean(~np.isfinite(returns)))
-    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std, broken)
+    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std, broken, hides)
 
 
 class _Probe(NamedTuple):
@@ -121,10 +123,11 @@ class _Probe(NamedTuple):
     reward: jax.Array
     changes: jax.Array
     squares: jax.Array  # of the observations' distance from their first mean
+    trace: jax.Array  # the first steps' observations and actions
 
 
 def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Array, ...]:
-    """Each episode's return, length and changes of reward, and the spread of each entry of the observations."""
+    """Each episode's return, length and changes of reward; the spread of each observed entry; and the trace."""
     reset_key, policy_key, step_key = jax.random.split(key, 3)
     first, zeros = jax.vmap(env.reset)(jax.random.split(reset_key, count)), jnp.zeros(count, jnp.float32)
 
@@ -142,9 +145,15 @@ def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Arr
             outcome.reward,
             probe.changes + (running & (probe.lengths > 0) & (outcome.reward != probe.reward)),
             probe.squares + jnp.where(running[:, None], (probe.env.obs - first.obs.mean(axis=0)) ** 2, 0).sum(axis=0),
+            probe.trace.at[probe.env.time[0]].set(
+                jnp.column_stack([probe.env.obs, action.reshape(count, -1)]), mode="drop"
+            ),
         )
 
     carry, counts = jax.vmap(policy.reset)(jax.random.split(policy_key, count)), zeros.astype(jnp.int32)
-    start = _Probe(first, carry, jnp.ones(count, bool), zeros, counts, zeros, counts, jnp.zeros_like(first.obs[0]))
+    trace = jnp.zeros((traced_steps(env.obs_dim), count, env.obs_dim + action_dim(env.actions)), jnp.float32)
+    start = _Probe(
+        first, carry, jnp.ones(count, bool), zeros, counts, zeros, counts, jnp.zeros_like(first.obs[0]), trace
+    )
     last = jax.lax.while_loop(lambda probe: probe.running.any(), step, start)
-    return last.returns, last.lengths, last.changes, jnp.sqrt(last.squares / last.lengths.sum())
+    return last.returns, last.lengths, last.changes, jnp.sqrt(last.squares / last.lengths.sum()), last.trace

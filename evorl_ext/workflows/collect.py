@@ -10,12 +10,15 @@ import numpy as np
 from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.log import Episode, from_episodes, to_dataset
-from evorl_ext.envs.base import Box, Discrete, Env, EnvState
+from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.spaces import Box, action_dim
 from evorl_ext.trees import Tree
+from evorl_ext.workflows.blind import Blind
 from evorl_ext.workflows.host_episodes import play
 
 
@@ -24,7 +27,7 @@ class _Noisy:
     """Its parameters are another policy, or None for uniformly random actions."""
 
     obs_dim: int
-    actions: Box | Discrete
+    blind: Blind
     noise: float
     batched: ClassVar[bool] = False
 
@@ -34,14 +37,11 @@ class _Noisy:
 
     def __call__(self, policy: Policy | None, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         next_key, key, coin_key = jax.random.split(carry[0], 3)
-        box = self.actions
-        if isinstance(box, Box):
-            random = jax.random.uniform(key, (box.size,), jnp.float32, box.low, box.high)
-        else:
-            random = jax.random.randint(key, (), 0, box.size, jnp.int32)
+        box, random = self.blind.actions, self.blind.random(key, obs)
         if policy is None:
             return random, (next_key, None)
         action, inner = policy(obs, carry[1])
+        action = action.reshape(box.shape)
         if isinstance(box, Box):
             action += self.noise * (box.high - box.low) / 2 * jax.random.normal(key, action.shape, action.dtype)
             return jnp.clip(action, box.low, box.high), (next_key, inner)
@@ -49,33 +49,43 @@ class _Noisy:
 
 
 def collect(
-    env: Env | HostEnv, key: jax.Array, episodes: int, policy: Policy | None = None, noise: float = 0.0
+    env: Env | HostEnv,
+    key: jax.Array,
+    episodes: int,
+    policy: Policy | None = None,
+    noise: float = 0.0,
+    *,
+    action_mask: str | None = None,
 ) -> Dataset:
     """Record whole episodes of `policy`, or of uniformly random actions.
 
     `noise` is a Gaussian's std, in half-ranges of a continuous action, or the chance of a random discrete one.
+    Random actions keep to those that `action_mask`, a part of the observation, allows.
     """
     if episodes < 1:
         raise InputError(f"episodes must be 1 or more, not {episodes}.")
     check_room(env, episodes, "episodes")
-    about = About("collected", "the environment", discrete=isinstance(env.actions, Discrete))
-    return to_dataset(from_episodes(record_episodes(env, key, episodes, policy, noise), about))
+    about = About("collected", "the environment", bool(env.actions.counts), obs_spec=env.obs_spec)
+    mask = Softmaxes.of(env.actions.counts, env.obs_spec, action_mask) if action_mask else None
+    return to_dataset(from_episodes(record_episodes(env, key, episodes, policy, noise, mask), about))
 
 
 def check_room(env: Env | HostEnv, count: int, key: str) -> None:
     """`key` names the `count` of episodes. On the host they take only the steps that they last."""
     steps = count * (env.max_steps if isinstance(env, Env) else 1)
     try:
-        Budget().claim(f"{count:,} episodes", 4 * steps * (2 * env.obs_dim + env.actions.size + 3))
+        Budget().claim(f"{count:,} episodes", 4 * steps * (2 * env.obs_dim + action_dim(env.actions) + 3))
     except InputError as error:
         raise InputError(f"{key} is too large: {str(error).partition(' Use a part')[0]} Lower it.") from None
 
 
 def record_episodes(
-    env: Env | HostEnv, key: jax.Array, count: int, policy: Policy | None, noise: float
+    env: Env | HostEnv, key: jax.Array, count: int, policy: Policy | None, noise: float, mask: Softmaxes | None = None
 ) -> list[Episode]:
     """In the environment's units."""
-    behaviour = Policy(_Noisy(env.obs_dim, env.actions, noise), policy, Scaling(np.float32(0), np.float32(1)))
+    behaviour = Policy(
+        _Noisy(env.obs_dim, Blind(env.actions, mask), noise), policy, Scaling(np.float32(0), np.float32(1))
+    )
     if isinstance(env, HostEnv):
         recorded = _on_host(env, behaviour, key, count)
     else:

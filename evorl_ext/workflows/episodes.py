@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from evorl_ext.envs.base import Box, Env, EnvState
+from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
+from evorl_ext.spaces import action_dim
 from evorl_ext.trees import Tree
 
 
@@ -43,10 +44,11 @@ def run_episodes(
         raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
     # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
     reset_key, policy_key, step_key = jax.random.split(key, 3)
+    flat = () if env.actions.kind == "discrete" else (action_dim(env.actions),)
 
     def step(rollout: _Rollout) -> _Rollout:
         action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
-        if action.shape[1:] != (wanted := (env.actions.size,) if isinstance(env.actions, Box) else ()):
+        if action.shape[1:] != (wanted := env.actions.shape) and action.shape[1:] != flat:
             raise InputError(f"The policy's actions have shape {action.shape[1:]}, and env takes {wanted}.")
         keys = jax.random.split(jax.random.fold_in(step_key, rollout.time), count)
         state, outcome = jax.vmap(env.step)(keys, rollout.env, action)

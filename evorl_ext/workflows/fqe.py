@@ -11,6 +11,8 @@ from evorl_ext.agents.base import Agent
 from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, polyak
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Twins, Variables
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.networks.trunk import Trunk
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.fitness import Score
 from evorl_ext.workflows.trainer import Task
@@ -46,12 +48,17 @@ class FQE:
         table, inputs = task.table, task.fitness
         assert table is not None
         module, optimizer = MLP(self.hidden_sizes, 1, "after_relu"), Optimizer()
-        twins = Twins(Network(module, (table.obs_dim, table.action_dim), tuned=True))
+        trunk = Trunk(agent.seen) if agent.seen.needs_encoding else None
+        twins = Twins(Network(module, (table.obs_dim, sum(agent.choices) or table.action_dim), True, trunk))
         unit = inputs.reward_size / (1 - inputs.discount) / _TYPICAL_Q
+
+        def q(critics: Variables, obs: jax.Array, action: jax.Array) -> jax.Array:
+            action = Softmaxes(agent.choices).one_hot(action.reshape(len(obs), -1)) if agent.choices else action
+            return twins.apply(critics, obs, action)[..., 0]
 
         def policy_value(key: jax.Array, critics: Variables, obs: jax.Array) -> jax.Array:
             # One critic alone can be fooled by a policy that leaves the data.
-            return twins.apply(critics, obs, agent.act(key, state, obs))[..., 0].min(axis=0)
+            return q(critics, obs, agent.act(key, state, obs)).min(axis=0)
 
         def update(carry: tuple[Learner, Tree], turn: tuple[jax.Array, jax.Array]) -> tuple[tuple[Learner, Tree], None]:
             (critics, targets), (step, keys) = carry, turn
@@ -60,7 +67,7 @@ class FQE:
             target = reward + (1 - batch.terminated) * inputs.discount * policy_value(keys[1], targets, batch.next_obs)
 
             def loss(critics: Variables) -> tuple[jax.Array, Variables]:
-                return jnp.mean((twins.apply(critics, batch.obs, batch.action)[..., 0] - target) ** 2), {}
+                return jnp.mean((q(critics, batch.obs, batch.action) - target) ** 2), {}
 
             # The falling rate quiets the last steps, whose noise would otherwise decide the ranking.
             critics, _ = optimizer.minimize(loss, critics, Step(inputs.learning_rate * half_cosine(step, self.updates)))

@@ -7,13 +7,13 @@ import jax
 
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.trees import Tree
-from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
+from evorl_ext.workflows.trainer import Member, SharesNothing, Task, Typed, Values, checked_update, round_means
 
 _MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
 
 
 @dataclass(frozen=True)
-class OfflineTrainer:
+class OfflineTrainer(SharesNothing):
     agent: Agent
     updates: int
     batch_size: int
@@ -37,9 +37,3 @@ class OfflineTrainer:
 
         state, metrics = jax.lax.scan(update, member.agent, (keys, ahead))
         return Member(state), None, round_means(metrics)
-
-    def empty_buffer(self) -> None:
-        return None
-
-    def share(self, buffer: None, steps: None, keep: jax.Array) -> None:
-        return None

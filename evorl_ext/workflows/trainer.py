@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents.base import Agent, Metrics
-from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.policy import Policy, for_task
+from evorl_ext.spaces import ObsSpec, policy_shape
 from evorl_ext.trees import Tree
 
 Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
@@ -42,9 +42,17 @@ class Task:
     fitness: Tree = None  # whatever the fitness method reads
     least_steps: Any = field(default_factory=np.int32)  # see `run_episodes`
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
+    obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})
+    action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
+
+    @classmethod
+    def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
+        """`spaces` is an environment, or has one's `obs_spec` and `actions`."""
+        return cls(scaling, obs_spec=spaces.obs_spec, action_shape=policy_shape(spaces.actions), **rest)
 
     def policy(self, agent: Agent, state: Tree) -> Policy:
-        return replace(agent.policy(state, self.scaling), obs_keys=self.obs_keys)
+        policy = replace(agent.policy(state, self.scaling), obs_keys=self.obs_keys)
+        return for_task(policy, self.obs_spec or agent.seen, self.action_shape)
 
 
 class Member(NamedTuple):
@@ -74,7 +82,17 @@ class Trainer(Protocol):
     def share(self, buffer: Tree, steps: Tree, keep: jax.Array) -> Tree: ...
 
 
-def checked_update(agent: Agent, key: jax.Array, state: Tree, batch: Batch, hyperparams: Any) -> tuple[Tree, Metrics]:
+class SharesNothing:
+    """The rest of a trainer whose members have no buffer in common."""
+
+    def empty_buffer(self) -> None:
+        return None
+
+    def share(self, buffer: None, steps: None, keep: jax.Array) -> None:
+        return None
+
+
+def checked_update(agent: Agent, key: jax.Array, state: Tree, batch: Any, hyperparams: Any) -> tuple[Tree, Metrics]:
     """The agent's update, which may be a user's."""
     result = agent.update(key, state, batch, hyperparams)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):

@@ -45,7 +45,7 @@ def comparisons(cores: int) -> dict[str, Comparison]:
         most = max(n for n in range(1, cores + 1) if members % n == 0)  # peers need an even split
         return [
             Contender(
-                f"{name}, {f'{layout}, ' * bool(layout)}{devices} CPU device(s)",
+                f"{name.replace('_', ' ')}, {f'{layout}, ' * bool(layout)}{devices} CPU device(s)",
                 f"peers.{name.lower()}",
                 arguments | ({"layout": layout} if layout else {}),
                 devices,
@@ -72,6 +72,12 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             updates,
             ours(sac, "agent.actor_period=1"),
             peer("Rejax", ("vmap", "map"), width=64, batch=128),
+        ),
+        "rejax-ppo": Comparison(
+            "PPO on CartPole, 2x64, 16 environments of 128 steps, 4 epochs of 8 minibatches",
+            "member-steps/s",
+            ours("pbt-ppo-cartpole", "online.rollout_steps=128", "pbt.updates_per_round=1024", "fitness.episodes=32"),
+            peer("Rejax_PPO", ("vmap", "map")),
         ),
         "evosax": Comparison(
             "128 policies on CartPole, 500 steps each",

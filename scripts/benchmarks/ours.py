@@ -31,6 +31,8 @@ def rounds(config: list[str], flops: bool = False, without: str | None = None) -
     step = jax.jit(workflow.step, donate_argnums=0).lower(state).compile()
     if hasattr(workflow, "rollout"):
         each = workflow.rollout.steps * workflow.rollout.lanes
+    elif hasattr(trainer := workflow.trainer, "rollouts"):
+        each = trainer.rollouts * trainer.num_envs * trainer.rollout_steps
     else:
         each = workflow.trainer.updates * (rebrac_flops(state, workflow.trainer.batch_size) / 1e9 if flops else 1)
 

@@ -83,8 +83,7 @@ def evorl(width: int, batch: int) -> Work:
     return one_round, {}
 
 
-def rejax(width: int, batch: int, layout: str) -> Work:
-    """Whole runs, with no PBT. Its last evaluation has as many steps per update as our rounds have."""
+def _rejax() -> Any:
     from gymnax.environments.environment import Environment
 
     step = Environment.step
@@ -94,10 +93,49 @@ def rejax(width: int, batch: int, layout: str) -> Work:
         return obs, state, reward, terminated | truncated, info
 
     Environment.step = old_step
-    from rejax import SAC
+    import rejax
 
+    return rejax
+
+
+def _whole_runs(agent: Any, layout: str, work: int) -> Work:
+    each = jax.vmap(agent.train) if layout == "vmap" else partial(jax.lax.map, agent.train)
+    train = _spread(each, jax.random.split(jax.random.PRNGKey(0), MEMBERS))
+
+    def one_run() -> float:
+        train()
+        return MEMBERS * work
+
+    return one_run, {}
+
+
+def rejax_ppo(layout: str) -> Work:
+    """Whole runs as long as our rounds, with the same networks, normalisers and evaluation episodes."""
+    rejax, steps = _rejax(), 32 * 16 * 128
+    ppo = rejax.PPO.create(
+        env="CartPole-v1",
+        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+        num_envs=16,
+        num_steps=128,
+        num_epochs=4,
+        num_minibatches=8,
+        normalize_observations=True,
+        normalize_rewards=True,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+    )
+
+    def evaluate(agent: Any, state: Any, key: jax.Array) -> Any:
+        return rejax.evaluate.evaluate(agent.make_act(state), key, agent.env, agent.env_params, 32, 500)
+
+    return _whole_runs(ppo.replace(eval_callback=evaluate), layout, steps)
+
+
+def rejax(width: int, batch: int, layout: str) -> Work:
+    """Whole runs, with no PBT. Its last evaluation has as many steps per update as our rounds have."""
     steps, random_steps = 4096, 128
-    sac = SAC.create(
+    sac = _rejax().SAC.create(
         env="Pendulum-v1",
         hidden_layer_sizes=(width, width),
         batch_size=batch,
@@ -108,14 +146,7 @@ def rejax(width: int, batch: int, layout: str) -> Work:
         eval_freq=steps,
         skip_initial_evaluation=True,
     )
-    each = jax.vmap(sac.train) if layout == "vmap" else partial(jax.lax.map, sac.train)
-    train = _spread(each, jax.random.split(jax.random.PRNGKey(0), MEMBERS))
-
-    def one_run() -> float:
-        train()
-        return MEMBERS * (steps - random_steps)
-
-    return one_run, {}
+    return _whole_runs(sac, layout, steps - random_steps)
 
 
 def evosax() -> Work:

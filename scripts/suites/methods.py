@@ -11,7 +11,7 @@ def config_of(method: str, planned: dict[str, Any]) -> dict[str, Any]:
     pbt, size = config["pbt"], config["population"]["size"]
     if method == "one agent":
         config["population"]["size"], pbt["starts"] = 1, pbt["starts"][:1]
-        if "online" in config:
+        if "random_steps" in config.get("online", ()):
             config["online"]["random_steps"] *= size
     elif method != "auto":
         del config["race"], pbt["resample_probability"]

@@ -39,7 +39,7 @@ def test_no_n_step_sum_crosses_an_episode_an_environment_or_the_rings_seam(seed,
     terminated, truncated = rng.random((2, *ids.shape)) < 0.15
     steps = steps_of(ids, terminated, truncated)
     rows = pack(*steps)
-    replay, recent, stored = SharedReplay.empty(27, 6), ReplayBuffer.empty(ENVS * STEPS, ENVS, 1, 1), []
+    replay, recent, stored = SharedReplay.empty(27, 1, 1), ReplayBuffer.empty(ENVS * STEPS, ENVS, 1, 1), []
     for turn in range(rounds):
         keep = rng.random(2) < 0.8
         replay = add(replay, rows[turn], keep)
@@ -57,7 +57,7 @@ def test_no_n_step_sum_crosses_an_episode_an_environment_or_the_rings_seam(seed,
 def test_shared_and_recent_rows_are_equally_likely():
     ids, no = np.arange(20).reshape(2, 1, ENVS, STEPS), np.zeros((2, 1, ENVS, STEPS), bool)
     steps = steps_of(ids, no, no)
-    replay = SharedReplay.empty(27, 6).add(pack(*steps)[0], np.array([True]))
+    replay = SharedReplay.empty(27, 1, 1).add(pack(*steps)[0], np.array([True]))
     batch = draw(replay, ReplayBuffer.empty(ENVS * STEPS, ENVS, 1, 1).add(*take(steps, (1, 0, slice(None), 0))), N)
     assert (batch.obs >= 10).mean() == pytest.approx(2 / 12, abs=0.05)
 

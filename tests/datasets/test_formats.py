@@ -115,8 +115,7 @@ def test_robomimic(tmp_path, final_obs):
         arrays |= {f"data/demo_{number}/{name}": array for name, array in own.items()}
     path = write_hdf5(tmp_path / "d.h5", **arrays)
     check(load_dataset(path, obs_keys=["object", "robot"]), final_obs=final_obs)
-    with pytest.raises(InputError, match=r"holds images.*data.obs_keys=\[object,robot\]"):
-        load_dataset(path)
+    assert str(load_dataset(path).obs_spec) == "object (2,), robot (1,), camera (4, 4, 3)"
     with pytest.raises(InputError, match="Did you mean 'robot'"):
         load_dataset(path, obs_keys="robt")
     with pytest.raises(InputError, match="raw robomimic recording"):
@@ -187,8 +186,6 @@ def test_damaged_and_unusable_files_are_named(tmp_path):
     np.savez(tmp_path / "d.npz", **FLAT)
     with pytest.raises(InputError, match="nothing marks the episodes' ends"):
         load_dataset(tmp_path / "d.npz")
-    with pytest.raises(InputError, match="holds images"):
-        load_dataset(FLAT | {"obs": np.zeros((11, 84, 84), "f")})
     with pytest.raises(InputError, match="no episodes"):
         load_dataset(write_minari(tmp_path / "none", episodes=[]))
     with pytest.raises(InputError, match=r"not a Minari dataset. Did you mean .*none"):

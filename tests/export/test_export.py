@@ -21,6 +21,8 @@ from evorl_ext.storage.policies import save_policies
 from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.trees import repeat
 
+ROW = jax.ShapeDtypeStruct((3,), np.float32)
+
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
@@ -87,10 +89,10 @@ def test_the_operations_that_an_own_agent_may_use():
         return (jnp.concatenate(parts),)
 
     x = np.random.default_rng(0).normal(size=(5, 3)).astype("f")
-    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": 3}, ("action",), function)))
+    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function)))
     assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
     with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
-        onnx_graph.to_onnx(Portable({"obs": 3}, ("action",), lambda x: (x.cumsum(),)))
+        onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),)))
 
 
 def test_a_file_that_disagrees_is_not_written(runs, tmp_path, monkeypatch):

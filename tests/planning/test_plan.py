@@ -18,6 +18,7 @@ from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import draft, plan
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.auto import planned
+from evorl_ext.workflows.baselines import measure_baselines
 
 ONLINE, OFFLINE = {"env": "gymnax:Pendulum-v1"}, {"data.path": "some.h5"}
 SMALL = {"agent.hidden_sizes": [16], "agent.batch_size": 32, "population.devices": 1}
@@ -101,10 +102,32 @@ def test_a_file_can_build_on_auto(tmp_path):
     assert set(draft(tmp_path / "mine.yaml", ())[0].fixed()["tau"]) == {0.3}
 
 
-def test_discrete_actions_are_evolved_online_and_refused_offline():
-    assert config_for(ONLINE, TaskFacts(discrete=True)).agent.name == "rnn"
-    with pytest.raises(evorl_ext.InputError, match="No agent fits this task: the actions are discrete"):
-        config_for(OFFLINE, TaskFacts(discrete=True))
+@pytest.mark.parametrize(
+    ("given", "facts", "agent", "memory"),
+    [
+        (ONLINE, {"actions": "discrete"}, "sac", None),
+        (ONLINE, {"actions": "multi-discrete"}, "ppo", "none"),
+        (ONLINE, {"image_size": 400}, "ppo", "none"),
+        (ONLINE, {"hides_state": True}, "ppo", "gru"),
+        (ONLINE | {"agent.memory": "gru"}, {}, "ppo", "gru"),
+        (ONLINE | {"agent.memory": "none"}, {"hides_state": True}, "ppo", "none"),
+        (ONLINE | {"agent.name": "ppo", "budget.env_steps": 5000}, {}, "ppo", "none"),
+        (ONLINE | {"agent.name": "rnn"}, {"actions": "discrete"}, "rnn", None),
+        (OFFLINE, {"actions": "discrete"}, "portfolio", None),
+    ],
+)
+def test_the_agent_follows_from_the_task(given, facts, agent, memory):
+    config = config_for(given, TaskFacts(**facts))
+    assert config.agent.name == agent
+    assert getattr(config.agent, "memory", None) == memory
+    assert load_config(config.resolved())[0].resolved() == config.resolved()
+
+
+@pytest.mark.parametrize(
+    ("env", "hidden", "hides"), [("CartPole-v1", [], False), ("CartPole-v1", [1, 3], True), ("Pendulum-v1", [], False)]
+)
+def test_hidden_velocities_are_noticed(env, hidden, hides):
+    assert measure_baselines(evorl_ext.make_env(f"gymnax:{env}", hide_obs=hidden), KEY).hides_state == hides
 
 
 @pytest.mark.parametrize(

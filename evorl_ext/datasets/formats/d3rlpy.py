@@ -23,7 +23,13 @@ def _read_flat(columns: Columns, options: ReadOptions) -> Log:
     obs, action, reward = columns.matrix("observations"), columns.matrix("actions"), columns.vector("rewards")
     terminated = columns.flags("terminals")
     warnings = () if "version" in columns else (_OLD_REWARDS,)
-    about = About("d3rlpy-1", "'episode_terminals'", columns.switch("discrete_action"), warnings=warnings)
+    about = About(
+        "d3rlpy-1",
+        "'episode_terminals'",
+        columns.switch("discrete_action"),
+        warnings=warnings,
+        obs_spec=columns.spec("observations", None),
+    )
     ends = columns.flags("episode_terminals")
     # Some files have `terminals` on an episode's last two rows.
     if options.VERSION == 1 or options.terminals_reset or not ends.any():
@@ -32,11 +38,19 @@ def _read_flat(columns: Columns, options: ReadOptions) -> Log:
 
 
 def _read_episodes(columns: Columns) -> Log:
+    # A tuple's parts are `observations_<episode>_<part>`.
+    names = [key.removeprefix("observations_0_") for key in columns.numbered("observations_0_")]
+    spec = None
+
     def episode(i: int) -> Episode:
-        own = columns.alone()
-        steps = own.matrix(f"observations_{i}"), own.matrix(f"actions_{i}"), own.vector(f"rewards_{i}")
-        return Episode(*steps, terminated=own.switch(f"terminated_{i}"))
+        nonlocal spec
+        own, key = columns.alone(), f"observations_{i}"
+        action, reward = own.matrix(f"actions_{i}"), own.vector(f"rewards_{i}")
+        parts = own.holding(key, {name: own.node(f"{key}_{name}") for name in names} or own.node(key))
+        entries = parts.entries(key, names)
+        spec = spec or parts.spec(key, entries)
+        return Episode(parts.observations(key, entries), action, reward, terminated=own.switch(f"terminated_{i}"))
 
     episodes = [episode(i) for i in range(columns.count("num_episodes"))]
     discrete = bool(episodes) and columns.holds_integers("actions_0")
-    return from_episodes(episodes, About("d3rlpy-2", "the file's own episodes", discrete))
+    return from_episodes(episodes, About("d3rlpy-2", "the file's own episodes", discrete, obs_spec=spec))

@@ -45,5 +45,13 @@ def read(columns: Columns, options: ReadOptions, format: str = "d4rl") -> Log:
     used = (obs_key, action_key, reward_key, next_key, *keys.values())
     left_out = tuple(str(key) for key in columns.store if key not in used)
     discrete = columns.holds_integers(action_key)
-    about = About(format, " and ".join(cut_by), discrete, entries, warnings=warnings, left_out=left_out)
+    about = About(
+        format,
+        " and ".join(cut_by),
+        discrete,
+        entries,
+        warnings=warnings,
+        left_out=left_out,
+        obs_spec=columns.spec(obs_key, entries),
+    )
     return Log(obs, action, reward, ends, terminated, about, next_obs, limits_unmarked=unmarked)

@@ -41,7 +41,7 @@ def read(columns: Columns, options: ReadOptions) -> Log:
         terminal,
         strict=True,
     )
-    about = About("imitation", "'indices'", columns.holds_integers("acts"))
+    about = About("imitation", "'indices'", columns.holds_integers("acts"), obs_spec=columns.spec("obs", None))
     return _log([Episode(o[:-1], a, r, end, o[1:]) for o, a, r, end in parts], about, options)
 
 

@@ -12,15 +12,18 @@ import numpy as np
 
 from evorl_ext.datasets import arrow
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.columns import Columns, is_image
+from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.images import restored
 from evorl_ext.datasets.log import Episode, Log, from_episodes
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.datasets.stores import open_hdf5
 from evorl_ext.errors import InputError, import_extra
+from evorl_ext.spaces import ObsSpec
 
 METADATA, HDF5 = "metadata.json", "main_data.hdf5"
 FLATTENED_KEYS = "evorl_ext_obs_keys"  # where `data collect` records the order of a dict that it flattened
+FLATTENED_SPEC = "evorl_ext_obs_spec"  # and the shapes of its parts
 
 
 def root() -> Path:
@@ -88,22 +91,24 @@ def _arrow_episodes(folder: Path) -> Iterator[Columns]:
 def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOptions, padding: int) -> Log:
     """`padding` is the rows after the last step in all but the observations."""
     try:
-        facts, images = _facts(metadata), _images(_json(metadata, "observation_space"))
+        facts, space = _facts(metadata), _json(metadata, "observation_space")
         declared = int(metadata.get("total_episodes", 0))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"its metadata is damaged; get a whole copy. Reading it gave: {error!r}") from None
-    # Encoded or flattened images cannot be told by their arrays' shapes.
-    if used := [key for key in images if key == "" or options.obs_keys is None or key in options.obs_keys]:
-        mend = "Choose the other entries with data.obs_keys." if used[0] else "Store feature vectors instead."
-        raise InputError(f"'{f'observations/{used[0]}'.rstrip('/')}' holds images, which no agent takes. {mend}")
 
     episodes: list[Episode] = []
     entries = None
     for group in groups:
-        entries = entries if episodes else group.entries("observations", options.obs_keys)
         reward = group.vector("rewards", padding)
-        steps = len(reward) - padding
-        obs, action = group.with_final_obs("observations", entries), group.matrix("actions", padding)
+        steps, stored = len(reward) - padding, group.node("observations")
+        try:
+            seen = group.holding("observations", restored(stored, space))
+        except (TypeError, AttributeError, OverflowError, RecursionError) as error:
+            raise InputError(f"its metadata is damaged; get a whole copy. Reading it gave: {error!r}") from None
+        if not episodes:
+            entries = seen.entries("observations", options.obs_keys)
+            facts["obs_spec"] = seen.spec("observations", entries)
+        obs, action = seen.with_final_obs("observations", entries), group.matrix("actions", padding)
         terminated = bool(group.flags("terminations", padding)[steps - 1])
         facts.setdefault("discrete", group.holds_integers("actions"))
         episodes.append(Episode.of(obs, action[:steps], reward[:steps], terminated))
@@ -113,6 +118,8 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
     if flattened and options.obs_keys not in (None, flattened):
         raise InputError(f"its observations are stored flattened, as {', '.join(flattened)}. Unset data.obs_keys.")
     entries = entries or flattened
+    if (spec := facts.pop("flattened_spec")) and episodes and spec.size == episodes[0].obs.shape[1]:
+        facts["obs_spec"] = spec
     return from_episodes(episodes, About("minari", "the file's own episodes", obs_keys=entries, **facts))
 
 
@@ -122,7 +129,7 @@ def _json(metadata: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = {"flattened_spec": ObsSpec.from_json(_json(metadata, FLATTENED_SPEC) or None)}
     actions = _json(metadata, "action_space")
     if actions:
         facts["discrete"] = actions["type"] != "Box"
@@ -141,9 +148,3 @@ def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
     if worst is not None and best is not None and float(worst) < float(best):
         facts["reference_scores"] = (float(worst), float(best))
     return facts
-
-
-def _images(space: Mapping[str, Any], path: str = "") -> list[str]:
-    if space.get("type") == "Dict":
-        return [key for name, part in space["subspaces"].items() for key in _images(part, f"{path}/{name}".lstrip("/"))]
-    return [path] if is_image(space.get("shape", ()), space.get("dtype")) else []

@@ -27,4 +27,6 @@ def read(columns: Columns, options: ReadOptions) -> Log:
         # `dones` may mark every successful step, so only the last one counts.
         return Episode(*steps, "dones" in demo and bool(demo.flags("dones")[-1]), next_obs)
 
-    return from_episodes(map(episode, demos), About("robomimic", "the file's own demonstrations", obs_keys=entries))
+    spec = demos[0].spec("obs", entries) if demos else None
+    about = About("robomimic", "the file's own demonstrations", obs_keys=entries, obs_spec=spec)
+    return from_episodes(map(episode, demos), about)

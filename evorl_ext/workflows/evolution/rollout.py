@@ -1,15 +1,16 @@
 """One member's evaluation in one generation. It keeps sums, and no trajectory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from evorl_ext.envs.base import Box, Env, EnvState
-from evorl_ext.networks.normalize import Moments
-from evorl_ext.networks.policy import Policy
+from evorl_ext.envs.base import Env, EnvState
+from evorl_ext.networks.normalize import Moments, Scaling
+from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.networks.recurrent import (
     Memory,
     Recurrent,
@@ -19,6 +20,7 @@ from evorl_ext.networks.recurrent import (
     noise_ahead,
     recurrent_policy,
 )
+from evorl_ext.spaces import Box, ObsSpec, bounds, policy_shape
 from evorl_ext.trees import Tree, select, take
 
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
@@ -57,9 +59,12 @@ class Rollout:
     judge: Callable[[jax.Array, Policy], Any] | None = None
 
     def policy(self, params: Tree, stats: Moments) -> Policy:
-        actions = self.env.actions
-        bounds = (actions.low, actions.high) if isinstance(actions, Box) else None
-        return recurrent_policy(self.network, params, stats, bounds)
+        actions, spec = self.env.actions, self.env.obs_spec
+        policy = recurrent_policy(self.network, params, stats, bounds(actions) if isinstance(actions, Box) else None)
+        if not isinstance(actions, Box) and np.any(actions.start):
+            policy = replace(policy, scaling=Scaling(None, None, *bounds(actions)))
+        # It reads an array of any shape as a vector.
+        return for_task(policy, spec if spec.names else ObsSpec.vector(spec.size), policy_shape(actions))
 
     def first_states(self, key: jax.Array) -> EnvState:
         """As (lane, episode). All members start their k-th episode alike, and nobody resets in the loop."""
@@ -116,7 +121,7 @@ class Rollout:
         else:
             assert isinstance(policy.actor, Recurrent)
             outputs, memory = policy.actor.outputs(policy.params, lane.env.obs, lane.memory)
-            action = chosen(outputs, noise)
+            action = policy.scaling.to_env(chosen(outputs, noise))
         env, outcome = self.env.step(key, lane.env, action)
         counted = lane._replace(
             seen=lane.seen.add(lane.env.obs),

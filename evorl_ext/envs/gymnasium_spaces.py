@@ -1,0 +1,60 @@
+"""Gymnasium's spaces as ours. An error's words follow the environment's name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.errors import InputError, import_extra, suggest
+from evorl_ext.spaces import Actions, Box, Discrete, MultiDiscrete, ObsSpec, Part, leaves
+
+_MOST_CATEGORIES = 10_000  # in one part; more are read as amounts
+
+
+def actions_of(space: Any) -> Actions:
+    spaces = import_extra("gymnasium.spaces", "gymnasium")
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n), int(space.start))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiDiscrete(space.nvec, space.start)
+    if isinstance(space, spaces.MultiBinary):
+        return MultiDiscrete(np.full(space.shape, 2))
+    if isinstance(space, spaces.Tuple) and all(isinstance(own, spaces.Discrete) for own in space):
+        return MultiDiscrete([own.n for own in space], [own.start for own in space])
+    if isinstance(space, spaces.Box) and space.is_bounded():
+        return Box(*(np.atleast_1d(bound).astype(np.float32) for bound in (space.low, space.high)))
+    raise InputError(f"takes {space}; actions must be discrete, multi-discrete, or a bounded box.")
+
+
+def spec_of(obs: Any, space: Any, chosen: Sequence[str] | None) -> ObsSpec:
+    """From a first observation. Of a dict, `chosen` picks entries. Text is left out."""
+    spaces = import_extra("gymnasium.spaces", "gymnasium")
+    found = {name: leaf for name, leaf in leaves(obs) if np.asarray(leaf).dtype.kind in "fiub"}
+    if not found:
+        raise InputError(f"observes {space}, which holds no numbers.")
+    names = chosen if chosen and isinstance(obs, Mapping) else list(found)
+    for name in names:
+        if name not in found:
+            raise InputError(f"has no '{name}', which data.obs_keys names. {suggest(name, found)}")
+
+    def nested(space: Any) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {name: nested(own) for name, own in space.items()}
+        return tuple(map(nested, space)) if isinstance(space, spaces.Tuple) else space
+
+    declared = dict(leaves(nested(space)))
+
+    def part(name: str) -> Part:
+        own, array = declared.get(name), np.asarray(found[name])
+        if isinstance(own, spaces.Discrete | spaces.MultiDiscrete):
+            counts = own.n if isinstance(own, spaces.Discrete) else own.nvec
+            least, most = int(np.min(own.start)), int(np.max(own.start + counts - 1))
+            if (most - least + 1) * array.size <= _MOST_CATEGORIES:
+                return Part(name, array.shape, options=(least, most))
+        made = Part.of(name, array.shape, array.dtype)
+        if made.is_image and isinstance(own, spaces.Box) and own.is_bounded():
+            return replace(made, top=float(np.abs([own.low, own.high]).max()) or 1.0)
+        return made
+
+    return ObsSpec(tuple(map(part, names)))

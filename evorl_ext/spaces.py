@@ -1,0 +1,262 @@
+"""What a task's actions and observations look like. It imports no JAX."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from evorl_ext.errors import InputError
+
+_DEEPEST = 8
+_LEAST_SIDE = 4  # of an image
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """Continuous actions of any shape, with a bound for each entry."""
+
+    low: np.ndarray
+    high: np.ndarray
+    kind: ClassVar[str] = "continuous"
+    counts: ClassVar[tuple[int, ...]] = ()
+
+    @property
+    def size(self) -> int:
+        return np.size(self.low)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.low)
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One action out of `size`, as a scalar integer from `start`."""
+
+    size: int
+    start: int = 0
+    kind: ClassVar[str] = "discrete"
+    shape: ClassVar[tuple[int, ...]] = ()
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return (self.size,)
+
+
+class MultiDiscrete:
+    """Several choices at once, as an array of integers. `options` says how many each has, from `start`."""
+
+    kind: ClassVar[str] = "multi-discrete"
+
+    def __init__(self, options: Any, start: Any = 0) -> None:
+        options = np.atleast_1d(options)
+        if options.dtype.kind not in "iu" or options.min(initial=1) < 1 or not options.size:
+            raise InputError(f"MultiDiscrete needs whole numbers of options, each 1 or more, not {options.tolist()}.")
+        self.counts: tuple[int, ...] = tuple(options.ravel().tolist())
+        self.shape, self.size = options.shape, sum(self.counts)
+        self.start = np.broadcast_to(start, options.shape).astype(np.int32)
+
+    def __repr__(self) -> str:
+        return f"MultiDiscrete({np.reshape(self.counts, self.shape).tolist()})"
+
+
+Actions = Box | Discrete | MultiDiscrete
+
+
+def bounds(actions: Actions) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each entry, as float32 vectors."""
+    if isinstance(actions, Box):
+        return np.ravel(actions.low).astype(np.float32), np.ravel(actions.high).astype(np.float32)
+    first = np.ravel(actions.start).astype(np.float32)
+    return first, first + np.array(actions.counts, np.float32) - 1
+
+
+def action_dim(actions: Actions) -> int:
+    """The numbers in one action."""
+    return len(actions.counts) or actions.size
+
+
+def policy_shape(actions: Actions) -> tuple[int, ...] | None:
+    """The shape that a policy must give its actions, if that is not a plain vector's or a single choice's."""
+    return actions.shape if len(actions.shape) > 1 or isinstance(actions, MultiDiscrete) else None
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation. Its `name` is a path such as `arm/0`, or empty if it is the whole."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"  # or, for an image, `uint8` or `bool`
+    top: float = 1.0  # the value of an image's brightest pixel
+    options: tuple[int, ...] = ()  # the least and the greatest value, if each entry names a category
+
+    @classmethod
+    def of(cls, name: str, shape: Sequence[int], dtype: Any) -> "Part":
+        part = cls(name, tuple(map(int, shape)), str(dtype), 255.0 if str(dtype) == "uint8" else 1.0)
+        return part if part.is_bytes and part.is_image else cls(name, part.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_bytes(self) -> bool:
+        return self.dtype in ("uint8", "bool")
+
+    @property
+    def sides(self) -> int:
+        """The first of the two axes of an image's height and width. The other axes are channels."""
+        return len(self.shape) - 2 - (len(self.shape) > 2 and self.shape[-3] >= min(self.shape[-2:]))
+
+    @property
+    def is_image(self) -> bool:
+        """A small matrix of floats is features."""
+        if len(self.shape) < 2 or self.options:
+            return False
+        least = _LEAST_SIDE if len(self.shape) > 2 or self.dtype == "uint8" else 4 * _LEAST_SIDE
+        return min(self.shape[self.sides : self.sides + 2]) >= least
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape}".strip()
+
+
+@dataclass(frozen=True)
+class ObsSpec:
+    """An observation's parts, in the order in which they make up the one vector that agents see."""
+
+    parts: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        # Bytes come last, so that a buffer can keep them apart.
+        object.__setattr__(self, "parts", tuple(sorted(self.parts, key=lambda part: part.is_bytes)))
+
+    @classmethod
+    def of(cls, obs: Any) -> "ObsSpec":
+        """From one observation: an array, or dicts and tuples of them."""
+        parts = [Part.of(name, np.shape(leaf), getattr(leaf, "dtype", float)) for name, leaf in leaves(obs)]
+        if not parts:
+            raise InputError("the observation is empty.")
+        return cls(tuple(parts))
+
+    @classmethod
+    def vector(cls, size: int) -> "ObsSpec":
+        return cls((Part("", (size,)),))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> "ObsSpec | None":
+        """The reverse of `dataclasses.asdict`."""
+        if stored is None:
+            return None
+        parts = (Part(**own | {key: tuple(own[key]) for key in ("shape", "options")}) for own in stored["parts"])
+        return cls(tuple(parts))
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Empty for a single array."""
+        return tuple(part.name for part in self.parts if part.name)
+
+    @property
+    def pixels(self) -> int:
+        """The entries, at the vector's end, that fit in a byte."""
+        return sum(part.size for part in self.parts if part.is_bytes)
+
+    @property
+    def needs_encoding(self) -> bool:
+        return any(part.is_image or part.options for part in self.parts)
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """What two specs must share to mean the same: each part's size, or its shape if it is an image."""
+        return {part.name: part.shape if part.is_image else part.size for part in self.parts}
+
+    def places(self) -> dict[Part, slice]:
+        ends = itertools.accumulate(part.size for part in self.parts)
+        return {part: slice(end - part.size, end) for part, end in zip(self.parts, ends, strict=True)}
+
+    def measured(self, but: str | None = None) -> np.ndarray:
+        """Which entries are amounts, to be standardised: not images, categories or the part named `but`."""
+        flags = [not (part.is_image or part.options or part.name == but) for part in self.parts]
+        return np.repeat(flags, [part.size for part in self.parts])
+
+    def as_numbers(self) -> "ObsSpec":
+        """The same vector, with every part a plain list of numbers."""
+        return ObsSpec(tuple(Part(part.name, (part.size,)) for part in self.parts))
+
+    def flatten(self, obs: Any, xp: Any = np) -> Any:
+        """As float32. The parts may share leading axes. `xp` is numpy or jax.numpy."""
+        rows = []
+        for part in self.parts:
+            array = xp.asarray(entry(obs, part.name, self.names), xp.float32)
+            lead = array.shape[: max(array.ndim - len(part.shape), 0)]
+            if array.shape != (*lead, *part.shape):
+                if array.size != part.size or array.ndim >= len(part.shape) > 1:
+                    what = f"observation's '{part.name}'" if part.name else "observation"
+                    raise InputError(f"The {what} has shape {array.shape}, and must have {part.shape}.")
+                lead = ()
+            rows.append(array.reshape(*lead, part.size))
+        if len({row.shape[:-1] for row in rows}) > 1:
+            if any(row.size != row.shape[-1] for row in rows):
+                raise InputError(f"The observation's parts differ in their leading axes. Their shapes must be {self}.")
+            rows = [row.ravel() for row in rows]
+        return rows[0] if len(rows) == 1 else xp.concatenate(rows, axis=-1)
+
+    def unflatten(self, vector: Any) -> dict[str, Any]:
+        """Each part by its name, in its own shape. A single array is named `obs`."""
+        lead = vector.shape[:-1]
+        return {part.name or "obs": vector[..., at].reshape(*lead, *part.shape) for part, at in self.places().items()}
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.parts))
+
+
+class Spaces(NamedTuple):
+    """What an environment or a dataset says of a task's form."""
+
+    obs_spec: ObsSpec
+    actions: Actions
+
+    @property
+    def obs_dim(self) -> int:
+        return self.obs_spec.size
+
+
+def _children(node: Any) -> dict[str, Any] | None:
+    if hasattr(node, "_asdict"):
+        node = node._asdict()
+    elif dataclasses.is_dataclass(node):
+        node = vars(node)
+    if isinstance(node, Mapping):
+        return {str(key): node[key] for key in sorted(node, key=str)}
+    return {str(i): child for i, child in enumerate(node)} if isinstance(node, tuple | list) else None
+
+
+def leaves(obs: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """An observation's arrays by their paths, in sorted order. A list of numbers is one array."""
+    children = None if isinstance(obs, list) and all(map(np.isscalar, obs)) else _children(obs)
+    if children is None:
+        yield from [] if obs is None else [(path, obs)]
+    elif path.count("/") > _DEEPEST:
+        raise InputError(f"the observation '{path}' is nested too deeply.")
+    for name, child in (children or {}).items():
+        yield from leaves(child, f"{path}/{name}" if path else name)
+
+
+def entry(obs: Any, path: str, needed: Sequence[str]) -> Any:
+    """The array at `path`, which is one of those `needed`."""
+    rest = path
+    while rest:
+        children = _children(obs) or {}
+        name, _, rest = (rest, "", "") if rest in children else rest.partition("/")
+        if name not in children:
+            raise InputError(f"The observation has no '{path}'; it needs {', '.join(needed)}.")
+        obs = children[name]
+    return obs

@@ -1,0 +1,75 @@
+"""How an online member acts in its environments."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from evorl_ext.agents.base import Agent
+from evorl_ext.buffers.shared import SharedReplay
+from evorl_ext.envs.base import Env, EnvState, Outcome
+from evorl_ext.errors import InputError
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.trees import Tree
+from evorl_ext.workflows.trainer import Member
+
+
+class Worker(NamedTuple):
+    envs: EnvState
+    carry: Tree
+    buffer: SharedReplay | None = None  # its own, where the members share none
+
+    @classmethod
+    def first(cls, agent: Agent, env: Env, key: jax.Array, num_envs: int) -> "Worker":
+        return cls(jax.vmap(env.reset)(jax.random.split(key, num_envs)), agent.init_carry(num_envs))
+
+
+class Step(NamedTuple):
+    """In the agent's units, with a row per environment."""
+
+    obs: jax.Array
+    action: jax.Array
+    outcome: Outcome
+
+
+def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array, hyperparams: Any) -> Any:
+    """The agent's explore, which may be a user's."""
+    explored = agent.explore(key, state, carry, obs, hyperparams)
+    if not (isinstance(explored, tuple) and len(explored) == 2):
+        raise InputError("The agent's explore must return the actions and the next carry.")
+    return explored
+
+
+def explore(
+    agent: Agent, env: Env, keys: jax.Array, member: Member, hyperparams: Any, scaling: Scaling
+) -> tuple[Member, Step]:
+    """One step of the agent's own choosing. It takes two `keys`."""
+    envs, carry, _ = member.worker
+    action, carry = checked_explore(agent, keys[0], member.agent, carry, scaling.to_agent(envs.obs), hyperparams)
+    return act(agent, env, keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, scaling)
+
+
+def act(
+    agent: Agent, env: Env, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, scaling: Scaling
+) -> tuple[Member, Step]:
+    before, carry, _ = member.worker
+    envs, outcome = jax.vmap(env.step_and_reset)(jax.random.split(key, len(action)), before, scaling.to_env(action))
+    state, carry = agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
+    outcome = outcome._replace(next_obs=scaling.to_agent(outcome.next_obs))
+    return Member(state, Worker(envs, carry)), Step(scaling.to_agent(before.obs), action, outcome)
+
+
+def held_draws(key: jax.Array, agent: Agent, steps: int, num_envs: int, longest: int) -> jax.Array:
+    """For `random_action`. Each environment holds its draws for a time of its own, up to `longest` on a log scale."""
+    draws = jax.random.uniform(key, (steps, num_envs, sum(agent.choices) or agent.action_dim), jnp.float32, -1, 1)
+    if longest == 1:
+        return draws
+    hold = jnp.round(longest ** jax.random.uniform(jax.random.fold_in(key, 1), (num_envs,)))
+    return draws[jnp.arange(steps)[:, None] // hold.astype(jnp.int32), jnp.arange(num_envs)]
+
+
+def random_action(agent: Agent, draws: jax.Array, obs: jax.Array) -> jax.Array:
+    if not agent.choices:
+        return draws
+    return (getattr(agent, "softmaxes", None) or Softmaxes(agent.choices)).best(draws, obs)

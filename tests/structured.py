@@ -1,0 +1,69 @@
+"""Tiny environments with discrete actions, masks, images and actions of other shapes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import evorl_ext
+
+
+class Lamp(evorl_ext.Env):
+    """One of three rows of a picture is lit, and naming it pays 1. One of the other two is illegal, and costs 100."""
+
+    actions = evorl_ext.Discrete(3, start=1)
+    max_steps = 4
+
+    def start(self, key):
+        lit, other = jax.random.permutation(key, 3)[:2]
+        picture = jnp.zeros((5, 5, 1), jnp.uint8).at[lit].set(255)
+        obs = {"picture": picture, "legal": jnp.arange(3) != other, "dials": (1e5 + lit * 0.0, jnp.ones(2) * other)}
+        return (lit, other), obs
+
+    def advance(self, key, state, action):
+        assert action.shape == self.actions.shape
+        chosen = jnp.ravel(action)[0] - 1
+        return *self.start(key), (chosen == state[0]) - 100.0 * (chosen == state[1]), False
+
+
+class Lamps(Lamp):
+    """It also takes a second choice, of which every option is legal."""
+
+    actions = evorl_ext.MultiDiscrete([3, 2], start=[1, 0])
+
+    def start(self, key):
+        state, obs = super().start(key)
+        return state, obs | {"legal": jnp.append(obs["legal"], jnp.ones(2, bool))}
+
+
+class Locked(Lamp):
+    def start(self, key):
+        state, obs = super().start(key)
+        return state, obs | {"legal": jnp.zeros(3)}
+
+
+class Panel(evorl_ext.Env):
+    """Its actions and its observation are 2 x 2, and each action has bounds of its own."""
+
+    actions = evorl_ext.Box(np.float32([[0, 10], [20, 30]]), np.float32([[1, 11], [21, 31]]))
+    max_steps = 3
+
+    def start(self, key):
+        return 0.0, jax.random.normal(key, (2, 2))
+
+    def advance(self, key, state, action):
+        return *self.start(key), (action - self.actions.low)[1, 0], False
+
+
+class Cue(evorl_ext.Env):
+    """It shows a sign at the start, and three steps later pays 1 for naming it."""
+
+    actions = evorl_ext.Discrete(2)
+    max_steps = 10
+
+    def start(self, key):
+        sign = jax.random.bernoulli(key)
+        return (sign, 0), jnp.array([2.0 * sign - 1, 0])
+
+    def advance(self, key, state, action):
+        sign, time = state
+        return (sign, time + 1), jnp.array([0.0, time + 1]), (time == 3) * (action == sign), time == 3
