@@ -31,15 +31,18 @@ def on_policy_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig, wh
     if task.hides_state:
         config["agent"] |= {"memory": "gru", "memory_size": 128 if task.image_size or hardware.accelerator else 32}
 
-    g, entropy = max(usual_discount(task), 3.9), 0.01 if task.discrete else 1e-3
-    g = min(g, 4.6)
+    # On images a policy turns certain long before it is good, and then stops improving.
+    g, entropy = (
+        float(np.clip(usual_discount(task), 3.9, 4.6)),
+        (0.05 if task.image_size else 0.01) if task.discrete else 1e-3,
+    )
     usual = {"discount_g": g, "lr": 2e-3, "gae_lambda": 0.9, "entropy_weight": entropy, "clip": 0.2}
     changes: list[dict[str, Any]] = [
         {},
-        {"lr": 7e-4, "gae_lambda": 0.95},
-        {"lr": 4e-3, "gae_lambda": 0.8, "entropy_weight": 3 * entropy},
-        {"discount_g": g - 1, "clip": 0.3, "entropy_weight": entropy / 5},
+        {"lr": 1e-3, "gae_lambda": 0.95},
+        {"lr": 4e-3, "gae_lambda": 0.8, "entropy_weight": 1.5 * entropy},
         {"discount_g": g + 0.8, "gae_lambda": 0.95},
+        {"discount_g": g - 1, "clip": 0.3, "entropy_weight": entropy / 5},
         {"lr": 6e-3, "discount_g": g - 0.5, "entropy_weight": entropy / 5},
         {"lr": 1e-3, "entropy_weight": 5 * entropy},
         {"lr": 3e-4, "gae_lambda": 0.97, "clip": 0.1},

@@ -121,8 +121,8 @@ def test_a_memory_is_replayed_as_it_acted_and_forgets_at_an_episodes_start():
 
 def test_every_coefficient_changes_the_update_under_vmap():
     agent = PPO(4, 1, choices=(3,), hidden_sizes=(5,), batch_size=7, epochs=2)
-    usual = PPO.Hyperparams(**VALUES, lr=0.5)
-    changes = [{}, *({name: value / 2} for name, value in VALUES.items()), {"lr": 0.2}, {"grad_clip": None}]
+    usual = PPO.Hyperparams(**VALUES, lr=0.02)
+    changes = [{}, *({name: value / 50} for name, value in VALUES.items()), {"lr": 0.2}, {"grad_clip": None}]
     changes += [{"lr_decay_steps": 3}]
     stacked = jax.tree.map(lambda *own: jnp.array(own), *(usual.replace(**own) for own in changes))
     states, _ = jax.jit(jax.vmap(lambda own: agent.update(KEY, agent.init(KEY, own), fixed_rollout(agent), own)))(

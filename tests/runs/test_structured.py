@@ -29,7 +29,10 @@ RUNS["ppo"] |= {"online": {"num_envs": 32, "rollout_steps": 3}, "agent.discount"
 RUNS["sac"] |= {"online": {"num_envs": 8, "random_steps": 8, "buffer_size": 2000}, "agent.n_step": 2}
 RUNS["sac"] |= {"agent.discount": 0.0, "agent.actor_period": 1}
 RUNS["iql"] |= {"data": {"collect_episodes": 50, "normalize_obs": True}, "agent.beta": 10, "agent.tau": 1}
-RUNS["iql"] |= {"fitness.method": "fqe", "fitness.fqe": {"updates": 150, "discount": 0.0, "learning_rate": 5e-3}}
+RUNS["iql"] |= {
+    "fitness.method": "fqe",
+    "fitness.fqe": {"updates": 400, "discount": 0.0, "learning_rate": 1e-2, "batch_size": 32, "hidden_sizes": [32]},
+}
 
 
 @pytest.fixture(scope="module", params=RUNS)
