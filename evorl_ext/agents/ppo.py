@@ -63,6 +63,17 @@ def advantages(rollout: Rollout, value: jax.Array, next_value: jax.Array, discou
     return jax.lax.scan(back, jnp.zeros_like(delta[0]), (delta, decay), reverse=True)[1]
 
 
+def minibatches(key: jax.Array, count: int, each: int, epochs: int) -> jax.Array:
+    """A row of indices for each. Every run of `each` neighbours is dealt out to an epoch's minibatches, at random.
+
+    A full shuffle is a sort, which would take a quarter of a CPU's time.
+    """
+    size = count // each
+    draws = jax.random.randint(key, (epochs, 1, size + 1), 0, count, jnp.int32)
+    dealt = each * jnp.arange(size) + (jnp.arange(each)[:, None] + draws[..., 1:]) % each
+    return ((dealt + draws[..., :1]) % count).reshape(-1, size)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PPO(ActorAgent):
     """Online, for any actions: a few epochs of clipped policy gradients on each fresh `Rollout`."""
@@ -178,9 +189,7 @@ class PPO(ActorAgent):
             return state._replace(step=state.step + 1, learner=learner), metrics
 
         updates, count = self.updates_per_rollout(vars(self), *rollout.reward.shape), samples.advantage.shape[1]
-        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(jax.random.split(key, self.epochs))
-        used = count - count % (updates // self.epochs)
-        state, metrics = jax.lax.scan(learn, state, orders[:, :used].reshape(updates, -1))
+        state, metrics = jax.lax.scan(learn, state, minibatches(key, count, updates // self.epochs, self.epochs))
         return state, jax.tree.map(jnp.mean, metrics)
 
     def forward(

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from evorl_ext import InputError, Rollout
 from evorl_ext.agents import PPO
+from evorl_ext.agents.ppo import minibatches
 from evorl_ext.spaces import ObsSpec, Part
 
 STEPS, ENVS = 7, 3
@@ -131,6 +132,13 @@ def test_every_coefficient_changes_the_update_under_vmap():
     weights = [flat(jax.tree.map(lambda leaf, i=i: leaf[i], states.learner.variables)) for i in range(len(changes))]
     assert [own for own, moved in zip(changes, weights, strict=True) if np.array_equal(moved, weights[0])] == [{}]
     assert states.step.tolist() == [6] * len(changes)
+
+
+def test_an_epoch_uses_each_sample_once_in_minibatches_of_its_own():
+    epochs = np.asarray(minibatches(KEY, 64, 4, 3)).reshape(3, 4, 16)
+    assert np.sort(epochs.reshape(3, -1)).tolist() == [list(range(64))] * 3
+    assert len({frozenset(rows) for rows in epochs.reshape(-1, 16).tolist()}) == 12
+    assert set(np.ravel(minibatches(KEY, 10, 3, 20))) == set(range(10))  # another is left out each time
 
 
 def test_what_it_cannot_learn_from_is_named():
