@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from evorl_ext.errors import DivergedError as DivergedError
 from evorl_ext.errors import InputError as InputError
+from evorl_ext.errors import SimulatorError as SimulatorError
 from evorl_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ _HOMES = {
     **dict.fromkeys(("Box", "Discrete", "MultiDiscrete"), "spaces"),
     "run_episodes": "workflows.episodes",
 }
-__all__ = [*_HOMES, "InputError", "DivergedError"]
+__all__ = [*_HOMES, "InputError", "SimulatorError", "DivergedError"]
 
 
 def __getattr__(name: str) -> Any:

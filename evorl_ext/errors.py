@@ -14,6 +14,10 @@ class InputError(ValueError):
     """Bad input. The message names the key, file or row, and the mend."""
 
 
+class SimulatorError(InputError):
+    """A simulator on the host raised, hung, died, or gave what cannot be learned from."""
+
+
 class DivergedError(RuntimeError):
     """Every member of a population went non-finite, so there is nobody left to copy."""
 

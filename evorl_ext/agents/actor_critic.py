@@ -28,6 +28,7 @@ from evorl_ext.spaces import ObsSpec
 from evorl_ext.trees import Tree
 
 Widths = tuple[PositiveInt, ...]
+_SETTLED = 1e5  # the samples that inherited statistics weigh, at the least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +122,18 @@ class ActorAgent(Agent):
     def actor_variables(self, state: Tree) -> Variables:
         return state.actor.variables
 
+    def with_actor(self, state: Tree, variables: Variables) -> Tree:
+        """The reverse of `actor_variables`."""
+        return state._replace(actor=state.actor._replace(variables=variables))
+
+    def with_policy(self, state: Tree, params: Tree, scaling: Scaling) -> Tree:
+        if self.standardizes:
+            std = jnp.maximum(scaling.obs_std - vars(self)["obs_epsilon"], 0)
+            state = state._replace(
+                obs_stats=Moments(jnp.maximum(state.obs_stats.samples, _SETTLED), scaling.obs_mean, std**2)
+            )
+        return self.with_actor(state, params)
+
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
         return self.policy(state)(obs)[0]
 
@@ -129,8 +142,12 @@ class ActorAgent(Agent):
         return acting(self.actor_net.for_policy(), self.action_dim, self.softmaxes)
 
 
+DATA_SHARE = "With both a dataset and a simulator, the dataset's share of a batch; unset is its share of all steps."
+
+
 class ActorCriticHyperparams(Hyperparams):
     discount: float = hyperparam(0.99, "Discount; a config can give it as `discount_g`, for 1 - exp(-g).", ge=0, le=1)
+    data_share: float | None = hyperparam(0.5, DATA_SHARE, ge=0, le=1)
     actor_loss_weight: float = hyperparam(1.0, "Weight of the actor's loss.", ge=0)
     critic_loss_weight: float = hyperparam(1.0, "Weight of the critics' loss.", ge=0)
     loss_weighting: Literal["update", "loss"] = hyperparam(

@@ -129,6 +129,15 @@ class Agent(ABC):
         numbers = [jax.random.key_data(leaf) if key else leaf for leaf, key in zip(leaves, keys, strict=True)]
         return self._policy(_Acting(self, keys), jax.tree.unflatten(structure, numbers), scaling)
 
+    def with_policy(self, state: Tree, params: Tree, scaling: Scaling) -> Tree:
+        """The state, made to act as a policy with those `params` does. It reads `scaling` only if it `standardizes`."""
+        return jax.tree.map(lambda old, new: jax.random.wrap_key_data(new) if is_key(old) else new, state, params)
+
+    @property
+    def standardizes(self) -> bool:
+        """Whether its state holds statistics of the observations."""
+        return False
+
     def init_carry(self, num_envs: int) -> Tree:
         """What an online agent remembers of each environment. It is not inherited by a copy."""
         return ()

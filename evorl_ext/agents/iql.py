@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.actor_critic import DATA_SHARE, ActorAgent, ActorCriticHyperparams, Widths
 from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import hyperparam, is_given, is_off
@@ -69,6 +69,7 @@ class IQL(ActorAgent):
     )
 
     class Hyperparams(ActorCriticHyperparams):
+        data_share: float | None = hyperparam(None, DATA_SHARE, ge=0, le=1)
         tau: float = hyperparam(0.005, "Polyak rate.", ge=0, le=1)
         actor_lr: float = hyperparam(3e-4, "The actor's first learning rate.", gt=0)
         critic_lr: float = hyperparam(3e-4, "The critics' learning rate.", gt=0)
@@ -131,6 +132,20 @@ class IQL(ActorAgent):
 
     def actor_variables(self, state: IQLState) -> Variables:
         return mean_network(state.actor.variables)
+
+    def with_actor(self, state: IQLState, variables: Variables) -> IQLState:
+        params = state.actor.variables["params"] | {"mean": variables["params"]}
+        return super().with_actor(state, variables | {"params": params})
+
+    def explore(
+        self, key: jax.Array, state: IQLState, carry: Any, obs: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, Any]:
+        """A sample of its policy."""
+        outputs = self.actor_net.apply(self.actor_variables(state), obs)
+        if self.softmaxes:
+            return self.softmaxes.best(outputs + jax.random.gumbel(key, outputs.shape, jnp.float32), obs), carry
+        std = jnp.exp(jnp.clip(state.actor.variables["params"]["log_std"], -20, 2))
+        return jnp.clip(self.squash(outputs) + std * jax.random.normal(key, outputs.shape, "f"), -1, 1), carry
 
     def update(
         self, key: jax.Array, state: IQLState, batch: Batch, hyperparams: Hyperparams

@@ -86,6 +86,19 @@ class Portfolio(ActorAgent):
             states[name], metrics = self.when(hyperparams.algorithm == name, step, (states[name], metrics))
         return PortfolioState(_index(hyperparams), states), metrics
 
+    def explore(
+        self, key: jax.Array, state: PortfolioState, carry: Any, obs: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, Any]:
+        action = self.agents["bc"].act(key, state.states["bc"], obs)
+        for name in sorted(self.agents.keys() - {"bc"}):
+            own, _ = self.agents[name].explore(key, state.states[name], carry, obs, hyperparams)
+            action = jnp.where(hyperparams.algorithm == name, own, action)
+        return action, carry
+
+    def with_actor(self, state: PortfolioState, variables: Variables) -> PortfolioState:
+        states = {name: agent.with_actor(state.states[name], variables) for name, agent in self.agents.items()}
+        return state._replace(states=states)
+
     def actor_variables(self, state: PortfolioState) -> Variables:
         (_, first), *others = ((name, own.actor_variables(state.states[name])) for name, own in self.agents.items())
         for name, other in others:

@@ -110,6 +110,10 @@ class PPO(ActorAgent):
     def hidden_state(self) -> int:
         return self.memory_size * (self.memory != "none")
 
+    @property
+    def standardizes(self) -> bool:
+        return self.normalize_obs and bool(self.measured.any())
+
     @cached_property
     def value_net(self) -> Network:
         """It reads the same features as the actor's perceptron."""
@@ -130,11 +134,15 @@ class PPO(ActorAgent):
             "actor": orthogonal(keys[2], actor, last_gain=0.01) if self.actor is None else actor,
             "critic": orthogonal(keys[3], critic, last_gain=1.0) if self.critic is None else critic,
         } | ({} if self.choices else {"log_std": jnp.full(self.action_dim, -0.5, jnp.float32)})
-        obs_stats = Moments.empty((self.obs_dim,)) if self.normalize_obs and self.measured.any() else None
+        obs_stats = Moments.empty((self.obs_dim,)) if self.standardizes else None
         return PPOState(jnp.int32(0), self.optim.init({"params": params}), ReturnStats.empty(), obs_stats)
 
     def actor_variables(self, state: PPOState) -> Variables:
         return {"params": state.learner.variables["params"]["actor"]}
+
+    def with_actor(self, state: PPOState, variables: Variables) -> PPOState:
+        params = state.learner.variables["params"] | {"actor": variables["params"]}
+        return state._replace(learner=state.learner._replace(variables={"params": params}))
 
     def policy(self, state: PPOState, scaling: Scaling | None = None) -> Policy:
         return super().policy(state, self.standardizing(scaling, state.obs_stats, self.obs_epsilon))

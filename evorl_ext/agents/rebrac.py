@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
 from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import part, setting
-from evorl_ext.agents.hyperparams import hyperparam, is_off
+from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, held, is_due, polyak
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.networks.mlp import MLP
@@ -72,6 +72,10 @@ class ReBRAC(ActorAgent):
             ge=0,
             read_if=("policy_noise is above 0", lambda policy_noise: policy_noise > 0),
         )
+        actor_bc_halving_steps: int | None = hyperparam(
+            None, "Updates over which `actor_bc` falls to half; unset keeps it.", ge=1, skips_work=True
+        )
+        explore_noise: float = hyperparam(0.1, "In a simulator, the std of the noise on its actions.", ge=0)
         policy_freq: int = hyperparam(2, "Updates per actor step.", ge=1)
         actor_q: Literal["first", "mean", "min"] = hyperparam("min", "Which critic the actor climbs.")
         normalize_q: bool = hyperparam(True, "Divide the actor's Q by a running mean of its size.")
@@ -120,6 +124,15 @@ class ReBRAC(ActorAgent):
         return ReBRACState(
             jnp.int32(0), self.optim.init(actor), self.optim.init(critics), actor, critics, jnp.float32(1)
         )
+
+    def with_actor(self, state: ReBRACState, variables: Variables) -> ReBRACState:
+        return super().with_actor(state, variables)._replace(actor_target=variables)
+
+    def explore(
+        self, key: jax.Array, state: ReBRACState, carry: Any, obs: jax.Array, hyperparams: Hyperparams
+    ) -> tuple[jax.Array, Any]:
+        action = self.squash(self.actor_net.apply(state.actor.variables, obs))
+        return jnp.clip(action + hyperparams.explore_noise * jax.random.normal(key, action.shape, "f"), -1, 1), carry
 
     def update(
         self, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
@@ -185,6 +198,8 @@ class ReBRAC(ActorAgent):
             cloning = (1 - share) * cloning + share * (1 - batch.terminated) * ahead
         if not is_off(hyperparams.acbc_scale):
             cloning *= self._cloning_weight(state, batch, hyperparams)
+        if (steps := hyperparams.actor_bc_halving_steps) is not None:
+            cloning *= 1 - 0.5 * is_given(steps) * jnp.minimum(state.step / given_or(steps, 1), 1)
         return jnp.mean(hyperparams.actor_bc * cloning - q_weight * q), statistics, q_size
 
     def _cloning_weight(self, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> jax.Array:

@@ -167,6 +167,10 @@ class SAC(ActorAgent):
         widths = {n: f"a value{each}", n * self.num_bins: f"a logit for each of num_bins{each}"}
         return self.num_bins * (self.critics.network.check("critic", widths) > n)
 
+    @property
+    def standardizes(self) -> bool:
+        return self.normalize_obs and self.network == "mlp"
+
     def head(self, hyperparams: Hyperparams) -> Head:
         return CategoricalHead(hyperparams.v_min, hyperparams.v_max, self.atoms) if self.atoms else ScalarHead()
 
@@ -181,7 +185,7 @@ class SAC(ActorAgent):
         given = given_or(hyperparams.log_alpha, INITIAL_LOG_ALPHA)
         first = jnp.where(given_or(hyperparams.learn_alpha, False), given, INITIAL_LOG_ALPHA)
         log_alpha = Optimizer().init({"params": first.astype(jnp.float32)})
-        obs_stats = Moments.empty((self.obs_dim,)) if self.normalize_obs and self.network == "mlp" else None
+        obs_stats = Moments.empty((self.obs_dim,)) if self.standardizes else None
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
 

@@ -13,10 +13,12 @@ from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes
 from evorl_ext.config.layers import Overrides, Source
 from evorl_ext.config.load import load_config
+from evorl_ext.envs.gymnasium import closing_simulators
 from evorl_ext.errors import DivergedError, InputError, argument
 from evorl_ext.planning.plan import draft
 from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
+from evorl_ext.runs.inherit import with_inherited
 from evorl_ext.runs.replay import replay_config
 from evorl_ext.storage.folder import REPORT, RunFolder
 from evorl_ext.storage.migrations import current_config
@@ -83,6 +85,7 @@ def _check_callback(callback: Callback | None) -> None:
         raise InputError(f"callback must be a function that takes a round's line, not {callback!r}.")
 
 
+@closing_simulators()
 def train_with(
     reporter: Reporter,
     source: Source,
@@ -93,6 +96,7 @@ def train_with(
 ) -> Run:
     began = time.perf_counter()
     _check_callback(callback)
+    overrides = with_inherited(source, overrides)
     config, notes = draft(source, overrides)
     folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
@@ -108,6 +112,7 @@ def train_with(
     return Run(folder.path)
 
 
+@closing_simulators()
 def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callback: Callback | None = None) -> Run:
     began = time.perf_counter()
     _check_callback(callback)
@@ -170,11 +175,13 @@ def replay_with(
     return train_with(reporter, config, overrides, out, callback, "replay")
 
 
+@closing_simulators()
 def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow", Any]:
     """A config's pure functions and their inputs, for a loop of your own.
 
     Start with `state = workflow.init(key, inputs)`; a round is `state, metrics = workflow.step(state)`.
     """
+    overrides = with_inherited(config, overrides)
     checked, notes = draft(config, overrides)
 
     from evorl_ext.runs.auto import planned
@@ -187,6 +194,6 @@ def make_workflow(config: Source, overrides: Overrides = ()) -> tuple["Workflow"
     if job.scores_on_host:
         raise InputError(
             "A pure step cannot play Gymnasium episodes, or call a fitness.function that cannot be traced. Use train, "
-            "or set fitness.method=fqe."
+            "or offline, set fitness.method=fqe."
         )
     return job.workflow, job.inputs

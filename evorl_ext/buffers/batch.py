@@ -28,6 +28,10 @@ class Batch(NamedTuple):
     has_next_action: Any = 1.0
     steps: Any = 1.0
 
+    def mixed(self, other: "Batch", own: jax.Array) -> "Batch":
+        """Its rows where `own` is set, and elsewhere those of `other`."""
+        return jax.tree.map(lambda a, b: jnp.where(own[:, None] if jnp.ndim(a) > 1 else own, a, b), self, other)
+
     def checked(self, obs_dim: int, action_dim: int) -> "Batch":
         """With every field filled in. A wrong shape raises `InputError`, as it would broadcast silently."""
         batch = self

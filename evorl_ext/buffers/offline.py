@@ -102,13 +102,18 @@ class OfflineBuffer:
                 raise InputError("The dataset's images must hold whole numbers from 0 to 255, as the task's do.")
         return cls(Packed(rows, images), obs_dim, action_dim)
 
+    @property
+    def size(self) -> int:
+        """The transitions that it holds."""
+        return len(numbers(self.rows))
+
     def sample(self, key: jax.Array, batch_size: int) -> Batch:
         """Draw uniformly, with replacement."""
         return self.at(self.draw(key, batch_size))
 
     def draw(self, key: jax.Array, batch_size: int) -> jax.Array:
         """The rows that `sample` takes."""
-        return jax.random.randint(key, (batch_size,), 0, len(numbers(self.rows)), jnp.int32)
+        return jax.random.randint(key, (batch_size,), 0, self.size, jnp.int32)
 
     def at(self, index: jax.Array) -> Batch:
         """Those rows."""

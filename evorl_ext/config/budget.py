@@ -15,7 +15,10 @@ _FEWEST_MINUTES = 0.1  # importing and tracing take about that long, even when e
 def cost(config: RunConfig, limit: str, rounds: int) -> float | None:
     """What `rounds` spend, in the units of `budget.<limit>`; None until that has been measured."""
     if limit != "minutes":
-        return getattr(config, limit)(config.turns(rounds))
+        spent, measured = getattr(config, limit)(turns := config.turns(rounds)), config.budget.measured
+        if limit == "env_steps" and measured.on_host:  # each episode counts at its time limit
+            return spent + (measured.episode_steps or 0) * config.scoring_episodes(turns)
+        return spent
     measured, rungs = config.budget.measured, config.rungs(rounds)
     if measured.start_seconds is None or len(measured.round_seconds) != len(rungs):
         return None
@@ -51,6 +54,13 @@ def within_budget(config: Config) -> Config:
     each = config.rounds_per_call
     rounds = min(allowed) if is_planned(config) else each
     return config.with_rounds(rounds - rounds % each if rounds > 20 * each else rounds)  # whole calls, at little loss
+
+
+def counting_steps(config: Config, max_steps: int, on_host: bool) -> Config:
+    """Planned again, now that the simulator is known."""
+    return (
+        config if config.budget.env_steps is None else with_measured(config, episode_steps=max_steps, on_host=on_host)
+    )
 
 
 def with_measured(config: Config, **measured: Any) -> Config:

@@ -8,6 +8,7 @@ import jax
 from evorl_ext.config.evolution import TRANSFERS, EvolutionRunConfig
 from evorl_ext.config.fitness import own_fitness
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.recurrent import RecurrentNet
@@ -27,12 +28,17 @@ def count_weights(rollout: Rollout) -> int:
 
 
 def build_evolution(
-    config: EvolutionRunConfig, env: Env, population: Population, reporter: Reporter
+    config: EvolutionRunConfig, env: Env | HostEnv, population: Population, reporter: Reporter
 ) -> tuple[GeneticAlgorithm | EvolutionStrategy, dict[str, Any]]:
     """The workflow, and the settings that are its inputs."""
     evolution = config.evolution
     if env.actions.kind == "multi-discrete":
         raise InputError("The task has multi-discrete actions, which an evolved agent cannot take. Use agent.name=ppo.")
+    if isinstance(env, HostEnv) and (evolution.eval_steps or evolution.mem_transfer or config.fitness.function):
+        raise InputError(
+            f"env: in {config.env}, on the host, a member's fitness is its return in whole episodes. Unset "
+            "evolution.eval_steps, evolution.env_transfer, evolution.mem_transfer and fitness.function."
+        )
     network = RecurrentNet(config.agent.network, config.agent.hidden_size, env.actions.size)
     rollout = Rollout(env, network, evolution.episodes, evolution.eval_steps, evolution.score)
     if (name := config.fitness.function) is not None:

@@ -9,11 +9,13 @@ import numpy as np
 
 from evorl_ext.agents import Agent
 from evorl_ext.config.agent_classes import as_hyperparams
+from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.data import dataset_of
 from evorl_ext.config.environment import check_first_masks, env_of, settle
 from evorl_ext.config.fitness import own_fitness
 from evorl_ext.config.ignored import check_ignored
 from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
@@ -56,17 +58,23 @@ def build_pbt(
     population: Population,
     reporter: Reporter,
     resuming: bool,
+    start: Start | None = None,
 ) -> BuiltPBT:
     """`dataset` and `env` are the config's, if they have been made already."""
     dataset = dataset_of(config.data) if dataset is None else dataset
     config = settle(config, dataset, reporter)
-    env, pbt = env or env_of(config), config.pbt
+    env, pbt = env or env_of(config, reporter), config.pbt
     if env is not None:
         config.agent.NEEDS.require(config.agent.name, env.actions.kind)
         check_first_masks(config, env)
-    task, agent, fingerprint, data_returns = config.task(dataset, env, reporter)
+    if isinstance(env, HostEnv) and config.gathers:
+        config = counting_steps(config, env.max_steps, on_host=True)
+    task, agent, fingerprint, data_returns = config.task(dataset, env, start, reporter)
     obs_keys = (env.obs_keys if isinstance(env, HostEnv) else None) or (dataset.about.obs_keys if dataset else None)
     task = replace(task, obs_keys=obs_keys)
+    if start is not None:
+        hyperparams = as_hyperparams(config.agent, {}, config.agent.hyperparams(1))
+        task = replace(task, start=start.origin(agent, config.agent.name, hyperparams, reporter))
     for note in check_ignored(config, agent, resuming):
         reporter.note(note)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)

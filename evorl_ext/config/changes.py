@@ -11,6 +11,8 @@ _FREE = (
     "description",
     "checkpoint",
     "data.path",
+    "env_options.timeout",
+    "env_options.workers",
     "evolution.generations",
     "evolution.generations_per_call",
     "fitness.test_episodes",
@@ -39,9 +41,12 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
                 raise InputError(
                     f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."
                 )
+            anew = " With start_from=DIR, that one begins from this run's winner." * key.startswith(
+                ("agent", "env", "data", "online")
+            )
             why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
             raise InputError(
-                f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it. "
+                f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it.{anew} "
                 "A resumed run can change its length, its devices and its fixed hyperparameters."
             )
     return changed

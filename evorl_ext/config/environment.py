@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext import plugins
 from evorl_ext.config.own_env import departures, own_env
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import EnvOptions
@@ -17,20 +18,35 @@ from evorl_ext.errors import InputError, argument
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, choices_of
 from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.population.devices import usable_cores
 from evorl_ext.reporter import Reporter
 from evorl_ext.spaces import Box, action_dim, bounds
 
 _TRIED = 16  # first states
+_MOST_WORKERS = 16
 
 
-def env_of(config: RunConfig) -> Env | HostEnv | None:
+def env_of(config: RunConfig, reporter: Reporter | None = None) -> Env | HostEnv | None:
+    """With a `reporter`, it is to be trained in, if the run's members gather steps."""
     if config.env is None:
         return None
-    options = config.env_options
-    if config.on_host:
-        obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
-        return HostEnv(config.env.partition(":")[2], options.max_steps, obs_keys, options.kwargs)
-    return make_env(config.env, **dict(options))
+    options, name = config.env_options, config.env.removeprefix("gymnasium:")
+    own = plugins.find(name, "env") if name.startswith(plugins.PREFIX) else None
+    makes_one = (
+        hasattr(own, "unwrapped") if isinstance(own, type) else callable(own)
+    )  # a Gymnasium class, or a function
+    if not (config.on_host or makes_one):
+        return make_env(
+            config.env, **options.model_dump(exclude={"workers", "timeout", "kwargs"}), kwargs=options.kwargs
+        )
+    if options.backend or options.hide_obs:
+        raise InputError(f"env_options.backend and hide_obs are for environments written in JAX, and {name} is not.")
+    obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
+    env = HostEnv(name, options.max_steps, obs_keys, options.kwargs)
+    env.trains = reporter is not None and config.gathers
+    count = options.workers if env.trains else options.workers or 0
+    env.use_workers(count, min(usable_cores(), _MOST_WORKERS), options.timeout, (reporter or Reporter()).note)
+    return env
 
 
 def mask_of(config: RunConfig, env: Env | HostEnv) -> Softmaxes | None:

@@ -47,6 +47,9 @@ class EvolutionRunConfig(RunConfig):
         steps = self.evolution.eval_steps or self.budget.measured.episode_steps
         return steps and turns * self.evolution.episodes * steps
 
+    def scoring_episodes(self, turns: int) -> int:
+        return super().scoring_episodes(turns) + (self.population.size + 1) * self.fitness.episodes
+
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
         del whole["evolution"]["settings" if self.evolution.settings is None else "mutation_std"]
@@ -56,7 +59,7 @@ class EvolutionRunConfig(RunConfig):
     def _sections_agree(self) -> Self:
         evolution, size = self.evolution, self.population.size
         name, settings = evolution.strategy, evolution.settings
-        self.require_compiled_env("an evolved agent")
+        self.require_env("an evolved agent")
         if self.fitness.method == "none":
             raise ValueError("fitness.method=none: neuroevolution has nothing but fitness to learn from")
         if size < (least := settings.LEAST if settings else 2):

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from evorl_ext.agents import Agent
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.sections import DataConfig
+from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.reporter import Reporter
@@ -15,11 +16,19 @@ from evorl_ext.workflows.trainer import Task
 
 
 class GatheringRunConfig(PBTRunConfig):
-    UNUSED_SECTION: ClassVar[str] = "data"
+    UNUSED_SECTION: ClassVar[str | None] = "data"
     ONLINE_KEYS: ClassVar[tuple[str, ...]]  # those of the section `online` that it reads
 
-    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, Agent, None, np.ndarray]:
-        return Task.of(env, Scaling.of(env)), self.built_agent(env), None, np.zeros(0)
+    def task(
+        self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter
+    ) -> tuple[Task, Agent, str | None, np.ndarray]:
+        agent, scaling = self.built_agent(env), Scaling.of(env)
+        return (
+            Task.of(env, start.scaling(agent, env, scaling, reporter) if start else scaling),
+            agent,
+            None,
+            np.zeros(0),
+        )
 
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
@@ -28,10 +37,12 @@ class GatheringRunConfig(PBTRunConfig):
     @model_validator(mode="after")
     def _gathers_its_data(self) -> Self:
         name = self.agent.name
-        if self.data != DataConfig():
+        if self.UNUSED_SECTION and self.data != DataConfig():
             key = next(iter(self.data.model_dump(exclude_defaults=True)))
-            raise ValueError(f"data.{key}: {name} gathers its own data. For a dataset, use an offline preset")
+            raise ValueError(
+                f"data.{key}: {name} gathers its own data here. Only sac and the offline agents take a data.path"
+            )
         if unread := [key for key in self.online.model_dump(exclude_defaults=True) if key not in self.ONLINE_KEYS]:
             raise ValueError(f"online.{unread[0]}: {name} reads only {', '.join(self.ONLINE_KEYS)} there. Remove it")
-        self.require_compiled_env(name)
+        self.require_env(name, or_auto=not self.UNUSED_SECTION)
         return self

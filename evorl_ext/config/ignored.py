@@ -8,6 +8,8 @@ from evorl_ext.agents import Agent
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.errors import InputError
 
+_FOR_BOTH = ("data_share", "explore_noise")  # an agent cannot know whether they are read
+
 
 def check_ignored(config: PBTRunConfig, agent: Agent, resuming: bool) -> list[str]:
     """Notes on them. A search over one is an error, unless the run has already begun."""
@@ -16,7 +18,10 @@ def check_ignored(config: PBTRunConfig, agent: Agent, resuming: bool) -> list[st
     def values(name: str) -> Any:
         return possible[name] if name in config.agent.DECLARED else [getattr(agent, name)]
 
+    both = config.gathers and not config.UNUSED_SECTION
     for name, own in config.agent.DECLARED.items():
+        if name in _FOR_BOTH:
+            own = own._replace(read_if=("the run has both a dataset and steps of its own", lambda: both))
         if own.read_if is None:
             continue
         condition, holds = own.read_if

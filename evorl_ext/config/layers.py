@@ -15,7 +15,7 @@ from evorl_ext.config.strategies import canonical_name
 from evorl_ext.errors import InputError, suggest
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-Overrides = Sequence[str] | Mapping[str, Any]
+Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 Key = tuple[str, ...]
 
 AUTO = "auto"  # the key by which a preset asks for a plan
@@ -24,7 +24,7 @@ _VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyp
 _STRATEGY = ("evolution", "strategy")
 _DATA, _KWARGS = ("data", "path"), ("env_options", "kwargs")
 _DISCOUNTS = ("discount", "discount_g")
-_TEXT_KEYS = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description")
+_TEXT_KEYS = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description", "start_from")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
@@ -41,7 +41,11 @@ def stack(
         overrides = [overrides]
     layers = [layer if plan is None or AUTO not in layer else copy.deepcopy(plan) for layer in _read(source, ())]
     first_override = len(layers)
-    given = [overrides] if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    given = (
+        [overrides]
+        if isinstance(overrides, Mapping)
+        else [own if isinstance(own, Mapping) else _parse_override(own) for own in overrides]
+    )
     # A new strategy clears the old one's settings, so it goes before the overrides of its own.
     layers += sorted(given, key=lambda layer: ".".join(_STRATEGY) not in layer)
     config: dict[str, Any] = {}

@@ -27,6 +27,8 @@ def load_config(
 ) -> tuple[RunConfig, list[str]]:
     """The config, and notes for the user on how it was read. The preset `auto` needs a `plan`."""
     raw, notes = stack(source, overrides, plan)
+    if isinstance(start := raw.get("start_from"), str) and start:
+        raw["start_from"] = os.path.abspath(os.path.expanduser(start))
     check_limits(raw)
     agent = raw.get("agent")
     if "evolution" in raw or (isinstance(agent, dict) and agent.get("name") == "rnn"):
@@ -56,6 +58,7 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
     from evorl_ext.config.offline import OfflineRunConfig
     from evorl_ext.config.on_policy import OnPolicyRunConfig
     from evorl_ext.config.online import OnlineRunConfig
+    from evorl_ext.config.with_data import WithDataRunConfig
 
     if not isinstance(section, dict) or "name" not in section:
         if typos := [key for key in raw if key not in PBTRunConfig.model_fields]:
@@ -64,6 +67,9 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
     kind = agent_config(section["name"])
     kinds = {"dataset": OfflineRunConfig, "replay": OnlineRunConfig, "rollout": OnPolicyRunConfig}
     run_kind: Any = kinds[kind.NEEDS.experience]
+    data, online = (own if isinstance(own := raw.get(name), dict) else {} for name in ("data", "online"))
+    if {OnlineRunConfig: data.get("path") is not None, OfflineRunConfig: online.get("fine_tune")}.get(run_kind):
+        run_kind = WithDataRunConfig
     if "discount_g" in section:
         section["discount"] = discount_of(section.pop("discount_g"), "agent.discount_g")
     agent = validate(kind, section, "agent", all_keys(PBTRunConfig))
@@ -75,8 +81,7 @@ def _pbt_config(raw: dict[str, Any]) -> tuple[PBTRunConfig, list[str]]:
     notes: list[str] = []
     if grid.active:
         pbt, notes = _lay_out_grid(raw, agent, pbt, grid, run_kind.GRID_DEFAULTS)
-    data = raw.get("data")
-    if isinstance(data, dict) and isinstance(data.get("path"), str) and data["path"]:
+    if isinstance(data.get("path"), str) and data["path"]:
         refuse_url(path := os.path.expanduser(data["path"]), "data.path")
         if not path.startswith(plugins.PREFIX) and (os.path.exists(path) or not MINARI_ID.fullmatch(path)):
             data["path"] = os.path.abspath(path)

@@ -12,6 +12,7 @@ from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
 from evorl_ext.config.matching import actions_within, check_masks, matched
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.sections import DataConfig, OnlineConfig
+from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import warnings_for
 from evorl_ext.envs.base import Env
@@ -26,12 +27,20 @@ from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.offline import OfflineTrainer
 from evorl_ext.workflows.trainer import Task, Typed
 
+_TO_ACT = "or set online.fine_tune=true"
+
 
 class OfflineRunConfig(PBTRunConfig):
-    UNUSED_SECTION: ClassVar[str] = "online"
+    UNUSED_SECTION: ClassVar[str | None] = "online"
 
-    def task(self, dataset: Dataset | None, env: Any, reporter: Reporter) -> tuple[Task, Agent, str, np.ndarray]:
-        return _task(self, dataset, env, reporter)
+    @property
+    def gathers(self) -> bool:
+        return False
+
+    def task(
+        self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter
+    ) -> tuple[Task, Agent, str, np.ndarray]:
+        return data_task(self, dataset, env, start, reporter)
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OfflineTrainer:
         return OfflineTrainer(agent, self.pbt.updates_per_round, self.agent.batch_size, typed)
@@ -40,16 +49,20 @@ class OfflineRunConfig(PBTRunConfig):
     def _has_a_dataset(self) -> Self:
         name, data = self.agent.name, self.data
         if self.online != OnlineConfig():
-            raise ValueError(f"online: {name} learns from a dataset, so this section has no effect. Remove it")
+            raise ValueError(
+                f"online: {name} learns from a dataset, so this section has no effect. Remove it, {_TO_ACT}"
+            )
         if self.budget.env_steps is not None:
-            raise ValueError(f"budget.env_steps: {name} learns from a dataset, and takes no steps. Use budget.updates")
+            raise ValueError(
+                f"budget.env_steps: {name} learns from a dataset, and takes no steps. Use budget.updates, {_TO_ACT}"
+            )
         if data.path is None and (data.collect_episodes is None or self.env in (None, "auto")):
             raise ValueError(f"data.path is not set, and {name} learns from a dataset. Add data.path=FILE")
         return self
 
 
-def _task(
-    config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, reporter: Reporter
+def data_task(
+    config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, start: Start | None, reporter: Reporter
 ) -> tuple[Task, Agent, str, np.ndarray]:
     """With no `dataset`, one is collected."""
     data = config.data
@@ -76,8 +89,11 @@ def _task(
         reporter.note(f"Warning: {warning}")
 
     scaling = scaling.standardizing(dataset.obs, data.obs_epsilon, agent.measured) if data.normalize_obs else scaling
+    scaling = start.scaling(agent, spaces, scaling, reporter) if start else scaling
     table = OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True, pixels=agent.pixels)
-    task = Task.of(spaces, scaling, table=table)
+    task = Task.of(
+        spaces, scaling, table=table, rewards=np.float32([reward_scale, data.reward_shift]) if config.gathers else None
+    )
     if config.fitness.method != "fqe":
         return task, agent, fingerprint, returns
     fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0

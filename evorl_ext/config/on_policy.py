@@ -4,6 +4,8 @@ from typing import Any, ClassVar, Self
 
 from evorl_ext.agents import Agent
 from evorl_ext.config.gathering import GatheringRunConfig
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.workflows.hosted import HostedOnPolicy
 from evorl_ext.workflows.on_policy import OnPolicyTrainer
 from evorl_ext.workflows.trainer import Typed
 
@@ -29,4 +31,4 @@ class OnPolicyRunConfig(GatheringRunConfig):
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OnPolicyTrainer:
         sizes = self.pbt.updates_per_round, self.rollouts, self.online.num_envs, self.online.rollout_steps
-        return OnPolicyTrainer(agent, env, *sizes, typed)
+        return (HostedOnPolicy if isinstance(env, HostEnv) else OnPolicyTrainer)(agent, env, *sizes, typed)

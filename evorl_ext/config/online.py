@@ -8,12 +8,16 @@ from pydantic import model_validator
 from evorl_ext.agents import Agent
 from evorl_ext.config.gathering import GatheringRunConfig
 from evorl_ext.config.sections import OnlineConfig
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.workflows.hosted import HostedOnline
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.trainer import Typed
 
 
 class OnlineRunConfig(GatheringRunConfig):
-    ONLINE_KEYS: ClassVar[tuple[str, ...]] = tuple(key for key in OnlineConfig.model_fields if key != "rollout_steps")
+    ONLINE_KEYS: ClassVar[tuple[str, ...]] = tuple(
+        key for key in OnlineConfig.model_fields if key not in ("rollout_steps", "fine_tune")
+    )
     # Otherwise good settings would gather data for bad ones.
     GRID_DEFAULTS: ClassVar[dict[str, dict[str, Any]]] = {"online": {"buffer": "private"}}
     SHARED_STATE: ClassVar[tuple[str, str]] = ("the replay buffer", "online.buffer_size")
@@ -39,12 +43,13 @@ class OnlineRunConfig(GatheringRunConfig):
         return []
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OnlineTrainer:
-        online = self.online.model_dump(include={*self.ONLINE_KEYS})
+        online = self.online.model_dump(include={*OnlineRunConfig.ONLINE_KEYS})
         if private := online.pop("buffer") == "private":
             online["buffer_size"] //= self.population.size
         sizes = self.pbt.updates_per_round, self.agent.batch_size
         longest = int(max(self.possible()["n_step"])) if "n_step" in self.agent.DECLARED else 1
-        return OnlineTrainer(agent, env, *sizes, private=private, max_n_step=longest, typed=typed, **online)
+        kind = HostedOnline if isinstance(env, HostEnv) else OnlineTrainer
+        return kind(agent, env, *sizes, private=private, max_n_step=longest, typed=typed, **online)
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:

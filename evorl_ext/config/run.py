@@ -31,6 +31,13 @@ if TYPE_CHECKING:
     from evorl_ext.workflows.trainer import Task, Trainer
 
 MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
+IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
+BLIND_BEHAVIOURS = 4  # at most, on the host: random actions, and three constant ones
+
+
+def blind_episodes(test_episodes: int) -> int:
+    """Of each of those."""
+    return min(max(test_episodes // 5, 2), 10, test_episodes)
 
 
 class RunConfig(Section):
@@ -45,9 +52,10 @@ class RunConfig(Section):
     env: str | None = Field(
         "auto",
         description="`gymnax:<id>`, `brax:<name>`, `playground:<name>`, `gymnasium:<id>`, "
-        "`python:<module.Class>`, null, or `auto` for the dataset's own.",
+        "`gymnasium:<module>:<id>`, `python:<module.name>`, null, or `auto` for the dataset's own.",
     )
     env_options: EnvOptions = EnvOptions()
+    start_from: str | None = Field(None, min_length=1, description="A run folder, whose winner every member begins as.")
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
     budget: BudgetConfig = BudgetConfig()
@@ -82,6 +90,15 @@ class RunConfig(Section):
         """Taken in training, by all members together; None until the environment is known."""
         return 0
 
+    def scoring_episodes(self, turns: int) -> int:
+        """The most that a run in a simulator on the host plays outside training."""
+        return self.fitness.test_episodes + BLIND_BEHAVIOURS * blind_episodes(self.fitness.test_episodes)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether its members learn from steps of their own."""
+        return True
+
     @property
     def varied(self) -> list[str]:
         """The hyperparameters that the config lets differ, by member or by round."""
@@ -92,6 +109,8 @@ class RunConfig(Section):
         whole = self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
         if not self.budget.limits:
             del whole["budget"]
+        if self.start_from is None:
+            del whole["start_from"]
         return whole
 
     @property
@@ -109,11 +128,11 @@ class RunConfig(Section):
         """This run in another environment, with that one's default options; None changes nothing."""
         return self if name in (None, self.env) else self.model_copy(update={"env": name, "env_options": EnvOptions()})
 
-    def require_compiled_env(self, who: str) -> None:
-        if self.env in (None, "auto") or self.on_host:
-            raise ValueError(f"env: {who} acts inside the compiled step, so it needs an environment written in JAX")
+    def require_env(self, who: str, or_auto: bool = False) -> None:
+        if self.env is None or (self.env == "auto" and not or_auto):
+            raise ValueError(f"env: {who} acts in a simulator. Name one, as in env=gymnax:Pendulum-v1")
         if self.fitness.method == "fqe":
-            raise ValueError(f"fitness.method=fqe needs a dataset, and {who} has none")
+            raise ValueError(f"fitness.method=fqe is for a run with no simulator, and {who} acts in one")
 
     @model_validator(mode="after")
     def _options_fit_the_env(self) -> Self:
@@ -130,7 +149,7 @@ class PBTRunConfig(RunConfig):
     """It has a subclass for each kind of experience that an agent can need."""
 
     ROUNDS_KEY: ClassVar[str] = "pbt.rounds"
-    UNUSED_SECTION: ClassVar[str]
+    UNUSED_SECTION: ClassVar[str | None]
     GRID_DEFAULTS: ClassVar[dict[str, dict[str, Any]]] = {}
     SHARED_STATE: ClassVar[tuple[str, str]] = ("the search's state", "population.size")  # and what shrinks it
 
@@ -187,6 +206,17 @@ class PBTRunConfig(RunConfig):
     def updates(self, turns: int) -> int:
         return turns * self.pbt.updates_per_round
 
+    @property
+    def in_the_playoff(self) -> int:
+        """At most. A policy that the run starts from is always held against the winner."""
+        if self.fitness.method != "episodes":
+            return 0
+        return IN_A_PLAYOFF + bool(self.start_from) if self.pbt.winner == "playoff" else 2 * bool(self.start_from)
+
+    def scoring_episodes(self, turns: int) -> int:
+        rounds = turns * self.fitness.episodes * (self.fitness.method == "episodes")
+        return super().scoring_episodes(turns) + rounds + self.in_the_playoff * self.fitness.test_episodes
+
     def notes(self) -> list[str]:
         return []
 
@@ -203,7 +233,7 @@ class PBTRunConfig(RunConfig):
         agent.check_search(self.possible())
         return agent
 
-    def task(self, dataset: Any, env: Any, reporter: Reporter) -> tuple["Task", Any, str | None, Any]:
+    def task(self, dataset: Any, env: Any, start: Any, reporter: Reporter) -> tuple["Task", Any, str | None, Any]:
         """The task, its agent, its data's fingerprint, and the returns of that data's episodes."""
         raise NotImplementedError
 
@@ -253,7 +283,7 @@ class PBTRunConfig(RunConfig):
         }
         if not self.grid.active:
             del whole["grid"]
-        del whole[self.UNUSED_SECTION]
+        whole.pop(str(self.UNUSED_SECTION), None)
         return whole
 
     @model_validator(mode="after")

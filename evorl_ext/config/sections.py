@@ -22,6 +22,10 @@ class EnvOptions(Section):
     kwargs: dict[str, Any] = Field(
         {}, description="Fields of gymnax's `EnvParams`, or arguments for brax, Gymnasium or your own class."
     )
+    workers: int | None = Field(
+        None, ge=0, le=1024, description="Processes that step Gymnasium; 0 is none, and unset goes by a step's time."
+    )
+    timeout: PositiveFloat = Field(60.0, description="Seconds without an answer, after which a worker counts as hung.")
 
 
 class PopulationConfig(Section):
@@ -92,6 +96,7 @@ class DataConfig(ReadOptions):
 
 class OnlineConfig(Section):
     num_envs: PositiveInt = Field(4, description="Environments per member.")
+    fine_tune: bool = Field(False, description="An offline agent also acts in `env`, and learns from those steps.")
     rollout_steps: PositiveInt = Field(128, description="PPO: steps of each environment in a rollout.")
     updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
@@ -218,12 +223,15 @@ class RaceConfig(Section):
 class Measured(Section):
     start_seconds: float | None = Field(None, ge=0, description="Time outside the rounds: compiling and scoring.")
     round_seconds: tuple[PositiveFloat, ...] = Field((), description="A round's time, at each size of a race.")
-    episode_steps: PositiveInt | None = Field(None, description="The time limit, by which evolution's steps count.")
+    episode_steps: PositiveInt | None = Field(None, description="The time limit, by which steps count.")
+    on_host: bool = Field(False, description="Whether the steps of scoring count too.")
 
 
 class BudgetConfig(Section):
     updates: int | None = Field(None, ge=1, description="Most updates, by all members together.")
-    env_steps: float | None = Field(None, ge=1, description="Most training steps in the simulator, by all members.")
+    env_steps: float | None = Field(
+        None, ge=1, description="Most steps by all members: in training and, on the host, in scoring."
+    )
     minutes: float | None = Field(None, gt=0, description="The run's wall time, compiling included.")
     measured: Measured = Measured()
 

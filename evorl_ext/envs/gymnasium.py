@@ -1,4 +1,4 @@
-"""Gymnasium environments. They step on the host, so they can score policies but cannot be compiled."""
+"""Gymnasium environments. They step on the host, between compiled calls."""
 
 import contextlib
 import functools
@@ -6,18 +6,23 @@ import importlib.util
 import io
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
+from evorl_ext import plugins
 from evorl_ext.envs import sketch
 from evorl_ext.envs.gymnasium_spaces import actions_of, spec_of
-from evorl_ext.errors import InputError, import_extra, suggest
+from evorl_ext.errors import InputError, SimulatorError, import_extra, suggest
+from evorl_ext.spaces import action_dim, bounds
 
 _INSTALL = "In the checkout, run: pip install '.[gymnasium]'"
+_WORTH_SHARING = 1e-4  # seconds of a step, from which it pays to have a worker on each core
+_OPEN = ContextVar[contextlib.ExitStack | None]("open_simulators", default=None)
 
 
 def _gymnasium() -> Any:
@@ -44,6 +49,10 @@ def _mujoco() -> Any:
 def _advice(name: str, error: Exception) -> str:
     """Only what can help: the library's own message names any other package that it needs."""
     spec, text = registered(name), str(error).lower()
+    if "box2d" in text:
+        return "In the checkout, run: pip install '.[box2d]'"
+    if spec is None:
+        return ""
     newest = max((own for own in _gymnasium().registry.values() if own.name == spec.name), key=lambda s: s.version or 0)
     if "mujoco" in text and newest.id != name:
         return f"This version needs an older MuJoCo than evorl-ext has. Use gymnasium:{newest.id}."
@@ -51,8 +60,36 @@ def _advice(name: str, error: Exception) -> str:
     return _INSTALL if missing and "mujoco" in text else ""
 
 
+@contextlib.contextmanager
+def closing_simulators() -> Iterator[None]:
+    """Simulators and workers that are opened within it are closed after it, however it ends."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_OPEN.reset, _OPEN.set(stack))
+        yield
+
+
+def _source(name: str) -> Any:
+    """The spec of an id or of `module:id`, or the callable that a `python:` name gives."""
+    if name.startswith(plugins.PREFIX):
+        return plugins.find(name, "env")
+    module, colon, id = name.partition(":")
+    if colon:
+        plugins.find(plugins.PREFIX + module, "env")
+    if (spec := registered(id or name)) is None:
+        hint = suggest(
+            f"gymnasium:{name}", [f"gymnasium:{module + colon if id else ''}{own}" for own in _gymnasium().registry]
+        )
+        if not importlib.util.find_spec("gymnasium_robotics"):
+            hint += f" The maze and Adroit tasks need an extra. {_INSTALL}"
+        raise InputError(f"env: unknown environment 'gymnasium:{name}'. {hint}")
+    return spec
+
+
 class HostEnv:
+    """Describes a simulator, and makes instances of it. Its `bench` holds those that episodes are played in."""
+
     backend = None
+    trains = False  # whether agents learn from its steps
 
     def __init__(
         self,
@@ -61,44 +98,83 @@ class HostEnv:
         obs_keys: Sequence[str] | None = None,
         kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        self._gymnasium = gymnasium = _gymnasium()
-        if (spec := registered(name)) is None:
-            known = [f"gymnasium:{known}" for known in gymnasium.registry]
-            hint = suggest(f"gymnasium:{name}", known)
-            if not importlib.util.find_spec("gymnasium_robotics"):
-                hint += f" The maze and Adroit tasks need an extra. {_INSTALL}"
-            raise InputError(f"env: unknown environment 'gymnasium:{name}'. {hint}")
-        self._name, self._kwargs, self._pool = name, dict(kwargs or {}), list[Any]()
-        self._is_robot = bool(re.match(r"gymnasium_robotics\.envs\.(?!maze|adroit)", str(spec.entry_point)))
-        self.max_steps: int = max_steps or spec.max_episode_steps
-        if not self.max_steps:
-            raise InputError(f"env: gymnasium:{name} has no time limit. Set env_options.max_steps.")
+        self._source, self._name, self._kwargs, self._limit = _source(name), name, dict(kwargs or {}), max_steps
+        self.name = name if name.startswith(plugins.PREFIX) else f"gymnasium:{name}"
+        entry_point = str(getattr(self._source, "entry_point", ""))
+        self._is_robot = bool(re.match(r"gymnasium_robotics\.envs\.(?!maze|adroit)", entry_point))
+        self._pool: list[Any] = []
+        self._workers: tuple[int | None, int, float, Callable[[str], None]] = 0, 1, 0.0, print
         try:
             (first,) = self.instances(1)
             obs = self.reset(first, 0)
         except Exception as error:  # it is the simulator's own code
             said = " ".join(str(error).split())[:300] or type(error).__name__
-            raise InputError(f"env: cannot make gymnasium:{name}: {said} {_advice(name, error)}".strip()) from error
+            raise InputError(f"env: cannot make {self.name}: {said} {_advice(name, error)}".strip()) from error
+        if not (limit := first.has_wrapper_attr("_max_episode_steps") and first.get_wrapper_attr("_max_episode_steps")):
+            raise InputError(f"env: {self.name} has no time limit. Set env_options.max_steps.")
 
+        self.max_steps: int = limit
         self.spec, self._action_space = first.spec, first.action_space
         try:
             self.actions = actions_of(first.action_space)
             self.obs_spec = spec_of(obs, first.observation_space, obs_keys)
         except InputError as error:
-            raise InputError(f"env: gymnasium:{name} {error}") from None
+            raise InputError(f"env: {self.name} {error}") from None
         self.obs_keys = self.obs_spec.names if isinstance(obs, Mapping) else None
-        self.obs_dim = self.obs_spec.size
+        self.obs_dim, self.action_dim = self.obs_spec.size, action_dim(self.actions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a worker needs."""
+        return {name: own for name, own in vars(self).items() if name not in ("_pool", "_workers", "_opened")}
+
+    def use_workers(self, count: int | None, cores: int, timeout: float, note: Callable[[str], None]) -> None:
+        """With a `count` of None, one worker steps a quick simulator, and one for each of `cores` a slow one."""
+        self._workers = count, cores, timeout, note
+
+    @property
+    def bench(self) -> Any:
+        return self._opened[0]
+
+    @property
+    def step_seconds(self) -> float:
+        return self._opened[1]
+
+    @functools.cached_property
+    def _opened(self) -> tuple[Any, float]:
+        from evorl_ext.envs.bench import Bench  # these import gymnasium
+        from evorl_ext.envs.workers import Workers
+
+        count, cores, timeout, note = self._workers
+        bench: Any = Bench(self)
+        try:
+            bench = bench if count == 0 else Workers(self, count or 1, timeout)
+        except SimulatorError as error:
+            note(f"Warning: a worker cannot make {self.name}, so it steps in this process, with no time-out. {error}")
+        if (stack := _OPEN.get()) is not None:
+            stack.callback(bench.close)
+            stack.callback(vars(self).pop, "_opened", None)
+        seconds = bench.time_step(np.mean(bounds(self.actions), axis=0)) if self.trains else 0.0
+        if count is None and isinstance(bench, Workers) and seconds >= _WORTH_SHARING:
+            bench.add(self, cores - 1)
+        return bench, seconds
+
+    def make(self) -> Any:
+        gymnasium = import_extra("gymnasium", "gymnasium")
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), self._mended():
+            if not callable(self._source):
+                return gymnasium.make(self._source, self._limit, disable_env_checker=True, **self._kwargs)
+            if not isinstance(made := self._source(**self._kwargs), gymnasium.Env):
+                raise InputError(
+                    f"it gives a {type(made).__name__}. It must be an evorl_ext.Env, or give a gymnasium.Env."
+                )
+            return gymnasium.wrappers.TimeLimit(made, self._limit) if self._limit else made
 
     def instances(self, count: int) -> list[Any]:
-        """Simulators, which are kept for the next call as they are slow to make."""
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), self._mended():
-            while len(self._pool) < count:
-                self._pool.append(
-                    self._gymnasium.make(self._name, self.max_steps, disable_env_checker=True, **self._kwargs)
-                )
+        """Simulators in this process, which are kept for the next call as they are slow to make."""
+        self._pool += [self.make() for _ in range(count - len(self._pool))]
         return self._pool[:count]
 
-    def reset(self, instance: Any, seed: int) -> Any:
+    def reset(self, instance: Any, seed: int | None) -> Any:
         """The first observation, as the simulator gives it."""
         with self._mended():
             return instance.reset(seed=seed)[0]
@@ -120,20 +196,22 @@ class HostEnv:
         return None
 
     def flatten(self, obs: Any) -> np.ndarray:
-        return self.obs_spec.flatten(obs)
+        if (vector := self.obs_spec.flatten(obs)).ndim > 1:
+            raise InputError(f"The observation has shape {np.shape(obs)}, and must have {self.obs_spec}.")
+        return vector.copy()  # the simulator may write over its own
 
     def step(self, instance: Any, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool]:
         """The next observation, the reward, and whether the episode terminated or was cut short."""
         native = self.native(action)
         with self._mended():
             obs, reward, terminated, truncated, _ = instance.step(native)
-        return self.flatten(obs), float(reward), bool(terminated), bool(truncated)
+        return self.flatten(obs), np.asarray(reward, float).item(), bool(terminated), bool(truncated)
 
     def native(self, action: np.ndarray) -> Any:
         """An action in the environment's units, with the type that its space gives."""
         space = self._action_space
         if self.actions.kind == "discrete":
             return int(action.item())
-        if isinstance(space, self._gymnasium.spaces.Tuple):
-            return tuple(action.tolist())
+        if space.shape is None:  # a tuple of choices
+            return tuple(map(int, action))
         return action.reshape(space.shape).astype(space.dtype if self.actions.counts else action.dtype)

@@ -12,7 +12,7 @@ _REWARD_SIZE = 0.5
 
 
 def offline_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
-    config = race_config(task, hardware, budget, hardware.updates_within(budget, task.update_cost))
+    config = race_config(task, hardware, budget, hardware.updates_within(budget, task.update_cost), offline=True)
     scale = float(f"{_REWARD_SIZE / task.reward_size:.2g}")
     config["data"] = {"normalize_obs": True, "obs_epsilon": epsilon(task, 1e-3), "reward_scale": scale}
     config["agent"] |= {"name": "portfolio", "tau": 0.05, "adv_norm": "whiten", "critic_bc": 0.001}

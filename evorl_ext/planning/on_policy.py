@@ -7,6 +7,7 @@ import numpy as np
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.facts import Hardware, Plan, TaskFacts, tidy
 from evorl_ext.planning.race import epsilon, race_config, usual_discount
+from evorl_ext.planning.steps import steps_within, thrifty
 
 _STEPS, _BATCH = 64, 256  # in a rollout of each environment, and in a minibatch
 _ROLLOUTS = 400  # in a run, at the least
@@ -14,19 +15,23 @@ _ROLLOUTS = 400  # in a run, at the least
 
 def on_policy_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig, why: str) -> Plan:
     """`why` finishes the sentence "PPO, as ..."."""
-    steps, epochs = budget.env_steps or np.inf, 2 if task.image_size else 4
-    num_envs = 512 if hardware.accelerator else 32
+    steps, epochs = steps_within(task, budget), 2 if task.image_size else 4
+    num_envs = 512 if hardware.accelerator and task.simulator != "host" else 32
     num_envs = int(np.clip(2 ** np.floor(np.log2(steps / (_ROLLOUTS * _STEPS))), 4, num_envs))
     batch = max(_BATCH * num_envs // 32, _STEPS)
-    updates = min(hardware.updates_within(budget, task.update_cost), steps * epochs / batch)
+    updates = min(
+        hardware.updates_within(budget, task.update_cost + 1e3 * task.step_seconds * batch / epochs),
+        steps * epochs / batch,
+    )
     config = race_config(task, hardware, budget, updates)
+    more = thrifty(config, task, budget, updates)
     each = epochs * num_envs * _STEPS // batch
     config["pbt"]["updates_per_round"] = each * tidy(config["pbt"]["updates_per_round"] / each)
     config["online"] = {"num_envs": num_envs, "rollout_steps": _STEPS}
     config["agent"] |= {"name": "ppo", "batch_size": batch, "epochs": epochs, "obs_epsilon": epsilon(task, 1e-2)}
     if task.image_size:  # the encoder does the work, and few members can be afforded
         config["agent"]["hidden_sizes"] = config["agent"]["hidden_sizes"][:1]
-        config["population"]["size"] //= 2
+        config["population"]["size"] = max(config["population"]["size"] // 2, 1)
         config["race"]["final_share"] = 0.8
     if task.hides_state:
         config["agent"] |= {"memory": "gru", "memory_size": 128 if task.image_size or hardware.accelerator else 32}
@@ -61,4 +66,4 @@ def on_policy_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig, wh
         f"PPO, as {why}. Observations and rewards are normalised.",
         f"Members look about {np.exp(g):.0f} steps ahead, as episodes last up to {task.horizon:,}.",
     ]
-    return Plan(config, reasons)
+    return Plan(config, reasons + more)

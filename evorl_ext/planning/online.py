@@ -5,28 +5,33 @@ import numpy as np
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.facts import Hardware, Plan, TaskFacts, tidy
 from evorl_ext.planning.race import epsilon, race_config, usual_discount
+from evorl_ext.planning.steps import WARM_UP, pace, steps_within, thrifty
 
-_STEPS_PER_UPDATE = 8
-_WARM_UP = 0.1  # of budget.env_steps, at most
 _BUFFER = 1_000_000
 
 
-def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
-    updates, steps = hardware.updates_within(budget, task.update_cost), budget.env_steps or np.inf
-    # Where steps are what is scarce, each is learned from more.
-    affordable = min(updates, hardware.updates_within(BudgetConfig(), task.update_cost))
-    ratio = min(_STEPS_PER_UPDATE, 2 ** np.floor(np.log2(max(steps * (1 - _WARM_UP) / affordable, 1))))
-    config = race_config(task, hardware, budget, min(updates, steps / ratio))
-    size, num_envs = config["population"]["size"], int(2 * ratio)
-    hold = max(task.horizon // 10, 1)
-    random_steps = min(task.horizon, 1000 if task.sparse else 100, steps * _WARM_UP / (size * num_envs))
+def gathering(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
+    """The race and its replay buffer, for any agent."""
+    ratio, updates = pace(task, hardware, budget)
+    config = race_config(task, hardware, budget, updates)
+    reasons = thrifty(config, task, budget, updates)
+    size, num_envs = config["population"]["size"], int(max(2 * ratio, 2))
+    steps = steps_within(task, budget) * WARM_UP / (size * num_envs)
     config["online"] = {
         "num_envs": num_envs,
-        "updates_per_step": 2,
-        "random_steps": max(int(random_steps), 1),
-        "random_hold": hold,
+        "updates_per_step": int(num_envs / ratio),
+        "random_steps": max(int(min(task.horizon, 1000 if task.sparse else 100, steps)), 1),
+        "random_hold": max(task.horizon // 10, 1),
         "buffer_size": max(tidy(min(_BUFFER, 2e8 / task.obs_dim)), size * num_envs * 2500),
     }
+    if task.simulator == "host":
+        reasons.append(f"A step takes about {1e3 * task.step_seconds:.2g} ms, and gets {1 / ratio:g} update(s).")
+    return Plan(config, reasons)
+
+
+def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
+    config, more = gathering(task, hardware, budget)
+    hold = config["online"]["random_hold"]
     config["agent"] |= {"name": "sac", "num_bins": 51, "normalize_obs": True, "obs_epsilon": epsilon(task, 1e-2)}
     config["agent"] |= {"end_lr": 3e-5}
 
@@ -65,6 +70,11 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         "SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.",
         f"Members look about {np.exp(g):.0f} steps ahead, as episodes last up to {task.horizon:,}.",
     ]
+    if task.transitions:
+        config["pbt"]["space"]["data_share"] = {"low": 0.02, "high": 0.8}
+        config["pbt"]["starts"] = [own | {"data_share": 0.5} for own in config["pbt"]["starts"]]
+        more.append("Half of each batch comes from the dataset at first, and that share is searched.")
+    reasons += more
     if task.sparse:
         reasons.append(
             f"The reward seems sparse, so first actions are held for up to {hold} steps, for a whole episode."

@@ -10,6 +10,7 @@ from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
 from evorl_ext.planning.evolution import evolution_plan
 from evorl_ext.planning.facts import DEFAULT_MINUTES, Hardware, Plan, TaskFacts
+from evorl_ext.planning.fine_tune import fine_tune_plan
 from evorl_ext.planning.offline import offline_plan
 from evorl_ext.planning.on_policy import on_policy_plan
 from evorl_ext.planning.online import online_plan
@@ -40,6 +41,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     check_limits(given)
     budget = validate(BudgetConfig, given.get("budget", {}), "budget")
     recipe, reasons = _recipe(given, task, hardware, budget)
+    if given.get("start_from") and "pbt" in recipe and recipe["pbt"]["starts"][0].get("peak_lr"):
+        for start in recipe["pbt"]["starts"]:  # a large step would undo what it begins with
+            start["peak_lr"] /= 3
     if task.image_size and "agent" in recipe and recipe["agent"].get("name") != "rnn":
         reasons.append("Images pass through a convolutional encoder.")
     sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")
@@ -63,15 +67,15 @@ def _section(given: dict[str, Any], name: str) -> dict[str, Any]:
 
 def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
     data, name, env = _section(given, "data"), _section(given, "agent").get("name"), given.get("env", "auto")
-    if data.get("path") is not None or data.get("collect_episodes") is not None:
-        recipe = offline_plan(task, hardware, budget)
+    has_data = data.get("path") is not None or data.get("collect_episodes") is not None
+    # A budget of steps asks for some to be taken.
+    acts = _experience(name) == "replay" if name else budget.env_steps is not None and env not in (None, "auto")
+    if has_data and _section(given, "online").get("fine_tune"):
+        recipe = fine_tune_plan(task, hardware, budget)
+    elif has_data:
+        recipe = (online_plan if acts else offline_plan)(task, hardware, budget)
     elif env in (None, "auto"):
         raise InputError("auto needs a task. Add a simulator, as in env=gymnax:Pendulum-v1, or data.path=FILE.")
-    elif str(env).startswith("gymnasium:"):
-        raise InputError(
-            f"No agent fits this task: {env} steps on the host, and online agents need an environment written in "
-            "JAX. Add data.path=FILE to learn from a dataset and be scored there."
-        )
     elif name == "rnn" or "evolution" in given:
         return evolution_plan(task, hardware, budget)
     elif why := _why_on_policy(_section(given, "agent"), task):
@@ -81,12 +85,16 @@ def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: 
     return recipe if name in (None, recipe.config["agent"]["name"]) else _for_agent(recipe, name)
 
 
+def _experience(name: str) -> str | None:
+    from evorl_ext.config.agent_classes import agent_config  # it imports JAX
+
+    return None if name == "rnn" else agent_config(name).NEEDS.experience
+
+
 def _why_on_policy(agent: dict[str, Any], task: TaskFacts) -> str | None:
     """None where SAC is the better choice."""
     if (name := agent.get("name")) is not None:
-        from evorl_ext.config.agent_classes import agent_config  # it imports JAX
-
-        return "agent.name says" if agent_config(name).NEEDS.experience == "rollout" else None
+        return "agent.name says" if _experience(name) == "rollout" else None
     if "memory" in agent:
         return "agent.memory is set"
     if task.hides_state:

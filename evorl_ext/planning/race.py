@@ -15,16 +15,16 @@ _SIMULATORS = {"light": (400, 64, 500), "heavy": (25, 8, 64), "host": (8, 5, 30)
 _SCORING = 0.2  # of a round's time, at most
 
 
-def race_config(task: TaskFacts, hardware: Hardware, budget: BudgetConfig, updates: float) -> dict[str, Any]:
+def race_config(
+    task: TaskFacts, hardware: Hardware, budget: BudgetConfig, updates: float, offline: bool = False
+) -> dict[str, Any]:
     """`updates` is about how many the whole run will make."""
     size = 32 if hardware.accelerator else 16 if hardware.devices >= 8 else 8
     # Under a time limit, a survivor for each device is free. An accelerator runs many for the price of one.
     by_time = budget.minutes is not None or not budget.limits
     survivors = (size // 4 if hardware.accelerator else min(hardware.devices, size // 2)) if by_time else 1
     per_round = float(np.clip(updates / (_TURNS * size / 8), *_ROUND))
-    if (
-        task.transitions and task.simulator == "light"
-    ):  # learning from fixed data often peaks early, and scoring is cheap
+    if offline and task.simulator == "light":  # learning from fixed data often peaks early, and scoring is cheap
         per_round = min(per_round, _OFFLINE_ROUND)
     fitness = {}
     if task.simulator is not None:

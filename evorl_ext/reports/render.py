@@ -65,9 +65,10 @@ def _compiled(env: Env, policy: Policy, key: jax.Array) -> list[Moment]:
 
 def _on_host(env: HostEnv, policy: Policy, key: jax.Array) -> list[Moment]:
     moments: list[Moment] = []
+    env.use_workers(0, 1, 0, print)  # the simulator is drawn from
 
-    def record(_: int, obs: np.ndarray, action: np.ndarray, reward: float, after: np.ndarray, __: bool) -> None:
-        moments.append(Moment(env.sketch(env.instances(1)[0]), after, action, reward))
+    def record(_: Any, obs: np.ndarray, action: np.ndarray, reward: float, after: np.ndarray, __: bool) -> None:
+        moments.append(Moment(env.sketch(env.bench.singles[0].inner), after, action, reward))
 
     play(env, policy, key, 1, record)
     return moments

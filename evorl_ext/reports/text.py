@@ -41,7 +41,7 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     member, ranked = summary["best_member"], summary["fitness_method"] != "none"
     winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
     if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
-        winner += f", as it was in round {round:,}"
+        winner = f"{winner}, as it was in round {round:,}" if round else "the policy that the run started from"
     if "algorithm" in summary["hyperparams"] and "agent" in summary:
         winner += f", by {summary['agent']}"
     if summary.get("playoff"):

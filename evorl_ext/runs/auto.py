@@ -37,12 +37,12 @@ def planned(
     if isinstance(draft, PBTRunConfig):
         dataset = dataset_of(draft.data)
         draft = settle(draft, dataset, Reporter())
-    env, baselines = env_of(draft), None
+    env, baselines = env_of(draft, reporter), None
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
     if dataset is not None:
         task = _with_data(task, dataset)
-    elif isinstance(env, Env):
-        plan(source, overrides, task, hardware)  # so that a task or a budget that cannot be is refused first
+    elif env is not None:
+        draft = plan(source, overrides, task, hardware)[0]  # so a task or a budget that cannot be is refused first
         check_first_masks(draft, env)
         reporter.note("Trying the task with random and constant actions ...")
         with signs_of_life(reporter, "trying it"):
@@ -53,11 +53,11 @@ def planned(
 
 
 def _of_env(env: Env | HostEnv) -> TaskFacts:
-    simulator = "host"
+    simulator, seconds = "host", env.step_seconds if isinstance(env, HostEnv) and env.trains else 0.0
     if isinstance(env, Env):
         simulator = "heavy" if bytes_of(jax.eval_shape(env.reset, jax.random.key(0)).simulator) > _HEAVY else "light"
     sizes = env.obs_dim, action_dim(env.actions), env.actions.kind
-    return TaskFacts(*sizes, env.max_steps, simulator, image_size=_image_size(env.obs_spec))
+    return TaskFacts(*sizes, env.max_steps, simulator, image_size=_image_size(env.obs_spec), step_seconds=seconds)
 
 
 def _image_size(spec: ObsSpec) -> int:

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.config.budget import with_measured
+from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.build_evolution import build_evolution, count_weights
 from evorl_ext.config.evolution import EvolutionRunConfig
-from evorl_ext.envs.base import Env
+from evorl_ext.config.start import Start
 from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
@@ -24,7 +24,7 @@ from evorl_ext.storage.folder import plain
 from evorl_ext.trees import all_finite, take
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState
+from evorl_ext.workflows.evolution.state import LEAST_STEPS, START, EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.keys import Stream
 
 
@@ -41,17 +41,23 @@ class EvolutionJob:
     def __init__(
         self,
         config: EvolutionRunConfig,
-        env: Env,
+        env: Any,
         population: Population,
         reporter: Reporter,
         baselines: Baselines | None = None,
+        start: Start | None = None,
     ) -> None:
         if config.budget.env_steps is not None:
-            config = with_measured(config, episode_steps=env.max_steps)
+            config = counting_steps(config, env.max_steps, self.scores_on_host)
         self.config, self.env, self._baselines = config, env, baselines
         self.workflow, self._settings = build_evolution(config, env, population, reporter)
         self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
         self.host_inputs[LEAST_STEPS] = np.int32(0)
+        if start is not None:
+            start.check_spaces(env)
+            start.check_params(jax.eval_shape(self.workflow.rollout.first_weights, {}))
+            self.host_inputs[START] = jax.device_get(start.policy.params)
+            reporter.note(f"The population begins as the winner of {start.path}.")
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
@@ -60,6 +66,10 @@ class EvolutionJob:
     @cached_property
     def baselines(self) -> Baselines:
         return self._baselines or baselines_of(self.config, self.env)
+
+    @property
+    def closing_episodes(self) -> int:
+        return self.scores_on_host * (self.config.population.size + 1) * self.config.fitness.episodes
 
     def replan(self, config: EvolutionRunConfig) -> None:
         self.config = config
@@ -102,8 +112,7 @@ class EvolutionJob:
         return self._policies(host_state._replace(inputs=self.host_inputs)), int(best)
 
     def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
-        compiler = scorer.compiler
-        policies, (fitness, steps), order = jax.device_get(compiler.run("the choice of a winner", self._judge, state))
+        policies, (fitness, steps), order = self._compared(state, scorer)
         best = int(order[0])
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
@@ -125,6 +134,9 @@ class EvolutionJob:
             "final_fitness": fitness,
         }
         return Finalists(policies, best, plain(summary))
+
+    def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any], Any]:
+        return jax.device_get(scorer.compiler.run("the choice of a winner", self._judge, state))
 
     def _policies(self, state: EvolutionState) -> Policy:
         finalists = self.workflow.finalists(state)

@@ -77,6 +77,11 @@ class Job(Protocol):
     @property
     def scores_on_host(self) -> bool: ...
 
+    @property
+    def closing_episodes(self) -> int:
+        """The most that the scorer, or the host, plays to choose the winner."""
+        ...
+
     def replan(self, config: Any) -> None:
         """Take a config that differs only in its budget and length."""
         ...

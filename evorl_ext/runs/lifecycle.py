@@ -13,8 +13,9 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import InMemory
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.options import ReadOptions
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, SimulatorError
 from evorl_ext.population import cluster
+from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.reporter import Callback, Reporter, baselines_text
 from evorl_ext.runs.build import Known, build_job
 from evorl_ext.runs.compiler import Compiler
@@ -30,11 +31,12 @@ from evorl_ext.runs.summary import summarize
 from evorl_ext.runs.verdict import simulator_fault, stored_baselines
 from evorl_ext.storage import checkpoints, snapshot
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
-from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, POLICIES, SUMMARY, RunFolder
+from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, POLICIES, START, SUMMARY, RunFolder
 from evorl_ext.storage.migrations import current_config, migrate
 from evorl_ext.storage.policies import save_policies
 from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.storage.record import gaps_text
+from evorl_ext.storage.starts import StoredStart
 from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree
 
@@ -51,7 +53,13 @@ def start_run(
     reporter = reporter if cluster.is_leader() else Reporter()
     check_extras(config)
     config, given = _with_a_place_for_its_data(config, folder, known.dataset)
-    job = build_job(config, reporter, known if given is None else known._replace(dataset=given))
+    start = None
+    if config.start_from is not None:
+        request_cpu_devices(config.population.devices or 1)  # reading arrays starts JAX
+        start = StoredStart.of_winner(config.start_from, reporter)
+        if (folder.path / START).exists():
+            raise InputError(f"{folder.path} already holds {START}, which this run would write. Choose another folder.")
+    job = build_job(config, reporter, known._replace(dataset=known.dataset if given is None else given, start=start))
     del known
     programs, scorer = Programs(job), _scorer(job, reporter)
     notes += [
@@ -76,6 +84,8 @@ def start_run(
                 raise
             if writer is not None:
                 writer.reopen(0)
+                if start is not None:
+                    start.keep_in(folder)
             _complete(loop, state, step)
 
 
@@ -90,7 +100,10 @@ def resume_run(
         done, stored = (found.round, migrate(found.tree, found.about)) if found else (0, None)
         config, given = _with_a_place_for_its_data(config, folder, None)
         recorded = folder.about().get("data_fingerprint") or (found.about.get("data_fingerprint") if found else None)
-        job = build_job(config, reporter, Known(same_data(config, given, recorded, bool(found), reporter)), True)
+        start = None if config.start_from is None else StoredStart.kept_in(folder, config.start_from, reporter)
+        job = build_job(
+            config, reporter, Known(same_data(config, given, recorded, bool(found), reporter), start=start), True
+        )
         check_collected(job.fingerprint, recorded, reporter)
         programs = Programs(job, done)
         if stored is not None:
@@ -192,6 +205,8 @@ def _resumable(
         if signals.agreed and not signals.impatient:
             cluster.wait_for_all()  # a process that left first would end the leader while it writes
         raise KeyboardInterrupt(f"Stopped. {folder.last_saved()} {folder.resume_hint()}") from None
+    except SimulatorError as error:
+        raise SimulatorError(f"{error} {folder.last_saved()} {folder.resume_hint()}") from error
     except OSError as error:
         raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
 

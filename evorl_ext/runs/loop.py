@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from evorl_ext.errors import DivergedError
+from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.errors import DivergedError, SimulatorError
 from evorl_ext.population import cluster
 from evorl_ext.reporter import Callback, Reporter, members_text
 from evorl_ext.runs.job import Job, newly_diverged, parents
@@ -52,7 +54,7 @@ class Loop:
         try:
             with self.signals.deferred():
                 while not (over or enough):
-                    state, lines = self._call(state, step, done)
+                    state, lines = self._guarded(state, step, done)
                     for line in lines:
                         enough |= self._record(line, previous)
                         previous, done = line, line["round"]
@@ -69,6 +71,19 @@ class Loop:
         finally:
             self.reporter.end()
         return state
+
+    def _guarded(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
+        """If a simulator fails, the last whole round is saved."""
+        if not isinstance(self.job.env, HostEnv) or cluster.is_distributed():
+            return self._call(state, step, done)
+        whole = jax.tree.map(jnp.copy, state)  # the step writes over its argument
+        try:
+            return self._call(state, step, done)
+        except SimulatorError as error:
+            self.saver.wait()
+            if done and done not in self.folder.checkpoint_rounds():
+                self._save(whole, done)
+            raise SimulatorError(f"In round {done + 1}, {error}") from error
 
     def _call(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
         before = self.seconds

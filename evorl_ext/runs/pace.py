@@ -7,13 +7,12 @@ import numpy as np
 
 from evorl_ext.config.budget import cost, is_planned, with_measured
 from evorl_ext.config.load import length_notes
-from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.population import cluster
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.programs import Programs, rounds_per_call
 from evorl_ext.runs.scorer import Scorer
-from evorl_ext.runs.winner import IN_A_PLAYOFF
 from evorl_ext.storage import snapshot
 from evorl_ext.trees import take
 
@@ -51,14 +50,14 @@ def plan_minutes(
         state, last = job.on_host(state, take(metrics, -1))
         line = job.line(last)
         times.append((middle - start, time.perf_counter() - middle))
-        (enough,) = cluster.largest(np.sum(times) >= np.clip(_TIMED_SHARE * 60 * minutes, *_TIMED_SECONDS))
+        timed = times[isinstance(job.env, HostEnv) and job.env.trains :]  # there, the first also compiles
+        (enough,) = cluster.largest(np.sum(timed) >= np.clip(_TIMED_SHARE * 60 * minutes, *_TIMED_SECONDS))
     del state
     on_devices, on_host = np.mean(times[1:] or times, axis=0)  # the first call also loads the program
     rounds = job.round_seconds(on_devices / programs.rounds_per_call, on_host, line)
-    plays_off = isinstance(config, PBTRunConfig) and config.pbt.winner == "playoff"
-    closing = scorer.seconds(policy) * (1 + plays_off * (IN_A_PLAYOFF - 1)) + _CLOSING_SECONDS
-    timed = np.array([time.perf_counter() - began + closing, *rounds], np.float32)
-    outside, *agreed = cluster.leaders(timed).tolist()
+    closing = scorer.seconds(policy) * (1 + job.closing_episodes / config.fitness.test_episodes) + _CLOSING_SECONDS
+    found = np.array([time.perf_counter() - began + closing, *rounds], np.float32)
+    outside, *agreed = cluster.leaders(found).tolist()
     measured = {"round_seconds": tuple(float(f"{own:.4g}") for own in agreed)}
     if done:  # the clock so far includes those rounds
         outside -= 60 * (cost(with_measured(config, start_seconds=0.0, **measured), "minutes", done) or 0)
@@ -66,4 +65,4 @@ def plan_minutes(
     updates = config.updates(config.turns(config.rounds))
     for note in (f"The budget allows {updates:,} updates, in {config.rounds:,} rounds.", *length_notes(config)):
         reporter.note(note)
-    return programs if rounds_per_call(config, done) == programs.rounds_per_call else Programs(job, done)
+    return programs if rounds_per_call(job, done) == programs.rounds_per_call else Programs(job, done)

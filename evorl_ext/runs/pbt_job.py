@@ -51,6 +51,10 @@ class PBTJob:
             self.host_inputs = pbt_inputs(config, self._task, float(floor))
         return self.workflow.population.place(self.host_inputs)
 
+    @property
+    def closing_episodes(self) -> int:
+        return self.config.in_the_playoff * self.config.fitness.test_episodes
+
     def is_over(self, state: PBTState) -> bool:
         if state.standings is None:
             return int(state.round) >= self.config.rounds
@@ -148,8 +152,8 @@ class PBTJob:
 
     def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
         config, method = self.config, self.config.fitness.method
-        plays_off = config.pbt.winner == "playoff" and method == "episodes"
-        policies, winner, playoff = self._choice.choose(state, scorer if plays_off else None)
+        plays_off = config.in_the_playoff > 0
+        policies, winner, playoff = self._choice.choose(state, scorer if plays_off else None, config.in_the_playoff)
         values, cuts = {}, []
         turns = int(state.standings.spent if state.standings else state.round * config.population.size)
 

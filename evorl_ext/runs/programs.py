@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.config.run import RunConfig
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.memory import check_memory
 from evorl_ext.runs.scorer import Scorer
@@ -23,7 +22,7 @@ class Programs:
     def __init__(self, job: Job, done: int = 0) -> None:
         """Traces the start, and checks that it fits in memory. `done` counts the rounds already run."""
         self._job, workflow = job, job.workflow
-        self.rounds_per_call = rounds_per_call(job.config, done)
+        self.rounds_per_call = rounds_per_call(job, done)
         self._compiled: tuple[Any, Any] | None = None
 
         def init(seed: jax.Array, inputs: Tree) -> Tree:
@@ -73,9 +72,10 @@ class Programs:
         return first and first.result(), step
 
 
-def rounds_per_call(config: RunConfig, done: int) -> int:
+def rounds_per_call(job: Job, done: int) -> int:
     """A divisor of both, so that one program serves every call, and a resumed run gets the same one."""
-    common = math.gcd(config.rounds, done)
+    config = job.config
+    common = 1 if job.scores_on_host else math.gcd(config.rounds, done)
     return max(n for n in range(1, min(config.rounds_per_call, common) + 1) if common % n == 0)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.errors import InputError
 from evorl_ext.reporter import members_text
 from evorl_ext.schema import INT32_MAX
 from evorl_ext.storage.folder import RunFolder
@@ -12,6 +13,8 @@ from evorl_ext.storage.history import History
 
 def replay_config(folder: RunFolder) -> dict[str, Any]:
     history = History.read(folder)
+    if history.summary and history.summary.get("best_round") == 0:
+        raise InputError(f"The winner of {folder.path} is the policy that it started from, so it has no schedule.")
     values, config = history.schedule(), history.config
     agent, schedule = config["agent"], {}
     agent["variant"] = "default"  # what a variant sets is among the values
@@ -28,7 +31,7 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
     for section in ("grid", "race", "budget"):
         config.pop(section, None)
     config["pbt"].pop("starts", None)
-    if "online" in config:
+    if "buffer" in config.get("online", ()):
         config["online"]["buffer"] = "private"  # or the seeds would not be independent
     config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb", "winner": "last"}
     config["pbt"]["rounds"] = len(history.lineage)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from evorl_ext.config.environment import mask_of
-from evorl_ext.config.run import RunConfig
+from evorl_ext.config.run import RunConfig, blind_episodes
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
@@ -87,5 +87,8 @@ class Scorer:
 
 def baselines_of(config: RunConfig, env: Env | HostEnv) -> Baselines:
     return measure_baselines(
-        env, Stream.TEST.key(jax.random.key(config.seed)), config.fitness.test_episodes, mask_of(config, env)
+        env,
+        Stream.TEST.key(jax.random.key(config.seed)),
+        blind_episodes(config.fitness.test_episodes),
+        mask_of(config, env),
     )

@@ -33,6 +33,7 @@ def summarize(
         **normalized(config, test.get("mean_return")),
         **verdict(config, test, job.baselines, job.data_returns, lines),
         **finalists.summary,
+        "evaluation_steps": _evaluation_steps(job, finalists.summary, test),
         "rounds": rounds,
         "compile_seconds": round(scorer.compiler.seconds, 3),
         "env": config.env,
@@ -42,3 +43,11 @@ def summarize(
         "processes": len({device.process_index for device in population.mesh.devices.flat}),
         "versions": versions | {name: version(name) for name in _LIBRARIES},
     }
+
+
+def _evaluation_steps(job: Job, summary: dict[str, Any], test: dict[str, Any]) -> int | None:
+    """All that were not for training; None if the record of some is lost."""
+    if summary["fitness_steps"] is None:
+        return None
+    closing = sum(own.get("steps", 0) for own in (test, *summary.get("playoff", ())))
+    return summary["fitness_steps"] + closing + (job.baselines.steps if job.baselines else 0)

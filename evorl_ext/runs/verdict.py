@@ -74,7 +74,6 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
     best = np.array([max((own for own in line["fitness"] if own is not None), default=np.nan) for line in lines])
     best = best[np.isfinite(best)]
     third = len(best) // 3
-    gathers = not (isinstance(config, PBTRunConfig) and config.agent.NEEDS.experience == "dataset")
     is_race = isinstance(config, PBTRunConfig) and config.race.survivors
     try_auto = "" if is_race else " The preset auto adapts its settings to the task."
     forgets = isinstance(config, PBTRunConfig) and getattr(config.agent, "memory", "none") == "none"
@@ -85,7 +84,7 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
         return "Members were ranked by fitness.function, which may not follow the return."
     if not third or best[-third:].mean() - best[-2 * third : -third].mean() > _RISING * np.ptp(best) > 0:
         return f"The run was short, or its fitness was still rising: {_longer(config)}.{try_auto}"
-    if not gathers:
+    if not config.gathers:
         return (
             "The data may not show how to do better: it may be too little, or miss the states that matter. "
             f"Add more varied data, check that env is the data's own, or {_longer(config)}.{try_auto}"

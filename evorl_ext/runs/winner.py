@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from evorl_ext.config.run import IN_A_PLAYOFF
+from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.scorer import Scorer
@@ -14,8 +16,7 @@ from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.pbt import PBT, PODIUM, PBTState
 from evorl_ext.workflows.trainer import Task
 
-_OF_THE_LAST_ROUND = 2
-IN_A_PLAYOFF = PODIUM + _OF_THE_LAST_ROUND  # at most
+_OF_THE_LAST_ROUND = IN_A_PLAYOFF - PODIUM
 
 
 class Candidate(NamedTuple):
@@ -27,17 +28,19 @@ class Candidate(NamedTuple):
 
 class Choice:
     def __init__(self, workflow: PBT, task: Task) -> None:
-        self._population = workflow.population
+        self._population, self._start = workflow.population, task.start
         self._policy = jax.jit(jax.vmap(lambda state: task.policy(workflow.trainer.agent, state)))
 
     def policies(self, agents: Tree) -> Policy:
         """On the host, with a row for each row of `agents`."""
         return self._population.fetch(self._policy(agents))
 
-    def choose(self, state: PBTState, scorer: Scorer | None = None) -> tuple[Policy, Candidate, list[dict[str, Any]]]:
-        """Every member's policy, the winner, and with a `scorer` the play-off that chose it.
+    def choose(
+        self, state: PBTState, scorer: Scorer | None = None, most: int = 0
+    ) -> tuple[Policy, Candidate, list[dict[str, Any]]]:
+        """Every member's policy, the winner, and with a `scorer` the play-off of at `most` that chose it.
 
-        A winner from an earlier round takes its member's place.
+        A winner from an earlier round takes its member's place. The policy that the run started from is of round 0.
         """
         light = self._population.fetch((state.round, state.identity, state.fitness, state.record, state.podium))
         round, identity, fitness, record, podium = light
@@ -53,6 +56,14 @@ class Choice:
                 for i in np.argsort(-kept.round)
             ]
         candidates = [own for own in candidates if np.isfinite(own.fitness)] or candidates[:1]
+        if scorer is not None and (start := self._start) is not None:
+            first = replace(
+                candidates[0].policy,
+                params=start.params,
+                scaling=Scaling(*start.scaling[:2], *candidates[0].policy.scaling[2:]),
+            )
+            fittest = sorted(candidates, key=lambda own: -own.fitness)[: most - 1]
+            candidates = [*fittest, Candidate(0, 0, np.nan, first)]
         scores, playoff = [own.fitness for own in candidates], []
         if scorer is not None:
             playoff = [

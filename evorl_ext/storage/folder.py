@@ -19,7 +19,7 @@ from evorl_ext.storage.record import gaps, whole_lines
 FORMAT_VERSION = 2
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
 ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
-GIVEN_DATA = "given-data.npz"
+GIVEN_DATA, START = "given-data.npz", "start"
 _IN_EVERY_CONFIG, _LAST_SECTIONS = {"seed", "env", "population", "fitness", "agent"}, {"pbt", "evolution"}
 
 

@@ -121,7 +121,7 @@ class History:
     def winning_round(self) -> int:
         """Counted from 1. Of equally good rounds, it is the latest."""
         if self.summary is not None:
-            return self.summary.get("best_round", len(self.fitness))
+            return self.summary.get("best_round", len(self.fitness)) or 1  # 0 is the policy that it started from
         if self.config.get("pbt", {}).get("winner", "last") == "last" or not len(self.fitness):
             return len(self.fitness)
         return len(self.fitness) - int(np.nan_to_num(self.fitness, nan=-np.inf).max(axis=1)[::-1].argmax())

@@ -58,6 +58,11 @@ def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, A
 
 def load_member(folder: RunFolder, member: int | None, note: Callable[[str], None]) -> tuple[Policy, int]:
     """A member's policy and its index; the winner's, or the fittest so far, if `member` is None."""
+    about, arrays, member = stored_member(folder, member, note)
+    return from_stored(about, arrays), member
+
+
+def stored_member(folder: RunFolder, member: int | None, note: Callable[[str], None]) -> tuple[Any, Tree, int]:
     about, arrays = _stored(folder, note)
     size = len(jax.tree.leaves(arrays)[0])
     member = about["best_member"] if member is None else member
@@ -66,7 +71,7 @@ def load_member(folder: RunFolder, member: int | None, note: Callable[[str], Non
     arrays = jax.tree.map(jnp.asarray, take(arrays, member))
     if not all_finite(arrays):
         raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")
-    return from_stored(about, arrays), member
+    return about, arrays, member
 
 
 def load_policy(path: str | os.PathLike[str], member: int | None = None, *, trust: bool = True) -> Policy:

@@ -7,16 +7,15 @@ import jax.numpy as jnp
 
 from evorl_ext.agents.base import Agent
 from evorl_ext.buffers.shared import SharedReplay
-from evorl_ext.envs.base import Env, EnvState, Outcome
+from evorl_ext.envs.base import Env, Outcome
 from evorl_ext.errors import InputError
-from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.trees import Tree
-from evorl_ext.workflows.trainer import Member
+from evorl_ext.workflows.trainer import Member, Task
 
 
 class Worker(NamedTuple):
-    envs: EnvState
+    envs: Any  # their states, unless they are on the host
     carry: Tree
     buffer: SharedReplay | None = None  # its own, where the members share none
 
@@ -42,22 +41,24 @@ def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs:
 
 
 def explore(
-    agent: Agent, env: Env, keys: jax.Array, member: Member, hyperparams: Any, scaling: Scaling
+    agent: Agent, env: Env, keys: jax.Array, member: Member, hyperparams: Any, task: Task
 ) -> tuple[Member, Step]:
     """One step of the agent's own choosing. It takes two `keys`."""
     envs, carry, _ = member.worker
-    action, carry = checked_explore(agent, keys[0], member.agent, carry, scaling.to_agent(envs.obs), hyperparams)
-    return act(agent, env, keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, scaling)
+    action, carry = checked_explore(agent, keys[0], member.agent, carry, task.scaling.to_agent(envs.obs), hyperparams)
+    return act(agent, env, keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
 
 
 def act(
-    agent: Agent, env: Env, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, scaling: Scaling
+    agent: Agent, env: Env, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, task: Task
 ) -> tuple[Member, Step]:
     before, carry, _ = member.worker
-    envs, outcome = jax.vmap(env.step_and_reset)(jax.random.split(key, len(action)), before, scaling.to_env(action))
+    envs, outcome = jax.vmap(env.step_and_reset)(
+        jax.random.split(key, len(action)), before, task.scaling.to_env(action)
+    )
+    outcome = task.to_agent(outcome)
     state, carry = agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
-    outcome = outcome._replace(next_obs=scaling.to_agent(outcome.next_obs))
-    return Member(state, Worker(envs, carry)), Step(scaling.to_agent(before.obs), action, outcome)
+    return Member(state, Worker(envs, carry)), Step(task.scaling.to_agent(before.obs), action, outcome)
 
 
 def held_draws(key: jax.Array, agent: Agent, steps: int, num_envs: int, longest: int) -> jax.Array:

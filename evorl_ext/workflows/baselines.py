@@ -1,5 +1,6 @@
 """What a task pays for no learning at all: random actions, and the best constant one."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,6 +22,7 @@ from evorl_ext.workflows.markov import hides_state, traced_steps
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
 _ON_HOST = 10  # episodes
 _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
+_MOST_SEEN = 10**7  # numbers that are kept, on the host, for their spread
 _SPARSE = 0.05  # of steps
 _SURE = 2.0  # standard errors
 
@@ -55,7 +57,6 @@ class Baselines(NamedTuple):
     action: Any  # that constant
     steps: int  # played to find all this
     length: float  # of a random policy's episodes
-    # The next two are known only where the environment is compiled.
     reward_changes: float | None = None  # the share of steps in which a constant action's reward changes
     obs_std: np.ndarray | None = None  # under random actions
     broken: float = 0.0  # the share of episodes whose return is not finite
@@ -89,7 +90,7 @@ class _Blind:
 
 
 def measure_baselines(
-    env: Env | HostEnv, key: jax.Array, most_on_host: int = _ON_HOST, mask: Softmaxes | None = None
+    env: Env | HostEnv, key: jax.Array, on_host: int = _ON_HOST, mask: Softmaxes | None = None
 ) -> Baselines:
     """All behaviours meet the same first states."""
     blind = Blind(env.actions, mask)
@@ -97,21 +98,35 @@ def measure_baselines(
     actions = np.concatenate([constants[:1], constants])
     blank = np.zeros(len(actions), np.float32)
     policies = Policy(_Blind(env.obs_dim, blind), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
-    changes = obs_std = None
-    hides = False
     if isinstance(env, HostEnv):
-        returns, lengths = play_population(env, policies, key, min(most_on_host, _ON_HOST))
+        returns, lengths, changed, spread, trace = _play_on_host(env, policies, key, on_host)
     else:
         count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
         play = jax.jit(lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies))
-        returns, lengths, changed, spread, traces = jax.device_get(play(policies, key))
-        hides = hides_state(traces[0], lengths[0], env.obs_dim)
-        changes, obs_std = float(changed[1:].sum() / lengths[1:].sum()), spread[0]
+        returns, lengths, changed, (spread, *_), (trace, *_) = jax.device_get(play(policies, key))
+    changes, hides = float(changed[1:].sum() / lengths[1:].sum()), hides_state(trace, lengths[0], env.obs_dim)
     random, *steady = map(Returns.of, returns)
     best = int(np.argmax([own.mean if np.isfinite(own.mean) else -np.inf for own in steady]))
     steps, length = int(np.sum(lengths, dtype=np.int64)), float(lengths[0].mean())
     broken = float(np.mean(~np.isfinite(returns)))
-    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, obs_std, broken, hides)
+    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, spread, broken, hides)
+
+
+def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) -> tuple[Any, ...]:
+    """As `_play` gives it for all behaviours, but with the spread and the trace of the first alone."""
+    rewards: dict[tuple[int, int], list[float]] = defaultdict(list)
+    trace, seen = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + env.action_dim), np.float32), []
+
+    def record(at: tuple[int, int], obs: np.ndarray, action: np.ndarray, reward: float, *_: Any) -> None:
+        if at[0] == 0 and len(seen) * env.obs_dim < _MOST_SEEN:
+            seen.append(obs)
+        if at[0] == 0 and len(rewards[at]) < len(trace):
+            trace[len(rewards[at]), at[1]] = np.append(obs, action)
+        rewards[at].append(reward)
+
+    returns, lengths = play_population(env, policies, key, count, record)
+    changed = np.array([np.count_nonzero(np.diff(rewards[at])) for at in np.ndindex(returns.shape)])  # type: ignore[index]
+    return returns, lengths, changed.reshape(returns.shape), np.std(seen, axis=0), trace
 
 
 class _Probe(NamedTuple):

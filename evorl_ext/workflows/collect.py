@@ -98,7 +98,7 @@ def record_episodes(
 
 def _on_host(env: HostEnv, behaviour: Policy, key: jax.Array, count: int) -> list[list[np.ndarray]]:
     steps: list[list[Any]] = [[] for _ in range(count)]
-    play(env, behaviour, key, count, lambda index, *step: steps[index].append(step))
+    play(env, behaviour, key, count, lambda at, *step: steps[at[1]].append(step))
     return [[np.array(column) for column in zip(*episode, strict=True)] for episode in steps]
 
 

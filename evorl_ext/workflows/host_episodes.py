@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,8 +12,8 @@ from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree, repeat, take
 from evorl_ext.workflows.episodes import Episodes
 
-# Called with the episode's index, then the observation, action, reward, next observation and termination.
-Record = Callable[[int, np.ndarray, np.ndarray, float, np.ndarray, bool], None]
+# Called with the member and the episode, then the observation, action, reward, next observation and termination.
+Record = Callable[[tuple[int, int], np.ndarray, np.ndarray, float, np.ndarray, bool], None]
 _WAVE = 32  # simulators open at once; a MuJoCo model can take tens of megabytes
 
 
@@ -38,22 +39,22 @@ def play_population(
     along = _WAVE // across
     for member, episode in itertools.product(range(0, members, across), range(0, count, along)):
         at = slice(member, member + across), slice(episode, episode + along)
-        own = _shifted(record, episode)
+        own = _shifted(record, member, episode)
         returns[at], lengths[at] = _wave(env, take(policies, at[0]), seeds[at[1]], keys[at[1]], own)
     return Episodes(returns, lengths)  # type: ignore[arg-type]
 
 
-def _shifted(record: Record | None, first: int) -> Record | None:
-    return record and (lambda index, *step: record(first + index, *step))
+def _shifted(record: Record | None, member: int, episode: int) -> Record | None:
+    return record and (lambda at, *step: record((member + at[0], episode + at[1]), *step))
 
 
 def _wave(
     env: HostEnv, policies: Policy, seeds: list[int], keys: jax.Array, record: Record | None
 ) -> tuple[np.ndarray, np.ndarray]:
     shape = (len(jax.tree.leaves(policies)[0]), len(seeds))
-    instances = env.instances(shape[0] * shape[1])
-    running = {at: instances[i] for i, at in enumerate(np.ndindex(shape))}
-    obs = np.stack([env.flatten(env.reset(own, seeds[at[1]])) for at, own in running.items()]).reshape(*shape, -1)
+    running, policies = dict(enumerate(np.ndindex(shape))), jax.device_put(policies)
+    first = env.bench.reset({number: seeds[at[1]] for number, at in running.items()})
+    obs = np.stack([first[number] for number in running]).reshape(*shape, -1)
     returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
 
     carry = _reset(policies, keys)
@@ -61,19 +62,16 @@ def _wave(
         on_device, carry = _act(policies, obs, carry)
         actions = np.asarray(on_device)
         finite = np.isfinite(actions.reshape(*shape, -1)).all(axis=-1)
-        for at, instance in list(running.items()):
-            if not finite[at]:  # MuJoCo would log it, reset itself and play on
-                returns[at] = np.nan
-                del running[at]
-                continue
-            next_obs, reward, terminated, truncated = env.step(instance, actions[at])
+        for number in [number for number, at in running.items() if not finite[at]]:
+            returns[running.pop(number)] = np.nan  # MuJoCo would log it, reset itself and play on
+        stepped = env.bench.step({number: np.array(actions[at]) for number, at in running.items()})
+        for number, (next_obs, reward, terminated, truncated) in stepped.items():
+            at: Any = running.pop(number) if terminated or truncated else running[number]
             if record is not None:
-                record(at[1], obs[at].copy(), actions[at], reward, next_obs, terminated)
+                record(at, obs[at].copy(), actions[at], reward, next_obs, terminated)
             obs[at] = next_obs
             returns[at] += reward
             lengths[at] += 1
-            if terminated or truncated:
-                del running[at]
     return returns, lengths
 
 
@@ -82,7 +80,11 @@ def play(env: HostEnv, policy: Policy, key: jax.Array, count: int, record: Recor
 
     def wave(start: int) -> Episodes:
         return play_population(
-            env, repeat(policy, 1), jax.random.fold_in(key, start), min(_WAVE, count - start), _shifted(record, start)
+            env,
+            repeat(policy, 1),
+            jax.random.fold_in(key, start),
+            min(_WAVE, count - start),
+            _shifted(record, 0, start),
         )
 
     return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[0], *map(wave, range(0, count, _WAVE)))

@@ -20,7 +20,7 @@ class OfflineTrainer(SharesNothing):
     typed: Typed = dict
 
     def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, None]:
-        return Member(self.agent.init(key, self.typed(values))), None
+        return Member(task.first_state(self.agent, key, self.typed(values))), None
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: None

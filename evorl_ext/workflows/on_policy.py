@@ -1,12 +1,12 @@
 """Trains one member on fresh rollouts of its own."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.buffers.rollout import Rollout
-from evorl_ext.envs.base import Env
 from evorl_ext.workflows.acting import Worker, explore
 from evorl_ext.workflows.trainer import Member, SharesNothing, Task, Typed, Values, checked_update, round_means
 
@@ -16,7 +16,7 @@ class OnPolicyTrainer(SharesNothing):
     """No rollout outlasts a round, so a copy starts a new one."""
 
     agent: Agent
-    env: Env
+    env: Any
     updates: int
     rollouts: int  # in a round
     num_envs: int
@@ -26,7 +26,7 @@ class OnPolicyTrainer(SharesNothing):
     def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, None]:
         agent_key, env_key = jax.random.split(key)
         worker = Worker.first(self.agent, self.env, env_key, self.num_envs)
-        return Member(self.agent.init(agent_key, self.typed(values)), worker), None
+        return Member(task.first_state(self.agent, agent_key, self.typed(values)), worker), None
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: None
@@ -34,7 +34,7 @@ class OnPolicyTrainer(SharesNothing):
         agent, hyperparams = self.agent, self.typed(values)
 
         def step(member: Member, keys: jax.Array) -> tuple[Member, Rollout]:
-            member, taken = explore(agent, self.env, keys, member, hyperparams, task.scaling)
+            member, taken = explore(agent, self.env, keys, member, hyperparams, task)
             return member, Rollout.of(*taken, pixels=agent.pixels)
 
         def learn(member: Member, keys: jax.Array) -> tuple[Member, Metrics]:

@@ -2,25 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.base import Agent, Metrics
+from evorl_ext.agents.hyperparams import given_or
 from evorl_ext.backend.control import when
 from evorl_ext.buffers import shared
+from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.shared import SharedReplay
-from evorl_ext.envs.base import Env
 from evorl_ext.trees import Tree, all_finite, take
 from evorl_ext.workflows.acting import Worker, act, explore, held_draws, random_action
 from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
+
+_SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
 
 
 @dataclass(frozen=True)
 class OnlineTrainer:
     agent: Agent
-    env: Env
+    env: Any
     updates: int
     batch_size: int
     num_envs: int
@@ -38,31 +42,33 @@ class OnlineTrainer:
         agent, worker = self.agent, Worker.first(self.agent, self.env, env_key, self.num_envs)
 
         def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, Tree]:
-            action = random_action(agent, drawn[1], member.worker.envs.obs)
-            member, taken = act(agent, self.env, drawn[0], member, action, hyperparams, task.scaling)
+            if task.start is None:
+                action = random_action(agent, drawn[1], member.worker.envs.obs)
+                member, taken = act(agent, self.env, drawn[0], member, action, hyperparams, task)
+            else:  # it knows better than to act at random
+                member, taken = explore(agent, self.env, jax.random.split(drawn[0]), member, hyperparams, task)
             return member, pack(*taken, agent.pixels)
 
         draws = held_draws(action_key, agent, self.random_steps, self.num_envs, self.random_hold)
         turns = jax.random.split(step_key, self.random_steps), draws
-        member, rows = jax.lax.scan(step, Member(agent.init(agent_key, hyperparams), worker), turns)
+        member, rows = jax.lax.scan(step, Member(self._first_state(agent_key, hyperparams, task), worker), turns)
         return self._keep(member, jax.tree.map(lambda own: own.swapaxes(0, 1), rows), self._empty())
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay
     ) -> tuple[Member, Tree, Metrics]:
         hyperparams = self.typed(values)
-        sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
         if self.private:  # it stays out of the loop's state, as the loop only reads it
             buffer, member = member.worker.buffer, member._replace(worker=member.worker._replace(buffer=None))
 
         def collect(keys: jax.Array, member: Member, recent: ReplayBuffer) -> tuple[Member, ReplayBuffer]:
-            member, taken = explore(self.agent, self.env, keys, member, hyperparams, task.scaling)
+            member, taken = explore(self.agent, self.env, keys, member, hyperparams, task)
             return member, recent.add(*taken)
 
         def update(carry: tuple[Member, ReplayBuffer], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
             index, keys = turn
             member, recent = when(index % self.updates_per_step == 0, lambda c: collect(keys, *c), carry)
-            batch = shared.sample(keys[2], buffer, recent, self.batch_size, *sums)
+            batch = self._batch(keys[2], buffer, recent, hyperparams, task)
             state, metrics = checked_update(self.agent, keys[3], member.agent, batch, hyperparams)
             return (member._replace(agent=state), recent), metrics
 
@@ -77,6 +83,33 @@ class OnlineTrainer:
 
     def share(self, buffer: SharedReplay | None, steps: Tree, keep: jax.Array) -> SharedReplay | None:
         return None if buffer is None else buffer.add(steps, keep)
+
+    def _first_state(self, key: jax.Array, hyperparams: Any, task: Task) -> Tree:
+        """With a dataset, the agent has seen some of its rewards, so that it scales old and new ones alike."""
+        agent, state = self.agent, task.first_state(self.agent, key, hyperparams)
+        if (table := task.table) is None:
+            return state
+        index = (table.draw(key, self.num_envs) + jnp.arange(_SEEN_OF_DATA)[:, None]) % table.size
+
+        def observe(carry: tuple[Tree, Tree], index: jax.Array) -> tuple[tuple[Tree, Tree], None]:
+            rows = table.at(index)
+            return agent.observe(*carry, rows.reward, rows.has_next_action == 0, hyperparams), None
+
+        return jax.lax.scan(observe, (state, agent.init_carry(self.num_envs)), index)[0][0]
+
+    def _batch(self, key: jax.Array, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task) -> Batch:
+        """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
+        sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
+        new = shared.sample(key, buffer, recent, self.batch_size, *sums)
+        if (table := task.table) is None:
+            return new
+        share = given_or(
+            getattr(hyperparams, "data_share", 0.5), table.size / (table.size + 1.0 * buffer.size + recent.size)
+        )
+        old = table.sample(jax.random.fold_in(key, 1), self.batch_size)
+        return old.mixed(
+            new.checked(table.obs_dim, table.action_dim), jnp.arange(self.batch_size) + 0.5 < share * self.batch_size
+        )
 
     def _keep(self, member: Member, steps: Tree, buffer: SharedReplay) -> tuple[Member, Tree]:
         """The member, with its steps in its own buffer if it has one, and what the population must see of them."""

@@ -14,7 +14,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.spaces import ObsSpec, policy_shape
-from evorl_ext.trees import Tree
+from evorl_ext.trees import Tree, leaf_name
 
 Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
 Typed = Callable[[Values], Any]  # makes them what the agent takes
@@ -32,6 +32,14 @@ _RECORDED: tuple[str, ...] = (
 _RECORDED += ("cut", "spent")
 
 
+class Origin(NamedTuple):
+    """Another run's winner, which every member begins as."""
+
+    params: Tree  # its policy's
+    scaling: Scaling
+    state: dict[str, Any]  # the leaves of its agent's state that fit this one's, by name
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Task:
@@ -44,11 +52,25 @@ class Task:
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
+    rewards: Any = None  # the scale and the shift of the table's, which new ones get too
+    start: Origin | None = None
 
     @classmethod
     def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
         """`spaces` is an environment, or has one's `obs_spec` and `actions`."""
         return cls(scaling, obs_spec=spaces.obs_spec, action_shape=policy_shape(spaces.actions), **rest)
+
+    def first_state(self, agent: Agent, key: jax.Array, hyperparams: Any) -> Tree:
+        state = agent.init(key, hyperparams)
+        if (start := self.start) is None:
+            return state
+        state = jax.tree.map_with_path(lambda path, leaf: start.state.get(leaf_name(path), leaf), state)
+        return agent.with_policy(state, start.params, start.scaling)
+
+    def to_agent(self, outcome: Any) -> Any:
+        """A step's outcome in the agent's units."""
+        reward = outcome.reward if self.rewards is None else outcome.reward * self.rewards[0] + self.rewards[1]
+        return outcome._replace(next_obs=self.scaling.to_agent(outcome.next_obs), reward=reward)
 
     def policy(self, agent: Agent, state: Tree) -> Policy:
         policy = replace(agent.policy(state, self.scaling), obs_keys=self.obs_keys)

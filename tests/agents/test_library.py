@@ -18,6 +18,7 @@ import evorl_ext
 from evorl_ext.agents import BC, IQL, SAC, ReBRAC, built_in
 from evorl_ext.trees import take
 
+FROM_BATCHES = [name for name, cls in built_in().items() if cls.needs.experience != "rollout"]
 BATCH = random_batch(16)
 RATES = {"bc": "actor_lr", "iql": "actor_lr", "portfolio": "actor_lr", "rebrac": "actor_lr", "sac": "peak_lr"}
 
@@ -54,7 +55,7 @@ def test_derivatives_through_updates_match_finite_differences(cls, name, value):
     assert jax.jacfwd(outcome)(value) == pytest.approx(slope, rel=0.05)
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", FROM_BATCHES)
 def test_derivatives_through_adam_are_finite_where_a_unit_is_dead(name):
     cls, batch = built_in()[name], BATCH._replace(obs=BATCH.obs * np.float32([0, 1, 1]))
     agent = small(cls, **{"normalize_obs": True} if cls is SAC else {})
@@ -127,7 +128,7 @@ def test_mistakes_are_named(make, message):
         make()
 
 
-@pytest.mark.parametrize("name", built_in())
+@pytest.mark.parametrize("name", FROM_BATCHES)
 def test_own_modules_learn_and_keep_their_statistics(name):
     cls = built_in()[name]
     parts = {"actor": Stateful(4 if cls is SAC else 2)} | ({} if cls is BC else {"critic": Critic()})

@@ -1,6 +1,8 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from helpers import KEY, flat, noisy
 from numpy.testing import assert_allclose
@@ -139,6 +141,19 @@ def test_an_epoch_uses_each_sample_once_in_minibatches_of_its_own():
     assert np.sort(epochs.reshape(3, -1)).tolist() == [list(range(64))] * 3
     assert len({frozenset(rows) for rows in epochs.reshape(-1, 16).tolist()}) == 12
     assert set(np.ravel(minibatches(KEY, 10, 3, 20))) == set(range(10))  # another is left out each time
+
+
+def test_an_update_of_own_modules_has_a_derivative_in_its_learning_rate():
+    agent = PPO(4, 2, actor=nn.Dense(2), critic=nn.Dense(1), optimizer=optax.sgd, epochs=1)
+
+    def moved(lr):
+        hyperparams = PPO.Hyperparams(lr=lr)
+        state, _ = agent.update(KEY, agent.init(KEY, hyperparams), fixed_rollout(agent), hyperparams)
+        return state.learner.variables["params"]["log_std"][0] + 0.5
+
+    value, slope = jax.jit(jax.value_and_grad(moved))(0.1)
+    assert abs(value) > 1e-4
+    assert slope == pytest.approx(value / 0.1, rel=1e-2)  # one step of plain descent
 
 
 def test_what_it_cannot_learn_from_is_named():

@@ -1,6 +1,7 @@
 """What we take from other libraries' simulators, and from a dataset's spec of one."""
 
 import json
+import sys
 
 import gymnasium
 import jax
@@ -121,7 +122,8 @@ def test_robots_reset_and_step(task):
     ("name", "advice"),
     [("Hopper-v3", "gymnasium:Hopper-v5"), ("Pusher-v4", "gymnasium:Pusher-v5"), ("LunarLander-v3", "box2d")],
 )
-def test_advice_on_installing_can_help(name, advice):
+def test_advice_on_installing_can_help(name, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(InputError, match=advice) as error:
         HostEnv(name)
     assert ".[gymnasium]" not in str(error.value)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from evorl_ext.networks.normalize import Moments
+from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.search.exploit import half_truncation
-from evorl_ext.trees import all_finite, repeat, take
-from evorl_ext.workflows.evolution.rollout import Rollout
+from evorl_ext.trees import Tree, all_finite, repeat, take
+from evorl_ext.workflows.evolution.rollout import Result, Rollout
 from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
 
@@ -31,8 +31,7 @@ class GeneticAlgorithm:
         if self.env_transfer:
             env = jax.vmap(rollout.env.reset)(jax.random.split(Stream.INIT.key(key), rollout.lanes))
         first = Individual(
-            params=rollout.network.create(rollout.env.obs_dim),
-            stats=Moments.empty((rollout.env.obs_dim,)),
+            *rollout.first_weights(inputs),
             env=env,
             hidden=repeat(rollout.network.first_hidden(), rollout.lanes) if self.mem_transfer else None,
             fitness=jnp.float32(0) if self.fit_transfer else None,
@@ -41,17 +40,16 @@ class GeneticAlgorithm:
         members, fitness = repeat(first, population.slots), jnp.zeros(population.size, jnp.float32)
         return population.pin(EvolutionState(key, jnp.int32(0), members, fitness, parent, inputs))
 
-    def step(self, state: EvolutionState) -> tuple[EvolutionState, EvolutionMetrics]:
-        """One generation: make last generation's copies, mutate, roll out, and choose the next copies."""
-        population = self.population
-        members, scores = population.map(
-            self._live,
-            (
-                population.keys(Stream.EXPLORE.key(state.key, state.round)),
-                population.shard(take(state.members, population.pad(state.search))),
-            ),
-            (Stream.FITNESS.key(state.key, state.round), state.inputs),
-        )
+    def propose(self, state: EvolutionState) -> Policy:
+        """The members that the next `step` makes, for the host to play."""
+        keys, parents = take(self._parents(state), slice(self.population.size))
+        mutated = jax.vmap(_mutated, (0, 0, None))(keys, parents.params, state.inputs["mutation_std"])
+        return jax.vmap(self.rollout.policy)(mutated, parents.stats)
+
+    def step(self, state: EvolutionState, played: Result | None = None) -> tuple[EvolutionState, EvolutionMetrics]:
+        """One generation: copy, mutate, roll out unless the members have been `played`, and choose the next copies."""
+        population, shared = self.population, (Stream.FITNESS.key(state.key, state.round), state.inputs)
+        members, scores = population.map(self._live, (*self._parents(state), played), shared)
         fitness, steps = population.members(scores)
         parent = half_truncation(fitness)
         state = state._replace(round=state.round + 1, members=members, fitness=fitness, search=parent)
@@ -61,15 +59,21 @@ class GeneticAlgorithm:
         """Those from whom the winner is chosen: the last population."""
         return take(Individual(state.members.params, state.members.stats), slice(self.population.size))
 
+    def _parents(self, state: EvolutionState) -> tuple[jax.Array, Individual]:
+        """Each slot's key for its mutation, and whom it copies."""
+        population = self.population
+        keys = population.keys(Stream.EXPLORE.key(state.key, state.round))
+        return keys, population.shard(take(state.members, population.pad(state.search)))
+
     def _live(
-        self, key: jax.Array, member: Individual, rollout_key: jax.Array, settings: Settings
+        self, key: jax.Array, member: Individual, played: Result | None, rollout_key: jax.Array, settings: Settings
     ) -> tuple[Individual, tuple[jax.Array, jax.Array]]:
         assert member.stats is not None
-        std, least_steps = settings["mutation_std"], settings.get(LEAST_STEPS, 0)
-        weights, unravel = ravel_pytree(member.params)
-        params = unravel(weights + std * jax.random.normal(key, weights.shape, weights.dtype))
+        params, least_steps = _mutated(key, member.params, settings["mutation_std"]), settings.get(LEAST_STEPS, 0)
         policy = self.rollout.policy(params, member.stats)
-        result = self.rollout(rollout_key, policy, member.env, member.hidden, self.population.any, least_steps)
+        result = played or self.rollout(
+            rollout_key, policy, member.env, member.hidden, self.population.any, least_steps
+        )
         stats = member.stats.merge(result.seen)
         fitness = result.fitness if member.fitness is None else member.fitness + result.fitness
         fitness = jnp.where(all_finite((params, stats, fitness)), fitness, jnp.nan)
@@ -80,3 +84,8 @@ class GeneticAlgorithm:
             hidden=result.hidden if self.mem_transfer else None,
             fitness=fitness if self.fit_transfer else None,
         ), (fitness, result.steps)
+
+
+def _mutated(key: jax.Array, params: Tree, std: jax.Array) -> Tree:
+    weights, unravel = ravel_pytree(params)
+    return unravel(weights + std * jax.random.normal(key, weights.shape, weights.dtype))

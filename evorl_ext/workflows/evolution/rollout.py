@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.base import Env, EnvState
+from evorl_ext.envs.base import EnvState
 from evorl_ext.networks.normalize import Moments, Scaling
 from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.networks.recurrent import (
     Memory,
     Recurrent,
     RecurrentNet,
+    Weights,
     chosen,
     for_loop,
     noise_ahead,
@@ -22,6 +23,7 @@ from evorl_ext.networks.recurrent import (
 )
 from evorl_ext.spaces import Box, ObsSpec, bounds, policy_shape
 from evorl_ext.trees import Tree, select, take
+from evorl_ext.workflows.evolution.state import START, Settings
 
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
 _MOST_AHEAD = 100_000  # numbers of noise that are drawn before the loop
@@ -50,7 +52,7 @@ class _Lane(NamedTuple):
 class Rollout:
     """Each of `lanes` environments runs one episode or, with `steps`, that many steps through resets."""
 
-    env: Env
+    env: Any  # a simulator on the host gives only its spaces
     network: RecurrentNet
     lanes: int = 1
     steps: int | None = None
@@ -65,6 +67,9 @@ class Rollout:
             policy = replace(policy, scaling=Scaling(None, None, *bounds(actions)))
         # It reads an array of any shape as a vector.
         return for_task(policy, spec if spec.names else ObsSpec.vector(spec.size), policy_shape(actions))
+
+    def first_weights(self, inputs: Settings) -> Weights:
+        return inputs.get(START) or Weights(self.network.create(self.env.obs_dim), Moments.empty((self.env.obs_dim,)))
 
     def first_states(self, key: jax.Array) -> EnvState:
         """As (lane, episode). All members start their k-th episode alike, and nobody resets in the loop."""

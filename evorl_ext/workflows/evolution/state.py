@@ -1,16 +1,16 @@
 """What the genetic algorithm and the evolution strategies have in common."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-from jax.typing import ArrayLike
 
 from evorl_ext.envs.base import EnvState
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.trees import Tree
 
-Settings = dict[str, ArrayLike]  # the run's inputs, such as `mutation_std`
+Settings = dict[str, Any]  # the run's inputs, such as `mutation_std`
 LEAST_STEPS = "least_steps"  # an optional input: see `run_episodes`
+START = "start"  # another: the `Weights` to begin from
 
 
 class Individual(NamedTuple):

@@ -1,0 +1,53 @@
+"""The keys that a run takes over from the one that it starts from. It imports no JAX."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evorl_ext.config.changes import leaves
+from evorl_ext.config.layers import AUTO, Overrides, Source, stack
+from evorl_ext.errors import InputError
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.migrations import current_config
+
+_NETWORKS = {"hidden_sizes", "actor_hidden_sizes", "hidden_size", "network", "num_bins", "actor", "critic", "value"}
+_NETWORKS |= {"normalize_obs", "obs_epsilon", "memory", "memory_size", "encoder", "action_mask"}
+_OF_A_FILE = ("reward_scale", "reward_shift")  # of `data`, which the critics depend on even if the file is another
+
+
+def with_inherited(source: Source, overrides: Overrides) -> Overrides:
+    """The overrides, after those that `start_from` brings: its networks and, for `auto`, its agent and task."""
+    given = stack(source, overrides)[0]
+    if not isinstance(path := given.get("start_from"), str):
+        return overrides
+    try:
+        folder = RunFolder.open(path)
+        theirs = current_config(folder.config())
+    except InputError as error:
+        raise InputError(f"start_from: {error}") from None
+    own, name = dict(leaves(given)), theirs["agent"]["name"]
+    taken: dict[str, Any] = {}
+    if own.get("agent.name", name) == name:
+        taken = {f"agent.{key}": value for key, value in theirs["agent"].items() if key in _NETWORKS}
+    if AUTO in given:
+        taken = {key: value for key, value in (taken | _task(theirs, own, folder)).items() if key not in own}
+    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
+    return [taken, *listed]
+
+
+def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
+    name, data = theirs["agent"]["name"], theirs.get("data")
+    taken = {"agent.name": name}
+    if "env" not in own:
+        options = {key: value for key, value in leaves(theirs["env_options"], "env_options.") if value is not None}
+        taken |= options | {"env": theirs["env"]}
+    learns_offline = data is not None and (theirs.get("online") or {"fine_tune": True}).get("fine_tune")
+    if not learns_offline or own.get("agent.name", name) in ("sac", "ppo"):
+        return taken
+    same = "data.path" not in own
+    taken |= {key: value for key, value in leaves(data, "data.") if same or key.removeprefix("data.") in _OF_A_FILE}
+    if own.get("env", theirs["env"]) is not None and own.get("online.fine_tune", True):
+        taken = {key: value for key, value in taken.items() if not key.startswith("data.action_")}
+        taken["online.fine_tune"] = True
+        if (winner := (folder.summary() or {}).get("agent", name)) != "bc" and name == "portfolio":
+            taken["agent.algorithm"] = winner
+    return taken
