@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from evorl_ext import plugins
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
-from evorl_ext.config.changes import changes
-from evorl_ext.config.layers import Overrides, Source
+from evorl_ext.config.changes import changes, same_agent
+from evorl_ext.config.layers import Overrides, Source, stack
 from evorl_ext.config.load import load_config
 from evorl_ext.envs.gymnasium import closing_simulators
 from evorl_ext.errors import DivergedError, InputError, argument
@@ -117,7 +117,9 @@ def resume_with(reporter: Reporter, path: PathLike, overrides: Overrides, callba
     began = time.perf_counter()
     _check_callback(callback)
     folder = RunFolder.open(path)
-    config, notes = load_config(stored := current_config(folder.config()), overrides)
+    stored = current_config(folder.config())
+    same_agent(stored, stack(stored, overrides)[0])
+    config, notes = load_config(stored, overrides)
     changed = changes(load_config(stored)[0], config)
     summary = folder.summary()
     finished = summary and is_planned(config) and config.rounds == summary.get("planned_rounds", summary["rounds"])

@@ -24,6 +24,7 @@ _FREE = (
 )
 _SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy", "name", "_transfer")
 _SHAPES += ("memory", "encoder", "rollout_steps")
+_ANEW = " With start_from=DIR, that one begins from this run's winner."
 
 
 def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
@@ -41,15 +42,22 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
                 raise InputError(
                     f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."
                 )
-            anew = " With start_from=DIR, that one begins from this run's winner." * key.startswith(
-                ("agent", "env", "data", "online")
-            )
+            anew = _ANEW * key.startswith(("agent", "env", "data", "online"))
             why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
             raise InputError(
                 f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it.{anew} "
                 "A resumed run can change its length, its devices and its fixed hyperparameters."
             )
     return changed
+
+
+def same_agent(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """On unchecked configs, as another agent would first refuse this one's keys."""
+    if isinstance(agent := after["agent"], Mapping) and (was := before["agent"].get("name")) != agent.get("name"):
+        raise InputError(
+            f"agent.name is {was!r} in this run, and cannot become {agent.get('name')!r}. That changes a shape: "
+            f"train a new one for it.{_ANEW}"
+        )
 
 
 def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -125,22 +125,18 @@ class HostEnv:
 
     def __getstate__(self) -> dict[str, Any]:
         """What a worker needs."""
-        return {name: own for name, own in vars(self).items() if name not in ("_pool", "_workers", "_opened")}
+        return {name: own for name, own in vars(self).items() if name not in ("_pool", "_workers", "bench")}
 
     def use_workers(self, count: int | None, cores: int, timeout: float, note: Callable[[str], None]) -> None:
         """With a `count` of None, one worker steps a quick simulator, and one for each of `cores` a slow one."""
         self._workers = count, cores, timeout, note
 
-    @property
-    def bench(self) -> Any:
-        return self._opened[0]
-
-    @property
+    @functools.cached_property
     def step_seconds(self) -> float:
-        return self._opened[1]
+        return self.bench.time_step(np.mean(bounds(self.actions), axis=0))
 
     @functools.cached_property
-    def _opened(self) -> tuple[Any, float]:
+    def bench(self) -> Any:
         from evorl_ext.envs.bench import Bench  # these import gymnasium
         from evorl_ext.envs.workers import Workers
 
@@ -152,11 +148,11 @@ class HostEnv:
             note(f"Warning: a worker cannot make {self.name}, so it steps in this process, with no time-out. {error}")
         if (stack := _OPEN.get()) is not None:
             stack.callback(bench.close)
-            stack.callback(vars(self).pop, "_opened", None)
-        seconds = bench.time_step(np.mean(bounds(self.actions), axis=0)) if self.trains else 0.0
-        if count is None and isinstance(bench, Workers) and seconds >= _WORTH_SHARING:
+            stack.callback(vars(self).pop, "bench", None)
+        vars(self)["bench"] = bench  # a step is timed in the first worker
+        if count is None and cores > 1 and isinstance(bench, Workers) and self.step_seconds >= _WORTH_SHARING:
             bench.add(self, cores - 1)
-        return bench, seconds
+        return bench
 
     def make(self) -> Any:
         gymnasium = import_extra("gymnasium", "gymnasium")

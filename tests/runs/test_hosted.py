@@ -1,0 +1,180 @@
+"""Online training in simulators on the host."""
+
+import os
+import signal
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import pytest
+import simulators
+from helpers import KEY, call, read_lines
+from numpy.testing import assert_allclose
+from processes import record
+
+import evorl_ext
+from evorl_ext import InputError, SimulatorError, agents
+from evorl_ext.storage import checkpoints
+from evorl_ext.storage.folder import RunFolder
+
+WALK = "gymnasium:simulators:Walk-v0"
+
+
+class JaxWalk(evorl_ext.Env):
+    actions = evorl_ext.Box(np.float32([-0.5]), np.float32([1]))
+    max_steps = 4
+
+    def start(self, key):
+        return jnp.zeros(2), jnp.zeros(2)
+
+    def advance(self, key, obs, action):
+        obs += jnp.append(action, 1)
+        return obs, obs, obs[0], obs[0] > 1
+
+
+@dataclass(frozen=True)
+class Paced(agents.Agent):
+    """It draws no random numbers. Its environments end early, at the time limit, and in both ways at once."""
+
+    needs = agents.Needs("replay")
+
+    class Hyperparams(agents.Hyperparams):
+        pace: float = agents.hyperparam(0.0, "Its action.")
+
+    def init(self, key, hyperparams):
+        return {"updates": jnp.float32(0), "paid": jnp.float32(0)}
+
+    def update(self, key, state, batch, hyperparams):
+        return state | {"updates": state["updates"] + 1}, {"paid": state["paid"]}
+
+    def act(self, key, state, obs):
+        return jnp.zeros((*obs.shape[:-1], 1))
+
+    def explore(self, key, state, carry, obs, hyperparams):
+        return hyperparams.pace + jnp.array([[0.4], [-0.3], [0.05]]) + 0.01 * obs[:, 1:], carry
+
+    def observe(self, state, carry, reward, done, hyperparams):
+        return state | {"paid": state["paid"] + reward.sum()}, carry
+
+
+PACED = {"agent.name": Paced, "population": {"size": 3, "devices": 2}, "fitness": {"episodes": 2, "test_episodes": 5}}
+PACED |= {"online": {"num_envs": 3, "random_steps": 0, "buffer_size": 500, "updates_per_step": 2}}
+PACED |= {"pbt": {"rounds": 3, "updates_per_round": 24, "exploit": "none"}, "grid.values.pace": [0.0, -0.01, 0.01]}
+PACED["online"]["buffer"] = "shared"
+
+
+def stored(run):
+    return checkpoints.newest(RunFolder(run.path), "state", print).tree
+
+
+def alive(folder):
+    pids = {int(path.stem) for path in folder.glob("*.pid")} - {os.getpid()}
+    assert pids
+    return [pid for pid in pids if psutil.pid_exists(pid)]
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    return evorl_ext.train(PACED, {"env": JaxWalk}, tmp_path_factory.mktemp("walk"), quiet=True)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_host_and_a_jax_version_fill_the_buffer_with_the_same_transitions(compiled, workers, tmp_path):
+    hosted = evorl_ext.train(PACED, {"env": WALK, "env_options.workers": workers}, tmp_path, quiet=True)
+    ours, theirs = stored(hosted), stored(compiled)
+    assert ours["buffer.size"] == 3 * 3 * 3 * 12 == hosted.summary["env_steps"]
+    for name in ("buffer.rows", "members.agent.updates", "members.agent.paid"):
+        assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6)
+    next_time, terminated, last = ours["buffer.rows"][: ours["buffer.size"], [3, -2, -1]].T
+    assert {(2, 1, 1), (4, 0, 1), (4, 1, 1)} <= set(zip(next_time, terminated, last, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raises", r"(?s)failed at step 2 of an episode.*simulators.py.*ZeroDivisionError: the valve is stuck"),
+        ("hangs", "hangs: it has not answered for 2 s"),
+        ("dies", "died: its process was ended by SIGKILL"),
+        ("nan", "a reward that is NaN or infinite"),
+        ("shape", r"has shape \(3,\), and must have \(2,\)"),
+    ],
+)
+def test_a_broken_simulator_stops_the_run_after_a_checkpoint_and_leaves_no_worker(fault, message, tmp_path):
+    given = {
+        "env": "gymnasium:simulators:Faulty-v0",
+        "env_options": {"kwargs": {"folder": str(tmp_path)}, "timeout": 2},
+    }
+
+    def spoil(line):
+        if line["round"] == 2:
+            (tmp_path / "fault").write_text(fault)
+
+    with pytest.raises(SimulatorError, match=message) as error:
+        evorl_ext.train(PACED, given, tmp_path / "run", quiet=True, callback=spoil)
+    assert "In round 3" in str(error.value)
+    assert "training step 26" in str(error.value)
+    assert "The checkpoint of round 2 is intact" in str(error.value)
+    assert alive(tmp_path) == []
+
+    if fault == "raises":
+        (tmp_path / "fault").unlink()
+        state = stored(evorl_ext.resume(tmp_path / "run", quiet=True))
+        assert state["members.agent.updates"].tolist() == [72] * 3
+        assert state["buffer.size"] == 3 * 3 * 3 * 12
+
+
+def test_an_interrupt_saves_and_leaves_no_worker(tmp_path):
+    given = {"env": "gymnasium:simulators:Faulty-v0", "env_options.kwargs": {"folder": str(tmp_path)}}
+    with pytest.raises(KeyboardInterrupt, match="The checkpoint of round 1 is intact"):
+        evorl_ext.train(PACED, given, tmp_path / "run", callback=lambda _: os.kill(os.getpid(), signal.SIGINT))
+    assert alive(tmp_path) == []
+
+
+def test_a_budget_of_steps_counts_every_step_that_the_simulator_takes(tmp_path, monkeypatch):
+    taken, step = [], simulators.Walk.step
+    monkeypatch.setattr(simulators.Walk, "step", lambda *given: taken.append(1) or step(*given))
+    given = {"env": WALK, "env_options.workers": 0, "budget.env_steps": 500, "online.random_steps": 3}
+    summary = evorl_ext.train(PACED, given, tmp_path, quiet=True).summary
+    assert len(taken) == summary["env_steps"] + summary["evaluation_steps"]
+    assert 350 < len(taken) <= 500
+
+
+def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):
+    given = {"env": simulators.rooms, "budget.updates": 1000, "population.size": 2, "agent.hidden_sizes": [16]}
+    given |= {"online": {"num_envs": 8, "rollout_steps": 8}, "agent.batch_size": 32, "pbt.updates_per_round": 80}
+    run = evorl_ext.train("auto", given | {"fitness.test_episodes": 10, "population.devices": 1}, tmp_path)
+    assert "Warning" not in capsys.readouterr().err
+    assert run.summary["agent"] == "ppo"
+    assert run.summary["cuts"]
+    assert run.summary["test_return"] == 4
+    assert run.policy()((6, [0.0]))[0][1] == 6
+    assert call(capsys, "evaluate", tmp_path, "--no-trust")[0] == 2
+    assert "scores 4" in call(capsys, "evaluate", tmp_path)[1]
+
+
+@pytest.mark.parametrize("strategy", ["ga", "open_es"])
+def test_evolution_on_the_host_is_evolution_in_jax(strategy, tmp_path):
+    config = {"population": {"size": 4, "devices": 2}, "agent.hidden_size": 3, "fitness.test_episodes": 2}
+    config |= {"evolution": {"strategy": strategy, "generations": 3, "generations_per_call": 1}, "fitness.episodes": 1}
+    runs = [evorl_ext.train(config, {"env": env}, tmp_path / name) for name, env in (("a", WALK), ("b", JaxWalk))]
+    for ours, theirs in zip(*(read_lines(run.path) for run in runs), strict=True):
+        assert_allclose(ours["fitness"], theirs["fitness"], atol=1e-4)
+        assert ours["env_steps"] == theirs["env_steps"]
+    assert len({line["fitness"][0] for line in record(runs[0].path)}) == 3
+    actions = [run.policy()(np.ones(2), run.policy().reset(KEY))[0] for run in runs]
+    assert_allclose(*actions, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("gymnasium:simulators:Wlak-v0", "Did you mean 'gymnasium:simulators:Walk-v0'"),
+        ("gymnasium:nowhere:Walk-v0", "cannot find python:nowhere"),
+        (simulators.Walk, "has no time limit"),
+        (os.getcwd, "it gives a str"),
+    ],
+)
+def test_an_environment_that_cannot_be_made_is_named(env, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        evorl_ext.train(PACED, {"env": env}, tmp_path)
