@@ -31,6 +31,10 @@ def points(value: float | None) -> str:
     return "none" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def gain_text(gain: dict[str, float]) -> str:
+    return "{mean:+.3g} in reward a step (95% interval {low:+.3g} to {high:+.3g})".format(**gain)
+
+
 def members_text(members: list[int]) -> str:
     return f"member{'s' * (len(members) > 1)} {', '.join(map(str, members))}"
 

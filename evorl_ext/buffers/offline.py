@@ -1,6 +1,7 @@
 """A dataset in an agent's units, packed so that a batch is one gather."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +108,11 @@ class OfflineBuffer:
         """The transitions that it holds."""
         return len(numbers(self.rows))
 
+    @property
+    def rewards(self) -> Any:
+        """Of every row, after any scale and shift."""
+        return numbers(self.rows)[:, _columns(0, 0)["reward"]]
+
     def sample(self, key: jax.Array, batch_size: int) -> Batch:
         """Draw uniformly, with replacement."""
         return self.at(self.draw(key, batch_size))
@@ -120,3 +126,13 @@ class OfflineBuffer:
         obs, next_obs, rest = observations(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), self.obs_dim)
         batch = Batch(**{name: rest[:, at] for name, at in _columns(0, self.action_dim).items()})
         return batch._replace(obs=obs, next_obs=next_obs)
+
+    def on_host(self, index: np.ndarray) -> Any:
+        """Those rows as a batch of numpy arrays, with no program to compile."""
+        kept = numbers(self.rows)[index]
+        width = (kept.shape[1] - 3) // 2 - self.action_dim
+        batch = Batch(**{name: kept[:, at] for name, at in _columns(width, self.action_dim).items()})
+        if not isinstance(self.rows, Packed):
+            return batch
+        now, after = np.split(self.rows[1][index], 2, axis=1)
+        return batch._replace(obs=np.hstack([batch.obs, now]), next_obs=np.hstack([batch.next_obs, after]))

@@ -56,7 +56,8 @@ def collect(
 
 
 def _info_text(facts: dict[str, Any]) -> str:
-    from evorl_ext.datasets.describe import entry_names
+    from evorl_ext.datasets.describe import entry_names, timing_text
+    from evorl_ext.labels import Labels
 
     def spread(name: str) -> str:
         return "mean {:.6g}, from {:.6g} to {:.6g}".format(*(facts[f"{k}_{name}"] for k in ("mean", "min", "max")))
@@ -66,10 +67,14 @@ def _info_text(facts: dict[str, Any]) -> str:
     rows = {
         "Format": facts["format"],
         "Steps": f"{facts['steps']:,}, of which {facts['transitions']:,} are usable transitions",
-        "Episodes": "{episodes:,}: {terminations:,} terminated, {time_limits:,} hit a time limit".format(**facts),
+        "Episodes": "{episodes:,}: {terminations:,} terminated, {time_limits:,} hit a time limit".format(**facts)
+        if not facts["continuing"]
+        else f"a continuing task, in {facts['episodes']:,} unbroken stretch(es)",
         "Cut by": facts["cut_by"],
+        **timing_text(facts["timing"]),
+        "History": facts["history"] and f"{facts['history']} past reading(s) and action(s)",
         "Lengths": spread("length") if facts["episodes"] else None,
-        "Returns": spread("return") if facts["episodes"] else None,
+        "Returns": spread("return") if facts["episodes"] and not facts["continuing"] else None,
         "Observation": f"size {facts['obs_dim']}"
         + (f", of {', '.join(facts['obs_keys'])}" if facts["obs_keys"] else ""),
         "Action": f"size {facts['action_dim']}, {kind}, from {low:g} to {high:g}",
@@ -77,8 +82,9 @@ def _info_text(facts: dict[str, Any]) -> str:
         "Environment": facts["env_id"],
     }
     rows |= {f"Columns, {role}": ", ".join(names) for role, names in facts["columns"].items()}
+    columns = facts["columns"] | ({"obs": own.entries} if (own := Labels.from_json(facts["labels"])) else {})
     for role in ("obs", "action"):
-        names = entry_names(facts["columns"].get(role), facts[f"{role}_dim"])
+        names = entry_names(columns.get(role), facts[f"{role}_dim"])
         ranges = zip(names, facts[f"{role}_min"], facts[f"{role}_max"], strict=True)
         rows |= {f"Range, {role} {name}": f"{least:g} to {most:g}" for name, least, most in ranges}
     rows["Range, reward"] = "{reward_min:g} to {reward_max:g}".format(**facts)

@@ -17,6 +17,7 @@ from evorl_ext.config.ignored import check_ignored
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.networks.policy import Policy
@@ -32,7 +33,8 @@ from evorl_ext.workflows.fitness import (
     HostFitness,
     HostFunction,
 )
-from evorl_ext.workflows.fqe import FQE, FQE_NOTE
+from evorl_ext.workflows.ope.evidence import Fitted, fit_evidence
+from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE, FQE
 from evorl_ext.workflows.pbt import PBT, PBTInputs
 from evorl_ext.workflows.race import Race
 from evorl_ext.workflows.trainer import Task
@@ -49,6 +51,8 @@ class BuiltPBT:
     host_fitness: HostFitness | None  # where members cannot be scored inside the compiled step
     fingerprint: str | None
     data_returns: np.ndarray  # of the dataset's whole episodes
+    evidence: Fitted | None = None  # where members are ranked by the dataset alone, with guards
+    flaw: str | None = None  # why nothing can be learned from that dataset
 
 
 def build_pbt(
@@ -69,7 +73,7 @@ def build_pbt(
         check_first_masks(config, env)
     if isinstance(env, HostEnv) and config.gathers:
         config = counting_steps(config, env.max_steps, on_host=True)
-    task, agent, fingerprint, data_returns = config.task(dataset, env, start, reporter)
+    task, agent, fingerprint, data_returns, dataset = config.task(dataset, env, start, reporter)
     obs_keys = (env.obs_keys if isinstance(env, HostEnv) else None) or (dataset.about.obs_keys if dataset else None)
     task = replace(task, obs_keys=obs_keys)
     if start is not None:
@@ -79,9 +83,22 @@ def build_pbt(
         reporter.note(note)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
     fitness, host_fitness = _fitness(config, env, agent, task, reporter)
+    evidence, flaw = None, None
+    if isinstance(fitness, FQE) and config.fitness.guards:
+        assert dataset is not None
+        assert task.table is not None
+        if env is None and (flaw := why_unlearnable(dataset)):
+            reporter.note(f"Warning: the log {flaw}")
+        reporter.note("Fitting the logging controller and models of the task ...")
+        evidence = fit_evidence(dataset, task.table, agent, fitness, task.fitness, config.seed)
+        fitness, task = evidence.estimator, replace(task, fitness=evidence.selection)
+    if config.fitness.method == "fqe":
+        by_models = evidence and evidence.estimator.by_models
+        how = "rollouts in models, which hold on held-out episodes" if by_models else "fitted Q evaluation"
+        reporter.note(f"Ranking by {how}. {ESTIMATE_NOTE}")
     search = Race if config.race.survivors else PBT
     workflow = search(trainer, fitness, population, pbt.exploit, pbt.explore, pbt.winner, config.run_length)
-    return BuiltPBT(config, env, workflow, task, host_fitness, fingerprint, data_returns)
+    return BuiltPBT(config, env, workflow, task, host_fitness, fingerprint, data_returns, evidence, flaw)
 
 
 def pbt_inputs(config: PBTRunConfig, task: Task, floor: float = -np.inf) -> PBTInputs:
@@ -120,7 +137,6 @@ def _fitness(
 ) -> tuple[Fitness | None, HostFitness | None]:
     fitness = config.fitness
     if fitness.method == "fqe":
-        reporter.note(f"Ranking by fitted Q evaluation. {FQE_NOTE}")
         return FQE(fitness.fqe.hidden_sizes, fitness.fqe.budget, fitness.fqe.batch_size), None
     if fitness.method == "episodes" and isinstance(env, HostEnv):
         return None, HostEpisodes(env, fitness.episodes)

@@ -2,11 +2,9 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import model_validator
 
-from evorl_ext.agents import Agent
-from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.config.run import Made, PBTRunConfig
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
@@ -19,16 +17,9 @@ class GatheringRunConfig(PBTRunConfig):
     UNUSED_SECTION: ClassVar[str | None] = "data"
     ONLINE_KEYS: ClassVar[tuple[str, ...]]  # those of the section `online` that it reads
 
-    def task(
-        self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter
-    ) -> tuple[Task, Agent, str | None, np.ndarray]:
+    def task(self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter) -> Made:
         agent, scaling = self.built_agent(env), Scaling.of(env)
-        return (
-            Task.of(env, start.scaling(agent, env, scaling, reporter) if start else scaling),
-            agent,
-            None,
-            np.zeros(0),
-        )
+        return Made(Task.of(env, start.scaling(agent, env, scaling, reporter) if start else scaling), agent)
 
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()

@@ -10,21 +10,23 @@ from pydantic import model_validator
 from evorl_ext.agents import Agent
 from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
 from evorl_ext.config.matching import actions_within, check_masks, matched
-from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.config.run import Made, PBTRunConfig
 from evorl_ext.config.sections import DataConfig, OnlineConfig
 from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.datasets.describe import warnings_for
+from evorl_ext.datasets.describe import timing_text, warnings_for
+from evorl_ext.datasets.history import readings, with_history
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Past
 from evorl_ext.reporter import Reporter
 from evorl_ext.spaces import Actions, Box, Spaces, bounds
 from evorl_ext.workflows.collect import check_room, collect
-from evorl_ext.workflows.fqe import FQEInputs
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.offline import OfflineTrainer
+from evorl_ext.workflows.ope.fqe import FQEInputs
 from evorl_ext.workflows.trainer import Task, Typed
 
 _TO_ACT = "or set online.fine_tune=true"
@@ -37,9 +39,7 @@ class OfflineRunConfig(PBTRunConfig):
     def gathers(self) -> bool:
         return False
 
-    def task(
-        self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter
-    ) -> tuple[Task, Agent, str, np.ndarray]:
+    def task(self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter) -> Made:
         return data_task(self, dataset, env, start, reporter)
 
     def trainer(self, agent: Agent, typed: Typed, env: Any) -> OfflineTrainer:
@@ -63,13 +63,17 @@ class OfflineRunConfig(PBTRunConfig):
 
 def data_task(
     config: PBTRunConfig, dataset: Dataset | None, env: Env | HostEnv | None, start: Start | None, reporter: Reporter
-) -> tuple[Task, Agent, str, np.ndarray]:
+) -> Made:
     """With no `dataset`, one is collected."""
     data = config.data
     try:
         dataset = _collected(config, env, reporter) if dataset is None else visible(dataset, config)
         fingerprint = dataset.fingerprint()
-        dataset = dataset if env is None else matched(dataset, env, str(config.env))
+        if (steps := dataset.about.history) and config.gathers:
+            raise InputError(f"data.history is {steps}, and an agent that acts in a simulator takes none. Set it to 0.")
+        if env is not None:
+            dataset = matched(readings(dataset), env, str(config.env))
+            dataset = with_history(dataset, steps) if steps else dataset
         spaces = Spaces(dataset.obs_spec, _actions(config, dataset, env, reporter))
         agent = config.built_agent(spaces)
         check_masks(dataset, spaces.actions, getattr(agent, "softmaxes", None))
@@ -77,15 +81,21 @@ def data_task(
     except InputError as error:
         raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
 
-    returns = dataset.episode_returns
+    about = dataset.about
+    returns = dataset.episode_returns[: 0 if about.continuing and not data.time_limit else None]
     episodes = f"{len(returns):,} episodes, mean return {returns.mean():.1f}" if len(returns) else "no whole episode"
+    if about.continuing:
+        returns = returns[dataset.episode_lengths[: len(returns)] == data.time_limit]
+        episodes = f"a continuing task, with a mean reward of {dataset.reward.mean(dtype=np.float64):.3g}"
     reporter.note(f"Data: {len(dataset):,} transitions ({dataset.about.format}), {episodes}.")
     if dataset.about.columns:
         reporter.note("Columns: " + "; ".join(f"{k}: {', '.join(v)}" for k, v in dataset.about.columns.items() if v))
+    for heading, text in timing_text(about.timing).items():
+        reporter.note(f"{heading}: {text}.")
     if dataset.about.left_out:
         reporter.note(f"Left out: {', '.join(dataset.about.left_out[:30])}.")
     scaling = Scaling.of(spaces)
-    for warning in warnings_for(dataset, scaling[2:]):
+    for warning in warnings_for(dataset, None if _is_guarded(config) else scaling[2:]):
         reporter.note(f"Warning: {warning}")
 
     scaling = scaling.standardizing(dataset.obs, data.obs_epsilon, agent.measured) if data.normalize_obs else scaling
@@ -94,18 +104,26 @@ def data_task(
     task = Task.of(
         spaces, scaling, table=table, rewards=np.float32([reward_scale, data.reward_shift]) if config.gathers else None
     )
-    if config.fitness.method != "fqe":
-        return task, agent, fingerprint, returns
-    fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
-    numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], np.float32)
-    first_obs: Any = dataset.first_obs
-    return replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers)), agent, fingerprint, returns
+    task = replace(task, history=Past(about.history, about.first_action) if about.history else None)
+    task = task if dataset.obs_spec.names else replace(task, labels=about.labels)
+    if config.fitness.method == "fqe":
+        fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
+        numbers = np.float32([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift])
+        first_obs: Any = dataset.first_obs
+        task = replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers))  # type: ignore[misc]
+    return Made(task, agent, fingerprint, returns, dataset)
+
+
+def _is_guarded(config: PBTRunConfig) -> bool:
+    return config.env is None and config.fitness.method == "fqe" and config.fitness.guards
 
 
 def _actions(config: PBTRunConfig, dataset: Dataset, env: Env | HostEnv | None, reporter: Reporter) -> Actions:
     if not dataset.about.discrete:
         box = _given_bounds(dataset, config.data, reporter) if env is None else Box(*bounds(env.actions))
         _check_actions(dataset, box, config, reporter)
+        if _is_guarded(config) and not config.data.full_range:
+            box = _within_the_log(dataset, box, reporter)
         return box if env is None else env.actions
     if env is not None:
         return env.actions
@@ -140,12 +158,14 @@ def visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
     """The file holds whole observations, so what the environment hides is taken out of it too."""
     if not (hidden := config.env_options.hide_obs):
         return dataset
+    if dataset.about.history:
+        return with_history(visible(readings(dataset), config), dataset.about.history)
     shown = np.setdiff1d(np.arange(dataset.obs.shape[1]), hidden)
     return replace(
         dataset,
         obs=dataset.obs[:, shown],
         next_obs=dataset.next_obs[:, shown],
-        about=replace(dataset.about, obs_spec=None),
+        about=replace(dataset.about, obs_spec=None, labels=None),
     )
 
 
@@ -182,6 +202,17 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
         reporter.note(f"Action entry {entry} has no range, so the policy holds it at {low[entry]:g}.")
     reporter.note(
         f"Action bounds, within [{low.min():g}, {high.max():g}], come from {' and '.join(dict.fromkeys(sources))}."
+    )
+    return Box(low, high)
+
+
+def _within_the_log(dataset: Dataset, box: Box, reporter: Reporter) -> Box:
+    low, high = (np.clip(own, box.low, box.high) for own in (dataset.action.min(axis=0), dataset.action.max(axis=0)))
+    if (low == high).all() or np.array_equal([low, high], [box.low, box.high]):
+        return box
+    reporter.note(
+        f"With no simulator, actions keep to the log's range, within [{low.min():g}, {high.max():g}]. "
+        "data.full_range=true allows more."
     )
     return Box(low, high)
 

@@ -3,8 +3,9 @@
 import itertools
 import math
 import operator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from evorl_ext import plugins
@@ -38,6 +39,16 @@ BLIND_BEHAVIOURS = 4  # at most, on the host: random actions, and three constant
 def blind_episodes(test_episodes: int) -> int:
     """Of each of those."""
     return min(max(test_episodes // 5, 2), 10, test_episodes)
+
+
+class Made(NamedTuple):
+    """A config's task and agent, with its dataset if it has one."""
+
+    task: "Task"
+    agent: Any
+    fingerprint: str | None = None
+    returns: np.ndarray = np.zeros(0)  # of the dataset's whole episodes
+    dataset: Any = None
 
 
 class RunConfig(Section):
@@ -106,7 +117,9 @@ class RunConfig(Section):
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
-        whole = self.model_dump(mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe"}})
+        whole = self.model_dump(
+            mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe", "guards"}}
+        )
         if not self.budget.limits:
             del whole["budget"]
         if self.start_from is None:
@@ -233,8 +246,7 @@ class PBTRunConfig(RunConfig):
         agent.check_search(self.possible())
         return agent
 
-    def task(self, dataset: Any, env: Any, start: Any, reporter: Reporter) -> tuple["Task", Any, str | None, Any]:
-        """The task, its agent, its data's fingerprint, and the returns of that data's episodes."""
+    def task(self, dataset: Any, env: Any, start: Any, reporter: Reporter) -> Made:
         raise NotImplementedError
 
     def trainer(self, agent: Any, typed: Any, env: Any) -> "Trainer":

@@ -75,6 +75,9 @@ class DataConfig(ReadOptions):
     action_high: float | tuple[float, ...] | None = Field(
         None, description="Upper action bound with `env: null`; unset is the dataset's spec, or its greatest."
     )
+    full_range: bool = Field(
+        False, description="With no simulator, let actions go past the log's range to their bounds."
+    )
     clip_actions: bool = Field(False, description="Clip actions that are well past their bounds, rather than stop.")
     reference_scores: str | tuple[float, float] | None = Field(
         None, description="The returns that normalise to 0 and 100, or a D4RL task; unset is the dataset's own."
@@ -108,7 +111,7 @@ class OnlineConfig(Section):
 
 
 class FQEConfig(Section):
-    discount: float = Field(0.99, ge=0, le=0.9999, description="FQE's discount, the same for all members.")
+    discount: float = Field(0.99, ge=0, le=0.9999, description="The estimates' discount, the same for all members.")
     tau: float = Field(0.1, ge=1e-4, le=1, description="Its Polyak rate.")
     updates: PositiveInt | None = Field(None, description="Its updates in a round; unset is 3 / (tau (1 - discount)).")
     learning_rate: float = Field(1e-3, gt=0, description="Its first learning rate, which falls to 0.")
@@ -129,6 +132,9 @@ class FitnessConfig(Section):
         32, description="Episodes per member: in each PBT round, or to choose the evolved winner."
     )
     test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
+    guards: bool = Field(
+        True, description="With `fqe`: believe nothing outside the data, rank by models if they hold, give a verdict."
+    )
     fqe: FQEConfig = FQEConfig()
 
     @model_validator(mode="after")

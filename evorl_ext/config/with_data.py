@@ -2,26 +2,23 @@
 
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from pydantic import model_validator
 
 from evorl_ext.agents import Agent
 from evorl_ext.config.offline import data_task
 from evorl_ext.config.online import OnlineRunConfig
+from evorl_ext.config.run import Made
 from evorl_ext.config.start import Start
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
-from evorl_ext.workflows.trainer import Task
 
 
 class WithDataRunConfig(OnlineRunConfig):
     UNUSED_SECTION: ClassVar[str | None] = None
     ONLINE_KEYS: ClassVar[tuple[str, ...]] = (*OnlineRunConfig.ONLINE_KEYS, "fine_tune")
 
-    def task(
-        self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter
-    ) -> tuple[Task, Agent, str | None, np.ndarray]:
+    def task(self, dataset: Dataset | None, env: Any, start: Start | None, reporter: Reporter) -> Made:
         if env is None:
             raise InputError(f"env: {self.agent.name} is to act in a simulator, and the dataset brings none. Set env.")
         return data_task(self, dataset, env, start, reporter)

@@ -1,6 +1,7 @@
 """Arrow and Parquet files as numpy arrays."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,7 @@ STREAM = b"\xff" * 4  # how Hugging Face's Arrow files start
 
 def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collection[str]]) -> Any:
     """A pyarrow table of the columns that `choose` picks, from the names in a Parquet or Arrow file."""
-    arrow = import_extra("pyarrow", "arrow")
-    try:
+    with _reading(path) as arrow:
         if not is_parquet(path):
             budget.claim(path.name, path.stat().st_size)
             table = _open_ipc(path).read_all()
@@ -32,6 +32,36 @@ def read_table(path: Path, budget: Budget, choose: Callable[[list[str]], Collect
             declared = max(declared - batch.nbytes, 0)
             batches.append(batch)
         return arrow.Table.from_batches(batches) if batches else file.read(list(chosen))
+
+
+def column_names(path: Path) -> list[str]:
+    with _reading(path):
+        parquet = import_extra("pyarrow.parquet", "arrow")
+        schema = parquet.read_schema(path) if is_parquet(path) else _open_ipc(path).schema
+        return schema.empty_table().flatten().column_names
+
+
+def frames(path: Path, names: list[str], chosen: list[str], rows: int) -> Iterator[Any]:
+    """DataFrames of so many `rows`, whose `chosen` columns are numbered by their place among `names`."""
+    with _reading(path) as arrow:
+        if is_parquet(path):
+            batches = import_extra("pyarrow.parquet", "arrow").ParquetFile(path).iter_batches(rows, columns=chosen)
+        else:
+            batches = read_table(path, Budget(), lambda _: chosen).to_batches(rows)
+        done = 0
+        for batch in batches:
+            table = arrow.Table.from_batches([batch]).flatten().replace_schema_metadata()
+            table.validate(full=True)
+            places = range(len(names)) if table.column_names == names else map(names.index, table.column_names)
+            frame = table.rename_columns(list(map(str, places))).to_pandas()
+            yield frame.rename(columns=int).set_axis(range(done, done := done + len(frame)))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[Any]:
+    arrow = import_extra("pyarrow", "arrow")
+    try:
+        yield arrow
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"{path.name} is cut off or damaged; get a whole copy. Arrow says: {error}") from None
 

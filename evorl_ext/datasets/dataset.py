@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Labels
 from evorl_ext.spaces import Actions, Box, Discrete, MultiDiscrete, ObsSpec
 
 _MOST_OPTIONS = 1000
@@ -32,6 +33,11 @@ class About:
     env_class: str | None = None
     env_wrappers: tuple[str, ...] = ()
     obs_spec: ObsSpec | None = None  # None is a plain vector
+    labels: Labels | None = None  # of a table's columns
+    continuing: bool = False  # nothing ends its episodes but gaps, so their returns cannot be compared
+    timing: dict[str, Any] = field(default_factory=dict)  # of a timed log: its period, and what was dropped
+    history: int = 0  # the past steps that an observation holds
+    first_action: tuple[float, ...] = ()  # stands in for those before an episode
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +92,19 @@ class Dataset:
         return Discrete(counts.item(), start.item()) if len(counts) == 1 else MultiDiscrete(counts, start)
 
     @property
+    def starts(self) -> np.ndarray:
+        """Whether a row is an episode's first."""
+        return np.append(True, (self.terminated | self.truncated if self.ends is None else self.ends)[:-1])
+
+    @property
+    def ages(self) -> np.ndarray:
+        """How many rows of its episode come before each."""
+        rows = np.arange(len(self), dtype=np.int32)
+        return rows - np.maximum.accumulate(np.where(self.starts, rows, 0))
+
+    @property
     def first_obs(self) -> np.ndarray:
-        ends = self.terminated | self.truncated if self.ends is None else self.ends
-        return self.obs[np.append(True, ends[:-1])]
+        return self.obs[self.starts]
 
     def fingerprint(self) -> str:
         """A hash of the transitions, whatever file they came from. Run folders store it, so it must not change."""

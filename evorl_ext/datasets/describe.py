@@ -1,18 +1,22 @@
 """What a dataset holds, and what looks wrong with it."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.history import readings
 
 Bounds = tuple[np.ndarray, np.ndarray]
+_FEWEST, _ROWS_AN_ENTRY, _WIDEST = 500, 30, 50  # transitions; those for each entry of a step, up to so many
 _HUGE = 1e8  # where float32 takes steps of 8
 _SATURATED = 0.05  # share of actions on a bound that is worth a warning
 
 
 def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
     """`bounds` replaces the dataset's own action bounds."""
+    history, dataset = dataset.about.history, readings(dataset)
     about, returns, lengths = dataset.about, dataset.episode_returns, dataset.episode_lengths
 
     def spread(name: str, values: np.ndarray) -> dict[str, float | None]:
@@ -40,6 +44,10 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
         **spread("length", lengths),
         "obs_keys": about.obs_keys,
         "columns": about.columns,
+        "labels": about.labels and asdict(about.labels),
+        "continuing": about.continuing,
+        "timing": about.timing,
+        "history": history,
         "left_out": about.left_out or about.columns.get("unused", []),
         "env_id": about.env_id,
         "reference_scores": about.reference_scores,
@@ -48,10 +56,11 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
 
 
 def warnings_for(dataset: Dataset, bounds: Bounds | None = None) -> list[str]:
-    found = list(dataset.about.warnings)
+    found, dataset = list(dataset.about.warnings), readings(dataset)
+    columns = dataset.about.columns | ({"obs": own.entries} if (own := dataset.about.labels) else {})
     for name, values in (("observation", dataset.obs), ("action", dataset.action), ("reward", dataset.reward[:, None])):
         least, most = values.min(axis=0), values.max(axis=0)
-        labels = entry_names(dataset.about.columns.get("obs" if name == "observation" else name), values.shape[1])
+        labels = entry_names(columns.get("obs" if name == "observation" else name), values.shape[1])
         amounts = dataset.obs_spec.measured() if name == "observation" else True  # many pixels never change
         if name != "reward" and (constant := np.flatnonzero((least == most) & amounts)).size:
             found.append(f"These {name} entries are constant: {', '.join(labels[i] for i in constant)}.")
@@ -87,6 +96,40 @@ def warnings_for(dataset: Dataset, bounds: Bounds | None = None) -> list[str]:
             f"If they are, set data.time_limit={lengths.max()}."
         )
     return found
+
+
+def why_unlearnable(dataset: Dataset) -> str | None:
+    """Finishes "The log ...", if nothing can be learned from it without a simulator."""
+    width = min(dataset.obs_dim + dataset.action.shape[1], _WIDEST)
+    if len(dataset) < (needed := max(_FEWEST, _ROWS_AN_ENTRY * width)):
+        return f"is too short to learn from: it has {len(dataset):,} transitions, and needs {needed:,}. Export more."
+    if not np.ptp(dataset.action, axis=0).any():
+        return "is too uniform to learn from: its action never changes. Export a time in which it does."
+    if not (np.ptp(dataset.reward) or dataset.terminated.any()):
+        return f"is too uniform to learn from: every reward is {dataset.reward[0]:g}. Check the reward."
+    return None
+
+
+def timing_text(timing: dict[str, Any]) -> dict[str, str]:
+    """What a timed log's reader found, by heading."""
+    rows = {}
+    if "period" in timing:
+        longest = f", the longest {timing['longest_gap']}" * bool(timing["gaps"])
+        differing = f", of which {timing['conflicting_duplicates']:,} differ" * bool(timing["conflicting_duplicates"])
+        rows["Sampling period"] = (
+            f"{timing['period']}, {timing['order']}; {timing['gaps']:,} gap(s){longest}; "
+            f"{timing['duplicates']:,} duplicate time(s){differing}"
+        )
+    causes = [f"{count:,} blank or bad cell(s) in '{name}'" for name, count in timing.get("blank_cells", {}).items()]
+    causes += ["duplicates that differ"] * bool(timing.get("conflicting_duplicates"))
+    lost = (
+        [f"{count:,} transition(s), for {', '.join(causes) or 'blank flags'}"]
+        if (count := timing.get("dropped_transitions"))
+        else []
+    )
+    for key, what in (("rows_not_selected", "by data.where"), ("rows_without_a_time", "with no readable time")):
+        lost += [f"{timing[key]:,} row(s) {what}"] if timing.get(key) else []
+    return rows | ({"Dropped": "; ".join(lost)} if lost else {})
 
 
 def entry_names(columns: list[str] | None, size: int) -> list[str]:

@@ -14,6 +14,7 @@ from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.ends import interleaving
 from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
+from evorl_ext.datasets.history import with_history
 from evorl_ext.datasets.log import Log, to_dataset
 from evorl_ext.datasets.options import MINARI_ID, ReadOptions
 from evorl_ext.errors import InputError, refuse_url
@@ -22,7 +23,7 @@ from evorl_ext.validation import validate
 DataSource = Any  # a path, a dict of arrays, a DataFrame or a `Dataset`
 _TABLES = ("csv", "xlsx", "parquet", "arrow", "DataFrame")
 _ONLY_FOR = {
-    "columns": _TABLES,
+    **dict.fromkeys(("columns", "reward", "where", "time_format", "max_gap", "max_dropped"), _TABLES),
     "decimal": ("csv", "xlsx"),
     "delimiter": ("csv",),
     "sheet": ("xlsx",),
@@ -43,11 +44,11 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
     try:
         log = _read(source, options)
         if isinstance(log, Dataset):
-            return _as_it_is(log, options)
+            return _stacked(_as_it_is(log, options), options)
         for name, formats in _ONLY_FOR.items():
             if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
-        if log.next_obs is None and (count := interleaving(log.obs)):
+        if log.next_obs is None and "period" not in log.about.timing and (count := interleaving(log.obs)):
             warning = (
                 f"Each row is far more like the one {count} before it than like the last, as when {count} environments "
                 "take turns. If they do, every transition is wrong: name their column in data.columns.episode, or "
@@ -56,11 +57,15 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
             log = replace(log, about=replace(log.about, warnings=(*log.about.warnings, warning)))
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
-        return to_dataset(log, options)
+        return _stacked(to_dataset(log, options), options)
     except (InputError, OSError) as error:
         raise InputError(
             f"Dataset {source if isinstance(source, str | os.PathLike) else 'in memory'}: {error}"
         ) from None
+
+
+def _stacked(dataset: Dataset, options: ReadOptions) -> Dataset:
+    return with_history(dataset, options.history) if options.history and not dataset.about.history else dataset
 
 
 def _read(source: DataSource, options: ReadOptions) -> Log | Dataset:
@@ -78,7 +83,8 @@ def _read(source: DataSource, options: ReadOptions) -> Log | Dataset:
 
 
 def _as_it_is(dataset: Dataset, options: ReadOptions) -> Dataset:
-    held = ReadOptions(obs_keys=dataset.about.obs_keys, discrete=dataset.about.discrete)
+    history = dataset.about.history or options.history
+    held = ReadOptions(obs_keys=dataset.about.obs_keys, discrete=dataset.about.discrete, history=history)
     for name, field in ReadOptions.model_fields.items():
         if getattr(options, name) not in (field.default, getattr(held, name)):
             raise InputError(f"it has been read already, so data.{name} cannot apply. Give that to load_dataset.")

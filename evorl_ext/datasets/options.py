@@ -1,9 +1,9 @@
 """How to read a dataset. It imports no JAX."""
 
 import re
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from evorl_ext.schema import Section
 
@@ -41,6 +41,9 @@ class TableColumns(Section):
     truncated: tuple[str, ...] | None = Field(None, description="Its column of time limits.")
     episode: tuple[str, ...] | None = Field(None, description="The column or columns that name a row's episode.")
     step: tuple[str, ...] | None = Field(None, description="The column that orders an episode's rows.")
+    time: tuple[str, ...] | None = Field(
+        None, max_length=2, description="Its column of timestamps, or of dates and then of hours; `[]` is none."
+    )
 
     _one_or_many = field_validator("*", mode="before")(_listed)
 
@@ -65,6 +68,16 @@ class ReadOptions(Section):
         None, description="What parts a CSV's cells; unset goes by its first lines."
     )
     sheet: str | None = Field(None, description="The sheet of a workbook; unset is the one that holds a log.")
+    reward: str | None = Field(
+        None, min_length=1, max_length=2000, description="A table's reward, as arithmetic over its columns."
+    )
+    where: str | None = Field(None, min_length=1, max_length=2000, description="A test that a table's rows must pass.")
+    time_format: str | None = Field(None, description="How timestamps are written, as for `strptime`; unset guesses.")
+    max_gap: float = Field(1.5, gt=1, description="Rows further apart than so many sampling periods are not linked.")
+    max_dropped: float | None = Field(
+        None, ge=0, le=1, description="The share of a timed log's transitions that may be lost; unset is 0.2."
+    )
+    history: int = Field(0, ge=0, le=256, description="Past readings and actions to stack on each observation.")
     columns: TableColumns = TableColumns()
 
     _one_or_many = field_validator("obs_keys", mode="before")(_listed)
@@ -74,3 +87,9 @@ class ReadOptions(Section):
     def _either_spelling(cls, value: Any, info: ValidationInfo) -> Any:
         known = {".": "point", ",": "comma"} if info.field_name == "decimal" else {"tab": "\t", "comma": ","}
         return known.get(value, value) if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_reward(self) -> Self:
+        if self.reward and self.columns.reward:
+            raise ValueError("data.reward and data.columns.reward both give the reward. Unset one")
+        return self

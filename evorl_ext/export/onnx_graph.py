@@ -4,6 +4,7 @@ Tracing one row keeps every shape static. A value that depends on the inputs get
 other is computed at once and stored. jax2onnx is not used, as its current release needs an older orbax than ours.
 """
 
+import json
 import string
 from dataclasses import dataclass
 from typing import Any
@@ -186,5 +187,6 @@ def to_onnx(form: Portable) -> bytes:
         producer_name="evorl-ext",
         producer_version=__version__,
     )
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in form.metadata.items()})
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()

@@ -1,7 +1,7 @@
 """A policy as a function of plain arrays, and the check of an exported file against the policy itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import jax
@@ -25,12 +25,13 @@ class Portable:
     inputs: dict[str, jax.ShapeDtypeStruct]  # of one row
     outputs: tuple[str, ...]
     function: Callable[..., tuple[jax.Array, ...]]
+    metadata: dict[str, Any]  # for whoever wires it up
 
 
 def _spec(policy: Any) -> ObsSpec:
     """A single array that is not an image is taken as a vector."""
     spec = policy.obs_spec
-    return spec if spec and (spec.names or spec.parts[0].is_image) else ObsSpec.vector(policy.actor.obs_dim)
+    return spec if spec and (spec.names or spec.parts[0].is_image) else ObsSpec.vector(policy.obs_dim)
 
 
 def _row(width: int) -> jax.ShapeDtypeStruct:
@@ -48,12 +49,29 @@ def portable(policy: Any) -> Portable:
         return act(jnp.concatenate([own.astype(jnp.float32).ravel() for own in parts]), *rest)
 
     inputs = {part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)) for part in spec.parts}
-    return Portable(inputs | more, outputs, function)
+    return Portable(inputs | more, outputs, function, _metadata(policy))
+
+
+def _metadata(policy: Any) -> dict[str, Any]:
+    """An observed column's range is the log's, and an action's is the policy's bounds."""
+    if (labels := policy.labels) is None:
+        return {}
+    low, high = ([float(str(end)) for end in np.asarray(own)] for own in policy.scaling[2:])
+    actions = [asdict(own) | {"low": low[i], "high": high[i]} for i, own in enumerate(labels.action)]
+    described = {"obs_columns": list(map(asdict, labels.obs)), "obs_entries": labels.entries, "action_columns": actions}
+    return described | {"history": policy.history.steps if policy.history else 0}
 
 
 def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ...], Callable[..., Any]]:
     """The inputs after the observation's vector, the outputs, and the function."""
     actor, first = policy.actor, policy.reset(jax.random.key(0))
+    if policy.history:
+
+        def recalling(obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
+            action, (carry, _) = policy(obs, (carry, first[1]))
+            return action, carry
+
+        return {"carry": _row(len(first[0]))}, ("action", "next_carry"), recalling
     if isinstance(actor, Remembering):
         return {"carry": _row(len(first))}, ("action", "next_carry"), policy.__call__
     if not isinstance(actor, Recurrent):
@@ -83,7 +101,7 @@ def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ..
 def _flat(memory: Any) -> jax.Array:
     """An evolved policy's is a flag that the episode has begun, the observations' statistics, and the hidden state."""
     if not isinstance(memory, Memory):
-        return memory
+        return memory[0] if isinstance(memory, tuple) else memory
     stats = memory.stats
     return jnp.concatenate([jnp.ones(1, jnp.float32), stats.samples[None], stats.mean, stats.variance, memory.hidden])
 
@@ -92,7 +110,7 @@ def _observations(policy: Any, key: jax.Array) -> jax.Array:
     """Vectors like those that the policy has met."""
     evolved = isinstance(policy.actor, Recurrent)
     mean, std = (policy.params.stats.mean, jnp.sqrt(policy.params.stats.variance)) if evolved else policy.scaling[:2]
-    obs = mean + 1.5 * std * jax.random.normal(key, (_STEPS, np.size(mean)))
+    obs = (mean + 1.5 * std * jax.random.normal(key, (_STEPS, np.size(mean))))[:, : policy.obs_dim]
     for part, at in _spec(policy).places().items():
         if part.is_bytes or part.options:
             least, most = part.options or (0, int(part.top))
@@ -108,7 +126,7 @@ def _probe(policy: Any) -> tuple[Arrays, Arrays]:
         time, obs = turn
         action, after = policy(obs, carry)
         inputs, outputs = spec.unflatten(obs), {"action": action}
-        if isinstance(actor, Recurrent | Remembering):
+        if isinstance(actor, Recurrent | Remembering) or policy.history:
             inputs["carry"], outputs["next_carry"] = jnp.where(time > 0, _flat(carry), 0), _flat(after)
         if isinstance(actor, Recurrent) and actor.discrete:
             outputs["logits"] = actor.outputs(policy.params, obs, carry)[0]

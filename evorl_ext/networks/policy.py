@@ -10,11 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Labels
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.spaces import ObsSpec, entry
 from evorl_ext.trees import Tree
+
+_NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
 
 
 class Actor(Protocol):
@@ -30,12 +33,36 @@ class Actor(Protocol):
     def __call__(self, params: Tree, obs: jax.Array, carry: Tree, /) -> tuple[jax.Array, Tree]: ...
 
 
+@dataclass(frozen=True)
+class Past:
+    """The readings and actions that a policy stacks on each observation, as `data.history` does in a dataset.
+
+    Their carry is one vector: 1 once the episode has begun, then a reading and an action for each step, latest first.
+    """
+
+    steps: int
+    first_action: tuple[float, ...]
+
+    def readings(self, stacked: int) -> int:
+        return (stacked - self.steps * len(self.first_action)) // (self.steps + 1)
+
+    def recalled(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
+        first = jnp.concatenate([obs, jnp.array(self.first_action, jnp.float32)] * self.steps)
+        return jnp.where(carry[0] > 0, carry[1:], first)
+
+    def carry(self, past: jax.Array, obs: jax.Array, action: jax.Array) -> jax.Array:
+        return jnp.concatenate([jnp.ones(1, jnp.float32), obs, action.ravel().astype(jnp.float32), past])[
+            : len(past) + 1
+        ]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)  # hashed by identity, so that `jax.jit(policy)` works
 class Policy:
     """Takes an observation as the environment gives it, and gives an action in the environment's units.
 
     `carry = policy.reset(key)` starts an episode, and `action, carry = policy(obs, carry)` acts.
+    One that was learned from a table also takes a dict or a DataFrame by the names in its `labels`.
     It is a pytree, and works under `jit`, `vmap` and `grad`.
     """
 
@@ -45,10 +72,18 @@ class Policy:
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})  # of a dict observation
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})  # None for a plain vector
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # None leaves the actor's
+    labels: Labels | None = field(default=None, metadata={"static": True})
+    history: Past | None = field(default=None, metadata={"static": True})
+
+    @property
+    def obs_dim(self) -> int:
+        """The numbers in an observation."""
+        return self.history.readings(self.actor.obs_dim) if self.history else self.actor.obs_dim
 
     def reset(self, key: jax.Array) -> Tree:
         """The carry that starts an episode."""
-        return self.actor.reset(self.params, key)
+        carry = self.actor.reset(self.params, key)
+        return (jnp.zeros(1 + self.actor.obs_dim - self.obs_dim, jnp.float32), carry) if self.history else carry
 
     def __call__(self, obs: Any, carry: Tree = ()) -> tuple[jax.Array, Tree]:
         """The action and the next carry. A policy with no memory also takes a batch."""
@@ -65,32 +100,40 @@ class Policy:
         is_tuple = spec is not None and spec.names and "0" in {name.partition("/")[0] for name in spec.names}
         if isinstance(obs, tuple) and obs and isinstance(obs[-1], Mapping) and not is_tuple:
             raise InputError("This is all that Gymnasium's reset or step returned. Give only its first part, obs.")
+        if self.labels and (self.labels.are_in(obs) or (isinstance(obs, Mapping) and not keys)):
+            return _by_name(self.labels, obs)
         if spec is not None and not _is_vector(obs, spec):
             parts = {name: _finite(entry(obs, name, spec.names), f"The observation's '{name}'") for name in spec.names}
             whole = parts or _finite(obs, "The observation")
             return spec.flatten(whole, jnp if any(isinstance(own, jax.Array) for own in jax.tree.leaves(whole)) else np)
         if isinstance(obs, Mapping):
             if keys is None:
-                raise InputError(
-                    f"This policy was trained on plain vectors of size {self.actor.obs_dim}, not on a dict."
-                )
+                raise InputError(f"This policy was trained on plain vectors of size {self.obs_dim}, not on a dict.")
             return {i: _finite(entry(obs, key, keys), f"The observation's '{key}'") for i, key in enumerate(keys)}
         return _finite(obs, "The observation")
 
     @jax.jit
     def _act(self, obs: Any, carry: Tree) -> tuple[jax.Array, Tree]:
         obs = self._checked(obs)
-        action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
-        action = self.scaling.to_env(action)
+        if (history := self.history) is None:
+            action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
+            action = self.scaling.to_env(action)
+        elif isinstance(carry, tuple) and carry:
+            past = history.recalled(carry[0], obs)
+            action, own = self.actor(self.params, self.scaling.to_agent(jnp.concatenate([obs, past])), carry[1])
+            action = self.scaling.to_env(action)
+            carry = history.carry(past, obs, action), own
+        else:
+            raise InputError(_NEEDS_A_CARRY)
         return action if self.action_shape is None else action.reshape(*obs.shape[:-1], *self.action_shape), carry
 
     def _checked(self, obs: Any) -> jax.Array:
         """The observation as float32. A wrong size would otherwise broadcast silently."""
-        size = self.actor.obs_dim
+        size = self.obs_dim
         if isinstance(obs, Mapping):
             obs = jnp.concatenate([jnp.ravel(jnp.asarray(obs[index])) for index in sorted(obs)])
         obs = jnp.asarray(obs, jnp.float32)
-        if self.actor.batched:
+        if self.actor.batched and not self.history:
             if obs.shape[-1:] != (size,):
                 raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.")
             return obs
@@ -100,6 +143,16 @@ class Policy:
                 "Leave out hidden entries, and use jax.vmap for a batch."
             )
         return obs.ravel()
+
+
+def _by_name(labels: Labels, obs: Any) -> Any:
+    parts = [
+        label.encoded(own if label.categories else _finite(own, f"The observation's '{label.name}'"))
+        for label, own in labels.cells(obs).items()
+    ]
+    if len({own.shape[:-1] for own in parts}) > 1:
+        raise InputError("The observation's columns differ in length.")
+    return (jnp if any(isinstance(own, jax.Array) for own in parts) else np).concatenate(parts, axis=-1)
 
 
 def _is_vector(obs: Any, spec: ObsSpec) -> bool:
@@ -171,7 +224,7 @@ class Remembering(FeedForward):
 
     def outputs(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         if not hasattr(carry, "shape"):
-            raise InputError("This policy has a memory. Start with carry = policy.reset(key), and pass each carry on.")
+            raise InputError(_NEEDS_A_CARRY)
         features, carry = self.network.features(params, obs, carry)
         return self.network.body.apply(params, features), carry
 

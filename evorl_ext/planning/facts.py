@@ -27,6 +27,7 @@ class TaskFacts:
     reward_size: float = 1.0  # the root mean square of its rewards
     image_size: int = 0  # the entries of an observation that belong to images
     hides_state: bool = False
+    lag: int = 0  # the past steps that it takes to predict a log's next reading
     step_seconds: float = 0.0  # of a simulator on the host that is trained in
 
     @property

@@ -44,6 +44,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if given.get("start_from") and "pbt" in recipe and recipe["pbt"]["starts"][0].get("peak_lr"):
         for start in recipe["pbt"]["starts"]:  # a large step would undo what it begins with
             start["peak_lr"] /= 3
+    if task.lag and "history" not in _section(given, "data") and not given.get("start_from"):
+        recipe["data"]["history"] = task.lag
+        reasons.append(f"Readings lag, so the policy also sees the last {task.lag} step(s). data.history changes that.")
     if task.image_size and "agent" in recipe and recipe["agent"].get("name") != "rnn":
         reasons.append("Images pass through a convolutional encoder.")
     sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")

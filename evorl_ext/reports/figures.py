@@ -1,47 +1,20 @@
 """One run's plots, as Plotly's figure dicts."""
 
-import html
 import warnings
 from typing import Any
 
 import numpy as np
 
 from evorl_ext.reporter import BASELINES
+from evorl_ext.reports.actions import action_figures
+from evorl_ext.reports.plots import CROWD, MEDIAN, WINNER, Figure, curve, figure, safe
 from evorl_ext.storage.history import History
 
-Figure = dict[str, Any]
-WINNER, MEDIAN, CROWD = "#d55e00", "#0072b2", "rgba(90,100,115,{})"
 BASELINE, _DASHES = "#009e73", {"random": "dot", "constant": "dash", "dataset": "dashdot"}
 _FEW = 24  # members that can each have a line; more are drawn as a band
 _MOST_POINTS = 400_000  # of fitness, which is drawn for every member
 _MOST_ROUNDS = 2000
 _MOST_COPIES = 300  # that can be told apart
-
-
-def safe(text: object) -> str:
-    """Plotly reads tags in its labels."""
-    return html.escape(str(text), quote=False)
-
-
-def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_axis: Any) -> Figure:
-    axis = {"gridcolor": "#e8eaed", "zeroline": False, "automargin": True}
-    layout = {
-        "title": {"text": safe(title), "x": 0, "xref": "paper", "y": 0.96, "yanchor": "top", "font": {"size": 15}},
-        "xaxis": axis | {"title": {"text": x}},
-        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete", "tickformat": "~g"} | y_axis,
-        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
-        "margin": {"l": 55, "r": 15, "t": 72, "b": 45},
-        "hovermode": "closest",
-        "plot_bgcolor": "white",
-    }
-    return {"data": traces, "layout": layout}
-
-
-def curve(name: str, x: np.ndarray, y: np.ndarray, color: str, width: float = 2, **more: Any) -> dict[str, Any]:
-    line = {"color": color, "width": width, "shape": more.pop("shape", "linear")}
-    mode = "lines" if len(x) > 1 else "markers"
-    trace = {"type": "scatter", "mode": mode, "name": safe(name), "x": x, "y": y, "line": line}
-    return trace | {"marker": {"color": color}} | more
 
 
 def thinned(count: int, most: int = _MOST_ROUNDS) -> np.ndarray:
@@ -57,7 +30,7 @@ def percentile(values: np.ndarray, q: float) -> np.ndarray:
 
 def fitness_label(history: History) -> str:
     fitness = history.config["fitness"]
-    return "FQE estimate" if fitness["method"] == "fqe" else "fitness" if fitness.get("function") else "return"
+    return "estimated return" if fitness["method"] == "fqe" else "fitness" if fitness.get("function") else "return"
 
 
 def time_label(history: History) -> str:
@@ -75,7 +48,7 @@ def figures(history: History) -> dict[str, Figure]:
         made[f"hyperparams/{name}"] = _hyperparam(history, name, space.get(name, {}))
     for name, values in history.metrics.items():
         made[f"losses/{name}"] = figure(name, _population(history, values), "round")
-    return made
+    return made | action_figures(history.folder.actions() if history.summary else None)
 
 
 def _members(history: History, values: np.ndarray, at: np.ndarray, **style: Any) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.reports.figures import Figure
+from evorl_ext.reports.plots import Figure
 from evorl_ext.reports.text import Rows
 
 MARK = '<meta name="generator" content="evorl-ext">'

@@ -10,8 +10,9 @@ import numpy as np
 from evorl_ext.config import yaml_text
 from evorl_ext.errors import InputError, argument
 from evorl_ext.reports import compare, page, text
-from evorl_ext.reports.figures import Figure, figures, time_label
+from evorl_ext.reports.figures import figures, time_label
 from evorl_ext.reports.findings import findings
+from evorl_ext.reports.plots import Figure
 from evorl_ext.storage.files import free_path, write_new, write_whole
 from evorl_ext.storage.folder import REPORT, RunFolder
 from evorl_ext.storage.history import History
@@ -72,6 +73,7 @@ def _one_run(history: History) -> bytes:
         page.table(facts(history), heading=False),
         page.notices(findings(history)),
         page.table(text.sweep_rows(history.summary or {})),
+        page.plots("The fittest policy's actions, at logged states", _section(made, "actions"), wide=True),
         page.plots("The population", _section(made, ""), wide=True),
         page.plots("Hyperparameters, and the winner's schedule", _section(made, "hyperparams")),
         page.plots("Losses", _section(made, "losses")),
@@ -87,7 +89,7 @@ def _several_runs(histories: Sequence[History]) -> bytes:
     measure = "its winner's test return"
     if env is None:
         own = histories[0].config["fitness"].get("function")
-        measure = "its winner's fitness" if own else "FQE's estimate for its winner, not a measurement"
+        measure = "its winner's fitness" if own else "the estimate for its fittest member, not a measurement"
     results = [["group", "interquartile mean", "95% interval", "seeds"]]
     runs, notes = [["run", "group", "seed", "score", "rounds", "seconds"]], []
     for group in groups:

@@ -8,6 +8,7 @@ from evorl_ext.reporter import points as points
 from evorl_ext.storage.record import gaps_text
 
 Rows = Sequence[Sequence[str]]
+_VERDICTS = {"better": "better than the log.", "unknown": "cannot tell from this data."}
 
 
 def number(value: Any, digits: int = 4) -> str:
@@ -38,15 +39,19 @@ def normalized_text(result: dict[str, Any]) -> str:
 
 
 def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    member, ranked = summary["best_member"], summary["fitness_method"] != "none"
+    member, ranked = summary.get("fittest_member", summary["best_member"]), summary["fitness_method"] != "none"
     winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
     if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
         winner = f"{winner}, as it was in round {round:,}" if round else "the policy that the run started from"
     if "algorithm" in summary["hyperparams"] and "agent" in summary:
-        winner += f", by {summary['agent']}"
+        winner += f", by {summary['hyperparams']['algorithm']}"
     if summary.get("playoff"):
         winner += f", from a play-off of {len(summary['playoff'])}"
     rows = [("Result", f"DID NOT LEARN. {summary['learned_note']}")] if summary.get("learned") is False else []
+    if verdict := summary.get("verdict"):
+        rows.append(("Verdict", f"{_VERDICTS[verdict]} {summary['verdict_note']}"))
+    if member != summary["best_member"]:
+        winner = f"member {summary['best_member']}, the clone. What follows is about {winner}"
     rows += [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
@@ -55,8 +60,11 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Beats" if summary["learned"] else "Versus", baselines_text(summary["baselines"])))
     if summary.get("cuts"):
         rows.append(("Cut", cuts_text(summary["cuts"])))
-    if summary["fitness_method"] == "fqe":
-        rows.append(("FQE", f"{points(summary['best_fitness'])}. {summary['fitness_note']}"))
+    if summary.get("assessment"):
+        rows.append(("Basis", _basis(summary["assessment"])))
+    elif summary["fitness_method"] == "fqe":
+        estimate = "The fit failed" if summary["best_fitness"] is None else points(summary["best_fitness"])
+        rows.append(("FQE", f"{estimate}. {summary['fitness_note']}"))
     if summary["fitness_method"] == "function":
         rows.append(("Own", f"fitness {points(summary['best_fitness'])} by your function, on the draw that chose it"))
     if shown := [*summary["searched"], *(["discount"] if "discount_g" in summary["searched"] else [])]:
@@ -69,6 +77,25 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         f"{summary['seconds']:.1f} s for {summary['rounds']:,} {'generations' if 'strategy' in summary else 'rounds'}"
     )
     return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
+
+
+def _basis(found: dict[str, Any]) -> str:
+    def pair(estimates: dict[str, float | None]) -> str:
+        policy, log = (
+            "a failed fit" if own is None else f"{own:.3g}" for own in (estimates["policy"], estimates["log"])
+        )
+        return f"{policy} for the policy, {log} for the logging controller"
+
+    check, models = found["model_check"], "none for observations of this kind"
+    if check:
+        error = f"off by {number(check['error'], 2)} of a reading's std after {check['steps']} steps"
+        models = f"{pair(found['by_models']) if check['trusted'] else 'not trusted'}; {error}, "
+        models += f"where they expect {number(check['expected'], 2)}"
+    return (
+        f"estimated, not measured, in reward a step over about {found['steps']:,} steps; the log's own is "
+        f"{found['logged_reward']:.3g}\nmodels: {models}\nFQE: {pair(found['by_fqe'])}\n"
+        f"outside the data: {found['share_outside'] or 0:.1%} of the policy's steps"
+    )
 
 
 def cuts_text(cuts: Sequence[dict[str, Any]]) -> str:
@@ -100,7 +127,7 @@ def seeds_text(result: dict[str, Any]) -> str:
 
 
 def summary_text(summary: dict[str, Any]) -> str:
-    lines = [f"{label + ':':<8}" + text.replace("\n", "\n" + " " * 8) for label, text in facts(summary)]
+    lines = [f"{label + ':':<7} " + text.replace("\n", "\n" + " " * 8) for label, text in facts(summary)]
     if rows := sweep_rows(summary):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]

@@ -29,7 +29,7 @@ from evorl_ext.workflows.keys import Stream
 
 
 class EvolutionJob:
-    fingerprint = None
+    fingerprint = assessor = None
     scores_on_host = False
     data_returns = np.zeros(0)
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {

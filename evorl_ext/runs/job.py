@@ -75,6 +75,11 @@ class Job(Protocol):
         ...
 
     @property
+    def assessor(self) -> Any:
+        """Gives the verdict of a run with no simulator; else None."""
+        ...
+
+    @property
     def scores_on_host(self) -> bool: ...
 
     @property

@@ -219,6 +219,13 @@ def _complete(loop: Loop, state: Tree, step: Step) -> None:
         loop.reporter.note(f"Warning: {fault}")
     state = loop.run(state, step)
     finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.scorer)
+    if job.assessor is not None:
+        loop.reporter.note(
+            "Holding the fittest policy against the logging controller, on episodes that were held out ..."
+        )
+        finalists, actions = job.assessor.finish(finalists)
+        if loop.writer is not None:
+            loop.writer.write_actions(actions)
     summary = summarize(job, finalists, int(state.round), loop.scorer, folder.metrics())
     summary |= {"lost_rounds": lost} if (lost := folder.lost_rounds(int(state.round))) else {}
     loop.saver.wait()  # a run with a summary can be extended

@@ -56,6 +56,7 @@ def plan_minutes(
     on_devices, on_host = np.mean(times[1:] or times, axis=0)  # the first call also loads the program
     rounds = job.round_seconds(on_devices / programs.rounds_per_call, on_host, line)
     closing = scorer.seconds(policy) * (1 + job.closing_episodes / config.fitness.test_episodes) + _CLOSING_SECONDS
+    closing += job.assessor.seconds(policy) if job.assessor else 0
     found = np.array([time.perf_counter() - began + closing, *rounds], np.float32)
     outside, *agreed = cluster.leaders(found).tolist()
     measured = {"round_seconds": tuple(float(f"{own:.4g}") for own in agreed)}

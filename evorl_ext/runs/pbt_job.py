@@ -12,6 +12,7 @@ from evorl_ext.config.build_pbt import BuiltPBT, pbt_inputs
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
+from evorl_ext.runs.assessment import Assessor
 from evorl_ext.runs.job import Finalists, totals
 from evorl_ext.runs.scorer import Scorer, baselines_of
 from evorl_ext.runs.stats import sweep_table
@@ -22,7 +23,8 @@ from evorl_ext.storage.history import members_of
 from evorl_ext.trees import take
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.fitness import HostEpisodes, Score
-from evorl_ext.workflows.fqe import FQE_NOTE
+from evorl_ext.workflows.ope.estimator import is_possible
+from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE
 from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState
 
 
@@ -33,6 +35,10 @@ class PBTJob:
         self._task, self._host_fitness, self._baselines = built.task, built.host_fitness, baselines
         self._select = jax.jit(self.workflow.select)
         self._choice = Choice(built.workflow, built.task)
+        self._evidence, self.assessor = built.evidence, None
+        if built.evidence and built.env is None:
+            agent = built.workflow.trainer.agent
+            self.assessor = Assessor(built.evidence, built.task, agent, built.config.seed, built.flaw)
         self.replan(built.config)
 
     def replan(self, config: PBTRunConfig) -> None:
@@ -49,6 +55,8 @@ class PBTJob:
         if config.race.survivors and config.fitness.method == "episodes" and self.baselines:
             floor = cluster.leaders(np.float32(self.baselines.floor(config.fitness.episodes)))
             self.host_inputs = pbt_inputs(config, self._task, float(floor))
+        elif config.race.survivors and self._evidence and self._evidence.estimator.by_models:
+            self.host_inputs = pbt_inputs(config, self._task, self._evidence.selection.starts.returns.mean())
         return self.workflow.population.place(self.host_inputs)
 
     @property
@@ -173,9 +181,9 @@ class PBTJob:
         summary = {
             "agent": agent,
             "best_round": winner.round,
-            "best_fitness": winner.fitness if self._ranked else None,
+            "best_fitness": winner.fitness if self._ranked and self._is_a_score(winner.fitness) else None,
             "fitness_method": method,
-            "fitness_note": FQE_NOTE if method == "fqe" else None,
+            "fitness_note": ESTIMATE_NOTE if method == "fqe" else None,
             "hyperparams": hyperparams,
             "searched": [name for name in config.varied if name in hyperparams],
             "table": sweep_table(config.settings, fitness) if config.is_sweep and self._ranked else None,
@@ -189,6 +197,18 @@ class PBTJob:
         if config.race.survivors:
             summary |= {"cuts": cuts, "planned_rounds": config.rounds if self.is_over(state) else None}
         return Finalists(policies, winner.member, plain(summary))
+
+    def _is_a_score(self, fitness: float) -> bool:
+        """An estimate that the rewards rule out is a failed fit. With guards, that ranks as the least possible."""
+        if self.config.fitness.method != "fqe":
+            return True
+        if self._evidence:
+            low, high = self._evidence.selection.bounds
+            return self._evidence.estimator.by_models or fitness > low or low == high
+        table, inputs = self._task.table, self._task.fitness
+        assert table is not None
+        rewards = (table.rewards - inputs.reward_shift) / inputs.reward_scale
+        return is_possible(fitness, *np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / (1 - inputs.discount))
 
     @property
     def _ranked(self) -> bool:

@@ -32,6 +32,7 @@ def summarize(
         "test_steps": test.get("steps", 0),
         **normalized(config, test.get("mean_return")),
         **verdict(config, test, job.baselines, job.data_returns, lines),
+        "verdict": None,
         **finalists.summary,
         "evaluation_steps": _evaluation_steps(job, finalists.summary, test),
         "rounds": rounds,

@@ -19,7 +19,7 @@ from evorl_ext.storage.record import gaps, whole_lines
 FORMAT_VERSION = 2
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
 ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
-GIVEN_DATA, START = "given-data.npz", "start"
+GIVEN_DATA, START, ACTIONS = "given-data.npz", "start", "actions.json"
 _IN_EVERY_CONFIG, _LAST_SECTIONS = {"seed", "env", "population", "fitness", "agent"}, {"pbt", "evolution"}
 
 
@@ -75,7 +75,7 @@ class RunFolder:
         return folder
 
     def check_free(self) -> None:
-        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT, GIVEN_DATA):
+        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT, GIVEN_DATA, ACTIONS):
             if os.path.lexists(self.path / name):
                 hint = f" {self.resume_hint()}" if name == CONFIG and not (self.path / SUMMARY).exists() else ""
                 raise InputError(
@@ -108,6 +108,10 @@ class RunFolder:
     def summary(self) -> dict[str, Any] | None:
         """None until the run has finished, and if the file is damaged."""
         return self._versioned(SUMMARY)
+
+    def actions(self) -> dict[str, Any] | None:
+        """With no simulator, a sample of the fittest policy's and the log's."""
+        return self._versioned(ACTIONS)
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         """The whole lines. Those of some rounds may be lost."""

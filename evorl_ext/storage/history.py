@@ -130,7 +130,7 @@ class History:
     def winner(self) -> int:
         """The fittest so far, until the run has finished."""
         if self.summary is not None:
-            return self.summary["best_member"]
+            return self.summary.get("fittest_member", self.summary["best_member"])  # a clone has no line of descent
         if not len(self.fitness):
             return 0
         return int(np.nan_to_num(self.fitness[self.winning_round - 1], nan=-np.inf).argmax())

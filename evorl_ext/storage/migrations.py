@@ -17,7 +17,12 @@ def migrate(stored: Named, about: dict[str, Any]) -> Named:
 
 
 def current_config(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's config, meaning what it meant when it was written. Version 1 read an image as a vector."""
+    """A run's config, meaning what it meant when it was written.
+
+    Version 1 read an image as a vector, and believed FQE wherever a policy went.
+    """
+    if (fitness := stored["fitness"]).get("method") == "fqe":
+        stored = stored | {"fitness": {"guards": False} | fitness}
     if stored["agent"].get("name") not in _OF_VERSION_1:
         return stored
     return stored | {"agent": {"encoder": "flat"} | stored["agent"]}

@@ -10,11 +10,12 @@ import numpy as np
 from evorl_ext.config.agent_classes import agent_config, as_hyperparams, build_agent
 from evorl_ext.config.agents import AgentConfig
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Labels
 from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Moments, Scaling
-from evorl_ext.networks.policy import FeedForward, Policy, acting, choices_of
+from evorl_ext.networks.policy import FeedForward, Past, Policy, acting, choices_of
 from evorl_ext.networks.recurrent import Recurrent, RecurrentNet, recurrent_policy
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
@@ -52,6 +53,7 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
         arrays["state"] = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params) if leaf.size}
     spec = policies.obs_spec and asdict(policies.obs_spec)
     spaces = {"obs_spec": spec, "choices": choices_of(policies), "action_shape": policies.action_shape}
+    spaces |= {name: asdict(own) for name in ("labels", "history") if (own := getattr(policies, name))}
     about = {"kind": kind, "structure": structure, "spaces": spaces, "best_member": best_member}
     return jax.tree.map(np.asarray, arrays), about
 
@@ -61,7 +63,9 @@ def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
     spaces = about.get("spaces", {})
     spec, shape = ObsSpec.from_json(spaces.get("obs_spec")), spaces.get("action_shape")
     policy = _policy(about["kind"], about["structure"], arrays, spec, tuple(spaces.get("choices", ())))
-    return replace(policy, obs_spec=spec, action_shape=shape and tuple(shape))
+    history = Past(past["steps"], tuple(past["first_action"])) if (past := spaces.get("history")) else None
+    labels = Labels.from_json(spaces.get("labels"))
+    return replace(policy, obs_spec=spec, action_shape=shape and tuple(shape), labels=labels, history=history)
 
 
 def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choices: tuple[int, ...]) -> Policy:

@@ -31,8 +31,9 @@ class StoredStart(NamedTuple):
         except InputError as error:
             raise InputError(f"start_from: {error}") from None
         stored = migrate(found.tree, found.about) if found else {}
-        row = stored["identity"].tolist().index(member) if "identity" in stored else None
-        state = {key.removeprefix(_AGENT): own[row] for key, own in stored.items() if key.startswith(_AGENT)}
+        members = stored["identity"].tolist() if "identity" in stored else []  # a clone is not among them
+        agents = {key.removeprefix(_AGENT): own for key, own in stored.items() if key.startswith(_AGENT)}
+        state = {key: own[members.index(member)] for key, own in agents.items() if member in members}
         state = state if all(jnp.isfinite(own).all() for own in state.values()) else {}  # it may have diverged since
         described = {key: about[key] for key in ("kind", "structure", "spaces") if key in about}
         return cls(described | {"agent": name}, {"start": {"policy": policy} | ({"state": state} if state else {})})

@@ -18,6 +18,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.storage.files import naming, whole_file, write_whole
 from evorl_ext.storage.folder import (
     ABOUT,
+    ACTIONS,
     CONFIG,
     EARLIER,
     FORMAT_VERSION,
@@ -82,6 +83,9 @@ class RunWriter:
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write(SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
+    def write_actions(self, actions: dict[str, Any]) -> None:
+        self._write(ACTIONS, json.dumps({"format_version": FORMAT_VERSION} | actions, allow_nan=False) + "\n")
+
     def append_metrics(self, line: dict[str, Any]) -> None:
         with naming(self.folder.path / METRICS), open(self.folder.path / METRICS, "a", encoding="utf-8") as file:
             file.write(json.dumps(line, allow_nan=False) + "\n")
@@ -92,7 +96,7 @@ class RunWriter:
         if (path / SUMMARY).exists() or ((path / POLICIES).exists() and (path / REPORT).exists()):
             earlier = path / EARLIER / str(summary["rounds"] if summary else round)
             earlier.mkdir(parents=True, exist_ok=True)  # an attempt that was killed may have begun it
-            for name in (CONFIG, ABOUT, METRICS, SUMMARY, REPORT, POLICIES):
+            for name in (CONFIG, ABOUT, METRICS, SUMMARY, ACTIONS, REPORT, POLICIES):
                 if (path / name).is_dir():
                     shutil.rmtree(earlier / name, ignore_errors=True)
                     shutil.copytree(path / name, earlier / name)

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     COLLECT = 7
     PB2 = 8
     PLAYOFF = 9
+    EVIDENCE = 10
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
         return jax.random.fold_in(jax.random.fold_in(root, self), round)

@@ -11,8 +11,9 @@ import numpy as np
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Labels
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import Policy, for_task
+from evorl_ext.networks.policy import Past, Policy, for_task
 from evorl_ext.spaces import ObsSpec, policy_shape
 from evorl_ext.trees import Tree, leaf_name
 
@@ -54,6 +55,8 @@ class Task:
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
     rewards: Any = None  # the scale and the shift of the table's, which new ones get too
     start: Origin | None = None
+    labels: Labels | None = field(default=None, metadata={"static": True})
+    history: Past | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
@@ -67,13 +70,18 @@ class Task:
         state = jax.tree.map_with_path(lambda path, leaf: start.state.get(leaf_name(path), leaf), state)
         return agent.with_policy(state, start.params, start.scaling)
 
+    def readings(self, obs_dim: int) -> int:
+        return self.history.readings(obs_dim) if self.history else obs_dim
+
     def to_agent(self, outcome: Any) -> Any:
         """A step's outcome in the agent's units."""
         reward = outcome.reward if self.rewards is None else outcome.reward * self.rewards[0] + self.rewards[1]
         return outcome._replace(next_obs=self.scaling.to_agent(outcome.next_obs), reward=reward)
 
     def policy(self, agent: Agent, state: Tree) -> Policy:
-        policy = replace(agent.policy(state, self.scaling), obs_keys=self.obs_keys)
+        policy = replace(
+            agent.policy(state, self.scaling), obs_keys=self.obs_keys, labels=self.labels, history=self.history
+        )
         return for_task(policy, self.obs_spec or agent.seen, self.action_shape)
 
 

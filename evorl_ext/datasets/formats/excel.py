@@ -1,5 +1,6 @@
 """An Excel workbook, one of whose sheets is the log."""
 
+import itertools
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.formats import sheet
+from evorl_ext.datasets.formats import chunks, sheet, timed
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError, suggest
@@ -40,7 +41,13 @@ def read(path: Path, archive: zipfile.ZipFile, options: ReadOptions) -> Log:
             raise InputError(f"each of the sheets {', '.join(logs)} holds a log. Choose one with data.sheet.")
         if not logs:
             raise InputError(" ".join(["no sheet holds a log.", *problems[:3]]))
-        return sheet.read(*logs.popitem()[1], options, "xlsx")
+        rows, head = logs.popitem()[1]
+        first = list(itertools.islice(rows, timed.SAMPLE))
+        rows = itertools.chain(first, rows)
+        if layout := timed.layout_of(head.names, head.roles, sheet.frame(first, head), options):
+            parts = iter(lambda: list(itertools.islice(rows, chunks.ROWS)), [])
+            return timed.read(layout, (sheet.frame(own, head) for own in parts), "xlsx")
+        return sheet.read(rows, head, options, "xlsx")
 
 
 def _rows(worksheet: Any) -> Iterator[sheet.Row]:

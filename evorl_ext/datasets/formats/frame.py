@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.datasets.formats import table
+from evorl_ext.datasets.formats import chunks, frame_cells, table, timed
 from evorl_ext.datasets.formats.roles import find_roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
@@ -12,24 +12,18 @@ from evorl_ext.errors import InputError
 
 
 def read(frame: Any, options: ReadOptions) -> Log:
+    if frame.index.dtype.kind == "M" and frame.index.name is None:
+        frame = frame.rename_axis("index")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame  # such as the episode and the step
     names = list(map(str, frame.columns))
+    roles, numbered = find_roles(names, options), frame.set_axis(range(len(names)), axis=1).reset_index(drop=True)
+    if layout := timed.layout_of(names, roles, numbered[: timed.SAMPLE], options):
+        parts = (numbered[start : start + chunks.ROWS] for start in range(0, len(frame), chunks.ROWS))
+        return timed.read(layout, parts, "DataFrame")
 
     def numbers(name: str) -> np.ndarray:
-        column = frame.iloc[:, names.index(name)]
-        if column.dtype.kind in "fiub":
-            return column.to_numpy(np.float64, na_value=np.nan)[:, None]
-        known = column.notna().to_numpy()
-        try:
-            values = np.array(column[known].tolist())
-        except ValueError:
-            raise InputError(f"column '{name}' holds lists of different lengths. Give all the same length.") from None
-        if values.dtype.kind not in "fiub":
-            raise InputError(f"column '{name}' holds {column.dtype} values, not numbers. Convert it.")
-        whole = np.full((len(column), values[:1].size or 1), np.nan)
-        whole[known] = values.reshape(-1, whole.shape[1])
-        return whole
+        return frame_cells.numbers(frame.iloc[:, names.index(name)], name)
 
     def labels(name: str) -> np.ndarray:
         column = frame.iloc[:, names.index(name)]
@@ -40,4 +34,4 @@ def read(frame: Any, options: ReadOptions) -> Log:
     def where(row: int) -> str:
         return f"row {row} (from 0)"
 
-    return table.read(names, find_roles(names, options), table.Cells(numbers, labels, where), "DataFrame", options)
+    return table.read(names, roles, table.Cells(numbers, labels, where), "DataFrame", options)

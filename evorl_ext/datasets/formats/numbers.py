@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(["", "na", "n/a", "null", "none"], np.nan)
+WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(["", "na", "n/a", "null", "none"], np.nan)
 _SPACES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 _MARKS = {"point": ".", "comma": ","}
 
@@ -17,7 +18,7 @@ _MARKS = {"point": ".", "comma": ","}
 def is_text(cell: str) -> bool:
     """Whether it is not a number, a list of them, a flag or a blank, under either decimal mark."""
     number = r"[-+\u2212\[(\s.,]*\d[-+\u2212\d\s.,'eE\])]*|[-+]?(nan|inf|infinity)"
-    return not (cell.lower() in _WORDS or re.fullmatch(number, cell, re.IGNORECASE))
+    return not (cell.lower() in WORDS or re.fullmatch(number, cell, re.IGNORECASE))
 
 
 def _grouped(separator: str) -> str:
@@ -40,7 +41,7 @@ class NumberReader:
         self, columns: dict[str, np.ndarray], delimiter: str, where: Callable[[int], str], options: ReadOptions
     ) -> None:
         self._columns, self._where, self._told = columns, where, options.decimal is not None
-        self._mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter, options.VERSION)
+        self.mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter, options.VERSION)
 
     def _holding(self, mark: str) -> Iterator[tuple[str, int, str]]:
         for name, cells in self._columns.items():
@@ -60,34 +61,20 @@ class NumberReader:
         if comma and delimiter == ";":
             return ","
         if doubt := comma or (point if delimiter in (";", "\t", "|") and version > 1 else None):
-            raise InputError(self._two_readings(*doubt))
+            raise InputError(_two_readings(self._where(doubt[1]), doubt[0], doubt[2]))
         return "."
-
-    def _two_readings(self, name: str, row: int, cell: str) -> str:
-        mark, whole = ("comma" if "," in cell else "point"), re.sub("[.,]", "", cell)
-        return (
-            f"{self._where(row)}, column '{name}': '{cell[:40]}' could have a decimal {mark} or a thousands separator. "
-            f"Set data.decimal={mark} if it is {cell.replace(',', '.')}, "
-            f"or data.decimal={'point' if mark == 'comma' else 'comma'} if it is {whole}."
-        )
 
     def read(self, name: str) -> np.ndarray:
         """A column as (row, entry), with NaN for a blank. A cell may hold a list, as in `[0.1, 0.2]`."""
         column = self._columns[name]
         with suppress(ValueError), np.errstate(over="ignore"):
-            if self._mark == ".":
+            if self.mark == ".":
                 return column.astype(np.float64)[:, None]
             if (np.strings.find(column, ".") < 0).all():
                 return np.strings.replace(column, ",", ".").astype(np.float64)[:, None]
         values, width, blank = [], None, column == ""
         for row, cell in zip(np.flatnonzero(~blank).tolist(), column[~blank].tolist(), strict=True):
-            if self._mark == "," and not self._told and cell.count(".") == 1 and re.fullmatch(_grouped("."), cell):
-                # It is as likely a stray decimal point.
-                raise InputError(f"{self._two_readings(name, row, cell)} Use one mark throughout.")
-            try:
-                entries = self._entries(cell)
-            except ValueError as error:
-                raise InputError(f"{self._where(row)}, column '{name}': '{cell[:40]}' {error}.") from None
+            entries = self.cell(name, cell, partial(self._where, row))
             if len(entries) != (width := width or len(entries)):
                 raise InputError(f"{self._where(row)}, column '{name}' has {len(entries)} numbers, not {width}.")
             values += entries
@@ -95,13 +82,22 @@ class NumberReader:
         whole[~blank] = np.reshape(values, (-1, width or 1))
         return whole
 
+    def cell(self, name: str, cell: str, where: Callable[[], str]) -> list[float]:
+        if self.mark == "," and not self._told and cell.count(".") == 1 and re.fullmatch(_grouped("."), cell):
+            # It is as likely a stray decimal point.
+            raise InputError(f"{_two_readings(where(), name, cell)} Use one mark throughout.")
+        try:
+            return self._entries(cell)
+        except ValueError as error:
+            raise InputError(f"{where()}, column '{name}': '{cell[:40]}' {error}.") from None
+
     def _entries(self, cell: str) -> list[float]:
         cell = cell.translate(_SPACES)
-        if cell.lower() in _WORDS:
-            return [_WORDS[cell.lower()]]
+        if cell.lower() in WORDS:
+            return [WORDS[cell.lower()]]
         if cell[0] == "[" and cell[-1] == "]":
             return [_number(entry) for entry in re.split(r"[,\s]+", cell[1:-1].strip())]
-        mark, other = self._mark, _other(self._mark)
+        mark, other = self.mark, _other(self.mark)
         whole, has_mark, fraction = cell.partition(mark)
         for separator in (other, " ", "'"):
             if re.fullmatch(_grouped(separator), whole):
@@ -109,6 +105,15 @@ class NumberReader:
         if other in whole + fraction and not re.search("[a-df-zA-DF-Z]", cell):
             raise ValueError(f"has '{other}' where the file's decimal mark is '{mark}'. Use one mark throughout")
         return [_number(f"{whole}.{fraction}" if has_mark else whole)]
+
+
+def _two_readings(where: str, name: str, cell: str) -> str:
+    mark, whole = ("comma" if "," in cell else "point"), re.sub("[.,]", "", cell)
+    return (
+        f"{where}, column '{name}': '{cell[:40]}' could have a decimal {mark} or a thousands separator. "
+        f"Set data.decimal={mark} if it is {cell.replace(',', '.')}, "
+        f"or data.decimal={'point' if mark == 'comma' else 'comma'} if it is {whole}."
+    )
 
 
 def _number(text: str) -> float:

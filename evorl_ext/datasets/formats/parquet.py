@@ -6,8 +6,8 @@ import numpy as np
 
 from evorl_ext.datasets import arrow
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.formats import imitation, table
-from evorl_ext.datasets.formats.roles import Roles, find_roles
+from evorl_ext.datasets.formats import chunks, imitation, table, timed
+from evorl_ext.datasets.formats.roles import find_roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
@@ -16,15 +16,14 @@ from evorl_ext.errors import InputError
 def read(path: Path, options: ReadOptions) -> Log:
     if arrow.holds_lists(path, "rews") and arrow.holds_lists(path, "acts"):
         return imitation.read_files([path], options)
-    names: list[str] = []
-    roles: Roles = {}
-
-    def choose(found: list[str]) -> set[str]:
-        names.extend(found)
-        roles.update(find_roles(found, options))
-        return {name for columns in roles.values() for name in columns}
-
-    contents = arrow.read_table(path, Budget(), choose).flatten()
+    format = "parquet" if arrow.is_parquet(path) else "arrow"
+    names = arrow.column_names(path)
+    roles = find_roles(names, options)
+    sample = next(arrow.frames(path, names, names, timed.SAMPLE), ())
+    if layout := timed.layout_of(names, roles, sample, options):
+        return timed.read(layout, arrow.frames(path, names, layout.used, chunks.ROWS), format)
+    chosen = {name for columns in roles.values() for name in columns}
+    contents = arrow.read_table(path, Budget(), lambda _: chosen).flatten()
 
     def numbers(name: str) -> np.ndarray:
         values = arrow.to_numpy(contents[name], name)
@@ -41,5 +40,4 @@ def read(path: Path, options: ReadOptions) -> Log:
     def where(row: int) -> str:
         return f"row {row} (from 0)"
 
-    format = "parquet" if arrow.is_parquet(path) else "arrow"
     return table.read(names, roles, table.Cells(numbers, labels, where), format, options)

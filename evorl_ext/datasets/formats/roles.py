@@ -31,26 +31,26 @@ SCALARS = {
 }
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     """`Next Obs[0]` and `nextObs_0` are both `next_obs_0`."""
     return re.sub(r"[^\w*]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()).strip("_")
 
 
 def _guess(stems: Sequence[str], names: Sequence[str], role: str, version: int) -> list[str]:
     """`obs_0, obs_1, ...` by number; or one column `obs`; or else `obs_x, obs_y, ...` in the table's order."""
-    if version > 1 and any(re.fullmatch(r"obs[013]", _plain(name)) for name in names):
+    if version > 1 and any(re.fullmatch(r"obs[013]", plain(name)) for name in names):
         stems = [stem for stem in stems if stem != "obs2"]  # it is an entry, and not the next observation
     words = [stem for stem in stems if len(stem) > 1]
     pattern = rf"({'|'.join(words)})(_.*|\d+)?" + (rf"|({'|'.join(_OBS)})_.+_next" if role == "next_obs" else "")
-    kin = [name for name in names if re.fullmatch(pattern, _plain(name))]
-    aside = [name for name in kin if (_ASIDE if version > 1 else _ASIDE_IN_VERSION_1).search(_plain(name))]
+    kin = [name for name in names if re.fullmatch(pattern, plain(name))]
+    aside = [name for name in kin if (_ASIDE if version > 1 else _ASIDE_IN_VERSION_1).search(plain(name))]
     # A probability can be observed.
-    observed = [name for name in kin if name not in aside or "name" not in _plain(name)]
+    observed = [name for name in kin if name not in aside or "name" not in plain(name)]
     kin = [name for name in kin if name not in aside]
     families = []
     for stem in words if kin else stems:
-        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d{{1,9}})", _plain(name)))]
-        if family := [name for _, name in sorted(numbered)] or [name for name in names if _plain(name) == stem]:
+        numbered = [(int(m[1]), name) for name in names if (m := re.fullmatch(rf"{stem}_?(\d{{1,9}})", plain(name)))]
+        if family := [name for _, name in sorted(numbered)] or [name for name in names if plain(name) == stem]:
             families.append(family)
     if not families:
         kin = observed if role != "action" and version > 1 else kin
@@ -62,14 +62,14 @@ def _guess(stems: Sequence[str], names: Sequence[str], role: str, version: int) 
 
 def _number_in(name: str) -> int:
     """Orders `obs_2_next` before `obs_10_next`, and leaves other names as they stand."""
-    return int(found[1]) if (found := re.search(r"_(\d{1,9})_next$", _plain(name))) else 0
+    return int(found[1]) if (found := re.search(r"_(\d{1,9})_next$", plain(name))) else 0
 
 
 def _named(patterns: Sequence[str], names: Sequence[str], role: str) -> list[str]:
     found = []
     for pattern in patterns:
-        regex = re.escape(_plain(pattern)).replace(r"\*", ".*")
-        matching = [pattern] if pattern in names else [name for name in names if re.fullmatch(regex, _plain(name))]
+        regex = re.escape(plain(pattern)).replace(r"\*", ".*")
+        matching = [pattern] if pattern in names else [name for name in names if re.fullmatch(regex, plain(name))]
         if not matching:
             raise InputError(f"data.columns.{role}: there is no column '{pattern}'. {suggest(pattern, names)}")
         found += matching
@@ -82,23 +82,26 @@ def find_roles(names: Sequence[str], options: ReadOptions) -> Roles:
     roles = {role: _named(patterns, names, role) for role, patterns in options.columns if patterns is not None}
     if "terminated" in roles:
         roles["done"] = []
+    if options.reward:
+        roles["reward"] = []
     for role in ("next_obs", "obs", "action", *SCALARS):
         taken = set(itertools.chain(*roles.values()))
         free = [name for name in names if name not in taken]
         if role in VECTORS and role not in roles:
             roles[role] = _guess(VECTORS[role], free, role, options.VERSION)
         elif role not in roles:
-            roles[role] = next((same for s in SCALARS[role] if (same := [n for n in free if _plain(n) == s])), [])
+            roles[role] = next((same for s in SCALARS[role] if (same := [n for n in free if plain(n) == s])), [])
     if options.columns.step is None and sorted(roles["step"]) == ["T", "t"]:
         roles["step"] = ["t"]  # and a temperature
-    counts = Counter(name if name in ("T", "t") else _plain(name) for name in names)
+    counts = Counter(name if name in ("T", "t") else plain(name) for name in names)
     for role, columns in roles.items():
-        if repeated := [name for name in columns if max(counts[_plain(name)] * (name != "T"), counts[name]) > 1]:
+        if repeated := [name for name in columns if max(counts[plain(name)] * (name != "T"), counts[name]) > 1]:
             raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
         if len(columns) > 1 and role in SCALARS and role != "episode":
             raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")
-        if not columns and role in ("obs", "action", "reward"):
+        if not columns and role in ("obs", "action", "reward")[: 2 if options.reward else 3]:
+            computed = ", or compute one with data.reward" * (role == "reward")
             raise InputError(
-                f"no column looks like the {role}. Set data.columns.{role}. Found: {', '.join(names[:30])}."
+                f"no column looks like the {role}. Set data.columns.{role}{computed}. Found: {', '.join(names[:30])}."
             )
     return {role: columns for role, columns in roles.items() if columns}

@@ -11,6 +11,7 @@ from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.stores import Store
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Labels
 from evorl_ext.spaces import ObsSpec
 
 VERSION = 1
@@ -39,6 +40,7 @@ def read(store: Store) -> Dataset:
         about: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["about"].items()}
         about["action_bounds"] = about["action_bounds"] and tuple(np.array(about["action_bounds"], np.float32))
         about["obs_spec"] = ObsSpec.from_json(about.get("obs_spec"))
+        about["labels"] = Labels.from_json(about.get("labels"))
         budget = Budget()
         for name in store:
             budget.claim(f"'{name}'", 4 * math.prod(store[name].shape))

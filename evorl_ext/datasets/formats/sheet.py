@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,25 +28,35 @@ _SUMMARY = re.compile(
 class Header(NamedTuple):
     names: list[str]
     roles: Roles
+    number: int  # of its row
 
 
 def header(rows: Iterator[Row], options: ReadOptions) -> Header:
     """The first row that names the needed columns. It takes that row, and the titles above it."""
     nearest = (1, InputError("this is not a format that can be read, or it is a table with no header line."))
-    for _, names in itertools.islice(rows, _HEADER_WITHIN):
+    for number, names in itertools.islice(rows, _HEADER_WITHIN):
         try:
-            return Header(names, find_roles(names, options))
+            return Header(names, find_roles(names, options), number)
         except InputError as error:
             if (words := sum(bool(re.match(r"[^\W\d]", name)) for name in names)) > nearest[0]:
                 nearest = (words, error)
     raise nearest[1]
 
 
+def frame(rows: Iterable[Row], head: Header) -> Any:
+    """As a chunk of a timed log."""
+    import pandas as pd
+
+    width = len(head.names)
+    cells = {number: [cell or None for cell in (own + [""] * width)[:width]] for number, own in rows if any(own)}
+    return pd.DataFrame(list(cells.values()), list(cells), range(width), dtype=object)
+
+
 def read(
     rows: Iterator[Row], head: Header, options: ReadOptions, format: str, delimiter: str = "", closed: bool = True
 ) -> Log:
     """`delimiter` is that of a text file, and `closed` is whether its last line has an end."""
-    names, roles = head
+    names, roles, _ = head
     unit, warnings = "line" if delimiter else "row", []
     numeric = [name for role, columns in roles.items() if role != "episode" for name in columns]
     units: list[list[str]] = []
@@ -58,8 +68,7 @@ def read(
             continue
         if len(cells) != len(names):
             if any(cells[len(names) :]):
-                mend = f"Quote any cell that holds '{delimiter}'." if delimiter else "Name every column."
-                raise InputError(f"{unit} {number} has {len(cells)} cells, but the header has {len(names)}. {mend}")
+                raise too_wide(f"{unit} {number}", len(cells), head, delimiter)
             short, cells = len(cells) < len(names), (cells + [""] * len(names))[: len(names)]
         if not numbers and len(units) < _UNITS_WITHIN and _are_units([cells[names.index(name)] for name in numeric]):
             units.append(cells)
@@ -95,6 +104,11 @@ def read(
     reader = NumberReader({name: columns[names.index(name)] for name in numeric}, delimiter, where, options)
     shown_as = [name or f"(column {i + 1})" * bool((columns[i] != "").any()) for i, name in enumerate(names)]
     return table.read(shown_as, roles, table.Cells(reader.read, labels, where), format, options, warnings)
+
+
+def too_wide(where: str, cells: int, head: Header, delimiter: str) -> InputError:
+    mend = f"Quote any cell that holds '{delimiter}'." if delimiter else "Name every column."
+    return InputError(f"{where} has {cells} cells, but the header has {len(head.names)}. {mend}")
 
 
 def _are_units(cells: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """A log with a row per step and named columns: its values, and where its episodes end."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from evorl_ext.datasets.formats.roles import SCALARS, VECTORS, Roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
+from evorl_ext.labels import Label, Labels
 
 _ENDS = ("terminated", "done", "truncated")
+_MOST_CHOICES = 32
 
 
 class Cells(NamedTuple):
@@ -31,7 +34,7 @@ def read(
     values = {role: _numbers(role, columns, cells) for role, columns in roles.items() if role != "episode"}
     if not len(values["obs"]):
         raise InputError("it has a header and no rows.")
-    if options.VERSION > 1 and (what := _sums_up(values)):
+    if options.VERSION > 1 and (what := sums_up(values)):
         warnings.append(f"The last row, {cells.where(len(values['obs']) - 1)}, holds the {what}, and is left out.")
         values = {role: column[:-1] for role, column in values.items()}
     # A row with no action and no reward holds only an episode's final state.
@@ -74,19 +77,33 @@ def read(
         next_obs[~next_known] = obs[~next_known]
         cut_by.append("rows that hold only a final state")
     if not cut_by and options.time_limit is None:
-        raise InputError(
-            "nothing marks the episodes' ends. Set data.columns.episode, .terminated or .truncated. "
-            + " ".join(["If each lasts N steps, set data.time_limit=N.", *warnings])
+        warnings.append(
+            "Nothing marks an episode's end, so the rows are read as one unbroken run. If they are not, set "
+            "data.columns.episode, .terminated or .truncated, or data.time_limit."
         )
 
     unmarked = not (breaks.any() or has_final.any() or "truncated" in flags)
     unused = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
-    # One whole number from 0 up is taken for a choice among actions.
-    discrete = action.shape[1] == 1 and bool(np.all((action == np.round(action)) & (action >= 0)))
+    discrete = are_choices(action, options, warnings)
     about = About(
         format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused}, warnings=(*warnings, *doubts)
     )
+    if (len(roles["obs"]), len(roles["action"])) == (obs.shape[1], action.shape[1]):
+        of_obs, of_action = (tuple(map(Label.of, roles[k], own.T)) for k, own in (("obs", obs), ("action", action)))
+        about = replace(about, labels=Labels(of_obs, of_action))
     return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
+
+
+def are_choices(action: np.ndarray, options: ReadOptions, warnings: list[str]) -> bool:
+    """Whether it is one column of a few whole numbers that count from 0 or 1. A valve's position is an amount."""
+    if action.shape[1] != 1 or not 0 <= action.min() <= 1 or (action != np.round(action)).any():
+        return False
+    if action.max() > _MOST_CHOICES and options.discrete is None:
+        warnings.append(
+            f"The actions are whole numbers up to {action.max():g}, and are read as amounts. "
+            "If they are choices, set data.discrete=true."
+        )
+    return bool(action.max() <= _MOST_CHOICES)
 
 
 def _numbers(role: str, columns: list[str], cells: Cells) -> np.ndarray:
@@ -112,14 +129,15 @@ def _check_values(roles: Roles, values: dict[str, np.ndarray], is_step: np.ndarr
             found = "blank or NaN" if np.isnan(column[row, entry]) else f"{column[row, entry]:g}"
             wanted = "0 or 1" if is_flag else "a finite number"
             mend = f" If it is no flag, set data.columns.{role}=[]." * (role in ("terminated", "truncated"))
+            mend += " To drop such rows, set data.max_dropped=0.2." * (role in ("obs", "action", "reward"))
             raise InputError(f"{cells.where(row)}, column '{name}' is {found}; it must be {wanted}.{mend}")
     if "next_obs" in values and values["next_obs"].shape != values["obs"].shape:
         raise InputError("the observation and next observation columns differ in number. Set data.columns.next_obs.")
 
 
-def _sums_up(values: dict[str, np.ndarray]) -> str | None:
+def sums_up(values: dict[str, np.ndarray]) -> str | None:
     """What the last row is, if it is the sums or the means of the others."""
-    columns = [column for role in ("obs", "action", "reward") for column in values[role].T]
+    columns = [column for role in ("obs", "action", "reward") if role in values for column in values[role].T]
     flags = [values[role] for role in _ENDS if role in values]
     rows = len(columns[0]) - 1
     # In a short log, such numbers can come about by chance.

@@ -1,0 +1,103 @@
+"""Gathers a long table's columns, a chunk of rows at a time. A cell that cannot be read becomes NaN."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evorl_ext.datasets.formats import frame_cells
+from evorl_ext.datasets.formats.numbers import WORDS, NumberReader, is_text
+from evorl_ext.labels import category_of
+
+ROWS = 1 << 17
+# What historians and spreadsheets write for a reading that failed.
+FAILED = {"bad", "bad input", "bad data", "no data", "no sample", "i/o timeout", "comm fail", "calc failed", "error"}
+FAILED |= {"#n/a", "#value!", "#div/0!", "#ref!", "#num!", "nan", "null", "n/a", "-", "--", "---", "?", "???"}
+
+
+class Column(NamedTuple):
+    values: np.ndarray  # numbers, or indices of `words`; NaN where a cell is blank or failed
+    words: tuple[str, ...] = ()
+
+
+class Gatherer:
+    """Whether a column is text is settled once all of it is seen."""
+
+    def __init__(self, name: str, reader: NumberReader, dtype: type) -> None:
+        self._name, self._reader, self._dtype = name, reader, dtype
+        self._numbers: list[np.ndarray] = []
+        self._codes: list[np.ndarray | None] = []  # of each cell's word, or -1
+        self._words: dict[str, int] = {}
+
+    def add(self, cells: Any, where: Callable[[int], str]) -> None:
+        """`cells` is a Series."""
+        import pandas as pd
+
+        codes = None
+        if cells.dtype.kind in "fiub" or _holds_arrays(cells):
+            numbers = frame_cells.numbers(cells, self._name)
+        else:
+            index, distinct = pd.factorize(cells)
+            numbers, codes = self._read(distinct, lambda own: where(int((index == own).argmax())))
+            numbers, codes = numbers[index], codes[index] if codes.max() >= 0 else None
+        with np.errstate(over="ignore"):
+            numbers = numbers.astype(self._dtype)
+        numbers[np.isinf(numbers)] = np.nan
+        self._numbers.append(numbers)
+        self._codes.append(codes)
+
+    def _read(self, distinct: Any, where: Callable[[int], str]) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and the word of each distinct cell, and then of a blank."""
+        import pandas as pd
+
+        texts = pd.Series(np.asarray(distinct, object)).astype(str).str.strip()
+        usual = texts.str.replace(".", "?").str.replace(",", ".") if self._reader.mark == "," else texts
+        quick = pd.to_numeric(usual, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        codes, odd = np.full(len(texts) + 1, -1, np.int32), {}
+        for at, cell in texts[np.isnan(quick) & (texts != "")].items():
+            if is_text(cell) or cell.lower() in (*WORDS, "nan"):
+                codes[at] = self._words.setdefault(cell, len(self._words))
+            else:
+                odd[at] = self._reader.cell(self._name, cell, lambda at=at: where(at))  # type: ignore[misc]
+        numbers = np.full((len(codes), max(map(len, odd.values()), default=1)), np.nan)
+        numbers[:-1, 0] = quick
+        for at, entries in odd.items():
+            numbers[at, : len(entries)] = entries
+        return numbers, codes
+
+    def column(self, as_names: bool = False) -> Column:
+        """`as_names` asks for any numbers that tell its cells apart."""
+        width = max(own.shape[1] for own in self._numbers)
+        parts = [np.pad(own, ((0, 0), (0, width - own.shape[1])), constant_values=np.nan) for own in self._numbers]
+        sizes, self._numbers = list(map(len, parts)), []
+        values = np.concatenate(parts)
+        del parts
+        if not self._words:
+            return Column(values)
+        codes = np.concatenate(
+            [np.full(size, -1, np.int32) if own is None else own for size, own in zip(sizes, self._codes, strict=True)]
+        )
+        self._codes, words, known = [], list(self._words), ~np.isnan(values[:, 0])
+        lower = [word.lower() for word in words]
+        meant = [code for code, word in enumerate(lower) if word not in FAILED and words[code] != self._name]
+        labelled = np.bincount(codes + 1, minlength=len(words) + 1)[1:][meant].sum()
+        if not as_names and (
+            all(lower[code] in WORDS for code in meant)
+            or labelled < known.sum()
+            or len(np.unique(values[known, 0])) > max(len(meant), 10)
+        ):
+            numbers = np.array([*(WORDS.get(word, np.nan) for word in lower), np.nan], values.dtype)
+            np.copyto(values[:, 0], numbers[codes], where=~known)
+            return Column(values)
+        distinct, index = np.unique(values[known, 0], return_inverse=True)
+        codes[known] = len(words) + index
+        words += map(category_of, distinct)
+        # Beside one other word, as in a column of Good and Bad, it is a category too.
+        failed = np.array([word.lower() in FAILED and len(meant) + len(distinct) != 1 for word in words] + [True])
+        values[:, 0] = codes
+        values[failed[codes]] = np.nan
+        return Column(values[:, :1], tuple(words))
+
+
+def _holds_arrays(cells: Any) -> bool:
+    return cells.dtype == object and any(isinstance(own, list | tuple | np.ndarray) for own in cells.dropna()[:1])

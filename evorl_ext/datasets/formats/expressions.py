@@ -1,0 +1,204 @@
+"""Arithmetic over a table's columns. It is checked whole, and then simpleeval works it out, which cannot run code."""
+
+import ast
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import simpleeval
+
+from evorl_ext.datasets.formats.numbers import WORDS
+from evorl_ext.datasets.formats.roles import plain
+from evorl_ext.errors import InputError, suggest
+
+_ARITHMETIC: dict[type, Any] = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
+_ARITHMETIC |= {ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide}
+_ARITHMETIC |= {ast.USub: np.negative, ast.UAdd: np.positive}
+_TESTS: dict[type, Any] = {ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal}
+_TESTS |= {ast.Gt: np.greater, ast.GtE: np.greater_equal}
+_OF_ONE = ("abs", "sqrt", "square", "exp", "log", "log10", "sin", "cos", "tan", "tanh", "sign", "floor", "ceil")
+_FUNCTIONS: dict[str, tuple[int, Any]] = {name: (1, getattr(np, name)) for name in _OF_ONE}  # with their arguments
+_FUNCTIONS |= {"min": (2, np.minimum), "max": (2, np.maximum), "arctan2": (2, np.arctan2), "clip": (3, np.clip)}
+_FUNCTIONS |= {"where": (3, np.where)}
+_LOGIC = {"_and": lambda a, b: 1.0 * ((a != 0) & (b != 0)), "_or": lambda a, b: 1.0 * ((a != 0) | (b != 0))}
+_QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
+
+
+class Text(NamedTuple):
+    """A column of text, whose cells are indices of `words`."""
+
+    name: str
+    codes: np.ndarray
+    words: Sequence[str]
+
+
+class Cell(NamedTuple):
+    column: str
+    ahead: bool  # it is the next row's
+
+
+class Expression:
+    def __init__(self, key: str, text: str, names: Sequence[str]) -> None:
+        """Raises `InputError` unless `text` is arithmetic over those columns."""
+        self._key, self._text, self._names = key, text, [name for name in names if name.strip()]
+        self.cells: dict[Cell, str] = {}  # what it reads, and its variable
+        self.warnings: dict[str, None] = {}
+        self._marked: list[str] = []
+        try:
+            self._tree = self._checked(ast.parse(self._with_marks(text).strip(), mode="eval").body, False)
+        except InputError:
+            raise
+        except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError):
+            raise self._refusal("cannot be read as one expression") from None
+        if not self.cells:
+            raise self._refusal("names no column")
+
+    def __call__(self, read: Callable[[Cell], Any]) -> np.ndarray:
+        """`read` gives numbers, times or `Text`. The result is NaN where one of those is missing."""
+        values = {variable: read(cell) for cell, variable in self.cells.items()}
+        functions = {name: own for name, (_, own) in _FUNCTIONS.items()} | _LOGIC
+        functions |= {f"_{kind.__name__}": functools.partial(self._compare, test) for kind, test in _TESTS.items()}
+        numeric = {name: self._on_numbers(own) for name, own in functions.items() if name in (*_FUNCTIONS, *_LOGIC)}
+        operators = {kind: self._on_numbers(own) for kind, own in _ARITHMETIC.items()}
+        with np.errstate(all="ignore"):
+            result = simpleeval.SimpleEval(operators, functions | numeric, values).eval(self._text, self._tree)
+        known = [~np.isnan(own.codes if isinstance(own, Text) else own) for own in values.values()]
+        return np.where(np.all(known, axis=0), self._on_numbers(np.positive)(result), np.nan)
+
+    def _refusal(self, problem: str, mend: str = "") -> InputError:
+        usage = f"Write arithmetic over columns, with {', '.join(_FUNCTIONS)} and next. Put an odd name in `backticks`."
+        return InputError(f'{self._key}: "{self._text[:200]}" {problem}. {mend or usage}')
+
+    def _with_marks(self, text: str) -> str:
+        """With a variable in place of each name that is not one."""
+        odd = [name for name in self._names if not name.isidentifier() and re.match(r"[^\W\d]", name)]
+        bare = "".join(rf"|(?<![\w.]){re.escape(name)}(?!\w)" for name in sorted(odd, key=len, reverse=True))
+
+        def mark(found: re.Match[str]) -> str:
+            if found[0][0] in "'\"":
+                return found[0]
+            if len(parts := re.split(r"\s*[-+*/]\s*", found[0])) > 1 and all(own in self._names for own in parts):
+                raise self._refusal(f"has '{found[0]}', which is a column and a sum", "Use `backticks` for names.")
+            self._marked.append(found[0].strip("`"))
+            return f" __column{len(self._marked) - 1} "
+
+        return re.sub(_QUOTED + bare, mark, text)
+
+    def _column(self, name: str, ahead: bool) -> ast.expr:
+        if (mark := re.fullmatch(r"__column(\d+)", name)) and int(mark[1]) < len(self._marked):
+            name = self._marked[int(mark[1])]
+        found = [own for own in self._names if own == name] or [own for own in self._names if plain(own) == plain(name)]
+        if len(found) > 1:
+            raise self._refusal(f"names '{name}', and two columns are called so", "Rename or remove one.")
+        if found:
+            return ast.Name(self.cells.setdefault(Cell(found[0], ahead), f"column{len(self.cells)}"))
+        if not ahead and name.startswith("next_"):
+            return self._column(name.removeprefix("next_"), True)
+        if name == "pi":
+            return ast.Constant(np.pi)
+        raise self._refusal(f"names '{name}', and there is no such column", suggest(name, self._names))
+
+    def _checked(self, node: ast.expr, ahead: bool, may_be_text: bool = False) -> ast.expr:
+        """The same, in numbers, columns, operators and calls of our own functions."""
+
+        def call(name: str, *arguments: ast.expr) -> ast.expr:
+            return ast.Call(ast.Name(name), list(arguments), [])
+
+        def joined(name: str, parts: Sequence[ast.expr]) -> ast.expr:
+            return functools.reduce(lambda a, b: call(name, a, b), parts)
+
+        def each(nodes: Sequence[ast.expr]) -> list[ast.expr]:
+            return [self._checked(own, ahead) for own in nodes]
+
+        def test(left: ast.expr, kind: ast.cmpop, right: ast.expr) -> ast.expr:
+            if (
+                isinstance(kind, ast.In | ast.NotIn)
+                and isinstance(right, ast.List | ast.Tuple | ast.Set)
+                and right.elts
+            ):
+                within = joined("_or", [test(left, ast.Eq(), own) for own in right.elts])
+                return within if isinstance(kind, ast.In) else call("_Eq", within, ast.Constant(0.0))
+            if type(kind) not in _TESTS:
+                raise self._refusal("is not arithmetic")
+            is_word = isinstance(left, ast.Constant) and left.value not in self._names
+            return call(
+                f"_{type(kind).__name__}", self._checked(left, ahead, is_word), self._checked(right, ahead, not is_word)
+            )
+
+        match node:
+            case ast.Constant(str(text)):
+                return node if may_be_text else self._column(text, ahead)
+            case ast.Constant(int(number) | float(number)):
+                return ast.Constant(float(number))
+            case ast.Name(name):
+                return self._column(name, ahead)
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as kind, right) if all(
+                isinstance(own, ast.Compare | ast.BinOp) for own in (left, right)
+            ):
+                return joined("_and" if isinstance(kind, ast.BitAnd) else "_or", each([left, right]))
+            case ast.BinOp(left, kind, right) if type(kind) in _ARITHMETIC:
+                return ast.BinOp(self._checked(left, ahead), kind, self._checked(right, ahead))
+            case ast.BinOp(_, ast.BitXor() | ast.BitAnd() | ast.BitOr()):
+                raise self._refusal("has ^, & or |", "Write ** for a power, and join tests with 'and' or 'or'.")
+            case ast.UnaryOp(ast.Not(), operand):
+                return call("_Eq", self._checked(operand, ahead), ast.Constant(0.0))
+            case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
+                return ast.UnaryOp(sign, self._checked(operand, ahead))
+            case ast.BoolOp(logic, parts):
+                return joined("_and" if isinstance(logic, ast.And) else "_or", each(parts))
+            case ast.Compare(left, kinds, rights):
+                return joined("_and", list(map(test, [left, *rights], kinds, rights)))
+            case ast.IfExp(condition, then, otherwise):
+                return call("where", *each([condition, then, otherwise]))
+            case ast.Call(ast.Name("next"), [argument], []) if not ahead:
+                return self._checked(argument, True)
+            case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as arguments, []):
+                return joined(name, each(arguments))
+            case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
+                if len(arguments) != _FUNCTIONS[name][0]:
+                    raise self._refusal(f"gives {name} {len(arguments)} value(s)", f"It takes {_FUNCTIONS[name][0]}.")
+                return call(name, *each(arguments))
+        raise self._refusal("is not arithmetic")
+
+    def _on_numbers(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(*values: Any) -> Any:
+            for own in values:
+                if isinstance(own, Text):
+                    mend = f"Compare it, as in `{own.name}` == '{own.words[0]}'."
+                    raise self._refusal(f"does arithmetic on '{own.name}', which is text", mend)
+                if np.asarray(own).dtype.kind != "f":
+                    raise self._refusal("does arithmetic on a time", "Compare it with one, such as '2026-01-31 08:00'.")
+            return function(*values)
+
+        return checked
+
+    def _compare(self, test: Any, left: Any, right: Any) -> np.ndarray:
+        if isinstance(left, str):
+            return self._compare(lambda a, b: test(b, a), right, left)
+        if isinstance(left, Text):
+            if test(0, 1) != test(1, 0) or not isinstance(right, str | float | Text):
+                raise self._refusal(f"compares '{left.name}', which is text, by size", "Use ==, != or in.")
+            return 1.0 * test(*self._as_codes(left, right))
+        if isinstance(right, str):
+            try:
+                right = np.datetime64(right) if np.asarray(left).dtype.kind == "M" else WORDS[right.lower()]
+            except (KeyError, ValueError):
+                mend = "Give a number without quotes, or a time as '2026-01-31 08:00'."
+                raise self._refusal("compares numbers or times with other text", mend) from None
+            return 1.0 * test(left, right)
+        return 1.0 * self._on_numbers(test)(left, right)
+
+    def _as_codes(self, text: Text, other: Any) -> tuple[Any, Any]:
+        index = {word: code for code, word in enumerate(text.words)}
+        if isinstance(other, Text):
+            theirs = np.array([index.get(word, -1) for word in other.words])
+            return text.codes, theirs[np.nan_to_num(other.codes).astype(int)]
+        word = other if isinstance(other, str) else f"{other:g}"
+        if word not in index:
+            problem, hint = f"has '{word}', which '{text.name}' never is", suggest(word, text.words)
+            if word.lower() in map(str.lower, text.words):
+                raise self._refusal(problem, hint)
+            self.warnings[f"{self._key} {problem}. {hint}"] = None
+        return text.codes, index.get(word, -1)

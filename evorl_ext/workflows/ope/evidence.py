@@ -1,0 +1,88 @@
+"""Fits what the estimators need, twice: once for selection, and afresh for the verdict."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from evorl_ext.agents.base import Agent
+from evorl_ext.buffers.offline import OfflineBuffer
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.softmaxes import Softmaxes
+from evorl_ext.population import cluster
+from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.ope.behavior import Behavior
+from evorl_ext.workflows.ope.dynamics import Dynamics
+from evorl_ext.workflows.ope.estimator import Estimator, Evidence, Limits
+from evorl_ext.workflows.ope.fitting import updates_for
+from evorl_ext.workflows.ope.fqe import FQE, FQEInputs
+from evorl_ext.workflows.ope.split import Fold, folds, horizon
+
+_STARTS = 64, 512  # for selection, and for the verdict
+_BEYOND = 0.1  # how far a rollout may pass the log's range of a reading, as a share of it
+
+
+class Fitted(NamedTuple):
+    estimator: Estimator
+    selection: Evidence
+    final: Evidence
+
+
+def fit_evidence(
+    dataset: Dataset, table: OfflineBuffer, agent: Agent, fqe: FQE, inputs: FQEInputs, seed: int
+) -> Fitted:
+    """`table` is `dataset` in the agent's units. Images, categories and masks get no models."""
+    softmaxes = getattr(agent, "softmaxes", None) or (Softmaxes(agent.choices) if agent.choices else None)
+    width = 64 if table.obs_dim <= 16 or agent.seen.needs_encoding else 128
+    behavior = Behavior(agent.seen, table.action_dim, softmaxes, width)
+    dynamics = Dynamics(table.obs_dim, table.action_dim, softmaxes, width) if agent.measured.all() else None
+    discount, updates = float(str(inputs.discount)), updates_for(len(dataset))
+    both, inputs = folds(dataset, discount, _STARTS, seed), inputs._replace(first_obs=None)
+
+    obs = table.on_host(np.arange(0, len(dataset), len(dataset) * table.obs_dim // 2**22 + 1)).obs
+    units = Scaling().standardizing(obs, 0, agent.measured)
+    units = units._replace(obs_std=np.where(np.ptp(obs, axis=0) > 0, units.obs_std, 1))
+    least, most = units.to_agent(obs.min(axis=0)), units.to_agent(obs.max(axis=0))
+    slack = _BEYOND * np.maximum(most - least, 1)
+    rewards = [dataset.reward.min(), dataset.reward.max(), *[0] * int(dataset.terminated.any())]
+    limits = Limits(
+        *np.float32([min(rewards), max(rewards), dataset.reward.mean(dtype=float)]), least - slack, most + slack
+    )
+
+    def support_of(key: jax.Array, fold: Fold) -> Any:
+        return _fit_behavior(behavior, updates, key, table, units, fold._replace(starts=None))
+
+    def ensemble_of(key: jax.Array, fold: Fold) -> Any:
+        lines = dynamics and dynamics.lines(table, units, fold)
+        return dynamics and _fit_dynamics(dynamics, updates, key, table, units, fold._replace(starts=None), lines)
+
+    def on_both(fit: Any, stream: int, device: Any) -> Any:
+        with jax.default_device(device):
+            keys = jax.random.split(Stream.EVIDENCE.key(jax.random.key(seed), stream))
+            return jax.device_get(list(map(fit, keys, both)))
+
+    with ThreadPoolExecutor() as pool:
+        devices = jax.local_devices()
+        fits = list(pool.map(on_both, (support_of, ensemble_of), range(2), (devices[0], devices[-1])))
+    selection, final = (
+        Evidence(inputs, units, limits, fold.fitted, fold.starts, *own)
+        for fold, *own in zip(both, *cluster.leaders(fits), strict=True)
+    )
+    estimator = Estimator(behavior, dynamics, fqe, horizon(dataset, discount))
+    return Fitted(
+        replace(estimator, by_models=bool(selection.ensemble and selection.ensemble.is_trusted)), selection, final
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _fit_behavior(behavior: Behavior, updates: int, *arguments: Any) -> Any:
+    return behavior.fit(*arguments, updates=updates)  # type: ignore[misc]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _fit_dynamics(dynamics: Dynamics, updates: int, *arguments: Any) -> Any:
+    return dynamics.fit(*arguments, updates=updates)  # type: ignore[misc]
