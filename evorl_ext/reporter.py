@@ -25,6 +25,9 @@ class Reporter:
     def end(self) -> None:
         """The rounds are over, by success or not."""
 
+    def result(self, summary: dict[str, Any]) -> None:
+        """The run has finished, and its report is about to be written."""
+
 
 def points(value: float | None) -> str:
     """A return, whatever the size of the rewards."""

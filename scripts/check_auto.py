@@ -1,6 +1,6 @@
 """Run auto under a time budget, through the command, and hold it against a target or a rival.
 
-    python scripts/check_auto.py targets [--only NAME ...] [--data FOLDER] [--share 1]
+    python scripts/check_auto.py targets [--only NAME ...] [--data FOLDER] [--share 1] [--warm]
     python scripts/check_auto.py presets [--only PRESET ...]
     python scripts/check_auto.py sb3 [--only ID ...]
 
@@ -9,7 +9,7 @@ targets: a score within so many minutes. --data names the folder of the public d
 presets: a hand-tuned preset, then auto with that run's wall time and 30 s more.
 sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto with a fifth of its wall time.
 
-Times are whole processes', with an empty compile cache.
+Times are whole processes', with an empty compile cache unless --warm has filled it first.
 Each result is saved as it comes, and the command goes on from those.
 """
 
@@ -40,7 +40,7 @@ from suites.tasks import (
 
 from evorl_ext.config.layers import stack
 
-# The task, the minutes, and the least score.
+# The task, the minutes (0 is no limit), and the least score.
 TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
     "pendulum": (PENDULUM, 3, -160),
     "mountain-car": (CAR, 3, 90),
@@ -60,18 +60,33 @@ TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
     "breakout": (BREAKOUT, 15, 25),
     "memory": (BLIND_CARTPOLE | {"agent.memory": "gru"}, 5, 475),
     "no-memory": (BLIND_CARTPOLE | {"agent.memory": "none"}, 5, 100),  # which it should not reach
+    "gymnasium-pendulum": ({"env": "gymnasium:Pendulum-v1"}, 3, -160),
+    "gymnasium-cartpole": ({"env": "gymnasium:CartPole-v1"}, 3, 490),
+    "gymnasium-reactor": ({"env": "gymnasium:suites.hosted:Reactor-v0"}, 3, -20),
+    "lander": ({"env": "gymnasium:LunarLander-v3"}, 10, 200),
+    "continuous-lander": ({"env": "gymnasium:LunarLanderContinuous-v3"}, 10, 200),
+    "gymnasium-hopper": ({"env": "gymnasium:Hopper-v5"}, 20, 2000),
+    "few-steps": ({"env": "gymnasium:Pendulum-v1", "budget.env_steps": 10_000}, 0, -200),
 }
 PRESETS = ["pbt-sac-pendulum", "pbt-rebrac-pendulum", "pbt-sac-inverted-pendulum", "pbt-sac-hopper"]
 PRESETS += ["ga-rnn-cartpole", "ga-rnn-acrobot", "es-rnn-cartpole-no-velocity"]
+_FEWEST = 50  # episodes that a score rests on
 NAMES = {"targets": list(TARGETS), "presets": PRESETS, "sb3": ["Pendulum-v1", "MountainCarContinuous-v0"]}
 
 
-def train(preset: str, given: dict[str, Any]) -> dict[str, Any]:
+def train(preset: str, given: dict[str, Any], cache: str | None = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         words = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in given.items()]
         path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-        environ = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache", "PYTHONPATH": path}
-        command, start = [sys.executable, "-m", "evorl_ext", "train", preset, *words], time.perf_counter()
+        environ = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or f"{scratch}/cache", "PYTHONPATH": path}
+        command = [sys.executable, "-m", "evorl_ext", "train", preset, *words]
+        if cache and not os.path.exists(cache):
+            with subprocess.Popen(
+                [*command, "--out", f"{scratch}/first"], stderr=subprocess.PIPE, env=environ
+            ) as first:
+                next((line for line in first.stderr or () if line.startswith((b"The budget allows", b"round "))), None)
+                first.kill()
+        start = time.perf_counter()
         done = subprocess.run([*command, "--out", f"{scratch}/run"], capture_output=True, text=True, env=environ)
         seconds = round(time.perf_counter() - start, 1)
         if done.returncode == 2:  # as for a budget that is too small
@@ -79,8 +94,21 @@ def train(preset: str, given: dict[str, Any]) -> dict[str, Any]:
         if done.returncode:
             sys.exit(done.stderr)
         summary = json.loads(Path(scratch, "run/summary.json").read_text())
+        if summary["test_episodes"] < _FEWEST:
+            command = [
+                *command[:3],
+                "evaluate",
+                f"{scratch}/run",
+                "--json",
+                "--episodes",
+                str(_FEWEST),
+                "--seed",
+                "999",
+            ]
+            scored = subprocess.run(command, capture_output=True, env=environ, check=True)
+            summary["test_return"] = json.loads(scored.stdout)["mean_return"]
     baseline = max(summary["baselines"][own]["mean_return"] for own in ("random", "constant"))
-    kept = {key: summary[key] for key in ("agent", "updates", "compile_seconds")}
+    kept = {key: summary[key] for key in ("agent", "updates", "env_steps", "evaluation_steps", "compile_seconds")}
     return {"score": summary["test_return"], "seconds": seconds, "baseline": baseline} | kept
 
 
@@ -99,7 +127,9 @@ def trial(kind: str, name: str, seed: int, args: argparse.Namespace) -> dict[str
         rival = sb3.train(args.peers, name, seed)
         task, minutes = {"env": f"gymnax:{name}"}, rival["seconds"] / 5 / 60
     minutes = round(minutes, 2)
-    return {"rival": rival, "minutes": minutes, "auto": train("auto", task | {"seed": seed, "budget.minutes": minutes})}
+    given = task | {"seed": seed} | ({"budget.minutes": minutes} if minutes else {})
+    cache = f"{args.out}.cache/{name}" if args.warm else None
+    return {"rival": rival, "minutes": minutes, "warm": args.warm, "auto": train("auto", given, cache)}
 
 
 def main() -> None:
@@ -109,6 +139,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--warm", action="store_true")
     parser.add_argument("--out", type=Path, default=Path("studies/auto.jsonl"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-sb3"), help="where to install Stable-Baselines3")
     args = parser.parse_args()

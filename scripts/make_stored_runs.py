@@ -18,9 +18,7 @@ import jax
 import numpy as np
 
 import evorl_ext
-from evorl_ext.api.training import train_with
 from evorl_ext.config import yaml_text
-from evorl_ext.reporter import Reporter
 from evorl_ext.storage.folder import FORMAT_VERSION
 
 TARGET = Path(__file__).resolve().parent.parent / "tests" / "stored" / f"format-{FORMAT_VERSION}.tar.xz"
@@ -43,10 +41,9 @@ RUNS = {
 }
 
 
-class StopsAtRound3(Reporter):
-    def round(self, line: dict[str, Any]) -> None:
-        if line["round"] == 3:
-            os.kill(os.getpid(), signal.SIGINT)
+def stop_at_round_3(line: dict[str, Any]) -> None:
+    if line["round"] == 3:
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 def write_dataset() -> None:
@@ -77,7 +74,7 @@ def main() -> None:
             obs = np.linspace(-1, 1, 4 if name == "ga" else 3)
             np.savetxt(f"{name}-action.txt", np.ravel(policy(obs, policy.reset(jax.random.key(0)))[0]))
             with suppress(KeyboardInterrupt):
-                train_with(StopsAtRound3(), preset, given, f"{name}-unfinished")
+                evorl_ext.train(preset, given, f"{name}-unfinished", quiet=True, callback=stop_at_round_3)
         for path in (*Path().glob("*/config.yaml"), *Path().rglob("_CHECKPOINT_METADATA")):
             path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))  # the dataset's place, made relative
         for report in Path().glob("*/report.html"):  # large, and made again from the rest

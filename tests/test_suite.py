@@ -32,7 +32,7 @@ def test_the_reactor_has_its_known_score():
 
 
 def test_half_is_offline_and_a_third_is_set_aside():
-    assert sum(task.data is not None for task in TASKS.values()) == len(TASKS) / 2
+    assert sum(task.data is not None for task in TASKS.values()) == len(TASKS) // 2
     assert sum(task.set_aside for task in TASKS.values()) == len(TASKS) / 3
 
 

@@ -41,6 +41,9 @@ class ActorAgent(Agent):
     compute_dtype: Literal["float32", "bfloat16"] = setting(
         "float32", "Of the products between hidden layers in training. Weights and policies stay float32."
     )
+    precision: Literal["default", "high", "highest", "bfloat16"] = setting(
+        "default", "Of the networks' products in training, as JAX names it; `bfloat16` is that `compute_dtype`."
+    )
     encoder: Literal["auto", "flat"] = setting(
         "auto", "`auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount."
     )
@@ -70,6 +73,10 @@ class ActorAgent(Agent):
         return self.softmaxes.size if self.softmaxes else self.action_dim
 
     @property
+    def dtype(self) -> str:
+        return "bfloat16" if self.precision == "bfloat16" else self.compute_dtype
+
+    @property
     def hidden_state(self) -> int:
         """The size of the actor's memory."""
         return 0
@@ -80,14 +87,15 @@ class ActorAgent(Agent):
             raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.hidden_sizes, self.outputs, dtype=self.compute_dtype)
+        return MLP(self.hidden_sizes, self.outputs, dtype=self.dtype)
 
     def network_of(self, own: Any, default: nn.Module, *inputs: int) -> Network:
         """A module of the user's is given the observation's vector as it is."""
         encodes = own is None and self.seen.needs_encoding
         spec = self.seen if encodes else ObsSpec.vector(self.obs_dim)
         trunk = Trunk(spec, self.hidden_state) if encodes or self.hidden_state else None
-        return Network(default if own is None else own, inputs, not self.differentiable, trunk)
+        precision = self.precision if self.precision in ("high", "highest") else None
+        return Network(default if own is None else own, inputs, not self.differentiable, trunk, precision)
 
     @cached_property
     def actor_net(self) -> Network:

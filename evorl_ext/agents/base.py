@@ -11,7 +11,6 @@ from pydantic import PositiveInt
 
 from evorl_ext.agents.declare import check_fields, setting
 from evorl_ext.backend import control
-from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
@@ -169,7 +168,7 @@ class Agent(ABC):
 
     def when(self, condition: Any, change: Callable[[T], T], value: T) -> T:
         """`change(value)` if `condition`, else `value`."""
-        if not self.differentiable and on_cpu():
+        if not self.differentiable:
             return control.when(condition, change, value)
         return jax.lax.cond(condition, change, lambda same: same, value)
 

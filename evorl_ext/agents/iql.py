@@ -104,17 +104,17 @@ class IQL(ActorAgent):
         )
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.actor_hidden_sizes or self.hidden_sizes[:2], self.outputs, dtype=self.compute_dtype)
+        return MLP(self.actor_hidden_sizes or self.hidden_sizes[:2], self.outputs, dtype=self.dtype)
 
     @cached_property
     def critics(self) -> Twins:
         inputs, outputs = ((), self.outputs) if self.choices else ((self.action_dim,), 1)
-        default = MLP(self.hidden_sizes, outputs, dtype=self.compute_dtype)
+        default = MLP(self.hidden_sizes, outputs, dtype=self.dtype)
         return Twins(self.network_of(self.critic, default, self.obs_dim, *inputs))
 
     @cached_property
     def value_net(self) -> Network:
-        return self.network_of(self.value, MLP(self.hidden_sizes, 1, dtype=self.compute_dtype), self.obs_dim)
+        return self.network_of(self.value, MLP(self.hidden_sizes, 1, dtype=self.dtype), self.obs_dim)
 
     def check_networks(self) -> None:
         super().check_networks()

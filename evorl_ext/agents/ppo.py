@@ -117,7 +117,7 @@ class PPO(ActorAgent):
     @cached_property
     def value_net(self) -> Network:
         """It reads the same features as the actor's perceptron."""
-        module = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype) if self.critic is None else self.critic
+        module = MLP(self.hidden_sizes, 1, dtype=self.dtype) if self.critic is None else self.critic
         return Network(module, self.actor_net.body.inputs, tuned=not self.differentiable)
 
     def check_networks(self) -> None:

@@ -105,11 +105,11 @@ class ReBRAC(ActorAgent):
         temporal_bc: float = hyperparam(0.0, "Share of cloning done at the next state.", ge=0, le=1, skips_work=True)
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.actor_hidden_sizes or self.hidden_sizes, self.action_dim, dtype=self.compute_dtype)
+        return MLP(self.actor_hidden_sizes or self.hidden_sizes, self.action_dim, dtype=self.dtype)
 
     @cached_property
     def critics(self) -> Twins:
-        default = MLP(self.hidden_sizes, 1, "after_relu", self.compute_dtype)
+        default = MLP(self.hidden_sizes, 1, "after_relu", self.dtype)
         return Twins(self.network_of(self.critic, default, self.obs_dim, self.action_dim))
 
     def check_networks(self) -> None:

@@ -293,5 +293,5 @@ class SAC(ActorAgent):
 
     def _built_in(self, sizes: Widths, outputs: int) -> nn.Module:
         if self.network == "flash":
-            return Flash.of_sizes(sizes, outputs, self.compute_dtype)
-        return MLP(sizes, outputs, "before_relu", self.compute_dtype)
+            return Flash.of_sizes(sizes, outputs, self.dtype)
+        return MLP(sizes, outputs, "before_relu", self.dtype)

@@ -162,6 +162,8 @@ def _reported(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
     except DivergedError:
         write()
         raise
+    if cluster.is_leader() and (summary := folder.summary()):
+        reporter.result(summary)
     write()
     cluster.wait_for_all()
 

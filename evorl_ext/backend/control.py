@@ -1,22 +1,45 @@
-"""A branch that stays one under `vmap`. Its plain form is `lax.cond`."""
+"""Branches and loops that skip work on a CPU, and have a fixed length on an accelerator.
+
+There, each turn of a loop whose end depends on the data is a round trip to the host. The form is chosen as a program
+is lowered, so one that is exported from a CPU gets the right one too.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from evorl_ext.trees import select
+
 T = TypeVar("T")
+_STRETCH = 1000  # steps that an accelerator takes before it asks whether to go on
 
 
-def when(condition: jax.Array, change: Callable[[T], T], value: T) -> T:
-    """`change(value)` if `condition`, else `value`. It has no reverse-mode gradient.
+def when(condition: Any, change: Callable[[T], T], value: T) -> T:
+    """`change(value)` if `condition`, else `value`. It has no reverse-mode gradient."""
+    once = jax.jit(change)  # both forms share its trace
 
-    Under `vmap`, `lax.cond` always runs both branches. A loop of zero or one turns
-    runs only when some lane needs it.
-    """
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (jnp.zeros((), bool), change(carry[1])),
-        (jnp.asarray(condition, bool), value),
-    )[1]
+    def looped(condition: jax.Array, value: T) -> T:
+        # Under `vmap`, `lax.cond` always runs both branches. This runs only when some lane needs it.
+        return jax.lax.while_loop(
+            lambda own: own[0], lambda own: (jnp.zeros((), bool), once(own[1])), (condition, value)
+        )[1]
+
+    def selected(condition: jax.Array, value: T) -> T:
+        return select(condition, once(value), value)
+
+    return jax.lax.platform_dependent(jnp.asarray(condition, bool), value, cpu=looped, default=selected)
+
+
+def until_done(going: Callable[[T], jax.Array], step: Callable[[T], T], start: T, most: int) -> T:
+    """Steps while `going`, which ends within `most` steps. A step after that must change nothing that is read."""
+    once = jax.jit(step)
+
+    def stretch(carry: T) -> T:
+        return jax.lax.fori_loop(0, min(most, _STRETCH), lambda _, own: once(own), carry)
+
+    def fixed(start: T) -> T:
+        return stretch(start) if most <= _STRETCH else jax.lax.while_loop(going, stretch, start)
+
+    return jax.lax.platform_dependent(start, cpu=lambda start: jax.lax.while_loop(going, once, start), default=fixed)

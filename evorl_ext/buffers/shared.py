@@ -39,11 +39,12 @@ class SharedReplay(NamedTuple):
         rows = with_numbers(rows, numbers(rows).at[:, :, -1, LAST].set(1))
         chex.assert_scalar_in(len(keep) * each, 1, capacity)
         start = self.cursor + each * (jnp.cumsum(keep, dtype=jnp.int32) - 1)
-        position = jnp.where(keep[:, None], (start[:, None] + jnp.arange(each)) % capacity, capacity)
+        past_the_end = capacity + jnp.arange(len(keep) * each).reshape(-1, each)
+        position = jnp.where(keep[:, None], (start[:, None] + jnp.arange(each)) % capacity, past_the_end)
         added = each * keep.sum(dtype=jnp.int32)
 
         def written(ring: jax.Array, new: jax.Array) -> jax.Array:
-            return ring.at[position].set(new.reshape(*position.shape, -1), mode="drop")
+            return ring.at[position].set(new.reshape(*position.shape, -1), mode="drop", unique_indices=True)
 
         return SharedReplay(
             jax.tree.map(written, self.rows, rows),
@@ -51,10 +52,27 @@ class SharedReplay(NamedTuple):
             (self.cursor + added) % capacity,
         )
 
+    def window(self, index: jax.Array) -> Tree:
+        return take(self.rows, index % len(numbers(self.rows)))
+
+
+class Shard(NamedTuple):
+    """One of several rings, to sample from. Taking it out of the others would copy it for each member."""
+
+    rings: SharedReplay  # a row each
+    which: jax.Array
+
+    @property
+    def size(self) -> jax.Array:
+        return self.rings.size[self.which]
+
+    def window(self, index: jax.Array) -> Tree:
+        return take(self.rings.rows, (self.which, index % numbers(self.rings.rows).shape[1]))
+
 
 def sample(
     key: jax.Array,
-    shared: SharedReplay,
+    shared: SharedReplay | Shard,
     recent: ReplayBuffer,
     batch_size: int,
     n_step: Any,
@@ -65,6 +83,6 @@ def sample(
     index = jax.random.randint(key, (batch_size, 1), 0, shared.size + recent.size, jnp.int32)
     is_shared = index < shared.size
     own, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
-    common = take(shared.rows, (index + jnp.arange(max_n_step)) % len(numbers(shared.rows)))
+    common = shared.window(index + jnp.arange(max_n_step))
     window = select(is_shared[..., None], common, own)
     return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)

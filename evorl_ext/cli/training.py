@@ -3,7 +3,8 @@
 import os
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from evorl_ext.cli import cluster
 from evorl_ext.cli.quick_start import QuickStart
@@ -17,13 +18,24 @@ Joining = tuple[str | None, int | None, int | None, str | None]
 ALONE: Joining = (None, None, None, None)
 
 
+class _Printing(QuickStart):
+    printed = False
+
+    def result(self, summary: dict[str, Any]) -> None:
+        from evorl_ext.reports.text import summary_text
+
+        if not self.printed:
+            with suppress(OSError):  # a closed pipe must not cost the report
+                print(summary_text(summary), flush=True)
+        self.printed = True
+
+
 def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) -> None:
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.reports.text import summary_text
 
     leads = cluster.join(*joining)
     try:
-        with QuickStart(make_reporter() if leads else Reporter()) as reporter:
+        with _Printing(make_reporter() if leads else Reporter()) as reporter:
             run = work(reporter)
     except KeyboardInterrupt as stop:
         _leave(1, str(stop) or "Stopped.")
@@ -37,7 +49,7 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
             )
         _leave(2 if isinstance(error, InputError) else 1, f"Error: {error}")
     if leads:
-        print(summary_text(run.summary))
+        reporter.result(run.summary)
         if (run.path / "report.html").exists():
             print(f"Report: {run.path / 'report.html'}")
         print(f"Policy: evorl_ext.load_policy({str(run.path)!r})")

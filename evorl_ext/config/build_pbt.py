@@ -81,6 +81,8 @@ def build_pbt(
         task = replace(task, start=start.origin(agent, config.agent.name, hyperparams, reporter))
     for note in check_ignored(config, agent, resuming):
         reporter.note(note)
+    row_bytes = 4 * (2 * agent.obs_dim + agent.action_dim + 3) - 6 * agent.pixels
+    config = config.on_devices(population.mesh.size, row_bytes, resuming)
     trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
     fitness, host_fitness = _fitness(config, env, agent, task, reporter)
     evidence, flaw = None, None

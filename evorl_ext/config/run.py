@@ -237,6 +237,10 @@ class PBTRunConfig(RunConfig):
         """With a round's length that its trainer can keep."""
         return self
 
+    def on_devices(self, devices: int, row_bytes: int, resuming: bool) -> Self:
+        """With what depends on their number filled in. `row_bytes` is a transition's size."""
+        return self
+
     def built_agent(self, spaces: Any) -> Any:
         """For an environment, or whatever has one's `obs_spec` and `actions`."""
         from evorl_ext.config.agent_classes import build_agent  # it imports JAX

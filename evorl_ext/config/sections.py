@@ -105,6 +105,9 @@ class OnlineConfig(Section):
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
     random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
+    buffer_shards: PositiveInt | None = Field(
+        None, description="Groups of members that each share a part of it; unset is one a device if it is over 2 GiB."
+    )
     buffer: Literal["shared", "private"] = Field(
         "shared", description="Whether a member learns from everyone's steps or its own. A grid defaults to `private`."
     )

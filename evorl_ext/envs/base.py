@@ -1,7 +1,7 @@
 """The environment interface. It describes one environment; `vmap` makes a batch."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +11,9 @@ import numpy as np
 from evorl_ext.backend.control import when
 from evorl_ext.spaces import Actions, ObsSpec
 from evorl_ext.trees import Tree
+
+# An accelerator rounds the factors of a product by default, and physics would drift.
+_FULL_PRECISION = partial(jax.default_matmul_precision, "highest")
 
 
 class EnvState(NamedTuple):
@@ -61,7 +64,8 @@ class Env(ABC):
 
     def reset(self, key: jax.Array) -> EnvState:
         """A first state, whose `obs` is what to act on: all the observation's parts, in one vector."""
-        simulator, obs = self.start(key)
+        with _FULL_PRECISION():
+            simulator, obs = self.start(key)
         # Python scalars in a state are weakly typed, which would make the second round recompile.
         simulator = jax.tree.map(lambda leaf: _cast(leaf, leaf), simulator)
         return EnvState(simulator, flat(obs), jnp.int32(0))
@@ -74,7 +78,8 @@ class Env(ABC):
         """
         if self.actions.counts or len(self.actions.shape) > 1:
             action = jnp.reshape(action, self.actions.shape)
-        simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
+        with _FULL_PRECISION():
+            simulator, obs, reward, terminated = self.advance(key, state.simulator, action)
         obs, time = self._flat(obs), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())

@@ -22,7 +22,7 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
     """A simulator whose observations are vectors, and whose faults name their step."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self.inner, self._time = env, env.make(), 0
+        self._env, self.inner, self._time = env, env.lent(), 0
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.obs_dim,))
         self.action_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.action_dim,))
 

@@ -165,6 +165,10 @@ class HostEnv:
                 )
             return gymnasium.wrappers.TimeLimit(made, self._limit) if self._limit else made
 
+    def lent(self) -> Any:
+        """A simulator for the caller to keep: one that was made to look at, if there is any."""
+        return self._pool.pop() if vars(self).get("_pool") else self.make()
+
     def instances(self, count: int) -> list[Any]:
         """Simulators in this process, which are kept for the next call as they are slow to make."""
         self._pool += [self.make() for _ in range(count - len(self._pool))]

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.backend.layers import weighted_sum
 from evorl_ext.backend.projection import scatter
 
@@ -32,9 +31,12 @@ def project(probs: jax.Array, atoms: jax.Array, support: jax.Array) -> jax.Array
     """Split the mass at each of `atoms` between its two neighbours on an evenly spaced support."""
     last = len(support) - 1
     position = jnp.clip((atoms - support[0]) * (last / (support[-1] - support[0])), 0, last)
-    if on_cpu():
-        return scatter(probs, position)
-    share = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(last + 1)[:, None]), 0)
+    return jax.lax.platform_dependent(probs, position, cpu=scatter, default=spread)
+
+
+def spread(probs: jax.Array, position: jax.Array) -> jax.Array:
+    """With no product and no scatter, so an accelerator gives full precision, and the same bits each time."""
+    share = jnp.maximum(1 - jnp.abs(position[:, None, :] - jnp.arange(probs.shape[1])[:, None]), 0)
     return jnp.sum(probs[:, None, :] * share, axis=-1)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,7 @@ class Network:
     inputs: tuple[int, ...]  # their widths. A module whose call takes one array gets them joined
     tuned: bool = False  # use the forms of `backend/`, which have no forward-mode derivative
     trunk: Trunk | None = None  # it makes features of the first input, and its parameters are under "trunk"
+    precision: str | None = None  # of its products; None leaves JAX's own
 
     def __hash__(self) -> int:
         return hash((type(self.module), self.inputs))  # a module that holds a list has no hash
@@ -45,7 +47,8 @@ class Network:
         """The body's first input, and the trunk's next memory."""
         if self.trunk is None:
             return obs, None
-        return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart)
+        with self._precision():
+            return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart)
 
     def init(self, key: jax.Array) -> Variables:
         if (trunk := self.trunk) is not None:
@@ -59,13 +62,15 @@ class Network:
 
     def apply(self, variables: Variables, *inputs: jax.Array) -> jax.Array:
         """With running statistics and no dropout, so that no row depends on another."""
-        return self._call(variables, inputs, None, None)[0]
+        with self._precision():
+            return self._call(variables, inputs, None, None)[0]
 
     def train(
         self, variables: Variables, key: jax.Array, *inputs: jax.Array, dropout: Any = None
     ) -> tuple[jax.Array, Variables]:
         """In training mode. It also gives the collections that changed."""
-        return self._call(variables, inputs, key, dropout)
+        with self._precision():
+            return self._call(variables, inputs, key, dropout)
 
     def constrain(self, variables: Variables) -> Variables:
         return variables | {"params": unit_norms(variables["params"])} if isinstance(self.module, Flash) else variables
@@ -73,7 +78,7 @@ class Network:
     def for_policy(self) -> "Network":
         """The plain module, in float32 if it is one of ours."""
         module = self.module.clone(dtype="float32") if self._built_in else self.module
-        return replace(self, module=module, tuned=False)
+        return replace(self, module=module, tuned=False, precision=None)
 
     def takes(self, argument: str) -> bool:
         return argument in self._arguments
@@ -130,6 +135,9 @@ class Network:
     def _arguments(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.module.__call__).parameters)
 
+    def _precision(self) -> AbstractContextManager[Any]:
+        return jax.default_matmul_precision(self.precision) if self.precision else nullcontext()
+
     def _mode(self, train: bool) -> dict[str, Any]:
         return {name: train == in_training for name, in_training in _MODES.items() if self.takes(name)}
 
@@ -147,7 +155,7 @@ class Network:
         module, rows = self.module, self._rows(inputs)
         outputs: Any
         changed: Any = {}
-        if self.tuned and isinstance(module, MLP) and dropout is None and tuned_mlp.applies():
+        if self.tuned and isinstance(module, MLP) and dropout is None and not self.precision and tuned_mlp.applies():
             outputs = tuned_mlp.apply(variables["params"], rows[0], len(module.hidden_sizes), module.norm, module.dtype)
         elif key is None:
             outputs = module.apply(variables, *rows, **self._mode(False))

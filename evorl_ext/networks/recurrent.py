@@ -121,7 +121,8 @@ class Recurrent:
             raise InputError("This policy has a memory. Start with carry = policy.reset(key), and pass each carry on.")
         params, stats = weights.params, carry.stats.add(obs)
         step: Any = params.apply if isinstance(params, _Joined) else partial(self.network.apply, {"params": params})
-        hidden, y = step(carry.hidden, stats.standardize(obs))
+        with jax.default_matmul_precision("highest"):  # so that an accelerator acts as a CPU does
+            hidden, y = step(carry.hidden, stats.standardize(obs))
         return jnp.asarray(y), Memory(hidden, stats, carry.key)
 
     def __call__(self, params: Weights, obs: jax.Array, carry: Memory) -> tuple[jax.Array, Memory]:

@@ -70,7 +70,7 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         "SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.",
         f"Members look about {np.exp(g):.0f} steps ahead, as episodes last up to {task.horizon:,}.",
     ]
-    if task.transitions:
+    if task.transitions is not None:
         config["pbt"]["space"]["data_share"] = {"low": 0.02, "high": 0.8}
         config["pbt"]["starts"] = [own | {"data_share": 0.5} for own in config["pbt"]["starts"]]
         more.append("Half of each batch comes from the dataset at first, and that share is searched.")

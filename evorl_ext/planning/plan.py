@@ -1,5 +1,6 @@
 """Chooses the recipe for a task, and lays the user's own keys over it."""
 
+from dataclasses import replace
 from typing import Any
 
 from evorl_ext.config.layers import AUTO, Overrides, Source, stack
@@ -73,6 +74,8 @@ def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: 
     has_data = data.get("path") is not None or data.get("collect_episodes") is not None
     # A budget of steps asks for some to be taken.
     acts = _experience(name) == "replay" if name else budget.env_steps is not None and env not in (None, "auto")
+    if has_data and task.transitions is None:  # a stand-in's
+        task = replace(task, transitions=0)
     if has_data and _section(given, "online").get("fine_tune"):
         recipe = fine_tune_plan(task, hardware, budget)
     elif has_data:

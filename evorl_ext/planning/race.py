@@ -26,6 +26,8 @@ def race_config(
     per_round = float(np.clip(updates / (_TURNS * size / 8), *_ROUND))
     if offline and task.simulator == "light":  # learning from fixed data often peaks early, and scoring is cheap
         per_round = min(per_round, _OFFLINE_ROUND)
+    if task.simulator is None:  # an estimate costs as much as some hundreds of updates
+        per_round = max(per_round, min(_OFFLINE_ROUND, updates / (4 * size)))
     fitness = {}
     if task.simulator is not None:
         steps, episodes, test_episodes = _SIMULATORS[task.simulator]

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,18 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
+from evorl_ext.population import moves
 from evorl_ext.trees import Tree, is_key, select, take
 
 AXIS = "population"
 _LANE = "lane"  # the members that one device runs side by side
 T = TypeVar("T")
+
+
+class Spread(NamedTuple):
+    """Arrays whose rows are dealt to the devices in order, as the members' are."""
+
+    parts: Tree
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class Population:
         active: jax.Array | None = None,
         idle: Callable[..., T] = lambda zeros, *_: zeros,
     ) -> T:
-        """`function(*member, *shared)` for each slot. All members read the same `shared`.
+        """`function(*member, *shared)` for each slot. All read the same `shared`, or their device's part.
 
         A member that is not `active` gives `idle(zeros, *member, *shared)`, at no cost where members run in turn.
         """
@@ -91,10 +99,26 @@ class Population:
         return jax.shard_map(
             on_device,
             mesh=self.mesh,
-            in_specs=(PartitionSpec(AXIS), PartitionSpec()),
+            in_specs=(PartitionSpec(AXIS), tuple(PartitionSpec(*[AXIS] * isinstance(own, Spread)) for own in shared)),
             out_specs=PartitionSpec(AXIS),
             check_vma=False,
         )(members, shared)
+
+    def on_each_device(self, function: Callable[..., T], *spread: Tree) -> T:
+        """`function` of each device's own rows."""
+        rows = PartitionSpec(AXIS)
+        return jax.shard_map(function, mesh=self.mesh, in_specs=rows, out_specs=rows, check_vma=False)(*spread)
+
+    def take(self, tree: T, source: jax.Array) -> T:
+        """Each slot's `source` row, or for a scalar that row on every device. Only rows that change device are sent."""
+        if self.mesh.size == 1 or not jax.tree.leaves(tree):
+            return take(tree, source)
+        move, where = (moves.gather, PartitionSpec(AXIS)) if source.ndim else (moves.broadcast, PartitionSpec())
+        given = PartitionSpec(AXIS), PartitionSpec()
+        moved = jax.shard_map(
+            partial(move, axis=AXIS), mesh=self.mesh, in_specs=given, out_specs=where, check_vma=False
+        )
+        return moved(tree, source)
 
     def turns(self, rows: np.ndarray) -> int:
         """How many times one member's work it takes for those `rows` to be active."""
@@ -126,14 +150,15 @@ class Population:
         return jax.lax.with_sharding_constraint(tree, self.everywhere)
 
     def shardings(self, state: Tree) -> Tree:
-        """Where each leaf of a workflow's state lives: `members` is sharded, and the rest is everywhere."""
+        """Where each leaf of a workflow's state lives: `members` and a `Spread` are sharded, and the rest is not."""
 
         def fill(tree: Tree, *axes: str) -> Tree:
             # XLA returns an empty array, as MJX's states hold, on every device whatever is asked.
             where = NamedSharding(self.mesh, PartitionSpec(*axes))
             return jax.tree.map(lambda leaf: self.everywhere if 0 in np.shape(leaf) else where, tree)
 
-        return fill(state)._replace(members=fill(state.members, AXIS))
+        sharded = {name: own for name, own in state._asdict().items() if name == "members" or isinstance(own, Spread)}
+        return fill(state)._replace(**fill(sharded, AXIS))
 
     def pin(self, state: T) -> T:
         """Inside a compiled function: hold `state` to `shardings`, so that no round recompiles."""

@@ -47,6 +47,7 @@ class Loop:
         """The last state."""
         done = int(state.round)
         previous = next((line for line in self.folder.metrics() if line["round"] == done), None) if done else None
+        ahead: tuple[Tree, Tree, float] | None = None  # a round that runs while the last is logged
         enough, over = False, self.job.is_over(state)
         if self.writer is not None:
             self.loggers.open(done)
@@ -54,11 +55,14 @@ class Loop:
         try:
             with self.signals.deferred():
                 while not (over or enough):
-                    state, lines = self._guarded(state, step, done)
+                    state, lines = self._ended(*ahead, done) if ahead else self._guarded(state, step, done)
+                    over = self.job.is_over(state)
+                    ahead = self._begun(state, step) if self._goes_straight_on(lines[-1], over) else None
                     for line in lines:
                         enough |= self._record(line, previous)
                         previous, done = line, line["round"]
-                    over = self.job.is_over(state)
+                    if ahead:
+                        continue
                     due = self.writer is not None and self.saver.due
                     stop, due, enough = map(bool, cluster.largest(self.signals.received, due, enough))
                     if stop or due or enough or over:
@@ -72,22 +76,30 @@ class Loop:
             self.reporter.end()
         return state
 
+    def _goes_straight_on(self, line: dict[str, Any], over: bool) -> bool:
+        """Whether nothing will need the state of the round that has just ended."""
+        needed = over or self.callback or self.job.scores_on_host or isinstance(self.job.env, HostEnv)
+        needed = needed or self.signals.received or len(line["diverged"]) == len(line["fitness"])
+        return not cluster.largest(bool(needed or (self.writer is not None and self.saver.due)))[0]
+
     def _guarded(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
         """If a simulator fails, the last whole round is saved."""
         if not isinstance(self.job.env, HostEnv) or cluster.is_distributed():
-            return self._call(state, step, done)
+            return self._ended(*self._begun(state, step), done)
         whole = jax.tree.map(jnp.copy, state)  # the step writes over its argument
         try:
-            return self._call(state, step, done)
+            return self._ended(*self._begun(state, step), done)
         except SimulatorError as error:
             self.saver.wait()
             if done and done not in self.folder.checkpoint_rounds():
                 self._save(whole, done)
             raise SimulatorError(f"In round {done + 1}, {error}") from error
 
-    def _call(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
+    def _begun(self, state: Tree, step: Step) -> tuple[Tree, Tree, float]:
         before = self.seconds
-        state, metrics = step(state)
+        return *step(state), before
+
+    def _ended(self, state: Tree, metrics: Tree, before: float, done: int) -> tuple[Tree, list[dict[str, Any]]]:
         metrics = jax.device_get(jax.block_until_ready(metrics))  # this wait lets signal handlers run
         state, last = self.job.on_host(state, take(metrics, -1))
         count = len(metrics.fitness)

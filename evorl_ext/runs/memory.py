@@ -7,6 +7,7 @@ import jax
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.errors import InputError
 from evorl_ext.population.devices import device_memory
+from evorl_ext.population.layout import Spread
 from evorl_ext.runs.job import Job
 from evorl_ext.trees import Tree
 
@@ -22,7 +23,12 @@ def check_memory(job: Job, state: Tree, work: int | None = None, resuming: bool 
     shared, inputs = bytes_of(state._replace(members=None)), bytes_of(job.host_inputs)
     own = members // population.mesh.size
     # At the least, making the copies holds the members twice.
-    parts = {"members": own, "shared": shared, "work": own if work is None else work}
+    spread = sum(bytes_of(part) for part in state if isinstance(part, Spread))
+    parts = {
+        "members": own,
+        "shared": shared - spread + spread // population.mesh.size,
+        "work": own if work is None else work,
+    }
     on_host = {"members": members, "shared": shared}  # the copy that a checkpoint is written from
     host = free_memory() + resuming * (members + shared)  # the checkpoint that was read is about to be dropped
     if devices[0].platform == "cpu":  # they all live in the host's memory, where the dataset already is

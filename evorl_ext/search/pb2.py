@@ -81,7 +81,7 @@ def _fit(gaps: jax.Array, y: jax.Array, known: jax.Array) -> tuple[jax.Array, ja
         variance = jnp.sum(solve_triangular(factor, y, lower=True) ** 2) / known.sum() + 1e-12
         return known.sum() * jnp.log(variance) / 2 + jnp.log(jnp.diag(factor)).sum(), variance
 
-    costs, variances = jax.lax.map(cost, jnp.asarray(_SETTINGS))
+    costs, variances = jax.vmap(cost)(jnp.asarray(_SETTINGS))
     best = jnp.nanargmin(costs)
     return jnp.asarray(_SETTINGS)[best], variances[best]
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
@@ -63,4 +64,5 @@ def run_episodes(
         episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
         time=jnp.int32(0),
     )
-    return jax.lax.while_loop(lambda own: anyone(own.running.any()) | (own.time < least_steps), step, start).episodes
+    last = until_done(lambda own: anyone(own.running.any()) | (own.time < least_steps), step, start, env.max_steps)
+    return last.episodes

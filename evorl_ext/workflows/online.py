@@ -6,15 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.agents.hyperparams import given_or
-from evorl_ext.backend.control import when
 from evorl_ext.buffers import shared
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.shared import SharedReplay
-from evorl_ext.trees import Tree, all_finite, take
+from evorl_ext.trees import Tree, all_finite, select, take
 from evorl_ext.workflows.acting import Worker, act, explore, held_draws, random_action
 from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
 
@@ -33,6 +33,7 @@ class OnlineTrainer:
     buffer_size: int
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
+    shards: int = 1  # or so many groups of members have one each
     max_n_step: int = 1
     typed: Typed = dict
 
@@ -61,21 +62,26 @@ class OnlineTrainer:
         if self.private:  # it stays out of the loop's state, as the loop only reads it
             buffer, member = member.worker.buffer, member._replace(worker=member.worker._replace(buffer=None))
 
-        def collect(keys: jax.Array, member: Member, recent: ReplayBuffer) -> tuple[Member, ReplayBuffer]:
-            member, taken = explore(self.agent, self.env, keys, member, hyperparams, task)
-            return member, recent.add(*taken)
+        def gather_and_learn(carry: tuple[Member, ReplayBuffer], turns: tuple[jax.Array, jax.Array]) -> Any:
+            member, taken = explore(self.agent, self.env, turns[1][0], carry[0], hyperparams, task)
+            recent = carry[1].add(*taken)
 
-        def update(carry: tuple[Member, ReplayBuffer], turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
-            index, keys = turn
-            member, recent = when(index % self.updates_per_step == 0, lambda c: collect(keys, *c), carry)
-            batch = self._batch(keys[2], buffer, recent, hyperparams, task)
-            state, metrics = checked_update(self.agent, keys[3], member.agent, batch, hyperparams)
+            def update(state: Tree, turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
+                index, keys = turn
+                batch = self._batch(keys[2], buffer, recent, hyperparams, task)
+                new, metrics = checked_update(self.agent, keys[3], state, batch, hyperparams)
+                return select(index < self.updates, new, state) if self.updates % each else new, metrics
+
+            state, metrics = jax.lax.scan(update, member.agent, turns)
             return (member._replace(agent=state), recent), metrics
 
-        room = self.num_envs * math.ceil(self.updates / self.updates_per_step)
-        recent = ReplayBuffer.empty(room, self.num_envs, self.agent.obs_dim, self.agent.action_dim, self.agent.pixels)
-        turns = (jnp.arange(self.updates), jax.random.split(key, (self.updates, 4)))
-        (member, recent), metrics = jax.lax.scan(update, (member, recent), turns)
+        each = min(self.updates_per_step, self.updates)
+        steps, agent = math.ceil(self.updates / each), self.agent
+        recent = ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, agent.action_dim, agent.pixels)
+        index = np.arange(steps * each).reshape(steps, each)  # those past the round's last update are thrown away
+        turns = index, jax.random.split(key, (self.updates, 4))[np.minimum(index, self.updates - 1)]
+        (member, recent), metrics = jax.lax.scan(gather_and_learn, (member, recent), turns)
+        metrics = {name: own.ravel()[: self.updates] for name, own in metrics.items()}
         return *self._keep(member, recent.rows, buffer), round_means(metrics)
 
     def empty_buffer(self) -> SharedReplay | None:

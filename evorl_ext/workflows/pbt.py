@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from evorl_ext.agents.base import Metrics
+from evorl_ext.buffers.shared import Shard
 from evorl_ext.errors import InputError
-from evorl_ext.population.layout import Population
+from evorl_ext.population.layout import Population, Spread
 from evorl_ext.search import pb2
 from evorl_ext.search import space as spaces
 from evorl_ext.search.exploit import truncation
@@ -45,11 +46,6 @@ class Record(NamedTuple):
     member: jax.Array
     fitness: jax.Array
     agent: Tree
-
-    @classmethod
-    def of_last_round(cls, state: "PBTState") -> "Record":
-        fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
-        return cls(state.round, *take((state.identity, fitness, state.members.agent), fitness.argmax()))
 
 
 class PBTState(NamedTuple):
@@ -116,15 +112,16 @@ class PBT:
         members, *gathered = population.map(
             init_member, (population.keys(Stream.INIT.key(key)), population.pad(hyperparams)), (inputs.task,)
         )
-        buffer = self.trainer.share(self.trainer.empty_buffer(), *population.members(gathered))
+        empty = self.trainer.empty_buffer()
+        buffer = self._share(Spread(repeat(empty, self._shards)) if self._shards > 1 else empty, *gathered)
         fitness = jnp.zeros(population.size, jnp.float32)
         fits = self.explore == "pb2" and self.exploit != "none" and inputs.space
         history = pb2.History.empty(population.size, inputs.space) if fits else None
         state = PBTState(key, jnp.int32(0), members, index, hyperparams, fitness, index, buffer, inputs, history)
         if self.winner == "best":
-            state = state._replace(record=Record.of_last_round(state))
+            state = state._replace(record=self._fittest(state))
         if self.winner == "playoff":
-            state = state._replace(podium=repeat(self._light(Record.of_last_round(state), inputs), PODIUM))
+            state = state._replace(podium=repeat(self._fittest(state, light=True), PODIUM))
         return population.pin(state)
 
     def step(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
@@ -139,21 +136,23 @@ class PBT:
         population, inputs = self.population, state.inputs
         hyperparams = state.hyperparams | self._scheduled(state)
 
-        def learn(key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree) -> tuple[Tree, ...]:
+        def learn(key: jax.Array, member: Member, values: Values, shard: Tree, task: Task, buffer: Tree) -> Tree:
+            buffer = buffer if shard is None else Shard(buffer.parts, shard % len(buffer.parts.size))
             member, steps, losses = self.trainer.train(key, member, values, task, buffer)
             # A broken critic counts even while its actor still scores well.
             return member, steps, losses, all_finite((member.agent, steps))
 
         keys = population.keys(Stream.TRAIN.key(state.key, state.round), state.identity)
-        members, *results = population.map(
+        shard = jnp.arange(population.size) * self._shards // population.size if self._shards > 1 else None
+        members, steps, losses, healthy = population.map(
             learn,
-            (keys, state.members, population.pad(hyperparams)),
+            (keys, state.members, population.pad(hyperparams), shard),
             (inputs.task, state.buffer),
             self._active(state),
             lambda zeros, key, member, *_: (member, *zeros[1:]),  # not healthy, so it adds no steps
         )
-        steps, losses, healthy = population.members(results)
-        buffer, fitness = self.trainer.share(state.buffer, steps, healthy), jnp.where(healthy, jnp.float32(0), jnp.nan)
+        buffer, (losses, healthy) = self._share(state.buffer, steps, healthy), population.members((losses, healthy))
+        fitness = jnp.where(healthy, jnp.float32(0), jnp.nan)
         return population.pin(
             state._replace(members=members, hyperparams=hyperparams, fitness=fitness, buffer=buffer)
         ), losses
@@ -187,10 +186,10 @@ class PBT:
         """Members become mutated copies of their parents."""
         population, inputs = self.population, state.inputs
         if state.record is not None:
-            last = Record.of_last_round(state)
+            last = self._fittest(state)
             state = state._replace(record=select(last.fitness >= state.record.fitness, last, state.record))
         if state.podium is not None:
-            last, lowest = self._light(Record.of_last_round(state), inputs), state.podium.fitness.argmin()
+            last, lowest = self._fittest(state, light=True), state.podium.fitness.argmin()
             enters = (jnp.arange(PODIUM) == lowest) & (last.fitness >= state.podium.fitness)
             state = state._replace(podium=jax.vmap(select, (0, None, 0))(enters, last, state.podium))
         if self.exploit == "none" and state.standings is None:
@@ -214,16 +213,34 @@ class PBT:
         state, source = self._reseat(
             state._replace(hyperparams=jax.vmap(settle)(moved, inherited, is_copy), history=history), state.parent
         )
-        agents = population.shard(take(state.members.agent, population.pad(source)))
+        agents = population.take(state.members.agent, jnp.append(source, jnp.arange(population.size, population.slots)))
         return state._replace(members=state.members._replace(agent=agents), parent=rows)
 
     def metrics(self, state: PBTState, score: Score, losses: Metrics) -> PBTMetrics:
         rows = state.fitness, state.hyperparams, state.parent, jnp.isnan(state.fitness), score.env_steps
         return PBTMetrics(*rows, losses, state.identity, state.standings)
 
-    def _light(self, record: Record, inputs: PBTInputs) -> Record:
-        policy = inputs.task.policy(self.trainer.agent, record.agent)
-        return record._replace(agent=(policy.params, policy.scaling))
+    @property
+    def _shards(self) -> int:
+        return getattr(self.trainer, "shards", 1)
+
+    def _share(self, buffer: Tree, steps: Tree, healthy: jax.Array) -> Tree:
+        """A sharded buffer takes the steps of its own device's members, so that none are sent."""
+        if not isinstance(buffer, Spread):
+            return self.trainer.share(buffer, *self.population.members((steps, healthy)))
+        grouped = jax.tree.map(
+            lambda own: own.reshape(self._shards, len(own) // self._shards, *own.shape[1:]), (steps, healthy)
+        )
+        return Spread(self.population.on_each_device(jax.vmap(self.trainer.share), buffer.parts, *grouped))
+
+    def _fittest(self, state: PBTState, light: bool = False) -> Record:
+        """Of the last round. A `light` one has only its policy's params and scaling."""
+        fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
+        agents, row = state.members.agent, fitness.argmax()
+        if light:
+            policies = jax.vmap(lambda agent: state.inputs.task.policy(self.trainer.agent, agent))(agents)
+            agents = policies.params, policies.scaling
+        return Record(state.round, state.identity[row], fitness[row], self.population.take(agents, row))
 
     def _choose(self, state: PBTState, fitness: jax.Array) -> PBTState:
         inputs, parent = state.inputs, jnp.arange(len(fitness), dtype=jnp.int32)

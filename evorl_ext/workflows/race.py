@@ -35,7 +35,7 @@ class Race(PBT):
         standings = state.standings
         assert standings is not None
         order = jnp.lexsort((state.identity, ~standings.alive))
-        old = jnp.zeros_like(parent).at[seats(len(order))].set(order.astype(jnp.int32))
+        old = order.astype(jnp.int32)[seats(len(order)).argsort()]
         moved = {name: getattr(standings, name)[old] for name in ("ran", "alive", "level", "trend")}
         identity, hyperparams, fitness = take((state.identity, state.hyperparams, state.fitness), old)
         state = state._replace(identity=identity, hyperparams=hyperparams, fitness=fitness)

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 
 import evorl_ext
-from evorl_ext.trees import Tree
+from evorl_ext.networks.heads import spread
+from evorl_ext.trees import Tree, select
 
 Work = tuple[Callable[[], float], dict[str, Any]]
 
@@ -16,8 +17,8 @@ Work = tuple[Callable[[], float], dict[str, Any]]
 # For each form of `backend/`, what to replace so that its plain form runs.
 PLAIN: dict[str, tuple[str, Any]] = {
     "gradients": ("evorl_ext.networks.network.tuned_mlp.applies", lambda: False),
-    "branch": ("evorl_ext.agents.base.on_cpu", lambda: False),
-    "scatter": ("evorl_ext.networks.heads.on_cpu", lambda: False),
+    "branch": ("evorl_ext.agents.base.control.when", lambda flag, change, value: select(flag, change(value), value)),
+    "scatter": ("evorl_ext.networks.heads.scatter", spread),
 }
 
 

@@ -7,6 +7,7 @@ PENDULUM, REACHER = {"env": "gymnax:Pendulum-v1"}, {"env": "gymnax:Reacher-misc"
 CAR = {"env": "gymnax:MountainCarContinuous-v0"}
 REACTOR, SWING_UP = {"env": "python:suites.envs.Reactor"}, {"env": "python:suites.envs.SwingUp"}
 CARTPOLE, ACROBOT, STEPPED_CAR = ({"env": f"gymnax:{name}"} for name in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0"))
+CATCH = {"env": "gymnax:Catch-bsuite"}
 BLIND_CARTPOLE = CARTPOLE | {"env_options.hide_obs": [1, 3]}
 BREAKOUT, FREEWAY = ({"env": f"gymnax:{name}-MinAtar"} for name in ("Breakout", "Freeway"))
 HOPPER, CHEETAH = ({"env": f"brax:{name}", "env_options.backend": "spring"} for name in ("hopper", "halfcheetah"))
@@ -35,10 +36,13 @@ TASKS = {
     "discrete-mountain-car": Task(STEPPED_CAR),
     "cartpole-no-velocity": Task(BLIND_CARTPOLE),
     "cartpole-random": Task(CARTPOLE, "random", 2000),
+    "acrobot-replay": Task(ACROBOT, "replay", 100),
+    "cartpole-expert": Task(CARTPOLE, "expert", 30),
     "swing-up": Task(SWING_UP, set_aside=True),
     "halfcheetah": Task(CHEETAH, set_aside=True, updates=80_000, test_episodes=64),
     "reacher-expert": Task(REACHER, "expert", 100, set_aside=True),
     "swing-up-replay": Task(SWING_UP, "replay", 100, set_aside=True),
-    "catch": Task({"env": "gymnax:Catch-bsuite"}, set_aside=True),
+    "catch": Task(CATCH, set_aside=True),
     "freeway": Task(FREEWAY, set_aside=True, test_episodes=32),
+    "catch-random": Task(CATCH, "random", 2000, set_aside=True),
 }

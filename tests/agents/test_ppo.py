@@ -153,7 +153,7 @@ def test_an_update_of_own_modules_has_a_derivative_in_its_learning_rate():
 
     value, slope = jax.jit(jax.value_and_grad(moved))(0.1)
     assert abs(value) > 1e-4
-    assert slope == pytest.approx(value / 0.1, rel=1e-2)  # one step of plain descent
+    assert slope == pytest.approx(float(value) / 0.1, rel=1e-2)  # one step of plain descent
 
 
 def test_what_it_cannot_learn_from_is_named():

@@ -36,7 +36,7 @@ def test_the_projection_keeps_its_mass_and_its_clipped_mean(seed, bins, low, wid
     support = np.linspace(low, low + width, bins, dtype="f")
     atoms = np.tile(shift * width / (bins - 1) + discount * support, (4, 1))  # whole shifts are exact hits
     target = np.asarray(jit_project(probs, atoms, support))
-    with mock.patch.object(heads, "on_cpu", return_value=False):
+    with mock.patch.object(heads, "scatter", heads.spread):
         assert_allclose(dense_project(probs, atoms, support), target, atol=1e-6)
     assert target.min() >= 0
     assert_allclose(target.sum(axis=1), 1, atol=1e-5)

@@ -266,7 +266,7 @@ def test_archives_that_cannot_be_one_table(tmp_path, monkeypatch):
     (tmp_path / "cut.gz").write_bytes(gzip.compress(STEPS.encode())[:-9])
     with pytest.raises(InputError, match="cut off"):
         load_dataset(tmp_path / "cut.gz")
-    (tmp_path / "large.gz").write_bytes(gzip.compress(bytes(10**7)))
+    (tmp_path / "large.gz").write_bytes(gzip.compress(STEPS.encode() + b"\n" * 10**7))
     monkeypatch.setattr(budget, "free_memory", lambda: 10**7)
     with pytest.raises(InputError, match="of memory is free"):
         load_dataset(tmp_path / "large.gz")

@@ -125,7 +125,7 @@ def test_separators_follow_the_files_decimal_mark(tmp_path, rows, reward):
         ("obs,action,reward,done\n", "no rows"),
         ("obs,action,done\n1,2,0\n", "Set data.columns.reward"),
         ("1,2,3,0\n", "no header"),
-        ("obs,action,reward\n1,2,3\n", "nothing marks the episodes' ends"),
+        ("obs,action,reward\n1,2,3\n", "it has no transition"),
         ("obs,action,reward,done\n\n1,2,3,0\n1,oops,3,1\n", "line 4, column 'action': 'oops' is not a number"),
         ("obs,action,reward,done\n1,2,,1\n", "line 2, column 'reward' is blank"),
         ("obs,action,reward,done\n1,2,3,2\n", "must be 0 or 1"),

@@ -134,7 +134,6 @@ def test_hidden_velocities_are_noticed(env, hidden, hides):
     ("args", "message"),
     [
         (["auto"], "auto needs a task"),
-        (["env=gymnasium:Pendulum-v1"], "steps on the host"),
         (["env=brax:humanoid", "agent.tua=1"], "Did you mean 'agent.tau'"),
         (["env=brax:humanoid", "budget.updates=5"], "smallest budget is 80"),
         (["data.path=x.h5", "budget.env_steps=5000"], "takes no steps"),

@@ -97,7 +97,7 @@ def test_full_cma_on_many_weights_gets_a_warning_with_its_cost(capsys):
         (GA, "env_options.hide_obs=[4]", "index 4 is out of range"),
         (GA, "env_options.hide_obs=[0,1,2,3]", "hides every entry"),
         (GA, "agent.hidden_sizes=[8]", "Did you mean 'agent.hidden_size'"),
-        (GA, "env=null", "needs an env"),
+        (GA, "env=null", "acts in a simulator"),
         (GA, "pbt.rounds=3", "section of PBT runs"),
     ],
 )

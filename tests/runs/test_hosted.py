@@ -141,7 +141,13 @@ def test_a_budget_of_steps_counts_every_step_that_the_simulator_takes(tmp_path, 
 
 
 def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):
-    given = {"env": simulators.rooms, "budget.updates": 1000, "population.size": 2, "agent.hidden_sizes": [16]}
+    given = {
+        "env": simulators.rooms,
+        "budget.updates": 1000,
+        "population.size": 2,
+        "race.survivors": 1,
+        "agent.hidden_sizes": [16],
+    }
     given |= {"online": {"num_envs": 8, "rollout_steps": 8}, "agent.batch_size": 32, "pbt.updates_per_round": 80}
     run = evorl_ext.train("auto", given | {"fitness.test_episodes": 10, "population.devices": 1}, tmp_path)
     assert "Warning" not in capsys.readouterr().err

@@ -65,7 +65,7 @@ def test_an_action_entry_that_never_changes_is_held():
     arrays = {"obs": batch.obs, "actions": batch.action * [1, 0] + [0, 7], "rewards": batch.reward}
     dataset = evorl_ext.load_dataset(arrays | {"dones": np.arange(32) % 8 == 7})
     config = load_config("pbt-bc-pendulum", {"env": None, "data.path": "unread.h5"})[0]
-    task = config.task(dataset, None, Reporter())[0]
+    task = config.task(dataset, None, None, Reporter()).task
     state, metrics = jax.jit(AGENT.update)(
         KEY, AGENT.init(KEY, BC.Hyperparams()), task.table.sample(KEY, 8), BC.Hyperparams()
     )

@@ -140,7 +140,7 @@ def test_fine_tuning_never_returns_a_worse_policy_and_resumes_without_its_source
     monkeypatch.chdir(unpack_stored(tmp_path, 1))
     source = evorl_ext.load_run("rebrac-finished")
     ruinous = {"start_from": "rebrac-finished", "budget.updates": 80, "population": {"size": 2, "devices": 1}}
-    ruinous |= {"agent.batch_size": 8, "online.buffer_size": 2000, "pbt.updates_per_round": 10}
+    ruinous |= {"agent.batch_size": 8, "online.buffer_size": 4000, "pbt.updates_per_round": 10}
     ruinous |= {"agent.actor_lr": 3.0, "fitness": {"episodes": 2, "test_episodes": 200}}
     whole = evorl_ext.train("auto", ruinous, "whole")
     assert whole.config["online"]["fine_tune"]

@@ -16,7 +16,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.labels import Label, Labels
 
 _ENDS = ("terminated", "done", "truncated")
-_MOST_CHOICES = 32
+_MOST_CHOICES, _FEW = 32, 5
 
 
 class Cells(NamedTuple):
@@ -95,8 +95,10 @@ def read(
 
 
 def are_choices(action: np.ndarray, options: ReadOptions, warnings: list[str]) -> bool:
-    """Whether it is one column of a few whole numbers that count from 0 or 1. A valve's position is an amount."""
-    if action.shape[1] != 1 or not 0 <= action.min() <= 1 or (action != np.round(action)).any():
+    """Whether it is one column of small whole numbers, which count from 0 or 1 or are few. A valve's are amounts."""
+    if action.shape[1] != 1 or action.min() < 0 or (action != np.round(action)).any():
+        return False
+    if action.min() > 1 and np.ptp(action) >= _FEW:
         return False
     if action.max() > _MOST_CHOICES and options.discrete is None:
         warnings.append(

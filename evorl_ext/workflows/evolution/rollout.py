@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import EnvState
 from evorl_ext.networks.normalize import Moments, Scaling
 from evorl_ext.networks.policy import Policy, for_task
@@ -107,14 +108,17 @@ class Rollout:
 
         def going(carry: tuple[jax.Array, _Lane]) -> jax.Array:
             time, lanes = carry
-            return time < self.steps if self.steps else anyone(lanes.running.any()) | (time < least_steps)
+            return anyone(lanes.running.any()) | (time < least_steps)
 
         def step(carry: tuple[jax.Array, _Lane]) -> tuple[jax.Array, _Lane]:
             time, lanes = carry
             keys = jax.random.split(jax.random.fold_in(step_key, time), self.lanes)
             return time + 1, jax.vmap(self._step, (0, None, 0, 0, 0))(keys, looping, lanes, pool, take(noise, time))
 
-        lanes = jax.lax.while_loop(going, step, (jnp.int32(0), lanes))[1]
+        if self.steps:
+            lanes = jax.lax.fori_loop(0, self.steps, lambda _, carry: step(carry), (jnp.int32(0), lanes))[1]
+        else:
+            lanes = until_done(going, step, (jnp.int32(0), lanes), longest)[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
         if self.judge is not None:
             fitness = jnp.asarray(self.judge(key, policy), jnp.float32)

@@ -131,8 +131,12 @@ class Dynamics:
 
     def _borne_out(self, model: Model, units: Scaling, held: Batch) -> jax.Array:
         """Where a reading is linear but for its noise, a network learns only the noise, and would make it drift."""
-        linear, whole = (self.guess(model._replace(share=own), units.to_agent(held.obs), held.action).obs for own in (0, 1))
-        left, added = ((1 - held.terminated[:, None]) * (own - linear) for own in (units.to_agent(held.next_obs), whole))
+        linear, whole = (
+            self.guess(model._replace(share=own), units.to_agent(held.obs), held.action).obs for own in (0, 1)
+        )
+        left, added = (
+            (1 - held.terminated[:, None]) * (own - linear) for own in (units.to_agent(held.next_obs), whole)
+        )
         share = jnp.clip(jnp.sum(left * added, axis=0) / (jnp.sum(added**2, axis=0) + 1e-20), 0, 1)
         helps = jnp.sum((left - share * added) ** 2, axis=0) < _WORTH_IT * jnp.sum(left**2, axis=0)
         return jnp.append(share * helps, 1)

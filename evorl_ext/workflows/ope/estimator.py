@@ -32,8 +32,8 @@ class Limits(NamedTuple):
     worst: Any
     best: Any
     mean: Any
-    obs_low: Any  # standardised
-    obs_high: Any
+    obs: Any  # the least and the greatest of each standardised reading, between which rollouts are kept
+    strays: Any  # whether to reach one is to leave the data
 
 
 class Evidence(NamedTuple):
@@ -148,14 +148,14 @@ class Estimator:
                 guess = dynamics.guess(model, state, action)
                 outside = self.behavior.is_outside(evidence.support, units, obs, action)
                 outside |= ~(distance(guess.obs, dynamics.guess(critic, state, action).obs) <= ensemble.most_apart)
-                outside |= jnp.any((state <= limits.obs_low) | (state >= limits.obs_high), axis=-1)
+                outside |= jnp.any(jnp.any((state[:, None] == limits.obs) & limits.strays, axis=1), axis=-1)
                 believed = jnp.clip(
                     (guess.reward - inputs.reward_shift) / inputs.reward_scale, limits.worst, limits.best
                 )
                 reward, ends = jnp.where(outside, limits.worst, believed), jax.nn.sigmoid(guess.end)
                 ends *= ~(outside & (limits.worst < 0))  # where going on costs, a guessed end would be a way out
                 earned = Rollouts(reward, believed, reward * (time < evidence.starts.known), outside, jnp.ones(()))
-                state = jnp.clip(guess.obs + guess.std * model.noise[draw], limits.obs_low, limits.obs_high)
+                state = jnp.clip(guess.obs + guess.std * model.noise[draw], *limits.obs)
                 sums = jax.tree.map(lambda total, own: total + weight * own, sums, earned)
                 return (state, weight * inputs.discount * (1 - ends), sums), None
 

@@ -23,6 +23,7 @@ from evorl_ext.workflows.ope.fqe import FQE, FQEInputs
 from evorl_ext.workflows.ope.split import Fold, folds, horizon
 
 _STARTS = 64, 512  # for selection, and for the verdict
+_AT_A_WALL = 0.003  # of the rows, within a hundredth of the range
 _BEYOND = 0.1  # how far a rollout may pass the log's range of a reading, as a share of it
 
 
@@ -46,12 +47,9 @@ def fit_evidence(
     obs = table.on_host(np.arange(0, len(dataset), len(dataset) * table.obs_dim // 2**22 + 1)).obs
     units = Scaling().standardizing(obs, 0, agent.measured)
     units = units._replace(obs_std=np.where(np.ptp(obs, axis=0) > 0, units.obs_std, 1))
-    least, most = units.to_agent(obs.min(axis=0)), units.to_agent(obs.max(axis=0))
-    slack = _BEYOND * np.maximum(most - least, 1)
     rewards = [dataset.reward.min(), dataset.reward.max(), *[0] * int(dataset.terminated.any())]
-    limits = Limits(
-        *np.float32([min(rewards), max(rewards), dataset.reward.mean(dtype=float)]), least - slack, most + slack
-    )
+    of_rewards = np.array([min(rewards), max(rewards), dataset.reward.mean(dtype=float)], np.float32)
+    limits = Limits(*of_rewards, *_range(units.to_agent(obs)))
 
     def support_of(key: jax.Array, fold: Fold) -> Any:
         return _fit_behavior(behavior, updates, key, table, units, fold._replace(starts=None))
@@ -76,6 +74,13 @@ def fit_evidence(
     return Fitted(
         replace(estimator, by_models=bool(selection.ensemble and selection.ensemble.is_trusted)), selection, final
     )
+
+
+def _range(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An end at which the log often is, as a cosine's or a full tank's, is a wall. Any other is a frontier."""
+    ends, span = np.array([obs.min(axis=0), obs.max(axis=0)]), np.ptp(obs, axis=0)
+    strays = np.array([np.mean(np.abs(obs - own) <= span / 100, axis=0) < _AT_A_WALL for own in ends])
+    return (ends + strays * _BEYOND * span * np.array([[-1], [1]])).astype(np.float32), strays
 
 
 @partial(jax.jit, static_argnums=(0, 1))
