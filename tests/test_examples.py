@@ -122,3 +122,16 @@ def test_a_sweep_in_forty_lines_of_public_names_learns(name, monkeypatch):
     done = subprocess.run([sys.executable, EXAMPLES / name, "1000"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"scores (\S+) on fresh", done.stdout)[1]) > -700  # random actions earn -1,200
+
+
+def test_a_gymnasium_class_and_its_log_go_all_the_way_to_onnx(tmp_path, monkeypatch, optimised):
+    import gymnasium_to_onnx
+
+    monkeypatch.chdir(tmp_path)
+    short = {"budget.updates": 2400, "population": {"size": 4, "devices": 1}, "agent.hidden_sizes": [32]}
+    short |= {"fitness.fqe": {"discount": 0.9, "updates": 300}, "race.survivors": 1}
+    run = gymnasium_to_onnx.main(short)
+    assert evorl_ext.load_run(run.config["start_from"]).summary["verdict"] == "better"
+    assert run.config["online"]["fine_tune"]
+    assert run.summary["learned"]
+    assert (run.path / "heater.onnx").is_file()

@@ -125,7 +125,7 @@ def test_a_step_is_one_policy_call_for_all_members_and_episodes(run, monkeypatch
 @pytest.mark.parametrize("env_id", ["Missing-v0", "never.imported:Env-v0"])
 def test_without_its_environment_a_dataset_is_ranked_by_fqe_within_its_specs_bounds(tmp_path, capsys, env_id):
     data = dataset_of(tmp_path, env_id)
-    _, inputs = evorl_ext.make_workflow("iql-adroit", [data])
+    _, inputs = evorl_ext.make_workflow("iql-adroit", [data, "data.full_range=true"])
     said = capsys.readouterr().err
     for text in ("not installed", "from the dataset's spec", "an estimate"):
         assert text in said
@@ -141,6 +141,10 @@ def test_bounds_and_reward_transforms_without_an_environment(tmp_path, capsys):
     assert "from the dataset's range" in capsys.readouterr().err
     assert_allclose(np.unique(task.table.sample(KEY, 200).reward), np.arange(4) * 1000 / 30 - 1, rtol=1e-6)
     task = evorl_ext.make_workflow("pbt-iql-pendulum", [*keys, "data.action_low=0", "data.action_high=4"])[1].task
+    assert task.scaling.action_high.tolist() == [3]
+    assert "keep to the log's range" in capsys.readouterr().err
+    keys += ["data.action_low=0", "data.action_high=4", "data.full_range=true"]
+    task = evorl_ext.make_workflow("pbt-iql-pendulum", keys)[1].task
     assert "from the config" in capsys.readouterr().err
     assert task.scaling.action_high.tolist() == [4]
 

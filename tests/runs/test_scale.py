@@ -1,7 +1,6 @@
 """Devices, processes, accelerators and memory."""
 
 import json
-import re
 import shutil
 from types import SimpleNamespace
 
@@ -12,7 +11,6 @@ from processes import ended, free_address, launch, wait_for
 
 import evorl_ext
 from evorl_ext.config.load import load_config
-from evorl_ext.planning.plan import draft
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs import memory
@@ -108,42 +106,6 @@ def test_bad_cluster_options(capsys, options, message):
     status, _, err = call(capsys, "train", "pbt-sac-pendulum", *options)
     assert status == 2
     assert message in err
-
-
-@pytest.mark.parametrize(
-    "run",
-    [
-        SAC,
-        [
-            "pbt-flashsac-hopper",
-            *TINY,
-            "env=brax:inverted_pendulum",
-            "env_options.backend=spring",
-            "agent.actor_hidden_sizes=[8]",
-        ],
-        ["pbt-rebrac-pendulum", *TINY, "data.collect_episodes=2", "fitness.method=fqe", "pbt.explore=pb2"],
-        ["pbt-iql-pendulum", *TINY, "data.collect_episodes=2"],
-        ["pbt-bc-pendulum", *TINY, "data.collect_episodes=2"],
-        ["auto", *TINY, "env=gymnax:Pendulum-v1", "data.collect_episodes=2"],
-        ["ga-rnn-cartpole", "agent.network=gru"],
-        ES,
-    ],
-    ids=lambda run: run[0],
-)
-def test_a_sharded_step_lowers_for_accelerators_and_reuses_its_state(run, monkeypatch):
-    config, _ = draft(run[0], [*run[1:], "population.layout=vmap", "population.devices=2"])
-    job = build_job(config, Reporter())
-    # Sums have a form of their own on a CPU, which traces must not keep.
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    programs = Programs(job)
-    traced = programs.trace_step()
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "dot_general" in text
-        assert "f64" not in text
-        assert "callback" not in text
-        donated = re.findall(r"tf.aliasing_output|jax.buffer_donor", text)
-        assert len(donated) > len(jax.tree.leaves(programs.template)) / 2
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,14 @@ def read(file: IO[bytes], options: ReadOptions) -> Log:
         raise InputError("the file is empty.")
     is_all = not file.read(1)
     text, encoding = _decoded(start + b"\0" * (len(start) % 2 and not is_all))  # UTF-16 has two bytes to a line's end
+    text = text if is_all else text.removesuffix("\0")
     if "\0" in text[:4096]:
         raise InputError(
             "this is cut off, or is not a format that can be read: HDF5, npz, Parquet, CSV, xlsx or a folder. "
             "Only a CSV may be compressed."
         )
     delimiter = _delimiter(text, options)
-    rows = _rows(text.rstrip("\0"), delimiter)
+    rows = _rows(text, delimiter)
     head = sheet.header(rows, options)
     first = list(itertools.islice(rows, timed.SAMPLE))
     file.seek(0)
