@@ -1,0 +1,188 @@
+"""What can be checked of a GPU or a TPU without one: the lowered step, rounded products, and what crosses devices."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import KEY, TINY, TINY_SAC, random_batch
+from jax.extend.core import jaxprs_in_params
+from numpy.testing import assert_array_equal
+from processes import policy_bytes, record
+
+import evorl_ext
+from evorl_ext.agents import SAC
+from evorl_ext.backend import control
+from evorl_ext.planning.plan import draft
+from evorl_ext.population.layout import Population
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.build import build_job
+from evorl_ext.runs.programs import Programs
+from evorl_ext.storage import checkpoints
+from evorl_ext.storage.folder import RunFolder
+
+BRAX = ["env=brax:inverted_pendulum", "env_options.backend=spring", "agent.actor_hidden_sizes=[8]"]
+DATA = [*TINY, "data.collect_episodes=2"]
+RUNS = {
+    "sac": ["pbt-sac-pendulum", *TINY_SAC],
+    "discrete-sac": ["pbt-paramsac-pendulum", *TINY, "env=gymnax:CartPole-v1"],
+    "flash": ["pbt-sac-pendulum", *TINY, "agent.network=flash"],
+    "brax": ["pbt-flashsac-hopper", *TINY, *BRAX],
+    "ppo": ["pbt-ppo-cartpole", *TINY],
+    "gru": ["pbt-ppo-cartpole", *TINY, "agent.memory=gru"],
+    "rebrac": ["pbt-rebrac-pendulum", *DATA, "fitness.method=fqe", "pbt.explore=pb2"],
+    "iql": ["pbt-iql-pendulum", *DATA],
+    "bc": ["pbt-bc-pendulum", *DATA],
+    "race": ["auto", *DATA, "env=gymnax:Pendulum-v1"],
+    "ga": ["ga-rnn-cartpole", "agent.network=gru"],
+    "es": ["es-rnn-pendulum", "population.size=6"],
+}
+# The condition of a loop that counts to a number which is known as it is compiled.
+COUNTED = re.compile(
+    r"cond \{\s*(%\S+) = stablehlo.constant dense<\d+>[^\n]*\s*"
+    r"(%\S+) = stablehlo.compare +LT, %iterArg\S*, \1,[^\n]*\s*stablehlo.return \2 "
+)
+
+
+def lowered(name, *more):
+    config, _ = draft(RUNS[name][0], [*RUNS[name][1:], "population.layout=vmap", *more])
+    return Programs(build_job(config, Reporter()))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_sharded_step_lowers_with_no_trip_to_the_host_and_reuses_its_state(name, monkeypatch):
+    programs = lowered(name, "population.devices=2")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # networks have a form of their own on a CPU
+    traced = programs.trace_step()
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "dot_general" in text
+        assert "f64" not in text
+        assert "callback" not in text
+        moves = name not in ("ga", "es")  # the one loop over a round's copies
+        assert text.count("stablehlo.while") - len(COUNTED.findall(text)) == moves
+        # brax sums forces by a scatter, and evosax ranks by one of integers.
+        loose = re.findall(r'"stablehlo.scatter"[^\n]*unique_indices = false[^\n]*\n[^\n]*\n\s*([^\n]*)', text)
+        assert name == "brax" or not [own for own in loose if name != "es" or "f32" in own]
+        donated = re.findall(r"tf.aliasing_output|jax.buffer_donor", text)
+        assert len(donated) > len(jax.tree.leaves(programs.template)) / 2
+
+
+def test_a_step_that_is_exported_from_a_cpu_gets_an_accelerators_forms():
+    traced = lowered("sac", "population.devices=1").trace_step()
+    cuda, cpu = (traced.lower(lowering_platforms=(own,)).as_text() for own in ("cuda", "cpu"))
+    assert cuda.count("stablehlo.while") == len(COUNTED.findall(cuda))
+    assert "unique_indices = false" not in cuda
+    assert cpu.count("stablehlo.while") > len(COUNTED.findall(cpu))
+    assert "unique_indices = false" in cpu
+
+
+@pytest.mark.parametrize("limit", [30, 1001])
+def test_an_accelerators_loops_give_what_a_cpus_do(limit, monkeypatch):
+    env, agent = evorl_ext.make_env("gymnax:CartPole-v1", max_steps=limit), SAC(4, 1, choices=(2,), hidden_sizes=(4,))
+
+    def play():
+        episodes = evorl_ext.run_episodes(env, agent.policy(agent.init(KEY, SAC.Hyperparams())), KEY, 8)
+        return episodes, jax.vmap(lambda flag: control.when(flag, jnp.cos, 0.0))(jnp.array([True, False]))
+
+    on_a_cpu = jax.jit(lambda: play())()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *given, cpu, default: default(*given))
+    jax.tree.map(assert_array_equal, jax.jit(lambda: play())(), on_a_cpu)
+    assert on_a_cpu[0].lengths.max() < 30
+
+
+def products(jaxpr):
+    for eqn in jaxpr.eqns:
+        yield from (
+            [eqn.params["precision"]] * (eqn.primitive.name == "dot_general") if "precision" in eqn.params else ()
+        )
+        for inner in jaxprs_in_params(eqn.params):
+            yield from products(inner)
+
+
+def test_physics_asks_for_full_precision_and_networks_for_what_is_set():
+    env, highest = evorl_ext.make_env("brax:inverted_pendulum", backend="spring"), (jax.lax.Precision.HIGHEST,) * 2
+    assert set(products(jax.make_jaxpr(lambda key: env.step(key, env.reset(key), jnp.zeros(1)))(KEY).jaxpr)) == {
+        highest
+    }
+    for precision, wanted in (("highest", {highest}), ("default", {highest, None})):
+        agent, values = SAC(3, 2, hidden_sizes=(8,), precision=precision), SAC.Hyperparams()
+        traced = jax.make_jaxpr(agent.update)(KEY, jax.eval_shape(agent.init, KEY, values), random_batch(), values)
+        assert set(products(traced.jaxpr)) == wanted
+    assert SAC(3, 2, precision="bfloat16").actor_net.module.dtype == "bfloat16"
+
+
+@pytest.mark.parametrize("bits", [10, 7], ids=["tf32", "bfloat16"])
+def test_a_saved_policy_stands_rounded_products_with_readings_near_1e5(bits, monkeypatch):
+    agent, values = SAC(3, 2, hidden_sizes=(64, 64), normalize_obs=True), SAC.Hyperparams()
+    batch = random_batch(256)
+    batch = batch._replace(
+        obs=batch.obs * [4, 1, 900] + [350, 10, 1e5], next_obs=batch.next_obs + np.array([350, 10, 1e5])
+    )
+    policy = agent.policy(jax.jit(agent.update)(KEY, agent.init(KEY, values), batch, values)[0])
+    exact, product, calls = policy(batch.obs)[0], jax.lax.dot_general, []
+
+    def rounded(left, right, *rest, **more):
+        calls.append(1)
+        return product(*(jax.lax.reduce_precision(own, 8, bits) for own in (left, right)), *rest, **more)
+
+    monkeypatch.setattr(jax.lax, "dot_general", rounded)
+    action = policy.actor(policy.params, policy.scaling.to_agent(batch.obs), ())[0]
+    assert len(calls) == 3
+    assert 0 < np.abs(action - exact).max() < 2e-2
+    assert np.ptp(exact) > 0.5
+
+
+def test_copies_keep_every_bit_whichever_devices_they_cross():
+    population = Population.create(12, devices=4)
+    numbers = np.resize(np.float32([-0.0, np.nan, np.inf, 1e-30, 3]), (12, 2))
+    rows = numbers, np.arange(12) % 5 == 0, jax.random.split(KEY, 12), np.zeros((12, 0)), np.arange(12, dtype="u1")
+    take = jax.jit(population.take)
+    for source in (np.arange(12), np.arange(12)[::-1], np.random.default_rng(0).integers(0, 12, 12), np.int32(7)):
+        wanted = population.fetch(jax.tree.map(lambda own, source=source: own[source], rows))
+        assert [own.tobytes() for own in population.fetch(take(rows, source))] == [own.tobytes() for own in wanted]
+
+
+def test_a_round_sends_one_member_for_each_copy_however_many_there_are():
+    def sent(size):
+        keys = [f"population.size={size}", "population.devices=4", "online.buffer_shards=4", "online.buffer_size=4000"]
+        programs = lowered("sac", *keys, "pbt.winner=playoff", "agent.hidden_sizes=[64]", "agent.num_bins=101")
+        text, total = programs.trace_step().lower().compile().as_text(), 0
+        for result in re.findall(r"= (\S+|\([^)]*\)) (?:all-gather|all-reduce|all-to-all|collective-permute)\(", text):
+            total += sum(
+                4 * np.prod(list(map(int, re.findall(r"\d+", own)))) for own in re.findall(r"\[(.*?)\]", result)
+            )
+        return total, sum(own.size * 4 for own in jax.tree.leaves(programs.template.members.agent)) / size
+
+    total, member = sent(64)
+    assert member <= total < 1.2 * member
+
+
+def test_a_sharded_buffer_keeps_each_groups_steps_and_resumes_on_fewer_devices(tmp_path):
+    keys = [*TINY_SAC, "population.size=4", "online.buffer_shards=2", "online.buffer_size=400"]
+    whole = evorl_ext.train("pbt-sac-pendulum", keys, tmp_path / "whole", quiet=True)
+    stored = checkpoints.newest(RunFolder(whole.path), "state", print).tree
+    assert stored["buffer.parts.size"].tolist() == [whole.summary["env_steps"] // 2] * 2
+    assert not np.array_equal(*stored["buffer.parts.rows"])
+    evorl_ext.train("pbt-sac-pendulum", keys, tmp_path / "a", quiet=True, callback=lambda line: line["round"] == 1)
+    evorl_ext.resume(tmp_path / "a", ["population.devices=1"], quiet=True)
+    assert record(tmp_path / "a")[-1]["critic_loss"] == pytest.approx(record(whole.path)[-1]["critic_loss"], rel=1e-4)
+    with pytest.raises(evorl_ext.InputError, match="divides it, not 4"):
+        evorl_ext.train("pbt-sac-pendulum", [*keys, "population.devices=4"], tmp_path / "b")
+
+
+def test_the_next_round_is_under_way_while_the_last_is_logged(tmp_path, monkeypatch):
+    events, start = [], Programs.start
+
+    def spied(*given):
+        state, step = start(*given)
+        return state, lambda state: events.append("step") or step(state)
+
+    waiting = evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "a", quiet=True, callback=lambda line: False)
+    monkeypatch.setattr(Programs, "start", spied)
+    monkeypatch.setattr(Reporter, "round", lambda *_: events.append("log"))
+    evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "b", quiet=True)
+    assert events == ["step", "step", "log", "step", "log", "log"]
+    assert record(tmp_path / "b") == record(waiting.path)
+    assert policy_bytes(tmp_path / "b") == policy_bytes(waiting.path)
