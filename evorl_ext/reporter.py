@@ -75,7 +75,7 @@ class PlainReporter(Reporter):
     def _race(self, line: dict[str, Any]) -> None:
         """Its rounds differ in cost, and their number is not known, so it goes by the budget."""
         spent, seconds = line["spent"], line["seconds"]
-        if self._last is not None and spent < min(self._last[0] + 1 / self.MOST_LINES, 1):
+        if self._last is not None and (spent < min(self._last[0] + 1 / self.MOST_LINES, 1) or self._last[0] == 1):
             return
         left = f"  {(seconds - self._last[1]) * (1 - spent) / (spent - self._last[0]):.0f} s left" if self._last else ""
         self.note(f"round {line['round']}  {spent:.0%} spent  {fitness_text(line)}{left}")

@@ -17,6 +17,8 @@ from evorl_ext.planning.on_policy import on_policy_plan
 from evorl_ext.planning.online import online_plan
 from evorl_ext.validation import validate
 
+_MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
+
 
 def asks_for_a_plan(source: Source, overrides: Overrides) -> bool:
     return AUTO in stack(source, overrides)[0]
@@ -52,10 +54,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
         reasons.append("Images pass through a convolutional encoder.")
     sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")
     if not sets_length:
-        recipe["budget"] = {"minutes": DEFAULT_MINUTES}
-        reasons.append(
-            f"No budget was given, so it takes about {DEFAULT_MINUTES} minutes. budget.minutes changes that."
-        )
+        minutes = DEFAULT_MINUTES if task.simulator else _MINUTES_ON_A_LOG
+        recipe["budget"] = {"minutes": minutes}
+        reasons.append(f"No budget was given, so it takes about {minutes} minutes. budget.minutes changes that.")
     config, notes = load_config(source, overrides, recipe)
     if isinstance(config, PBTRunConfig) and config.race.survivors and len(rungs := config.rungs(1)) > 1:
         sizes = ", ".join(str(size) for size, _ in rungs)

@@ -74,6 +74,9 @@ class EvolutionJob:
     def replan(self, config: EvolutionRunConfig) -> None:
         self.config = config
 
+    def keeps_time(self, began: float) -> bool:
+        return False
+
     def is_over(self, state: EvolutionState) -> bool:
         return int(state.round) >= self.config.rounds
 

@@ -12,6 +12,7 @@ import numpy as np
 from evorl_ext.config.build_pbt import BuiltPBT
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.runs.pbt_job import PBTJob
+from evorl_ext.runs.timekeeper import Timekeeper
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.fitness import Score
@@ -44,6 +45,13 @@ class HostedPBTJob(PBTJob):
         self._store = jax.jit(partial(_learn, replace(workflow, trainer=replace(trainer, updates=0))), donate_argnums=0)
         self._end = jax.jit(self._ended)
         self._next_round, self._training_seconds = -1, 0.0
+        self._timekeeper: Timekeeper | None = None
+
+    def keeps_time(self, began: float) -> bool:
+        if self.config.race.survivors:
+            self._timekeeper = Timekeeper(began)
+            self.replan(self._timekeeper.first_plan(self.config))
+        return self._timekeeper is not None
 
     def on_devices(self, state: PBTState) -> tuple[PBTState, PBTMetrics]:
         state = self.workflow.copy(state)
@@ -69,7 +77,11 @@ class HostedPBTJob(PBTJob):
         changed, metrics = self._end(state, self.inputs)
         state, metrics = state._replace(**changed), jax.device_get(metrics)._replace(losses=means)
         self._next_round, self._training_seconds = done + 1, time.perf_counter() - start
-        return super().on_host(state, metrics)
+        state, metrics = super().on_host(state, metrics)
+        if self._timekeeper and state.standings:
+            times = self._training_seconds, time.perf_counter() - start - self._training_seconds
+            self.replan(self._timekeeper.next_plan(self.config, int(state.standings.spent), len(rows), *times))
+        return state, metrics
 
     def round_seconds(self, on_devices: float, on_host: float, line: dict[str, Any]) -> tuple[float, ...]:
         training = min(self._training_seconds, on_host)

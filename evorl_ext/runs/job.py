@@ -91,6 +91,10 @@ class Job(Protocol):
         """Take a config that differs only in its budget and length."""
         ...
 
+    def keeps_time(self, began: float) -> bool:
+        """Whether it plans `budget.minutes` itself, as it goes. `began` is on `perf_counter`."""
+        ...
+
     def is_over(self, state: Tree) -> bool: ...
 
     def trial(self, state: Tree) -> tuple[Tree, Tree]:

@@ -129,6 +129,8 @@ class Loop:
             policies, about = stored_form(*self.job.standing(host), self.job.config.agent)
             about |= {"config": self.job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
             about |= {"seconds": self.seconds, "data_fingerprint": self.job.fingerprint}
+            if isinstance(self.job.env, HostEnv) and self.job.config.budget.minutes:  # its plan may have changed
+                self.writer.write_config(about["config"])
             self.saver.save(done, {"state": snapshot.named(host), "policies": policies}, about)
 
     def _cause(self) -> str:

@@ -31,7 +31,7 @@ def plan_minutes(
 ) -> Programs:
     """Gives `job` its length, and returns the programs for that. `began` is on `perf_counter`."""
     config = job.config
-    if (minutes := config.budget.minutes) is None:
+    if (minutes := config.budget.minutes) is None or job.keeps_time(began):
         return programs
     if is_planned(config):
         if not done:

@@ -63,6 +63,9 @@ class PBTJob:
     def closing_episodes(self) -> int:
         return self.config.in_the_playoff * self.config.fitness.test_episodes
 
+    def keeps_time(self, began: float) -> bool:
+        return False
+
     def is_over(self, state: PBTState) -> bool:
         if state.standings is None:
             return int(state.round) >= self.config.rounds
@@ -146,7 +149,7 @@ class PBTJob:
             "hyperparams": self._decode(own.hyperparams),
         }
         if standings:
-            share = int(standings.spent) / self.config.turns(self.config.rounds)
+            share = min(int(standings.spent) / self.config.turns(self.config.rounds), 1.0)
             line |= {"cut": own.identity[~standings.alive[rows]], "spent": round(share, 6)}
         return plain(line)
 

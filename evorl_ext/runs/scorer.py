@@ -68,7 +68,9 @@ class Scorer:
         """What a score takes if the episodes run to their time limit."""
         env, start = self._env, time.perf_counter()
         if isinstance(env, HostEnv):
-            played = play(env, policy, jax.random.key(0), min(self._episodes, _TIMED_ON_HOST))
+            for _ in range(2):  # the first time compiles
+                start = time.perf_counter()
+                played = play(env, policy, jax.random.key(0), min(self._episodes, _TIMED_ON_HOST))
             return (time.perf_counter() - start) * self._episodes * env.max_steps / max(int(played.lengths.sum()), 1)
         if env is not None:
             self._play(policy, Stream.FITNESS, env.max_steps)

@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,9 @@ from processes import record
 
 import evorl_ext
 from evorl_ext import InputError, SimulatorError, agents
+from evorl_ext.config.load import load_config
+from evorl_ext.planning.plan import draft
+from evorl_ext.runs import timekeeper
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -140,6 +144,21 @@ def test_a_budget_of_steps_counts_every_step_that_the_simulator_takes(tmp_path, 
     assert 350 < len(taken) <= 500
 
 
+def test_a_race_keeps_its_minutes_though_its_rounds_grow_slower(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(timekeeper, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    keeper, spent = timekeeper.Timekeeper(0.0), 0
+    config = keeper.first_plan(draft("auto", {"env": WALK, "budget.minutes": 10, "fitness.test_episodes": 1})[0])
+    while spent + 2 <= config.turns(config.rounds):
+        times = 2.0, 0.1 + clock.now / 100
+        clock.now, spent = clock.now + sum(times), spent + 2
+        config = keeper.next_plan(config, spent, 2, *times)
+    assert 570 < clock.now < 600
+    assert load_config(config.resolved(), {"budget.minutes": 20})[0].rounds == pytest.approx(
+        2 * config.rounds, rel=0.05
+    )
+
+
 def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):
     given = {
         "env": simulators.rooms,
@@ -149,7 +168,7 @@ def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):
         "agent.hidden_sizes": [16],
     }
     given |= {"online": {"num_envs": 8, "rollout_steps": 8}, "agent.batch_size": 32, "pbt.updates_per_round": 80}
-    run = evorl_ext.train("auto", given | {"fitness.test_episodes": 10, "population.devices": 1}, tmp_path)
+    run = evorl_ext.train("auto", given | {"fitness.test_episodes": 50, "population.devices": 1}, tmp_path)
     assert "Warning" not in capsys.readouterr().err
     assert run.summary["agent"] == "ppo"
     assert run.summary["cuts"]
