@@ -36,6 +36,15 @@ RUNS = {
     "bc": ["pbt-bc-pendulum", *PBT, DATA, "agent.actor=python:own_parts.Actor(width=4)"],
     "own": ["own.yaml", "population.size=3", "pbt.rounds=5", "pbt.updates_per_round=4", DATA, "pbt.winner=best"],
     "race": ["auto", "env=gymnax:Pendulum-v1", *PBT[1:], "population.size=4", "pbt.rounds=12", DATA],
+    "ppo": [
+        "pbt-ppo-cartpole",
+        *PBT,
+        "agent.memory=gru",
+        "agent.memory_size=3",
+        "online={num_envs: 2, rollout_steps: 4}",
+    ],
+    "log": ["pbt-rebrac-pendulum", *PBT, DATA, "env=null", "data.history=1", "fitness.fqe.updates=5"],
+    "tuned": ["pbt-iql-pendulum", *PBT, DATA, *ONLINE[1:], "online.fine_tune=true", "start_from=iql-finished"],
     "ga": ["ga-rnn-cartpole", *EVOLUTION, "evolution.eval_steps=15", "evolution.env_transfer=true"],
     "es": ["es-rnn-pendulum", *EVOLUTION],
 }
@@ -71,7 +80,7 @@ def main() -> None:
             if name == "bc":  # its data is given in memory, and so is kept in its folder
                 given["data.path"] = evorl_ext.load_dataset(given["data.path"])
             policy = evorl_ext.train(preset, given, f"{name}-finished", quiet=True).policy()
-            obs = np.linspace(-1, 1, 4 if name == "ga" else 3)
+            obs = np.linspace(-1, 1, policy.obs_dim)
             np.savetxt(f"{name}-action.txt", np.ravel(policy(obs, policy.reset(jax.random.key(0)))[0]))
             with suppress(KeyboardInterrupt):
                 evorl_ext.train(preset, given, f"{name}-unfinished", quiet=True, callback=stop_at_round_3)

@@ -12,13 +12,14 @@ import evorl_ext
 from evorl_ext.storage import arrays
 from evorl_ext.storage.migrations import migrate
 
-NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ga", "es"]
+NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ppo", "log", "tuned", "ga", "es"]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_this_formats_runs_open(name, tmp_path, monkeypatch):
     monkeypatch.chdir(unpack_stored(tmp_path))
-    obs, policy = np.linspace(-1, 1, 4 if name == "ga" else 3), evorl_ext.load_policy(f"{name}-finished")
+    policy = evorl_ext.load_policy(f"{name}-finished")
+    obs = np.linspace(-1, 1, policy.obs_dim)
     assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
         np.loadtxt(f"{name}-action.txt", ndmin=1), abs=1e-5
     )
