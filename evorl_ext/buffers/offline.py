@@ -121,7 +121,7 @@ class OfflineBuffer:
         """The rows that `sample` takes."""
         return jax.random.randint(key, (batch_size,), 0, self.size, jnp.int32)
 
-    def at(self, index: jax.Array) -> Batch:
+    def at(self, index: jax.Array | np.ndarray) -> Batch:
         """Those rows."""
         obs, next_obs, rest = observations(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), self.obs_dim)
         batch = Batch(**{name: rest[:, at] for name, at in _columns(0, self.action_dim).items()})
@@ -135,4 +135,5 @@ class OfflineBuffer:
         if not isinstance(self.rows, Packed):
             return batch
         now, after = np.split(self.rows[1][index], 2, axis=1)
-        return batch._replace(obs=np.hstack([batch.obs, now]), next_obs=np.hstack([batch.next_obs, after]))
+        whole: Any = {"obs": np.hstack([batch.obs, now]), "next_obs": np.hstack([batch.next_obs, after])}
+        return batch._replace(**whole)

@@ -22,8 +22,8 @@ _FREE = (
     "population.devices",
     "population.layout",
 )
-_SHAPES = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy", "name", "_transfer")
-_SHAPES += ("memory", "encoder", "rollout_steps")
+_SHAPES: tuple[str, ...] = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy")
+_SHAPES += ("name", "_transfer", "memory", "encoder", "rollout_steps")
 _ANEW = " With start_from=DIR, that one begins from this run's winner."
 
 

@@ -24,7 +24,7 @@ _VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyp
 _STRATEGY = ("evolution", "strategy")
 _DATA, _KWARGS = ("data", "path"), ("env_options", "kwargs")
 _DISCOUNTS = ("discount", "discount_g")
-_TEXT_KEYS = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description", "start_from")
+_TEXT_KEYS: tuple[str, ...] = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description", "start_from")
 _TEXT_KEYS += ("data.reward", "data.where", "data.time_format")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")

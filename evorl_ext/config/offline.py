@@ -102,15 +102,18 @@ def data_task(
     scaling = start.scaling(agent, spaces, scaling, reporter) if start else scaling
     table = OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True, pixels=agent.pixels)
     task = Task.of(
-        spaces, scaling, table=table, rewards=np.float32([reward_scale, data.reward_shift]) if config.gathers else None
+        spaces,
+        scaling,
+        table=table,
+        rewards=np.array([reward_scale, data.reward_shift], "f") if config.gathers else None,
     )
     task = replace(task, history=Past(about.history, about.first_action) if about.history else None)
     task = task if dataset.obs_spec.names else replace(task, labels=about.labels)
     if config.fitness.method == "fqe":
         fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
-        numbers = np.float32([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift])
+        numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], "f")
         first_obs: Any = dataset.first_obs
-        task = replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers))  # type: ignore[misc]
+        task = replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers))
     return Made(task, agent, fingerprint, returns, dataset)
 
 

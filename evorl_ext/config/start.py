@@ -70,9 +70,8 @@ class Start:
         kept = next((own for own in (wanted, weights) if own.items() <= stored.items()), {})
         rest = "" if kept else " Only its policy can be taken over, so any critics start afresh."
         reporter.note(f"Every member begins as the winner of {self.path}.{rest}")
-        return Origin(
-            *jax.device_get((self.policy.params, self.policy.scaling)), {key: self.state[key] for key in kept}
-        )
+        params, scaling = jax.device_get((self.policy.params, self.policy.scaling))
+        return Origin(params, scaling, {key: self.state[key] for key in kept})
 
 
 def _shapes(tree: Tree) -> dict[str, str]:

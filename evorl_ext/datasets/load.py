@@ -48,7 +48,7 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
         for name, formats in _ONLY_FOR.items():
             if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
-        if log.next_obs is None and "period" not in log.about.timing and (count := interleaving(log.obs)):
+        if log.next_obs is None and (count := interleaving(log.obs)):
             warning = (
                 f"Each row is far more like the one {count} before it than like the last, as when {count} environments "
                 "take turns. If they do, every transition is wrong: name their column in data.columns.episode, or "

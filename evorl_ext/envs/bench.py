@@ -77,7 +77,8 @@ class Bench:
         """Rows of what to act on next, the true next observation, the reward, and the two flags."""
         stepped = {}
         for member, own in actions.items():
-            obs, reward, terminated, truncated, info = self._vectors[member].step(own)
+            vector: Any = self._vectors[member]
+            obs, reward, terminated, truncated, info = vector.step(own)
             final = np.array(obs)
             for i in np.flatnonzero(terminated | truncated):
                 final[i] = info["final_obs"][i]
@@ -103,5 +104,6 @@ class Bench:
         return float(2 ** np.round(np.log2(np.median(times))))
 
     def close(self) -> None:
+        own: Any
         for own in (*self._vectors.values(), *self.singles.values()):
             own.close()

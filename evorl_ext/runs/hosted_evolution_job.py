@@ -61,7 +61,7 @@ class HostedEvolutionJob(EvolutionJob):
 
     def _play(self, state: EvolutionState, policies: Policy, count: int, record: Any = None) -> tuple[Any, Any]:
         key = Stream.FITNESS.key(jax.random.key(self.config.seed), int(state.round))
-        returns, lengths = play_population(self.env, jax.device_get(policies), key, count, record)  # type: ignore[arg-type]
+        returns, lengths = play_population(self.env, jax.device_get(policies), key, count, record)
         return returns.mean(axis=1).astype("f"), lengths.sum(axis=1).astype("i")
 
 

@@ -44,7 +44,9 @@ def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dic
     if not learns_offline or own.get("agent.name", name) in ("sac", "ppo"):
         return taken
     same = "data.path" not in own
-    taken |= {key: value for key, value in leaves(data, "data.") if same or key.removeprefix("data.") in _OF_A_FILE}
+    taken |= {
+        key: value for key, value in leaves(data or {}, "data.") if same or key.removeprefix("data.") in _OF_A_FILE
+    }
     if own.get("env", theirs["env"]) is not None and own.get("online.fine_tune", True):
         taken = {key: value for key, value in taken.items() if not key.startswith("data.action_")}
         taken["online.fine_tune"] = True

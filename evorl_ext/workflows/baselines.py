@@ -115,7 +115,7 @@ def measure_baselines(
 def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) -> tuple[Any, ...]:
     """As `_play` gives it for all behaviours, but with the spread and the trace of the first alone."""
     rewards: dict[tuple[int, int], list[float]] = defaultdict(list)
-    trace, seen = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + env.action_dim), np.float32), []
+    trace, seen = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + env.action_dim), np.float32), list[Any]()
 
     def record(at: tuple[int, int], obs: np.ndarray, action: np.ndarray, reward: float, *_: Any) -> None:
         if at[0] == 0 and len(seen) * env.obs_dim < _MOST_SEEN:
@@ -125,7 +125,7 @@ def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) ->
         rewards[at].append(reward)
 
     returns, lengths = play_population(env, policies, key, count, record)
-    changed = np.array([np.count_nonzero(np.diff(rewards[at])) for at in np.ndindex(returns.shape)])  # type: ignore[index]
+    changed = np.array([np.count_nonzero(np.diff(rewards[at])) for at in np.ndindex(returns.shape)])
     return returns, lengths, changed.reshape(returns.shape), np.std(seen, axis=0), trace
 
 

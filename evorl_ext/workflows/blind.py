@@ -21,14 +21,14 @@ class Blind:
         if isinstance(own := self.actions, Box):
             return jax.random.uniform(key, own.shape, jnp.float32, own.low, own.high)
         if self.mask is None:
-            return own.start + jax.random.randint(key, own.shape, 0, np.reshape(own.counts, own.shape), jnp.int32)
-        return own.start + self.mask.best(jax.random.uniform(key, (own.size,)), obs).reshape(own.shape)
+            return jax.random.randint(key, own.shape, 0, np.reshape(own.counts, own.shape), jnp.int32) + own.start
+        return self.mask.best(jax.random.uniform(key, (own.size,)), obs).reshape(own.shape) + own.start
 
     def steady(self, action: jax.Array, obs: jax.Array) -> jax.Array:
         """`action`, or where that is illegal, the first that is not."""
         if self.mask is None or isinstance(own := self.actions, Box):
             return action
-        return own.start + self.mask.best(self.mask.one_hot(jnp.ravel(action - own.start)), obs).reshape(own.shape)
+        return self.mask.best(self.mask.one_hot(jnp.ravel(action - own.start)), obs).reshape(own.shape) + own.start
 
     def constants(self, shares: np.ndarray) -> np.ndarray:
         """An action for each of those shares of its range."""

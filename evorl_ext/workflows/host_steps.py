@@ -71,10 +71,12 @@ class Gatherer:
         results = results.swapaxes(0, 1)
         outcome: Any = results[..., width:-3], results[..., -3], results[..., -2] > 0, results[..., -1] > 0
         taken: Any = np.stack(seen, axis=1), np.stack(actions, axis=1)
-        return Gathered(Step(*taken, Outcome(*outcome)), jax.device_get(first), np.full(size, number, np.int32))
+        return Gathered(
+            Step(taken[0], taken[1], Outcome(*outcome)), jax.device_get(first), np.full(size, number, np.int32)
+        )
 
     def _draws(self, steps: int, hold: int) -> jax.Array:
-        keys = jax.random.split(jax.random.wrap_key_data(self._key), self._shape[0])
+        keys = jax.random.split(jax.random.wrap_key_data(jax.numpy.asarray(self._key)), self._shape[0])
         return jax.jit(jax.vmap(lambda key: held_draws(key, self._agent, steps, self._shape[1], hold)))(keys)
 
     def _program(self, agents: Tree, values: Values) -> tuple[Callable[..., Any], list[Any]]:

@@ -79,7 +79,7 @@ class OnlineTrainer:
         steps, agent = math.ceil(self.updates / each), self.agent
         recent = ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, agent.action_dim, agent.pixels)
         index = np.arange(steps * each).reshape(steps, each)  # those past the round's last update are thrown away
-        turns = index, jax.random.split(key, (self.updates, 4))[np.minimum(index, self.updates - 1)]
+        turns: Any = index, jax.random.split(key, (self.updates, 4))[np.minimum(index, self.updates - 1)]
         (member, recent), metrics = jax.lax.scan(gather_and_learn, (member, recent), turns)
         metrics = {name: own.ravel()[: self.updates] for name, own in metrics.items()}
         return *self._keep(member, recent.rows, buffer), round_means(metrics)

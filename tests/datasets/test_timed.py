@@ -73,6 +73,20 @@ SAVERS = {
     "historian": lambda table, path: as_text(table, path, date_format="%d-%b-%y %H:%M:%S"),
     "zoned": lambda table, path: as_text(table.assign(stamp=table.stamp.dt.tz_localize("Europe/Berlin")), path),
     "seconds": lambda table, path: as_text(table.assign(time=table.pop("stamp").to_numpy("M8[s]").astype(int)), path),
+    "unnamed": lambda table, path: table.set_index("stamp").rename_axis(None).to_csv(path),
+    "elapsed": lambda table, path: as_text(table.assign(stamp=table.stamp - table.stamp.min()), path),
+    "named-unit": lambda table, path: as_text(
+        table.assign(time_seconds=table.pop("stamp").to_numpy("M8[s]").astype(int)), path
+    ),
+    "over-midnight": lambda table, path: as_text(table.rename(columns={"stamp": "Time"}), path, date_format="%H:%M"),
+    "year-first": lambda table, path: as_text(table, path, date_format="%y-%m-%d %H:%M"),
+    "utc": lambda table, path: as_text(table, path, date_format="%Y-%m-%d %H:%M:%S UTC"),
+    "twelve-hours": lambda table, path: as_text(table, path, date_format="%Y-%m-%d %I:%M:%S %p"),
+    "offset": lambda table, path: as_text(table, path, date_format="%d.%m.%Y %H:%M:%S +0100"),
+    "digits": lambda table, path: as_text(table.rename(columns={"stamp": "time"}), path, date_format="%Y%m%d%H%M%S"),
+    "bare-midnight": lambda table, path: path.write_text(
+        table.to_csv(index=False, date_format="%d.%m.%Y %H:%M").replace(" 00:00", "")
+    ),
     "gzip": lambda table, path: path.write_bytes(gzip.compress(table.to_csv(index=False).encode())),
     "xlsx": lambda table, path: table.to_excel(path.open("wb"), index=False),
     "parquet": lambda table, path: table.astype({"feed (kg/s)": "string"}).to_parquet(path),
@@ -228,3 +242,99 @@ def test_dead_time_is_found_and_a_curve_is_not_taken_for_it(delay, lag):
     for i in range(2999):
         level[i + 1] = level[i] - 0.3 * np.sin(level[i]) + 0.4 * valve[i - delay] + 0.02 * rng.normal()
     assert lag_of(load_dataset(pd.DataFrame({"obs": level, "action": valve}), reward="obs")) == lag
+
+
+def test_a_column_called_the_time_is_read_or_refused(tmp_path):
+    table = log().rename(columns={"stamp": "timestamp"})[::-1]
+    as_text(table, tmp_path / "log.csv", date_format="%B %d %Y %Hh%M")
+    with pytest.raises(InputError, match="cannot be read as a time"):
+        load_dataset(tmp_path / "log.csv", **KEYS)
+    assert starts(load_dataset(tmp_path / "log.csv", **KEYS, time_format="%B %d %Y %Hh%M")) == list(range(59))
+
+
+def test_hours_with_no_date_cannot_be_sorted(tmp_path):
+    as_text(log().rename(columns={"stamp": "time"}).sample(frac=1, random_state=0), tmp_path / "a", date_format="%H:%M")
+    with pytest.raises(InputError, match="hours with no date"):
+        load_dataset(tmp_path / "a", **KEYS)
+
+
+def test_a_date_column_is_compared_as_a_date(tmp_path):
+    in_two_columns(log(), tmp_path / "log.csv")
+    assert starts(load_dataset(tmp_path / "log.csv", **KEYS, where="Date == '2026-02-02'")) == list(range(30, 59))
+
+
+def test_a_word_that_an_expression_names_is_no_failed_reading(tmp_path):
+    data = read(log(9).assign(mode=["Run", "Idle", "Error"] * 3), tmp_path, reward="-(mode == 'Error')")
+    assert data.reward.tolist() == [0, 0, -1, 0, 0, -1, 0, 0]
+
+
+def test_blank_alarms_are_none_and_a_no_among_readings_is_a_failure(tmp_path):
+    table = log().assign(alarm=None)
+    table.loc[5, "alarm"], table.loc[20, "feed (kg/s)"] = "HI", "No"
+    assert set(range(59)) - set(starts(read(table, tmp_path, where="alarm != 'HI'"))) == {4, 5, 19, 20}
+
+
+def test_a_sentinel_is_found_in_a_column_of_32_bit_floats():
+    table = log().astype({"feed (kg/s)": "float32"})
+    table.loc[7, "feed (kg/s)"] = np.float32(-999.9)
+    assert set(range(59)) - set(starts(load_dataset(table, **KEYS, where="feed_kg_s != -999.9"))) == {6, 7}
+
+
+@pytest.mark.parametrize("flag_on", [3, 4])
+@pytest.mark.parametrize("marks", [["episode", "terminated"], ["terminated"]])
+def test_a_row_of_the_final_state_gives_the_last_transition(flag_on, marks, tmp_path):
+    at = np.arange(15)
+    table = log(15).drop(columns="stamp")
+    table = table.join(pd.DataFrame({"episode": at // 5, "terminated": at % 5 == flag_on})[marks])
+    table["valve"] = table.valve.mask(at % 5 == 4)
+    data = read(table, tmp_path, reward="next(row)")
+    assert starts(data) == [row for row in at if row % 5 != 4]
+    assert data.reward[data.terminated].tolist() == [4.25, 9.25, 14.25]
+    assert data.episode_lengths.tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize("column", ["step", "t"])
+def test_a_gap_in_the_steps_is_not_linked(column, tmp_path):
+    table = log().assign(stamp=pd.Timestamp("2026-01-01") + pd.to_timedelta(np.arange(60) // 20, "s"))
+    table[column] = np.arange(60) * (1 if column == "step" else 0.1)
+    assert set(range(59)) - set(starts(read(table.drop(index=30), tmp_path))) == {29, 30}
+
+
+def test_a_recipes_phase_ends_no_episode(tmp_path):
+    assert starts(read(log().assign(Step=np.arange(60) // 5 % 3), tmp_path)) == list(range(59))
+
+
+@pytest.mark.parametrize("ids", [("1.1", "1.10"), ("2026-001", "2026-002"), ("9" * 18, "9" * 17 + "8")])
+def test_batches_are_told_apart_as_text(ids, tmp_path):
+    table = log().assign(batch=np.repeat([*ids, ""], 20))
+    table.loc[40:, "mode"] = "MAN"
+    keys = {"columns": KEYS["columns"] | {"episode": "batch"}}
+    assert starts(read(table, tmp_path, **keys, where="mode == 'AUTO'")) == [*range(19), *range(20, 39)]
+    with pytest.raises(InputError, match="line 42, column 'batch' is blank"):
+        read(table, tmp_path, **keys)
+
+
+def test_where_picks_one_of_several_units(tmp_path):
+    both = pd.concat([log().assign(unit="a"), log().assign(unit="b", row=lambda own: own.row + 100)])
+    assert starts(read(both.sort_values("stamp"), tmp_path, where="unit == 'b'")) == list(range(100, 159))
+
+
+@pytest.mark.parametrize(("foot", "said"), [("Average,9,9,9,x\n\n", "totals"), ("AUTO,60.25,14.5,5", "cut off")])
+def test_the_foot_of_a_log_with_no_clock_is_left_out(foot, said, tmp_path):
+    (tmp_path / "log.csv").write_text(log().drop(columns="stamp").assign(note="x").to_csv(index=False) + foot)
+    data = load_dataset(tmp_path / "log.csv", **KEYS)
+    assert starts(data) == list(range(59))
+    assert said in data.about.warnings[0]
+
+
+def test_a_second_header_in_another_order_is_refused(tmp_path):
+    table = log()
+    moved = table[30:][["stamp", "mode", "row", "valve", "feed (kg/s)"]]
+    (tmp_path / "log.csv").write_text(table[:30].to_csv(index=False) + moved.to_csv(index=False))
+    with pytest.raises(InputError, match="its header comes again"):
+        load_dataset(tmp_path / "log.csv", **KEYS)
+
+
+@pytest.mark.parametrize("name", ["yield", "101-TI", "cond \u00b5S", "\u00b5S"])
+def test_any_column_can_be_named_as_it_stands(name, tmp_path):
+    assert read(log().assign(**{name: 3.0, "TI": 1.0}), tmp_path, reward=f"2 * {name}").reward[0] == 6

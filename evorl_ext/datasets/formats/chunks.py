@@ -1,6 +1,6 @@
 """Gathers a long table's columns, a chunk of rows at a time. A cell that cannot be read becomes NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +65,12 @@ class Gatherer:
             numbers[at, : len(entries)] = entries
         return numbers, codes
 
-    def column(self, as_names: bool = False) -> Column:
-        """`as_names` asks for any numbers that tell its cells apart."""
+    @property
+    def words(self) -> list[str]:
+        return list(self._words)
+
+    def column(self, named: Collection[str] = ()) -> Column:
+        """A word that an expression has `named` is no failure."""
         width = max(own.shape[1] for own in self._numbers)
         parts = [np.pad(own, ((0, 0), (0, width - own.shape[1])), constant_values=np.nan) for own in self._numbers]
         sizes, self._numbers = list(map(len, parts)), []
@@ -79,24 +83,43 @@ class Gatherer:
         )
         self._codes, words, known = [], list(self._words), ~np.isnan(values[:, 0])
         lower = [word.lower() for word in words]
-        meant = [code for code, word in enumerate(lower) if word not in FAILED and words[code] != self._name]
+        failures = FAILED - {word.lower() for word in named}
+        meant = [code for code, word in enumerate(lower) if word not in failures and words[code] != self._name]
         labelled = np.bincount(codes + 1, minlength=len(words) + 1)[1:][meant].sum()
-        if not as_names and (
-            all(lower[code] in WORDS for code in meant)
-            or labelled < known.sum()
-            or len(np.unique(values[known, 0])) > max(len(meant), 10)
-        ):
-            numbers = np.array([*(WORDS.get(word, np.nan) for word in lower), np.nan], values.dtype)
+        distinct = np.unique(values[known, 0])
+        if all(lower[code] in WORDS for code in meant) or labelled < known.sum() or len(distinct) > max(len(meant), 10):
+            flags = WORDS if np.isin(distinct, (0, 1)).all() else {}  # "No" among readings is no 0
+            numbers = np.array([*(flags.get(word, np.nan) for word in lower), np.nan], values.dtype)
             np.copyto(values[:, 0], numbers[codes], where=~known)
             return Column(values)
-        distinct, index = np.unique(values[known, 0], return_inverse=True)
-        codes[known] = len(words) + index
+        codes[known] = len(words) + np.searchsorted(distinct, values[known, 0])
         words += map(category_of, distinct)
         # Beside one other word, as in a column of Good and Bad, it is a category too.
-        failed = np.array([word.lower() in FAILED and len(meant) + len(distinct) != 1 for word in words] + [True])
+        failed = np.array([word.lower() in failures and len(meant) + len(distinct) != 1 for word in words] + [True])
+        if np.mean(codes < 0) > 0.5:  # as in a column of alarms, where a blank is none
+            codes[codes < 0], failed[-1] = len(words), False
+            words.append("")
         values[:, 0] = codes
         values[failed[codes]] = np.nan
         return Column(values[:, :1], tuple(words))
+
+
+class Names:
+    """Numbers a column's different cells, in order. They are compared as text, so 1.1 is not 1.10."""
+
+    def __init__(self) -> None:
+        self._codes, self._parts = {"": -1}, list[np.ndarray]()
+
+    def add(self, cells: Any) -> None:
+        index, distinct = cells.factorize()
+        codes = [self._codes.setdefault(str(own).strip(), len(self._codes)) for own in distinct]
+        self._parts.append(np.array([*codes, -1], np.int32)[index])
+
+    def column(self) -> np.ndarray:
+        ranks = np.full(len(self._codes) + 1, -1, np.int32)
+        ordered = sorted(filter(None, self._codes), key=lambda name: (len(name), name))
+        ranks[[self._codes[name] for name in ordered]] = np.arange(len(ordered))
+        return np.asarray(ranks[np.concatenate(self._parts)])
 
 
 def _holds_arrays(cells: Any) -> bool:

@@ -1,10 +1,10 @@
-"""A table's timestamps: which column holds them, how they are written, and the order and the gaps that they show."""
+"""A table's timestamps: which column holds them, and how they are written."""
 
 import contextlib
 import datetime
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,23 @@ from evorl_ext.datasets.formats.roles import plain
 from evorl_ext.errors import InputError
 
 _NAMES = re.compile(
-    r"(unix_?|epoch_|elapsed_|utc_|local_)?(time_?stamp|date_?time|time|date|ts)(_(utc|local|[mun]?s|sec|min|h))?"
+    r"((unix_?|epoch_|elapsed_|utc_|local_)?(time_?stamp|date_?time|time|date|ts)|elapsed)"
+    r"(_(utc|local|[mun]?s|secs?|seconds|mins?|minutes|h|hrs?|hours|days))?"
 )
-_DATE, _HOUR = r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{2,4}", r"\d{1,2}:\d\d"
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d.*)?")
-_DATES = ["%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y"]
-_DATES += [own.replace("Y", "y") for own in _DATES[2:]]
+_DATE, _HOUR, _SPAN = r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{2,4}", r"\d{1,2}:\d\d", r"\d+ days?,? \d"
+_DIGITS = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
+_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"]
+_DATES += ["%d-%b-%Y", "%d %b %Y"]
+_DATES += [own.replace("Y", "y") for own in (*_DATES[3:], *_DATES[:3])]
 _HOURS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p", "%I:%M %p", "%I:%M:%S.%f %p"]
-_FORMATS = [*_DATES, *_HOURS, *(f"{date}{gap}{hour}" for date in _DATES for gap in (" ", ", ") for hour in _HOURS)]
+# Exports leave out a midnight's hour, and fractions that are zero, so one column may use a whole family.
+_FAMILIES = [_HOURS] + [
+    [date, *(f"{date}{gap}{hour}{zone}" for hour in _HOURS)]
+    for zone in ("", "%z", " %z")
+    for gap in (" ", ", ")
+    for date in _DATES
+]
+_ISO, _SPANS, _DAY = "ISO8601", "spans", np.timedelta64(24, "h")
 _LOOKED_AT = 50  # cells
 
 
@@ -45,7 +54,10 @@ def guess(free: Mapping[str, Any]) -> list[str]:
         return [dates[0], hours[0]]
     days = [name for name in dates if free[name].nunique() > len(free[name]) / 2]
     counts = [name for name in named if _NAMES.fullmatch(plain(name)) and not any(map(is_text, _first(free[name])[3:]))]
-    return [*stamps, *(name for name in hours if _NAMES.fullmatch(plain(name))), *days, *counts][:1]
+    spans = [name for name in written if _mostly(_SPAN, free[name])]
+    # One that is called a time must be read, or else refused.
+    called = [name for name in written if _NAMES.fullmatch(plain(name)) and _mostly(r".*\d", free[name])]
+    return [*stamps, *(name for name in hours if name in called), *days, *counts, *spans, *called][:1]
 
 
 class Clock:
@@ -54,16 +66,15 @@ class Clock:
     def __init__(self, names: Sequence[str], first: Sequence[Any], format: str | None, reader: NumberReader) -> None:
         self.name, cells = " and ".join(names), _joined(first)
         self._numbers, self._readings = None, dict[str, list[np.ndarray]]()
-        example = next((own for own in _first(cells) if re.search(f"{_DATE}|{_HOUR}", own) or format), None)
-        if cells.dtype.kind == "M" or (example and not format and _ISO.fullmatch(example)):
-            self._readings = {"ISO8601": []}
-        elif example and (format or cells.dtype.kind not in "fiu"):
-            self._readings = {own: [] for own in ([format] if format else _FORMATS) if format or _fits(example, own)}
-        elif not all(map(is_text, _first(cells))):
+        texts = _first(cells if cells.dtype.kind in "Mm" else _texts(cells[: 2 * _LOOKED_AT]))
+        timelike = [own for own in texts if re.search(f"{_DATE}|{_HOUR}" if not format else r"\d", own)]
+        self._example = max(timelike or texts, key=len, default="")
+        self._families = _formats(cells.dtype.kind, self._example, format, texts)
+        self._readings = {own: [] for own in self._families}
+        if not self._readings and not timelike and sum(map(is_text, texts)) < len(texts) / 2:
             self._numbers = Gatherer(self.name, reader, np.float64)
-        if not (self._readings or self._numbers):
-            raise self._unreadable(example or "".join(_first(cells)[:1]))
-        self._example = example
+        elif not self._readings:
+            raise self._unreadable(self._example)
 
     def _unreadable(self, cell: str | None) -> InputError:
         return InputError(
@@ -72,18 +83,18 @@ class Clock:
         )
 
     def add(self, columns: Sequence[Any], where: Callable[[int], str]) -> None:
-        import pandas as pd
-
         cells, unread = _joined(columns), {}
         if self._numbers:
             return self._numbers.add(cells, where)
-        cells = cells if cells.dtype.kind == "M" else cells.astype("str").str.strip()
+        cells = cells if cells.dtype.kind in "Mm" else _texts(cells)
         for format, parts in self._readings.items():
             try:
-                times = pd.to_datetime(cells, format=format, errors="coerce", utc=True, cache=False)
+                parts.append(_parsed(cells, format))
             except (ValueError, re.error):
                 raise self._unreadable(self._example) from None
-            parts.append(times.dt.tz_localize(None).to_numpy("datetime64[us]"))
+            for other in self._families[format]:
+                if (left := np.isnat(parts[-1]) & cells.notna().to_numpy()).any():
+                    parts[-1][left] = _parsed(cells[left], other)
             unread[format] = np.isnat(parts[-1]).sum()
         self._readings = {own: parts for own, parts in self._readings.items() if unread[own] == min(unread.values())}
 
@@ -98,14 +109,58 @@ class Clock:
         for rival, theirs in others:  # the day or the month may come first; the wrong reading jumps at each midnight
             ours, its = (np.diff(np.unique(own[~np.isnat(own)])) for own in (times, theirs))
             if not np.array_equal(ours, its):
-                gaps = [np.sum(own > 25 * np.timedelta64(24, "h")) for own in (ours, its)]
-                if min(gaps) or not max(gaps) or min(np.median(ours), np.median(its)) >= np.timedelta64(24, "h"):
+                gaps = [np.sum(own > 25 * _DAY) for own in (ours, its)]
+                if min(gaps) or not max(gaps) or min(np.median(ours), np.median(its)) >= _DAY:
                     raise InputError(
                         f"column '{self.name}' has '{self._example}', in which the day or the month may come first. "
                         f"Set data.time_format='{format}' or '{rival}'."
                     )
-                times = theirs if gaps[0] else times
+                format, times = (rival, theirs) if gaps[0] else (format, times)
+        return self._over_midnight(times) if format in _HOURS else times
+
+    def _over_midnight(self, times: np.ndarray) -> np.ndarray:
+        """With no date, only the rows' order says which day it is."""
+        known = np.flatnonzero(~np.isnat(times))
+        moves = np.sign(np.diff(times[known]).astype(np.int64))
+        way = 1 if moves.sum() >= 0 else -1
+        if np.count_nonzero(turns := moves == -way) > np.count_nonzero(moves) / 4:
+            raise InputError(
+                f"column '{self.name}' has hours with no date, and they are out of order. "
+                "Name a column of dates too, as in data.columns.time=[date,hour]."
+            )
+        times[known[1:]] += way * np.cumsum(turns) * _DAY
         return times
+
+
+def _formats(kind: str, example: str, given: str | None, texts: list[str]) -> dict[str, list[str]]:
+    """Those that fit, each with the others of its family."""
+    import pandas as pd
+
+    if kind in "Mm" or given:
+        return {{"M": _ISO, "m": _SPANS}.get(kind, given or ""): []}
+    if re.match(_SPAN, example):
+        return {_SPANS: []}
+    if re.fullmatch(r"(19|20)\d+", example) and (digits := _DIGITS.get(len(example))):
+        return {digits: []} if all(_fits(own, digits) for own in texts if own.isdigit()) else {}
+    if re.match(r"\d{4}-\d\d-\d\d", example) and not np.isnat(_parsed(pd.Series([example]), _ISO)[0]):
+        return {_ISO: []}
+    shaped = _FAMILIES[::-1] if re.search(f"{_DATE}|{_HOUR}", example) else []
+    return dict(reversed({own: family for family in shaped for own in family if _fits(example, own)}.items()))
+
+
+def _texts(cells: Any) -> Any:
+    if cells.dtype.kind == "f" and not (cells.dropna() % 1).any():  # a blank among digits
+        cells = cells.astype("Int64")
+    return cells.astype("str").where(cells.notna()).str.strip().str.removesuffix(" UTC").str.removesuffix(" GMT")
+
+
+def _parsed(cells: Any, format: str) -> np.ndarray:
+    import pandas as pd
+
+    if format == _SPANS:
+        return np.asarray(np.datetime64(0, "us") + pd.to_timedelta(cells, errors="coerce").to_numpy("m8[us]"))
+    times = pd.to_datetime(cells, format=format, errors="coerce", utc=True, cache=False)
+    return np.array(times.dt.tz_localize(None), "datetime64[us]")
 
 
 def _fits(cell: str, format: str) -> bool:
@@ -117,38 +172,5 @@ def _fits(cell: str, format: str) -> bool:
 def _joined(columns: Sequence[Any]) -> Any:
     if len(columns) == 1:
         return columns[0]
-    date, hour = (own.astype("str").str.strip() for own in columns)
-    return date.str.removesuffix(" 00:00:00") + " " + hour
-
-
-class Timeline(NamedTuple):
-    rows: np.ndarray  # those with a time, by episode and then by time
-    twins: np.ndarray  # whether each has the time of the one before it
-    gaps: np.ndarray  # whether it comes too long after that one
-    period: Any
-    order: str  # the file's
-
-
-def timeline(times: np.ndarray, episode: np.ndarray | None, max_gap: float) -> Timeline:
-    known = ~np.isnan(times)
-    falls, rises = np.count_nonzero(times[1:] < times[:-1]), np.count_nonzero(times[1:] > times[:-1])
-    rows = (np.argsort(times, kind="stable") if episode is None else np.lexsort((times, episode))).astype(np.int32)
-    rows = rows[known[rows]]
-    steps = np.diff(times[rows])
-    within = np.ones(len(steps), bool) if episode is None else np.diff(episode[rows]) == 0
-    twins = (steps == steps[:1] * 0) & within
-    usual = steps[:: len(steps) // 10**5 + 1][(within & ~twins)[:: len(steps) // 10**5 + 1]]
-    period = np.sort(usual)[(len(usual) - 1) // 2] if len(usual) else None
-    gaps = within & (period is not None and steps > period * max_gap)
-    order = "oldest first" if not falls else "newest first" if falls > 9 * rises else "out of order"
-    return Timeline(rows, np.append(False, twins), np.append(False, gaps), period, order)
-
-
-def span_text(span: Any) -> str:
-    if not isinstance(span, np.timedelta64):
-        return f"{span:.6g}"
-    seconds = span / np.timedelta64(1, "s")
-    size, unit = next(
-        ((size, unit) for size, unit in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= size), (1, "s")
-    )
-    return f"{seconds / size:.4g} {unit}"
+    date, hour = map(_texts, columns)
+    return date.str.removesuffix(" 00:00:00") + " " + hour.mask(hour.str.len() <= 2, hour + ":00")

@@ -68,8 +68,9 @@ def _chunks(
     import pandas as pd
 
     lines = io.TextIOWrapper(file, encoding)
-    form = {"sep": delimiter, "decimal": mark if mark != delimiter else ".", "skipinitialspace": True}
+    form: dict[str, Any] = {"sep": delimiter, "decimal": mark if mark != delimiter else ".", "skipinitialspace": True}
     form |= {"keep_default_na": False, "na_values": [""], "skip_blank_lines": False, "low_memory": False}
+    form["dtype"] = {head.names.index(name): str for name in head.roles.get("episode", ())}
     try:
         for _ in range(head.number):
             lines.readline()

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import keyword
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -44,6 +45,7 @@ class Expression:
         """Raises `InputError` unless `text` is arithmetic over those columns."""
         self._key, self._text, self._names = key, text, [name for name in names if name.strip()]
         self.cells: dict[Cell, str] = {}  # what it reads, and its variable
+        self.words: set[str] = set()  # those that it compares with
         self.warnings: dict[str, None] = {}
         self._marked: list[str] = []
         try:
@@ -73,7 +75,7 @@ class Expression:
 
     def _with_marks(self, text: str) -> str:
         """With a variable in place of each name that is not one."""
-        odd = [name for name in self._names if not name.isidentifier() and re.match(r"[^\W\d]", name)]
+        odd = list(filter(_is_odd, self._names))
         bare = "".join(rf"|(?<![\w.]){re.escape(name)}(?!\w)" for name in sorted(odd, key=len, reverse=True))
 
         def mark(found: re.Match[str]) -> str:
@@ -92,6 +94,8 @@ class Expression:
         found = [own for own in self._names if own == name] or [own for own in self._names if plain(own) == plain(name)]
         if len(found) > 1:
             raise self._refusal(f"names '{name}', and two columns are called so", "Rename or remove one.")
+        if found and name == "pi" != found[0]:
+            raise self._refusal(f"names pi, and a column is called '{found[0]}'", "Write that name, or 3.14159.")
         if found:
             return ast.Name(self.cells.setdefault(Cell(found[0], ahead), f"column{len(self.cells)}"))
         if not ahead and name.startswith("next_"):
@@ -129,6 +133,7 @@ class Expression:
 
         match node:
             case ast.Constant(str(text)):
+                self.words.add(text)
                 return node if may_be_text else self._column(text, ahead)
             case ast.Constant(int(number) | float(number)):
                 return ast.Constant(float(number))
@@ -183,12 +188,12 @@ class Expression:
             return 1.0 * test(*self._as_codes(left, right))
         if isinstance(right, str):
             try:
-                right = np.datetime64(right) if np.asarray(left).dtype.kind == "M" else WORDS[right.lower()]
+                right = _time(right) if np.asarray(left).dtype.kind == "M" else WORDS[right.lower()]
             except (KeyError, ValueError):
                 mend = "Give a number without quotes, or a time as '2026-01-31 08:00'."
                 raise self._refusal("compares numbers or times with other text", mend) from None
             return 1.0 * test(left, right)
-        return 1.0 * self._on_numbers(test)(left, right)
+        return 1.0 * self._on_numbers(test)(_as_stored(left, right), _as_stored(right, left))
 
     def _as_codes(self, text: Text, other: Any) -> tuple[Any, Any]:
         index = {word: code for code, word in enumerate(text.words)}
@@ -202,3 +207,23 @@ class Expression:
                 raise self._refusal(problem, hint)
             self.warnings[f"{self._key} {problem}. {hint}"] = None
         return text.codes, index.get(word, -1)
+
+
+def _is_odd(name: str) -> bool:
+    """Whether Python would not read it as one name, and it is neither a number nor a word of the grammar."""
+    if keyword.iskeyword(name):
+        return name not in ("and", "or", "not", "in", "if", "else", "True", "False")
+    return not (name.isidentifier() and name.isascii()) and bool(re.match(r"[^\W\d]|\d.*[^\W\deE]", name))
+
+
+def _time(text: str) -> np.datetime64:
+    import pandas as pd
+
+    return np.datetime64(pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None), "us")
+
+
+def _as_stored(number: Any, column: Any) -> Any:
+    """A column of 32-bit floats does not hold -999.9, but the nearest to it."""
+    if isinstance(number, float) and number % 1 and isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        return float(np.float32(number)) if np.array_equal(column.astype("f"), column, equal_nan=True) else number
+    return number

@@ -20,7 +20,7 @@ _UNITS_WITHIN = 3
 _CHUNK = 2048  # rows
 _TEXT = np.dtypes.StringDType()
 _TOTAL = re.compile(r"(\S+ )?(sub-?)?totals?\W*", re.IGNORECASE)
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     rf"{_TOTAL.pattern}|(sum|summe|gesamt|mean|average|avg|median|min|max|count|std)\W*", re.IGNORECASE
 )
 
@@ -131,7 +131,7 @@ def _totals(columns: list[np.ndarray], numeric: list[bool], reward: int) -> list
     found: set[int] = set()
     for cells, of_numbers in zip(columns, numeric, strict=True):
         last = len(cells)
-        while last and _SUMMARY.fullmatch(cells[last - 1]):
+        while last and SUMMARY.fullmatch(cells[last - 1]):
             last -= 1
         if of_numbers and last == len(cells):
             continue

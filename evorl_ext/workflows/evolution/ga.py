@@ -44,7 +44,7 @@ class GeneticAlgorithm:
         """The members that the next `step` makes, for the host to play."""
         keys, parents = take(self._parents(state), slice(self.population.size))
         mutated = jax.vmap(_mutated, (0, 0, None))(keys, parents.params, state.inputs["mutation_std"])
-        return jax.vmap(self.rollout.policy)(mutated, parents.stats)
+        return jax.vmap(self.rollout.policy)(mutated, parents.stats)  # type: ignore[arg-type]
 
     def step(self, state: EvolutionState, played: Result | None = None) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: copy, mutate, roll out unless the members have been `played`, and choose the next copies."""

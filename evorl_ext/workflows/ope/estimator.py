@@ -161,6 +161,7 @@ class Estimator:
 
             zeros = jnp.zeros(len(first), jnp.float32)
             carry = first, zeros + 1, Rollouts(*[zeros] * len(Rollouts._fields))
-            return jax.lax.scan(step, carry, (np.arange(self.horizon, dtype=np.int32), draws))[0][2]
+            turns: Any = np.arange(self.horizon, dtype=np.int32), draws
+            return jax.lax.scan(step, carry, turns)[0][2]
 
         return jax.lax.map(play, (ensemble.models, jax.tree.map(lambda own: jnp.roll(own, 1, axis=0), ensemble.models)))

@@ -49,14 +49,15 @@ def fit_evidence(
     units = units._replace(obs_std=np.where(np.ptp(obs, axis=0) > 0, units.obs_std, 1))
     rewards = [dataset.reward.min(), dataset.reward.max(), *[0] * int(dataset.terminated.any())]
     of_rewards = np.array([min(rewards), max(rewards), dataset.reward.mean(dtype=float)], np.float32)
-    limits = Limits(*of_rewards, *_range(units.to_agent(obs)))
+    ends: Any = (*of_rewards, *_range(np.asarray(units.to_agent(obs))))
+    limits = Limits(*ends)
 
     def support_of(key: jax.Array, fold: Fold) -> Any:
-        return _fit_behavior(behavior, updates, key, table, units, fold._replace(starts=None))
+        return _fit_behavior(behavior, updates, key, table, units, _rows_of(fold))
 
     def ensemble_of(key: jax.Array, fold: Fold) -> Any:
         lines = dynamics and dynamics.lines(table, units, fold)
-        return dynamics and _fit_dynamics(dynamics, updates, key, table, units, fold._replace(starts=None), lines)
+        return dynamics and _fit_dynamics(dynamics, updates, key, table, units, _rows_of(fold), lines)
 
     def on_both(fit: Any, stream: int, device: Any) -> Any:
         with jax.default_device(device):
@@ -74,6 +75,11 @@ def fit_evidence(
     return Fitted(
         replace(estimator, by_models=bool(selection.ensemble and selection.ensemble.is_trusted)), selection, final
     )
+
+
+def _rows_of(fold: Any) -> Any:
+    """Without its starts, whose number would make another program."""
+    return fold._replace(starts=None)
 
 
 def _range(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

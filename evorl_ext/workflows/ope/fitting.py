@@ -26,8 +26,8 @@ def fitted(
     def update(learner: Learner, turn: tuple[jax.Array, jax.Array]) -> tuple[Learner, None]:
         step, index = turn
         batch, own = table.at(index), jax.random.fold_in(key, step)
-        step = Step(lr * half_cosine(step, updates), 10.0)
-        return optimizer.minimize(lambda variables: loss(variables, own, batch), learner, step)[0], None
+        size = Step(lr * half_cosine(step, updates), 10.0)
+        return optimizer.minimize(lambda variables: loss(variables, own, batch), learner, size)[0], None
 
     order = rows[jax.random.randint(order_key, (updates, BATCH), 0, len(rows))]
     return jax.lax.scan(update, optimizer.init(first), (jax.numpy.arange(updates), order))[0].variables

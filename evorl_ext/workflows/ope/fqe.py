@@ -83,7 +83,8 @@ class FQE:
             return twins.apply(critics, guard.units.to_agent(obs) if guard else obs, action)[..., 0]
 
         def policy_value(key: jax.Array, critics: Variables, obs: jax.Array, logged: Any) -> jax.Array:
-            action, charge = act(key, obs), 0.0
+            action = act(key, obs)
+            charge: Any = 0.0
             if guard is not None:
                 outside = guard.is_outside(obs, action)
                 action, charge = jnp.where(outside[:, None], logged, action), outside * guard.charge / unit
@@ -112,4 +113,6 @@ class FQE:
         fresh = twins.init(critic_keys)
         turns = (jnp.arange(self.updates), jax.random.split(train_key, (self.updates, 2)))
         critics = jax.lax.scan(update, (optimizer.init(fresh), fresh), turns)[0][0]
-        return unit * policy_value(act_key, critics.variables, inputs.first_obs, guard and guard.first_action)
+        return jnp.multiply(
+            unit, policy_value(act_key, critics.variables, inputs.first_obs, guard and guard.first_action)
+        )

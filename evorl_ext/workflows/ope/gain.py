@@ -80,7 +80,7 @@ class Comparison:
         discount = np.float64(self.evidence.fqe.discount)  # type: ignore[arg-type]
         return (1 - discount**steps) / (1 - discount)
 
-    def _gain(self, each: np.ndarray) -> Gain:
+    def _gain(self, each: Any) -> Gain:
         """Fits differ as the data might have, so their spread does not shrink with their number."""
         _, block = np.unique(self.evidence.starts.block, return_inverse=True)
         mean, blocks = float(each.mean()), block.max() + 1
