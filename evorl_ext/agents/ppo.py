@@ -230,7 +230,11 @@ class PPO(ActorAgent):
             log_prob, _ = self.density(params, outputs, own.obs, own.action)
             return None if hidden is None else jnp.where(done[:, None], 0, hidden), (log_prob, value, final)
 
-        log_prob, value, final = jax.lax.scan(step, hidden, (rollout._replace(carry=None), done, cut))[1]
+        turns = rollout._replace(carry=None), done, cut
+        if hidden is None and not self.pixels:  # images would all be unpacked at once
+            log_prob, value, final = step(None, turns)[1]
+        else:
+            log_prob, value, final = jax.lax.scan(step, hidden, turns)[1]
         scale = jnp.where(hyperparams.scale_rewards, state.returns.scale(_LARGEST_RETURN), 1)
         scaled, next_value = (
             rollout._replace(reward=rollout.reward / scale),

@@ -40,10 +40,8 @@ def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs:
     return explored
 
 
-def explore(
-    agent: Agent, env: Env, keys: jax.Array, member: Member, hyperparams: Any, task: Task
-) -> tuple[Member, Step]:
-    """One step of the agent's own choosing. It takes two `keys`."""
+def explore(agent: Agent, env: Env, keys: Any, member: Member, hyperparams: Any, task: Task) -> tuple[Member, Step]:
+    """One step of the agent's own choosing. It takes two `keys`, of which the second may be split for the environments."""
     envs, carry, _ = member.worker
     action, carry = checked_explore(agent, keys[0], member.agent, carry, task.scaling.to_agent(envs.obs), hyperparams)
     return act(agent, env, keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
@@ -53,9 +51,8 @@ def act(
     agent: Agent, env: Env, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, task: Task
 ) -> tuple[Member, Step]:
     before, carry, _ = member.worker
-    envs, outcome = jax.vmap(env.step_and_reset)(
-        jax.random.split(key, len(action)), before, task.scaling.to_env(action)
-    )
+    keys = key if jax.random.key_data(key).ndim > 1 else jax.random.split(key, len(action))
+    envs, outcome = jax.vmap(env.step_and_reset)(keys, before, task.scaling.to_env(action))
     outcome = task.to_agent(outcome)
     state, carry = agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
     return Member(state, Worker(envs, carry)), Step(task.scaling.to_agent(before.obs), action, outcome)

@@ -34,12 +34,13 @@ class OnPolicyTrainer(SharesNothing):
         agent, hyperparams = self.agent, self.typed(values)
 
         def step(member: Member, keys: jax.Array) -> tuple[Member, Rollout]:
-            member, taken = explore(agent, self.env, keys, member, hyperparams, task)
+            member, taken = explore(agent, self.env, (keys[0], keys[1:]), member, hyperparams, task)
             return member, Rollout.of(*taken, pixels=agent.pixels)
 
         def learn(member: Member, keys: jax.Array) -> tuple[Member, Metrics]:
             carry = member.worker.carry
-            member, rollout = jax.lax.scan(step, member, jax.random.split(keys[0], (self.rollout_steps, 2)))
+            each = jax.random.split(keys[0], (self.rollout_steps, 1 + self.num_envs))  # quicker than at each step
+            member, rollout = jax.lax.scan(step, member, each)
             state, metrics = checked_update(agent, keys[1], member.agent, rollout._replace(carry=carry), hyperparams)
             return member._replace(agent=state), metrics
 
