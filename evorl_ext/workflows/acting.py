@@ -41,7 +41,7 @@ def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs:
 
 
 def explore(agent: Agent, env: Env, keys: Any, member: Member, hyperparams: Any, task: Task) -> tuple[Member, Step]:
-    """One step of the agent's own choosing. It takes two `keys`, of which the second may be split for the environments."""
+    """One step of its own choosing. It takes two `keys`; the second may be split for the environments."""
     envs, carry, _ = member.worker
     action, carry = checked_explore(agent, keys[0], member.agent, carry, task.scaling.to_agent(envs.obs), hyperparams)
     return act(agent, env, keys[1], Member(member.agent, Worker(envs, carry)), action, hyperparams, task)
