@@ -304,7 +304,7 @@ def test_a_recipes_phase_ends_no_episode(tmp_path):
     assert starts(read(log().assign(Step=np.arange(60) // 5 % 3), tmp_path)) == list(range(59))
 
 
-@pytest.mark.parametrize("ids", [("1.1", "1.10"), ("2026-001", "2026-002"), ("9" * 18, "9" * 17 + "8")])
+@pytest.mark.parametrize("ids", [("1.1", "1.10"), ("2026-001", "2026-002"), ("9" * 17 + "8", "9" * 18)])
 def test_batches_are_told_apart_as_text(ids, tmp_path):
     table = log().assign(batch=np.repeat([*ids, ""], 20))
     table.loc[40:, "mode"] = "MAN"

@@ -89,7 +89,7 @@ def test_the_operations_that_an_own_agent_may_use():
         return (jnp.concatenate(parts),)
 
     x = np.random.default_rng(0).normal(size=(5, 3)).astype("f")
-    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function)))
+    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function, {})))
     assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
     with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
         onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),)))

@@ -141,7 +141,7 @@ def test_bounds_and_reward_transforms_without_an_environment(tmp_path, capsys):
     assert "from the dataset's range" in capsys.readouterr().err
     assert_allclose(np.unique(task.table.sample(KEY, 200).reward), np.arange(4) * 1000 / 30 - 1, rtol=1e-6)
     task = evorl_ext.make_workflow("pbt-iql-pendulum", [*keys, "data.action_low=0", "data.action_high=4"])[1].task
-    assert task.scaling.action_high.tolist() == [3]
+    assert_allclose(task.scaling.action_high, np.linspace(1, 3, 40)[-2], rtol=1e-6)  # the last row is no transition
     assert "keep to the log's range" in capsys.readouterr().err
     keys += ["data.action_low=0", "data.action_high=4", "data.full_range=true"]
     task = evorl_ext.make_workflow("pbt-iql-pendulum", keys)[1].task
