@@ -15,6 +15,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 # --xla_cpu_use_fusion_emitters=false would compile faster still, but unoptimised it gets ReBRAC's gradients wrong.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+# Splitting a program among threads costs a tenth more, and the other worker has the other core.
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
 gc.set_threshold(50_000)  # tracing makes many objects, and JAX's caches make each full search slow
 # PB2's small factorisations are slower on several threads, when the cores are busy.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -31,6 +33,11 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files come last, so that both workers end together."""
+    items.sort(key=lambda item: item.path.parent.name in ("buffers", "config", "datasets", "networks", "search"))
 
 
 @pytest.fixture
