@@ -29,7 +29,8 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w./-]+)", page.read_text("utf-8"))]
+    pattern = re.compile(r"\]\((?!https://)([\w./-]+)")
+    links = [page.parent / link for page in PAGES for link in pattern.findall(page.read_text("utf-8"))]
     assert links
     assert [link for link in links if not link.exists()] == []
 
