@@ -13,6 +13,7 @@ from evorl_ext.cli.main import app
 from evorl_ext.config import yaml_text
 from evorl_ext.config.changes import leaves
 from evorl_ext.planning.plan import draft
+from evorl_ext.runs.inherit import with_inherited
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -42,9 +43,11 @@ def blocks(language):
 
 @pytest.fixture
 def first_run(tmp_path, monkeypatch):
-    """A folder with the README's run in it, and presets cut down to what compiles and trains quickly."""
+    """A folder with the docs' runs in it, and presets cut down to what compiles and trains quickly."""
     (tmp_path / "runs").mkdir()
-    (unpack_stored(tmp_path) / "sac-finished").rename(tmp_path / "runs" / "first")
+    stored = unpack_stored(tmp_path)
+    (stored / "sac-finished").rename(tmp_path / "runs" / "first")
+    (stored / "rebrac-finished").rename(tmp_path / "runs" / "offline")
     monkeypatch.chdir(tmp_path)
 
     tiny = {key: yaml_text.parse(value, key) for key, value in (text.split("=") for text in TINY)}
@@ -67,7 +70,7 @@ def test_python_in_the_docs_runs(code, first_run):
 
 
 @pytest.mark.parametrize("script", blocks("sh"))
-def test_commands_in_the_docs_parse_and_their_configs_are_valid(script):
+def test_commands_in_the_docs_parse_and_their_configs_are_valid(script, first_run):
     script = script.replace("\\\n", "")
     commands, scripts = re.findall(r"evorl-ext ([^;\n]*)", script), re.findall(r"(?:scripts|examples)/[\w/.-]+", script)
     assert commands or scripts or ".venv/bin/pytest" in script, "nothing in this block is checked"
@@ -77,7 +80,7 @@ def test_commands_in_the_docs_parse_and_their_configs_are_valid(script):
             command = command.commands[words.pop(0)]
         given = command.make_context(command.name, words).params
         if command.name == "train":
-            draft(given["config"], given["overrides"] or ())
+            draft(given["config"], with_inherited(given["config"], given["overrides"] or ()))
     assert [path for path in scripts if not (ROOT / path).is_file()] == []
 
 

@@ -110,7 +110,7 @@ class Population:
         return jax.shard_map(function, mesh=self.mesh, in_specs=rows, out_specs=rows, check_vma=False)(*spread)
 
     def take(self, tree: T, source: jax.Array) -> T:
-        """Each slot's `source` row, or for a scalar that row on every device. Only rows that change device are sent."""
+        """Each slot's `source` row, or for a scalar that row on every device."""
         if self.mesh.size == 1 or not jax.tree.leaves(tree):
             return take(tree, source)
         move, where = (moves.gather, PartitionSpec(AXIS)) if source.ndim else (moves.broadcast, PartitionSpec())

@@ -1,5 +1,6 @@
-"""Moves members' rows between devices one at a time, so that no device is sent the whole population."""
+"""Moves members' rows between devices, so that no accelerator is sent the whole population."""
 
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -29,6 +30,19 @@ def broadcast(own: T, row: jax.Array, axis: str) -> T:
 
 def gather(own: T, source: jax.Array, axis: str) -> T:
     """Inside `shard_map`: this device's rows of `population[source]`."""
+    # On a CPU, a collective inside a loop can deadlock with one outside it: each holds a thread that the other needs.
+    return jax.lax.platform_dependent(
+        own, source, cpu=partial(_all_at_once, axis=axis), default=partial(_one_at_a_time, axis=axis)
+    )
+
+
+def _all_at_once(own: T, source: jax.Array, axis: str) -> T:
+    each = len(jax.tree.leaves(own)[0])
+    rows = jax.lax.dynamic_slice_in_dim(source, jax.lax.axis_index(axis) * each, each)
+    return take(jax.tree.map(lambda leaf: jax.lax.all_gather(leaf, axis, tiled=True), own), rows)
+
+
+def _one_at_a_time(own: T, source: jax.Array, axis: str) -> T:
     each = len(jax.tree.leaves(own)[0])
     here, foreign = jax.lax.axis_index(axis), source // each != jnp.arange(len(source)) // each
     order = jnp.argsort(~foreign, stable=True)

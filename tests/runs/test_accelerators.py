@@ -78,6 +78,10 @@ def test_a_step_that_is_exported_from_a_cpu_gets_an_accelerators_forms():
     assert "unique_indices = false" in cpu
 
 
+def use_an_accelerators_forms(monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *given, cpu, default: default(*given))
+
+
 @pytest.mark.parametrize("limit", [30, 1001])
 def test_an_accelerators_loops_give_what_a_cpus_do(limit, monkeypatch):
     env, agent = evorl_ext.make_env("gymnax:CartPole-v1", max_steps=limit), SAC(4, 1, choices=(2,), hidden_sizes=(4,))
@@ -87,7 +91,7 @@ def test_an_accelerators_loops_give_what_a_cpus_do(limit, monkeypatch):
         return episodes, jax.vmap(lambda flag: control.when(flag, jnp.cos, 0.0))(jnp.array([True, False]))
 
     on_a_cpu = jax.jit(lambda: play())()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *given, cpu, default: default(*given))
+    use_an_accelerators_forms(monkeypatch)
     jax.tree.map(assert_array_equal, jax.jit(lambda: play())(), on_a_cpu)
     assert on_a_cpu[0].lengths.max() < 30
 
@@ -134,17 +138,24 @@ def test_a_saved_policy_stands_rounded_products_with_readings_near_1e5(bits, mon
     assert np.ptp(exact) > 0.5
 
 
-def test_copies_keep_every_bit_whichever_devices_they_cross():
+@pytest.mark.parametrize("form", ["cpu", "accelerator"])
+def test_copies_keep_every_bit_whichever_devices_they_cross(form, monkeypatch):
+    if form == "accelerator":
+        use_an_accelerators_forms(monkeypatch)
     population = Population.create(12, devices=4)
     numbers = np.resize(np.float32([-0.0, np.nan, np.inf, 1e-30, 3]), (12, 2))
     rows = numbers, np.arange(12) % 5 == 0, jax.random.split(KEY, 12), np.zeros((12, 0)), np.arange(12, dtype="u1")
-    take = jax.jit(population.take)
+    take = jax.jit(lambda *given: population.take(*given))
+    # On a CPU, a collective in a loop can deadlock.
+    assert ("stablehlo.while" in take.lower(rows, np.arange(12)).as_text()) == (form == "accelerator")
     for source in (np.arange(12), np.arange(12)[::-1], np.random.default_rng(0).integers(0, 12, 12), np.int32(7)):
         wanted = population.fetch(jax.tree.map(lambda own, source=source: own[source], rows))
         assert [own.tobytes() for own in population.fetch(take(rows, source))] == [own.tobytes() for own in wanted]
 
 
-def test_a_round_sends_one_member_for_each_copy_however_many_there_are():
+def test_a_round_sends_one_member_for_each_copy_however_many_there_are(monkeypatch):
+    use_an_accelerators_forms(monkeypatch)
+
     def sent(size):
         keys = [f"population.size={size}", "population.devices=4", "online.buffer_shards=4", "online.buffer_size=4000"]
         programs = lowered("sac", *keys, "pbt.winner=playoff", "agent.hidden_sizes=[64]", "agent.num_bins=101")
