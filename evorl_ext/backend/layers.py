@@ -1,6 +1,6 @@
 """Products, biases and LayerNorm for a CPU, with gradients written out so that they make few passes over a batch.
 
-`product`, `add` and `layer_norm` have no forward-mode derivative.
+`product`, `add`, `relu` and `layer_norm` have no forward-mode derivative.
 """
 
 from typing import Any
@@ -12,6 +12,7 @@ from evorl_ext.backend.hardware import on_cpu
 
 EPSILON = 1e-5
 _FEW = 4  # inputs or outputs, up to which a general product wastes most of its time
+_NARROW, _LONG = 64, 256  # inputs and rows, at which a transposed copy costs more than the faster routine gains
 
 
 def weighted_sum(x: jax.Array, weights: jax.Array | None = None) -> jax.Array:
@@ -40,6 +41,8 @@ def _product_backward(dtype: str, saved: Any, grad: jax.Array) -> tuple[jax.Arra
     x, kernel = saved
     if len(kernel.T) <= _FEW:
         kernel_grad = jnp.stack([column @ x for column in grad.T], axis=-1)
+    elif _FEW < len(kernel) <= _NARROW and len(x) >= _LONG:
+        kernel_grad = _product(x.T, grad, dtype)
     else:
         kernel_grad = _product(jax.lax.optimization_barrier(x.T), grad, dtype)
     return jax.lax.optimization_barrier(_product(grad, kernel.T, dtype)), kernel_grad
@@ -62,6 +65,9 @@ def _norm_backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
     return x_grad, _batch_sum(x_grad), _batch_sum(along), _batch_sum(grad)
 
 
+# The sign is a mask: with a select there, XLA does not vectorise the loop.
+relu = jax.custom_vjp(lambda x: jnp.maximum(x, 0))
+relu.defvjp(lambda x: (jnp.maximum(x, 0),) * 2, lambda output, grad: (grad * jnp.sign(output),))
 product = jax.custom_vjp(_product, nondiff_argnums=(2,))
 product.defvjp(lambda x, kernel, dtype: (_product(x, kernel, dtype), (x, kernel)), _product_backward)
 add = jax.custom_vjp(lambda x, bias: x + bias)

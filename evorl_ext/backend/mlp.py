@@ -39,7 +39,7 @@ def apply(params: Tree, rows: jax.Array, depth: int, norm: str, dtype: str) -> j
         if norm == "before_relu":
             x = jax.nn.relu(layers.layer_norm(x, bias, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"]))
         else:
-            x = jax.nn.relu(layers.add(x, bias))
+            x = layers.relu(layers.add(x, bias))
         if norm == "after_relu":
             x = layers.layer_norm(x, jnp.zeros_like(bias), params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
     head = params[f"dense{depth}"]
