@@ -16,18 +16,19 @@ from evorl_ext.networks.network import Network, Twins
 X = jnp.asarray(np.random.default_rng(0).normal(size=(2, 5, 3)), jnp.float32)
 
 
-def value_and_gradients(run, variables):
-    return flat(jax.jit(jax.value_and_grad(lambda v, x: jnp.sin(run(v, x)).sum(), (0, 1)))(variables, X))
+def value_and_gradients(run, variables, rows=X):
+    return flat(jax.jit(jax.value_and_grad(lambda v, x: jnp.sin(run(v, x)).sum(), (0, 1)))(variables, rows))
 
 
-@pytest.mark.parametrize("norm", ["none", "before_relu", "after_relu"])
-def test_written_out_gradients_match_autodiff_through_flax(norm):
+@pytest.mark.parametrize(("norm", "count"), [("none", 5), ("none", 128), ("before_relu", 5), ("after_relu", 5)])
+def test_written_out_gradients_match_autodiff_through_flax(norm, count):
+    rows = jnp.asarray(np.random.default_rng(0).normal(size=(2, count, 3)), jnp.float32)
     module = MLP((20, 17), 2, norm)  # its first and last products are thin ones
     tuned = Network(module, (3,), tuned=True)
     variables = noisy(tuned.init(KEY))
     assert "custom_vjp" in str(jax.make_jaxpr(tuned.apply)(variables, X))
-    expected = value_and_gradients(module.apply, variables)
-    assert_allclose(value_and_gradients(tuned.apply, variables), expected, rtol=1e-4, atol=1e-4)
+    expected = value_and_gradients(module.apply, variables, rows)
+    assert_allclose(value_and_gradients(tuned.apply, variables, rows), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_one_draw_starts_the_layers_as_flax_would():
