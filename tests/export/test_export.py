@@ -92,7 +92,7 @@ def test_the_operations_that_an_own_agent_may_use():
     session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function, {})))
     assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
     with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
-        onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),)))
+        onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),), {}))
 
 
 def test_a_file_that_disagrees_is_not_written(runs, tmp_path, monkeypatch):
