@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
+BUCKET = re.compile(r"gs:/+([^/].*)")  # `pathlib` may have dropped a slash
 
 
 class InputError(ValueError):
@@ -30,7 +31,7 @@ def argument(name: str) -> str:
 def refuse_url(path: object, what: str) -> None:
     """`pathlib` would take gs://bucket/run for a local folder called gs:."""
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]+:/", str(path)):
-        raise InputError(f"{what} is a URL, and only local paths can be used. Mount the bucket, or copy the files.")
+        raise InputError(f"{what} is a URL. Only a run folder can be one, as gs://BUCKET/NAME. Mount or copy the rest.")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

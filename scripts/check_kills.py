@@ -19,7 +19,7 @@ from typing import Any
 
 import jax
 
-from evorl_ext.storage import arrays
+from evorl_ext.storage import arrays, places
 from evorl_ext.storage.folder import CHECKPOINTS, CONFIG, POLICIES, RunFolder
 
 RUNS = {
@@ -56,7 +56,7 @@ def kill(args: list[str], out: Path, moment: str, rng: random.Random) -> str:
             time.sleep(0.002)
 
     def saving() -> bool:
-        return any((out / CHECKPOINTS).glob(f"*{arrays.PARTIAL}"))
+        return any((out / CHECKPOINTS).glob(f"*{places.PARTIAL}"))
 
     if moment == "any time":
         time.sleep(rng.uniform(0, 10))

@@ -5,6 +5,7 @@
 Run it once, when the version is raised. The archives of released versions are never made again.
 """
 
+import importlib
 import os
 import signal
 import sys
@@ -22,6 +23,7 @@ from evorl_ext.config import yaml_text
 from evorl_ext.storage.folder import FORMAT_VERSION
 
 TARGET = Path(__file__).resolve().parent.parent / "tests" / "stored" / f"format-{FORMAT_VERSION}.tar.xz"
+SHARDED = TARGET.with_name(f"format-{FORMAT_VERSION}-sharded.tar.xz")
 COMMON = ["fitness.episodes=2", "fitness.test_episodes=4", "env_options.max_steps=10", "checkpoint.keep=1"]
 PBT = ["population.size=3", "agent.hidden_sizes=[4]", "agent.batch_size=8", "pbt.rounds=5", "pbt.updates_per_round=4"]
 EVOLUTION = ["population.size=4", "agent.hidden_size=3", "evolution.generations=5", "evolution.generations_per_call=1"]
@@ -66,10 +68,21 @@ def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     return entry
 
 
-def main() -> None:
-    if TARGET.exists():
-        sys.exit(f"{TARGET} exists, and later releases must go on opening it.")
-    sys.path += [str(TARGET.parents[2] / "examples"), str(TARGET.parents[1])]
+def write_sharded() -> None:
+    """The run `sac`, by two processes."""
+    processes = importlib.import_module("processes")
+    words = ["train", RUNS["sac"][0], *COMMON, *RUNS["sac"][1:], "checkpoint.every_seconds=0", "checkpoint.keep=3"]
+    words += ["--out", "sharded", "--coordinator", processes.free_address(), "--num-processes", "2", "--process-id"]
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        for process in [processes.launch(*words, index, devices=1) for index in range(2)]:
+            if (ended := processes.ended(process))[0]:
+                sys.exit(ended[2])
+        Path("sharded/report.html").unlink()
+        with tarfile.open(SHARDED, "w:xz") as archive:
+            archive.add(".", filter=anonymous)
+
+
+def write_whole() -> None:
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         write_dataset()
         Path("own.yaml").write_text(OWN)
@@ -94,4 +107,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    sys.path += [str(TARGET.parents[2] / "examples"), str(TARGET.parents[1])]
+    for target, write in ((TARGET, write_whole), (SHARDED, write_sharded)):
+        if target.exists():
+            print(f"{target} exists, and later releases must go on opening it.")
+        else:
+            write()

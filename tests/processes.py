@@ -21,9 +21,9 @@ main()
 """
 
 
-def launch(*args, devices=4, env=None):
+def launch(*args, devices=4, env=None, code=""):
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {})
-    command = [sys.executable, "-c", _ON_LOOPBACK, *map(str, args)]
+    command = [sys.executable, "-c", code + _ON_LOOPBACK, *map(str, args)]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

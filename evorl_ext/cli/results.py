@@ -83,7 +83,8 @@ def render(
     """Make a GIF of one episode. It needs no display."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.render import render_run
+    from evorl_ext.storage.folder import RunFolder
 
     with importing(run, trust):
-        done = render_run(run, out or run / "policy.gif", member, seed or 0, env, make_reporter())
+        done = render_run(run, out or RunFolder.open(run).local / "policy.gif", member, seed or 0, env, make_reporter())
     print(f"Wrote {done.path}: member {done.member} earns {done.total:.1f} in {done.steps:,} steps.")

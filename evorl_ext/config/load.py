@@ -16,7 +16,7 @@ from evorl_ext.config.limits import check_limits
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import GridConfig, PBTConfig
 from evorl_ext.datasets.options import MINARI_ID
-from evorl_ext.errors import InputError, refuse_url, suggest
+from evorl_ext.errors import BUCKET, InputError, refuse_url, suggest
 from evorl_ext.validation import all_keys, validate
 
 _MOST_IN_A_GRID = 2**16
@@ -27,7 +27,7 @@ def load_config(
 ) -> tuple[RunConfig, list[str]]:
     """The config, and notes for the user on how it was read. The preset `auto` needs a `plan`."""
     raw, notes = stack(source, overrides, plan)
-    if isinstance(start := raw.get("start_from"), str) and start:
+    if isinstance(start := raw.get("start_from"), str) and start and not BUCKET.fullmatch(start):
         raw["start_from"] = os.path.abspath(os.path.expanduser(start))
     check_limits(raw)
     agent = raw.get("agent")

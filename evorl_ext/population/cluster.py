@@ -72,4 +72,9 @@ def wait_for_all() -> None:
 
 def leaders(tree: T) -> T:
     """The leader's host arrays, on every process."""
-    return multihost_utils.broadcast_one_to_all(tree) if is_distributed() else tree
+    return sent(tree, is_leader())
+
+
+def sent(tree: T, from_here: bool) -> T:
+    """One process's host arrays, on every process. The others give arrays of the same shapes."""
+    return multihost_utils.broadcast_one_to_all(tree, from_here) if is_distributed() else tree

@@ -157,8 +157,7 @@ class Population:
             where = NamedSharding(self.mesh, PartitionSpec(*axes))
             return jax.tree.map(lambda leaf: self.everywhere if 0 in np.shape(leaf) else where, tree)
 
-        sharded = {name: own for name, own in state._asdict().items() if name == "members" or isinstance(own, Spread)}
-        return fill(state)._replace(**fill(sharded, AXIS))
+        return fill(state)._replace(**fill(sharded_parts(state), AXIS))
 
     def pin(self, state: T) -> T:
         """Inside a compiled function: hold `state` to `shardings`, so that no round recompiles."""
@@ -183,6 +182,27 @@ class Population:
             return np.array(leaf)
 
         return jax.tree.map(whole, tree)
+
+    def own_rows(self, count: int) -> range:
+        """Those of a sharded array's rows that this process holds."""
+        each = count // jax.process_count()
+        return range(each * jax.process_index(), each * (jax.process_index() + 1))
+
+    def fetch_own(self, tree: T) -> T:
+        """Like `fetch`, but only this process's rows of sharded arrays. Nothing is sent."""
+
+        def own(leaf: jax.Array) -> np.ndarray:
+            leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
+            if leaf.is_fully_replicated:
+                return np.asarray(leaf)[self.own_rows(len(leaf))]
+            parts = sorted(leaf.addressable_shards, key=lambda part: part.index[0].start)
+            return np.concatenate([part.data for part in parts])
+
+        return jax.tree.map(own, tree)
+
+
+def sharded_parts(state: Tree) -> dict[str, Tree]:
+    return {name: own for name, own in state._asdict().items() if name == "members" or isinstance(own, Spread)}
 
 
 def _unless_idle(function: Callable[..., T], idle: Callable[..., T], branches: bool) -> Callable[..., T]:

@@ -16,6 +16,7 @@ from evorl_ext.reports.plots import Figure
 from evorl_ext.storage.files import free_path, write_new, write_whole
 from evorl_ext.storage.folder import REPORT, RunFolder
 from evorl_ext.storage.history import History
+from evorl_ext.storage.places import exists
 
 PathLike = str | os.PathLike[str]
 
@@ -37,8 +38,8 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> 
 
 def write_own_report(folder: RunFolder) -> Path:
     path = folder.path / REPORT
-    if os.path.lexists(path):
-        with open(path, "rb") as file:
+    if exists(path):
+        with path.open("rb") as file:
             if (start := file.read(200)) and page.MARK.encode() not in start:
                 raise InputError(
                     f"{path} already exists, and is not a report of ours. Name another file with {argument('out')}."

@@ -10,9 +10,8 @@ from evorl_ext.agents import Agent
 from evorl_ext.networks.policy import FeedForward, Policy
 from evorl_ext.population import cluster
 from evorl_ext.reporter import gain_text
-from evorl_ext.runs.job import Finalists
+from evorl_ext.runs.job import Finalists, Policies
 from evorl_ext.storage.folder import plain
-from evorl_ext.trees import take
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.ope.clone import clone
 from evorl_ext.workflows.ope.estimator import MOST_OUTSIDE
@@ -40,8 +39,8 @@ class Assessor:
 
     def finish(self, finalists: Finalists) -> tuple[Finalists, dict[str, Any]]:
         """The finalists, with a clone that wins as one more member, and the actions for the report."""
-        policies, fittest, evidence = finalists.policies, finalists.best_member, self._fitted.final
-        policy = take(policies, fittest)
+        policies, evidence = finalists.policies, self._fitted.final
+        fittest, policy = policies.best_member, policies.winner
         measures = self._log or self._measure(policy, True), self._measure(policy, False)
         found = Comparison(self._fitted.estimator, evidence, *cluster.leaders(measures))
         gain = found.by_models() or found.by_fqe()
@@ -50,15 +49,16 @@ class Assessor:
             note = f"It gains {gain_text(gain._asdict())} over the logging controller."
         elif isinstance(policy.actor, FeedForward):
             copied = clone(self._key, policy, self._table, evidence.rows, evidence.units)
-            rows = jax.tree.map(lambda *own: np.concatenate([own[0], [own[1]]]), policies, copied)
-            policies, winner = rows, len(jax.tree.leaves(policies)[0])
+            rows = jax.tree.map(lambda *own: np.concatenate([own[0], [own[1]]]), policies.rows, copied)
+            winner, members = policies.size, policies.members
+            policies = Policies(rows, winner + 1, winner, copied, members and [*members, winner])
             note = f"{doubt} The winner is the logging controller's clone; the fittest policy is member {fittest}."
         else:
             note = f"{doubt} This agent's policy is no network, so the logging controller has no clone."
         summary = finalists.summary | ({"agent": "bc"} if winner != fittest else {})
         summary |= {"verdict": "unknown" if doubt else "better", "verdict_note": note, "fittest_member": fittest}
         summary["assessment"] = self._figures(found, gain)
-        return Finalists(policies, winner, plain(summary)), plain(self._actions(found))
+        return Finalists(policies, plain(summary)), plain(self._actions(found))
 
     def _measure(self, policy: Policy, of_log: bool) -> Measures:
         estimator, _, evidence = self._fitted

@@ -17,10 +17,11 @@ from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.job import Finalists, totals
+from evorl_ext.runs.job import Finalists, Policies, totals
 from evorl_ext.runs.scorer import Scorer, baselines_of
 from evorl_ext.search.exploit import ranking
 from evorl_ext.storage.folder import plain
+from evorl_ext.storage.snapshot import to_host
 from evorl_ext.trees import all_finite, take
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.episodes import run_episodes
@@ -31,6 +32,7 @@ from evorl_ext.workflows.keys import Stream
 class EvolutionJob:
     fingerprint = assessor = None
     scores_on_host = False
+    writes_shards = False  # a generation gathers the members anyway
     data_returns = np.zeros(0)
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
         "members": ("the members' weights", "population.size or agent.hidden_size"),
@@ -109,12 +111,15 @@ class EvolutionJob:
     def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return stored
 
-    def standing(self, host_state: EvolutionState) -> tuple[Policy, int]:
+    def standing(self, state: EvolutionState, sharded: bool) -> Policies:
         """A strategy's mean, which comes last, stands for it until the final comparison."""
-        best = self.config.population.size if self.config.evolution.settings else np.nanargmax(host_state.fitness)
-        return self._policies(host_state._replace(inputs=self.host_inputs)), int(best)
+        state = to_host(state, self.workflow.population)
+        best = self.config.population.size if self.config.evolution.settings else np.nanargmax(state.fitness)
+        return _with_winner(self._policies(state._replace(inputs=self.host_inputs)), int(best))
 
-    def finish(self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
+    def finish(
+        self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool
+    ) -> Finalists:
         policies, (fitness, steps), order = self._compared(state, scorer)
         best = int(order[0])
         if not np.isfinite(fitness[best]):
@@ -136,7 +141,7 @@ class EvolutionJob:
             "fitness_steps": steps.sum(dtype=np.int64),
             "final_fitness": fitness,
         }
-        return Finalists(policies, best, plain(summary))
+        return Finalists(_with_winner(policies, best), plain(summary))
 
     def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any], Any]:
         return jax.device_get(scorer.compiler.run("the choice of a winner", self._judge, state))
@@ -160,3 +165,8 @@ class EvolutionJob:
         key = Stream.FITNESS.key(state.key, state.round)
         scores = population.members(population.map(play, (population.pad(policies),), (key,)))
         return population.replicate((policies, scores, ranking(scores[0])))
+
+
+def _with_winner(policies: Policy, best: int) -> Policies:
+    policies = jax.device_get(policies)
+    return Policies(policies, len(jax.tree.leaves(policies)[0]), best, take(policies, best))

@@ -20,8 +20,7 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
     if not isinstance(path := given.get("start_from"), str):
         return overrides
     try:
-        folder = RunFolder.open(path)
-        theirs = current_config(folder.config())
+        theirs = current_config(RunFolder.open(path).config())
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
     own, name = dict(leaves(given)), theirs["agent"]["name"]
@@ -29,12 +28,12 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
     if own.get("agent.name", name) == name:
         taken = {f"agent.{key}": value for key, value in theirs["agent"].items() if key in _NETWORKS}
     if AUTO in given:
-        taken = {key: value for key, value in (taken | _task(theirs, own, folder)).items() if key not in own}
+        taken = {key: value for key, value in (taken | _task(theirs, own)).items() if key not in own}
     listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
     return [taken, *listed]
 
 
-def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
+def _task(theirs: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     name, data = theirs["agent"]["name"], theirs.get("data")
     taken = {"agent.name": name}
     if "env" not in own:
@@ -50,6 +49,4 @@ def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dic
     if own.get("env", theirs["env"]) is not None and own.get("online.fine_tune", True):
         taken = {key: value for key, value in taken.items() if not key.startswith("data.action_")}
         taken["online.fine_tune"] = True
-        if (winner := (folder.summary() or {}).get("agent", name)) != "bc" and name == "portfolio":
-            taken["agent.algorithm"] = winner
     return taken

@@ -28,9 +28,18 @@ class Workflow(Protocol):
     def step(self, state: Tree) -> tuple[Tree, Tree]: ...
 
 
-class Finalists(NamedTuple):
-    policies: Any  # one policy whose arrays have a row per member
+class Policies(NamedTuple):
+    """All members' policies in order, or where each process writes a shard, those of its own `members`."""
+
+    rows: Any  # one policy whose arrays have a row per member
+    size: int  # of the population
     best_member: int
+    winner: Policy
+    members: list[int] | None = None  # padding is -1
+
+
+class Finalists(NamedTuple):
+    policies: Policies
     summary: dict[str, Any]
 
 
@@ -83,6 +92,11 @@ class Job(Protocol):
     def scores_on_host(self) -> bool: ...
 
     @property
+    def writes_shards(self) -> bool:
+        """Whether several processes can each keep to their own members."""
+        ...
+
+    @property
     def closing_episodes(self) -> int:
         """The most that the scorer, or the host, plays to choose the winner."""
         ...
@@ -125,11 +139,11 @@ class Job(Protocol):
         """A checkpoint's arrays, with what the config may change on resuming."""
         ...
 
-    def standing(self, host_state: Tree) -> tuple[Any, int]:
-        """Every member's policy so far, and the fittest member."""
+    def standing(self, state: Tree, sharded: bool) -> Policies:
+        """The policies so far, with the fittest as the winner. Every process must call it."""
         ...
 
-    def finish(self, state: Tree, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists: ...
+    def finish(self, state: Tree, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool) -> Finalists: ...
 
 
 def parents(line: dict[str, Any]) -> dict[int, int]:

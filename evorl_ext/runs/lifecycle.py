@@ -16,7 +16,7 @@ from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError, SimulatorError
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import request_cpu_devices
-from evorl_ext.reporter import Callback, Reporter, baselines_text
+from evorl_ext.reporter import Callback, PlainReporter, Reporter, baselines_text
 from evorl_ext.runs.build import Known, build_job
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.job import Job
@@ -31,8 +31,9 @@ from evorl_ext.runs.summary import summarize
 from evorl_ext.runs.verdict import simulator_fault, stored_baselines
 from evorl_ext.storage import checkpoints, snapshot
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
-from evorl_ext.storage.folder import CHECKPOINTS, GIVEN_DATA, POLICIES, START, SUMMARY, RunFolder
+from evorl_ext.storage.folder import CHECKPOINTS, CONFIG, GIVEN_DATA, POLICIES, START, SUMMARY, RunFolder
 from evorl_ext.storage.migrations import current_config, migrate
+from evorl_ext.storage.places import check_writable, in_bucket
 from evorl_ext.storage.policies import save_policies
 from evorl_ext.storage.policy_forms import stored_form
 from evorl_ext.storage.record import gaps_text
@@ -95,6 +96,7 @@ def resume_run(
     """Nothing in the folder changes until every check has passed and the step has compiled."""
     reporter = reporter if cluster.is_leader() else Reporter()
     check_extras(config)
+    check_writable(folder.path)
     with _writing(folder) as writer:
         found = _starting_point(config, folder, reporter)
         done, stored = (found.round, migrate(found.tree, found.about)) if found else (0, None)
@@ -149,6 +151,8 @@ def _with_a_place_for_its_data(
     """Data that is given in memory goes in the folder, so that the run can be resumed."""
     if not (isinstance(config, PBTRunConfig) and isinstance(config.data.path, InMemory)):
         return config, None
+    if in_bucket(folder.path):
+        raise InputError("Data that is given in memory cannot be kept in a bucket. Save it, and give data.path.")
     applied = {name: field.default for name, field in ReadOptions.model_fields.items()}
     data = config.data.model_copy(update=applied | {"path": str(folder.path.absolute() / GIVEN_DATA)})
     return config.model_copy(update={"data": data}), dataset_of(config.data) if read is None else read
@@ -192,11 +196,12 @@ def _resumable(
     began: float,
 ) -> Iterator[Loop]:
     """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
-    saver, loggers = Saver(folder, job.config.checkpoint, reporter), Loggers(folder, job.config, reporter)
+    saver = Saver(folder, writer, job.config.checkpoint, PlainReporter() if writer is None else reporter)
+    loggers, sharded = Loggers(folder, job.config, reporter), job.writes_shards and _is_shared(folder, reporter)
     try:
         with Signals(reporter) as signals:
             try:
-                yield Loop(job, folder, writer, saver, signals, scorer, reporter, loggers, callback, began)
+                yield Loop(job, folder, writer, saver, signals, scorer, reporter, loggers, callback, began, sharded)
             finally:
                 if not signals.impatient:
                     saver.wait()
@@ -211,6 +216,16 @@ def _resumable(
         raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
 
 
+def _is_shared(folder: RunFolder, reporter: Reporter) -> bool:
+    """Whether there are several processes, and all see what the leader has written."""
+    if not cluster.is_distributed():
+        return False
+    cluster.wait_for_all()
+    if unseen := cluster.largest(not (folder.path / CONFIG).exists())[0]:
+        reporter.note(f"Warning: not every process sees {folder.path}, so the first gathers and writes everything.")
+    return not unseen
+
+
 def _complete(loop: Loop, state: Tree, step: Step) -> None:
     job, folder = loop.job, loop.folder
     if job.baselines is not None:
@@ -218,7 +233,7 @@ def _complete(loop: Loop, state: Tree, step: Step) -> None:
     if fault := simulator_fault(job.baselines):
         loop.reporter.note(f"Warning: {fault}")
     state = loop.run(state, step)
-    finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.scorer)
+    finalists = job.finish(state._replace(inputs=job.inputs), folder.metrics(), loop.scorer, loop.sharded)
     if job.assessor is not None:
         loop.reporter.note(
             "Holding the fittest policy against the logging controller, on episodes that were held out ..."
@@ -229,8 +244,12 @@ def _complete(loop: Loop, state: Tree, step: Step) -> None:
     summary = summarize(job, finalists, int(state.round), loop.scorer, folder.metrics())
     summary |= {"lost_rounds": lost} if (lost := folder.lost_rounds(int(state.round))) else {}
     loop.saver.wait()  # a run with a summary can be extended
-    if loop.writer is not None:
-        save_policies(folder, *stored_form(finalists.policies, finalists.best_member, job.config.agent))
+    if loop.writer is not None or loop.sharded:
+        own = finalists.policies
+        save_policies(folder, *stored_form(own.rows, own.best_member, job.config.agent), own.members)
+    if loop.sharded:
+        cluster.wait_for_all()
+        loop.saver.prune()
     summary["seconds"] = round(time.perf_counter() - loop.began, 3)
     if loop.writer is not None:
         loop.writer.write_summary(summary)

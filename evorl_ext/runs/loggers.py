@@ -44,7 +44,7 @@ class _TensorBoard:
         from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
         self._event, self._summary = event_pb2.Event, summary_pb2.Summary
-        self._writer = EventFileWriter(str(folder.path / "tensorboard"), flush_secs=10)
+        self._writer = EventFileWriter(str(folder.local / "tensorboard"), flush_secs=10)
         # This makes TensorBoard drop the rounds that a killed run logged after its checkpoint.
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._writer.add_event(self._event(wall_time=time.time(), step=done + 1, session_log=restart))
@@ -67,7 +67,7 @@ class _WandB:
             id=folder.about().get("id"),
             resume="allow",
             reinit="create_new",
-            dir=folder.path,
+            dir=folder.local,
             config=config.resolved(),
             allow_val_change=True,
             settings=wandb.Settings(console="off"),

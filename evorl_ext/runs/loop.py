@@ -2,6 +2,7 @@
 
 import copy
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,7 @@ class Loop:
     loggers: Loggers
     callback: Callback | None
     began: float  # on `perf_counter`, as if the run had never stopped
+    sharded: bool  # whether each process writes its own members
 
     @property
     def seconds(self) -> float:
@@ -74,6 +76,9 @@ class Loop:
                     raise KeyboardInterrupt
         finally:
             self.reporter.end()
+            if self.writer is not None:
+                with suppress(OSError):  # the checkpoint's write reports it
+                    self.writer.sync_metrics()
         return state
 
     def _goes_straight_on(self, line: dict[str, Any], over: bool) -> bool:
@@ -124,14 +129,20 @@ class Loop:
 
     def _save(self, state: Tree, done: int) -> None:
         self.saver.wait()  # so that the host holds one copy of the state at most
-        host = snapshot.to_host(state, self.job.workflow.population)
-        if self.writer is not None:
-            policies, about = stored_form(*self.job.standing(host), self.job.config.agent)
-            about |= {"config": self.job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
-            about |= {"seconds": self.seconds, "data_fingerprint": self.job.fingerprint}
-            if isinstance(self.job.env, HostEnv) and self.job.config.budget.minutes:  # its plan may have changed
-                self.writer.write_config(about["config"])
-            self.saver.save(done, {"state": snapshot.named(host), "policies": policies}, about)
+        job, population, rows = self.job, self.job.workflow.population, None
+        standing = job.standing(state, self.sharded)
+        policies, about = stored_form(standing.rows, standing.best_member, job.config.agent)
+        if standing.members is None:
+            arrays = snapshot.named(snapshot.to_host(state, population))
+        else:
+            arrays, own = snapshot.shard_of(state, population)
+            rows = {"state": own, "policies": dict.fromkeys(policies, standing.members)}
+        about |= {"config": job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
+        about |= {"seconds": self.seconds, "data_fingerprint": job.fingerprint}
+        if self.writer is not None and isinstance(job.env, HostEnv) and job.config.budget.minutes:
+            self.writer.write_config(about["config"])  # its plan may have changed
+        if self.writer is not None or self.sharded:
+            self.saver.save(done, {"state": arrays, "policies": policies}, about, rows)
 
     def _cause(self) -> str:
         if fault := simulator_fault(self.job.baselines):

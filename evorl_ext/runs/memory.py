@@ -29,8 +29,10 @@ def check_memory(job: Job, state: Tree, work: int | None = None, resuming: bool 
         "shared": shared - spread + spread // population.mesh.size,
         "work": own if work is None else work,
     }
-    on_host = {"members": members, "shared": shared}  # the copy that a checkpoint is written from
-    host = free_memory() + resuming * (members + shared)  # the checkpoint that was read is about to be dropped
+    others = 1 - len(devices) / population.mesh.size if job.writes_shards else 0
+    # The copy that a checkpoint is written from.
+    on_host = {"members": members - int(others * members), "shared": shared - int(others * spread)}
+    host = free_memory() + resuming * sum(on_host.values())  # the checkpoint that was read is about to be dropped
     if devices[0].platform == "cpu":  # they all live in the host's memory, where the dataset already is
         needs = [({k: len(devices) * v + on_host.get(k, 0) for k, v in parts.items()}, float(host), "the host")]
     else:

@@ -13,7 +13,7 @@ from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.assessment import Assessor
-from evorl_ext.runs.job import Finalists, totals
+from evorl_ext.runs.job import Finalists, Policies, totals
 from evorl_ext.runs.scorer import Scorer, baselines_of
 from evorl_ext.runs.stats import sweep_table
 from evorl_ext.runs.winner import Choice
@@ -29,6 +29,8 @@ from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState
 
 
 class PBTJob:
+    writes_shards = True
+
     def __init__(self, built: BuiltPBT, baselines: Baselines | None = None) -> None:
         self.env, self.workflow, self.fingerprint = built.env, built.workflow, built.fingerprint
         self.data_returns, self.scores_on_host = built.data_returns, built.host_fitness is not None
@@ -157,14 +159,14 @@ class PBTJob:
         variant = stored["hyperparams.variant"].astype(int)
         return stored | {f"hyperparams.{k}": np.asarray(v)[variant] for k, v in self.host_inputs.fixed.items()}
 
-    def standing(self, host_state: PBTState) -> tuple[Policy, int]:
-        policies, winner, _ = self._choice.choose(host_state)
-        return policies, winner.member
+    def standing(self, state: PBTState, sharded: bool) -> Policies:
+        return self._choice.choose(state, sharded)[0]
 
-    def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], scorer: Scorer) -> Finalists:
+    def finish(self, state: PBTState, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool) -> Finalists:
         config, method = self.config, self.config.fitness.method
         plays_off = config.in_the_playoff > 0
-        policies, winner, playoff = self._choice.choose(state, scorer if plays_off else None, config.in_the_playoff)
+        judge = scorer if plays_off else None
+        policies, winner, playoff = self._choice.choose(state, sharded, judge, config.in_the_playoff)
         values, cuts = {}, []
         turns = int(state.standings.spent if state.standings else state.round * config.population.size)
 
@@ -199,7 +201,7 @@ class PBTJob:
         summary |= {"playoff": playoff} if plays_off else {}
         if config.race.survivors:
             summary |= {"cuts": cuts, "planned_rounds": config.rounds if self.is_over(state) else None}
-        return Finalists(policies, winner.member, plain(summary))
+        return Finalists(policies, plain(summary))
 
     def _is_a_score(self, fitness: float) -> bool:
         """An estimate that the rewards rule out is a failed fit. With guards, that ranks as the least possible."""

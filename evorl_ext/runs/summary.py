@@ -10,7 +10,6 @@ from evorl_ext.runs.job import Finalists, Job
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.verdict import verdict
 from evorl_ext.storage.folder import FORMAT_VERSION
-from evorl_ext.trees import take
 from evorl_ext.version import __version__
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
@@ -20,12 +19,11 @@ def summarize(
     job: Job, finalists: Finalists, rounds: int, scorer: Scorer, lines: Iterator[dict[str, Any]]
 ) -> dict[str, Any]:
     config, population = job.config, job.workflow.population
-    winner = take(finalists.policies, finalists.best_member)
-    test = {} if job.env is None else scorer.score(winner)
+    test = {} if job.env is None else scorer.score(finalists.policies.winner)
     versions = {"evorl_ext": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
-        "best_member": finalists.best_member,
+        "best_member": finalists.policies.best_member,
         "test_return": test.get("mean_return"),
         "test_standard_error": test.get("standard_error"),
         "test_episodes": test.get("episodes", 0),

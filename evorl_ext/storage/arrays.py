@@ -1,7 +1,8 @@
 """Named trees of host arrays on disk, through orbax. Host arrays carry no device layout, so they load anywhere."""
 
-import shutil
+import asyncio
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +12,56 @@ import orbax.checkpoint as v0
 from orbax.checkpoint import v1 as ocp
 
 from evorl_ext.population import cluster
+from evorl_ext.storage import places
 from evorl_ext.storage.folder import FORMAT_VERSION, check_version
 from evorl_ext.trees import Tree
-
-PARTIAL = ".orbax-checkpoint-tmp"  # orbax writes under this suffix, and renames when all is on disk
 
 
 class DamagedError(Exception):
     """The files are missing, unreadable, or not what was written."""
 
 
+class _OnAnyProcess(v0.type_handlers.NumpyHandler):
+    """orbax takes host arrays to be the same everywhere, and silently writes none outside process 0."""
+
+    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
+        async def one(value: np.ndarray, info: Any) -> None:
+            await info.await_path_creation()
+            spec = v0.type_handlers.get_json_tspec_write(info, True, value.shape, value.shape, value.dtype, 0)
+            await self._open_and_write(value, spec, info.ts_context)
+
+        await asyncio.gather(*map(one, values, infos))
+
+
 def write(path: Path, trees: dict[str, Tree], about: dict[str, Any]) -> None:
     """All or nothing. Raises `OSError` if it fails."""
-    path = path.resolve()
+    path = places.resolved(path)
     about = about | {"format_version": FORMAT_VERSION, "checksums": {k: _checksum(v) for k, v in trees.items()}}
     try:
         # v1 ignores `active_processes` in one of its checks, and would wait there for processes that never save.
         alone = {"multiprocessing_options": v0.options.MultiprocessingOptions(**_alone())}
-        handlers = {name: v0.PyTreeCheckpointHandler(**alone) for name in trees}
-        options = v0.CompositeOptions(**alone)
+        registry = v0.type_handlers.create_type_handler_registry(
+            (np.ndarray, _OnAnyProcess(deepcopy_host_arrays=False)),
+            (jax.Array, v0.type_handlers.get_type_handler(jax.Array)),
+        )
+        handlers = {name: v0.PyTreeCheckpointHandler(type_handler_registry=registry, **alone) for name in trees}
+        # orbax's signal that a folder is ready is one for all processes, so another's would come too early.
+        in_turn = v0.options.AsyncOptions(create_directories_asynchronously=False)
+        options = v0.CompositeOptions(async_options=in_turn, **alone)
         with v0.Checkpointer(v0.CompositeCheckpointHandler(composite_options=options, **handlers), **alone) as saver:
-            args = v0.args.Composite(**{name: v0.args.PyTreeSave(tree) for name, tree in trees.items()})
+            args = v0.args.Composite(
+                **{name: v0.args.PyTreeSave(jax.tree.map(np.asarray, tree)) for name, tree in trees.items()}
+            )
             saver.save(path, args=args, custom_metadata=about)
     except Exception as error:  # orbax and tensorstore raise many kinds
-        shutil.rmtree(f"{path}{PARTIAL}", ignore_errors=True)
+        with suppress(OSError):
+            places.remove_tree(path.with_name(path.name + places.PARTIAL))
         raise OSError(f"cannot write {path}: {_reason(error)}") from error
 
 
 def read(path: Path, *names: str) -> tuple[dict[str, Any], list[Tree]]:
     """What was written about the trees, and those that are named."""
-    path = path.resolve()
+    path = places.resolved(path)
     try:
         with _reading():
             about: Any = ocp.checkpointables_metadata(path).custom_metadata

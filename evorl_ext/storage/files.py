@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 from evorl_ext.errors import InputError, argument, refuse_url
+from evorl_ext.storage.places import in_bucket
 
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """The system's error for a full disk names no file."""
+    """The system's error for a full disk names no file, and a bucket's client raises many kinds."""
     try:
         yield
     except OSError as error:
         raise (OSError(error.errno, error.strerror, str(path)) if error.errno else error) from None
+    except Exception as error:
+        if in_bucket(path):
+            raise OSError(f"cannot write {path}: {error}") from error
+        raise
 
 
 @contextmanager
@@ -33,6 +38,10 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    if in_bucket(path):  # an object appears all at once
+        with naming(path):
+            path.write_bytes(content)
+        return
     with whole_file(path) as file:
         file.write(content)
 

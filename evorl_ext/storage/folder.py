@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import re
 import shlex
 import time
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from evorl_ext.config import yaml_text
-from evorl_ext.errors import InputError, argument, refuse_url
+from evorl_ext.errors import InputError, argument
+from evorl_ext.storage import places
 from evorl_ext.storage.record import gaps, whole_lines
 
 FORMAT_VERSION = 2
@@ -44,29 +46,36 @@ def check_version(stored: Mapping[str, Any], where: Path) -> None:
         raise InputError(f"{where} has format_version {version}; this release reads {FORMAT_VERSION}. Upgrade.")
 
 
+def shards_in(path: Path) -> list[Path]:
+    """The orbax folders that make up `path`: itself, or one for each process that wrote. None if some are unwritten."""
+    names = [entry.name for entry in places.entries(path)]
+    counts = [int(found[1]) for name in names if (found := re.match(r"\d+-of-(\d+)", name))]
+    paths = [path / f"{index}-of-{counts[0]}" for index in range(counts[0])] if counts else [path] * bool(names)
+    return paths if all((own / places.COMMITTED if places.in_bucket(own) else own).exists() for own in paths) else []
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
     @classmethod
     def for_new_run(cls, out: str | os.PathLike[str] | None, name: str) -> "RunFolder":
-        """Where a run will go. Nothing is written yet."""
+        """Where a run will go. Nothing is left there yet."""
         if out is None:
             stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
             names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
             out = next(name for name in names if not os.path.lexists(name))
-        refuse_url(out, argument("out"))
-        folder = cls(Path(os.path.expanduser(out)))
-        existing = next(p for p in (folder.path, *folder.path.absolute().parents) if os.path.lexists(p))
+        folder = cls(places.place_of(out, argument("out")))
+        existing = next(p for p in (folder.path, *folder.path.absolute().parents) if places.exists(p))
         if not existing.is_dir():
             raise InputError(f"{argument('out')} {folder.path}: {existing} is a file, not a folder.")
         folder.check_free()
+        places.check_writable(folder.path)
         return folder
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "RunFolder":
-        refuse_url(path, "The run folder")
-        folder = cls(Path(os.path.expanduser(path)))
+        folder = cls(places.place_of(path, "The run folder"))
         if not folder.path.is_dir():
             raise InputError(f"There is no run folder {folder.path}.")
         folder.about(), folder.summary()  # each refuses a newer format
@@ -76,7 +85,7 @@ class RunFolder:
 
     def check_free(self) -> None:
         for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT, GIVEN_DATA, ACTIONS):
-            if os.path.lexists(self.path / name):
+            if places.exists(self.path / name):
                 hint = f" {self.resume_hint()}" if name == CONFIG and not (self.path / SUMMARY).exists() else ""
                 raise InputError(
                     f"{argument('out')} {self.path} already holds a run ({name}). Choose another folder.{hint}"
@@ -127,12 +136,14 @@ class RunFolder:
         """The JSON files that are there, and cannot be read."""
         return [name for name in (ABOUT, SUMMARY) if (self.path / name).exists() and self._versioned(name) is None]
 
-    def sync_metrics(self) -> None:
-        with open(self.path / METRICS, "ab") as file:
-            os.fsync(file.fileno())
+    @property
+    def local(self) -> Path:
+        """For what only a disk can hold."""
+        return Path("runs", self.path.name) if places.in_bucket(self.path) else self.path
 
     def checkpoint_rounds(self) -> list[int]:
-        return sorted(int(entry.name) for entry in (self.path / CHECKPOINTS).glob("*") if entry.name.isdecimal())
+        found = places.entries(self.path / CHECKPOINTS)
+        return sorted(int(entry.name) for entry in found if entry.name.isdecimal() and shards_in(entry))
 
     def last_saved(self) -> str:
         rounds = self.checkpoint_rounds()
@@ -151,8 +162,8 @@ class RunFolder:
     def _saved_config(self) -> dict[str, Any] | None:
         """From the newest checkpoint that has one. Importing orbax for it would take seconds."""
         for round in reversed(self.checkpoint_rounds()):
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                described = (self.path / CHECKPOINTS / str(round) / "_CHECKPOINT_METADATA").read_bytes()
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                described = (shards_in(self.path / CHECKPOINTS / str(round))[0] / "_CHECKPOINT_METADATA").read_bytes()
                 return dict(json.loads(described)["custom_metadata"]["config"])
         return None
 

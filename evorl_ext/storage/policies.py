@@ -12,21 +12,22 @@ from evorl_ext import plugins
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import PlainReporter
-from evorl_ext.storage import checkpoints
-from evorl_ext.storage.arrays import DamagedError, read, write
-from evorl_ext.storage.folder import POLICIES, RunFolder
+from evorl_ext.storage import checkpoints, shards
+from evorl_ext.storage.arrays import DamagedError
+from evorl_ext.storage.folder import POLICIES, RunFolder, shards_in
 from evorl_ext.storage.policy_forms import from_stored
 from evorl_ext.trees import Tree, all_finite, take
 
 
-def save_policies(folder: RunFolder, arrays: Tree, about: dict[str, Any]) -> None:
-    """`arrays` and `about` are from `stored_form`."""
-    write(folder.path / POLICIES, {"policies": arrays}, about)
+def save_policies(folder: RunFolder, arrays: Tree, about: dict[str, Any], members: list[int] | None = None) -> None:
+    """`arrays` and `about` are from `stored_form`. Given the `members` of their rows, they are this process's shard."""
+    rows = None if members is None else {"policies": dict.fromkeys(arrays, members)}
+    shards.write(folder.path / POLICIES, {"policies": arrays}, about, rows)
 
 
 def are_whole(folder: RunFolder) -> bool:
     try:
-        return bool(read(folder.path / POLICIES, "policies"))
+        return bool(shards.read(folder.path / POLICIES, "policies"))
     except DamagedError:
         return False
 
@@ -36,9 +37,9 @@ def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, A
     remedy = folder.train_again_hint()
     if folder.checkpoint_rounds():
         remedy = f"To make them again from the last checkpoint: {folder.resume_command}"
-    if path.is_dir():
+    if shards_in(path):
         try:
-            about, (arrays,) = read(path, "policies")
+            about, arrays = shards.read(path, "policies")
         except DamagedError as error:
             raise InputError(f"The policies in {path} are damaged: {error}. {remedy}") from error
         return about, arrays
@@ -64,11 +65,11 @@ def load_member(folder: RunFolder, member: int | None, note: Callable[[str], Non
 
 def stored_member(folder: RunFolder, member: int | None, note: Callable[[str], None]) -> tuple[Any, Tree, int]:
     about, arrays = _stored(folder, note)
-    size = len(jax.tree.leaves(arrays)[0])
+    size = jax.tree.leaves(arrays)[0].shape[0]
     member = about["best_member"] if member is None else member
     if member not in range(size):
         raise InputError(f"{folder.path} has no member {member!r}: choose from 0 to {size - 1}.")
-    arrays = jax.tree.map(jnp.asarray, take(arrays, member))
+    arrays = jax.tree.map(jnp.asarray, take(shards.take(arrays, lambda _: [member]), 0))
     if not all_finite(arrays):
         raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")
     return about, arrays, member

@@ -12,7 +12,7 @@ def whole_lines(path: Path) -> Iterator[tuple[dict[str, Any], bytes]]:
     """Each with its text, in rising order of rounds."""
     if not path.exists():
         return
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         last = 0
         for text in file:
             try:

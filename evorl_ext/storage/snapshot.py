@@ -6,7 +6,9 @@ import jax
 import numpy as np
 
 from evorl_ext.errors import InputError
-from evorl_ext.population.layout import Population
+from evorl_ext.population import cluster
+from evorl_ext.population.layout import Population, sharded_parts
+from evorl_ext.storage import shards
 from evorl_ext.trees import Tree, is_key, leaf_name, take
 
 Named = dict[str, np.ndarray]
@@ -16,6 +18,15 @@ def to_host(state: Tree, population: Population) -> Tree:
     """A copy with no padding members, and with keys as their numbers. Every process must call it."""
     state = population.fetch(state)
     return state._replace(members=take(state.members, slice(population.size)))
+
+
+def shard_of(state: Tree, population: Population) -> tuple[Named, shards.Rows]:
+    """What this process holds and its rows' numbers. The leader's has what all processes hold, too."""
+    parts = sharded_parts(state)
+    own = named(population.fetch_own(parts))
+    rows = {name: list(population.own_rows(len(jax.tree.leaves(part)[0]))) for name, part in parts.items()}
+    rows["members"] = [row if row < population.size else -1 for row in rows["members"]]
+    return own | (named(population.fetch(state._replace(**dict.fromkeys(parts)))) if cluster.is_leader() else {}), rows
 
 
 def named(host_state: Tree) -> Named:
@@ -40,15 +51,21 @@ def check(stored: Named, template: Tree, population: Population) -> None:
 
 
 def to_devices(stored: Named, template: Tree, population: Population) -> Tree:
-    """`template` has the state's shapes and shardings."""
-    padded = np.minimum(np.arange(population.slots), population.size - 1)
+    """`template` has the state's shapes and shardings. Only this process's rows are read."""
+    rows = {name: population.own_rows(len(jax.tree.leaves(part)[0])) for name, part in sharded_parts(template).items()}
+    own = shards.take(stored, (rows | {"members": [min(row, population.size - 1) for row in rows["members"]]}).get)
 
     def place(path: Any, leaf: Any) -> jax.Array:
-        form = _stored_form(path, leaf, population)
-        array = np.asarray(stored[leaf_name(path)]) if leaf.size else np.zeros(form.shape, form.dtype)
-        array = array[padded] if path[0].name == "members" else array
-        # Each device gets a copy of its own, as the step will write over it.
-        placed = jax.make_array_from_callback(array.shape, leaf.sharding, lambda index: np.array(array[index]))
+        form = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
+        array = np.asarray(own[leaf_name(path)]) if leaf.size else np.zeros(form.shape, form.dtype)
+
+        def part(index: Any) -> np.ndarray:
+            """Each device gets a copy of its own, as the step will write over it."""
+            if leaf.size and (held := rows.get(path[0].name)):
+                return array[np.arange(len(leaf))[index[0]] - held.start]
+            return np.array(array[index])
+
+        placed = jax.make_array_from_callback(form.shape, leaf.sharding, part)
         return jax.random.wrap_key_data(placed) if is_key(leaf) else placed
 
     return jax.tree.map_with_path(place, template)

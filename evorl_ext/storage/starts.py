@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from evorl_ext.config.start import Start
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
-from evorl_ext.storage import arrays, checkpoints
+from evorl_ext.storage import arrays, checkpoints, shards
 from evorl_ext.storage.folder import START, RunFolder
 from evorl_ext.storage.migrations import migrate
 from evorl_ext.storage.policies import stored_member
@@ -32,8 +32,9 @@ class StoredStart(NamedTuple):
             raise InputError(f"start_from: {error}") from None
         stored = migrate(found.tree, found.about) if found else {}
         members = stored["identity"].tolist() if "identity" in stored else []  # a clone is not among them
-        agents = {key.removeprefix(_AGENT): own for key, own in stored.items() if key.startswith(_AGENT)}
-        state = {key: own[members.index(member)] for key, own in agents.items() if member in members}
+        agents = {key: own for key, own in stored.items() if key.startswith(_AGENT) and member in members}
+        agents = shards.take(agents, {"members": [members.index(member)] if agents else []}.get)
+        state = {key.removeprefix(_AGENT): own[0] for key, own in agents.items()}
         state = state if all(jnp.isfinite(own).all() for own in state.values()) else {}  # it may have diverged since
         described = {key: about[key] for key in ("kind", "structure", "spaces") if key in about}
         return cls(described | {"agent": name}, {"start": {"policy": policy} | ({"state": state} if state else {})})

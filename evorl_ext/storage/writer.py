@@ -2,11 +2,14 @@
 
 import itertools
 import json
-import shutil
+import os
+import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -15,6 +18,7 @@ from evorl_ext.config import yaml_text
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import saved
 from evorl_ext.errors import InputError
+from evorl_ext.storage import places
 from evorl_ext.storage.files import naming, whole_file, write_whole
 from evorl_ext.storage.folder import (
     ABOUT,
@@ -37,12 +41,15 @@ _LOCK = ".lock"
 @dataclass(frozen=True)
 class RunWriter:
     folder: RunFolder
+    _unsent: list[bytes] = field(default_factory=list)  # lines for a bucket, to which nothing can be appended
+    _sending: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     @contextmanager
     def locked(cls, folder: RunFolder) -> Iterator["RunWriter"]:
-        """The system releases the lock when its process dies."""
-        lock = filelock.FileLock(folder.path / _LOCK, timeout=0)
+        """The system releases the lock when its process dies. A bucket's holds only on this machine."""
+        nearby = Path(tempfile.gettempdir(), f"evorl-ext-{uuid.uuid5(uuid.NAMESPACE_URL, str(folder.path))}{_LOCK}")
+        lock = filelock.FileLock(nearby if places.in_bucket(folder.path) else folder.path / _LOCK, timeout=0)
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -87,8 +94,22 @@ class RunWriter:
         self._write(ACTIONS, json.dumps({"format_version": FORMAT_VERSION} | actions, allow_nan=False) + "\n")
 
     def append_metrics(self, line: dict[str, Any]) -> None:
-        with naming(self.folder.path / METRICS), open(self.folder.path / METRICS, "a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+        path, text = self.folder.path / METRICS, json.dumps(line, allow_nan=False).encode() + b"\n"
+        if places.in_bucket(path):
+            return self._unsent.append(text)
+        with naming(path), open(path, "ab") as file:
+            file.write(text)
+
+    def sync_metrics(self) -> None:
+        """The lines so far will outlast this machine."""
+        path = self.folder.path / METRICS
+        with self._sending, naming(path):
+            if not places.in_bucket(path):
+                with open(path, "ab") as file:
+                    os.fsync(file.fileno())
+            elif count := len(self._unsent):
+                path.write_bytes(path.read_bytes() + b"".join(self._unsent[:count]))
+                del self._unsent[:count]
 
     def reopen(self, round: int) -> None:
         """Go back to just after `round`. A finished run's results move to a folder of their own."""
@@ -97,30 +118,23 @@ class RunWriter:
             earlier = path / EARLIER / str(summary["rounds"] if summary else round)
             earlier.mkdir(parents=True, exist_ok=True)  # an attempt that was killed may have begun it
             for name in (CONFIG, ABOUT, METRICS, SUMMARY, ACTIONS, REPORT, POLICIES):
-                if (path / name).is_dir():
-                    shutil.rmtree(earlier / name, ignore_errors=True)
-                    shutil.copytree(path / name, earlier / name)
-                elif (path / name).exists():
-                    shutil.copy(path / name, earlier / name)
+                if (path / name).exists():
+                    places.copy(path / name, earlier / name)
             (path / REPORT).unlink(missing_ok=True)
             (path / SUMMARY).unlink(missing_ok=True)
-        if (path / POLICIES).exists():
-            stale = path / f"{POLICIES}.orbax-checkpoint-tmp-stale"
-            shutil.rmtree((path / POLICIES).rename(stale))
+        places.remove_tree(path / POLICIES)
         self._keep_lines(round)
 
     def _keep_lines(self, done: int) -> None:
         """A file that is damaged before that round is set aside."""
         path = self.folder.path / METRICS
         kept = [text.rstrip() + b"\n" for line, text in whole_lines(path) if line["round"] <= done]
-        with open(path, "ab+") as file:
-            file.seek(0)
-            if all(file.readline() == text for text in kept) and not (len(kept) < done and file.read(1)):
-                file.truncate(sum(map(len, kept)))
-                return
-        names = (path.with_name(f"{METRICS}.damaged{f'-{n}' if n else ''}") for n in itertools.count())
-        shutil.copy(path, next(name for name in names if not name.exists()))
-        write_whole(path, b"".join(kept))
+        text, whole = path.read_bytes() if path.exists() else b"", b"".join(kept)
+        if not text.startswith(whole) or (len(kept) < done and text != whole):
+            names = (path.with_name(f"{METRICS}.damaged{f'-{n}' if n else ''}") for n in itertools.count())
+            places.copy(path, next(name for name in names if not name.exists()))
+        if text != whole or not text:
+            write_whole(path, whole)
 
     def _write(self, name: str, text: str) -> None:
         write_whole(self.folder.path / name, text.encode())

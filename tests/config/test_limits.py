@@ -54,9 +54,9 @@ def test_episodes_that_cannot_be_held_under_a_cap_on_memory(tmp_path):
 @pytest.mark.parametrize(
     "words",
     [
-        "train ga-rnn-cartpole --out gs://bucket/run",
+        "train ga-rnn-cartpole --out s3://bucket/run",
         "train pbt-rebrac-pendulum data.path=s3://bucket/log.csv",
-        "resume gs://bucket/run",
+        "resume s3://bucket/run",
         "data info https://example.invalid/log.csv",
         "data collect --env gymnax:Pendulum-v1 --out gs://bucket/data",
     ],

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 from helpers import TINY, call, read_lines
-from processes import ended, free_address, launch, wait_for
+from processes import ended, free_address, launch, record, wait_for
 
 import evorl_ext
 from evorl_ext.config.load import load_config
@@ -17,12 +17,30 @@ from evorl_ext.runs import memory
 from evorl_ext.runs.build import build_job
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.programs import Programs
+from evorl_ext.storage import arrays
 from evorl_ext.storage.folder import RunFolder
 
 SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "population.size=15", "pbt.rounds=6"]
 SAC += ["online.buffer_size=1000"]
 ES = ["es-rnn-pendulum", "population.size=6", "agent.hidden_size=4", "env_options.max_steps=10"]
 ES += ["evolution.generations_per_call=1", "fitness.test_episodes=2"]
+# A process fails if it brings all members' matrices to its host, from the devices or from a file.
+WATCHED = """
+import jax, numpy as np
+from evorl_ext.population.layout import Population
+from evorl_ext.storage import arrays, shards
+
+def watch(owner, name):
+    function = getattr(owner, name)
+    def watched(*given):
+        leaves = jax.tree.leaves(result := function(*given))
+        assert not [own.shape for own in leaves if np.ndim(own) > 2 and len(own) in (15, 16)], name
+        return result
+    setattr(owner, name, watched)
+
+for own in ((Population, "fetch"), (Population, "fetch_own"), (arrays, "read"), (shards, "take")):
+    watch(*own)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +66,10 @@ def test_any_number_of_devices_makes_the_same_decisions(alone, tmp_path):
     assert sum(line["parent"] != list(range(15)) for line in read_lines(alone)) == 4
 
 
-def test_two_processes_agree_with_one_which_resumes_their_checkpoint(alone, tmp_path):
+def test_two_processes_keep_to_their_own_members_and_agree_with_one_which_resumes_them(alone, tmp_path):
     out, joining = tmp_path / "two", ["--coordinator", free_address(), "--num-processes", 2, "--process-id"]
     keep = ["checkpoint.every_seconds=0", "checkpoint.keep=9"]
-    processes = [launch("train", *SAC, *keep, "--out", out, *joining, i, devices=2) for i in range(2)]
+    processes = [launch("train", *SAC, *keep, "--out", out, *joining, i, devices=4, code=WATCHED) for i in range(2)]
     leader, follower = map(ended, processes)
     assert leader[0] == 0, leader[2] + follower[2]
     assert follower[0] == 0, leader[2] + follower[2]
@@ -60,8 +78,29 @@ def test_two_processes_agree_with_one_which_resumes_their_checkpoint(alone, tmp_
     assert "round 1/" not in follower[2]
     summary = RunFolder(out).summary()
     assert summary["processes"] == 2
-    assert len(summary["devices"]) == 4
+    assert len(summary["devices"]) == 8
     assert_agree(out, alone)
+    for member in (0, 9, 14, None):
+        ours, theirs = (evorl_ext.load_policy(own, member)([1.0, 0.0, 0.5])[0].item() for own in (out, alone))
+        assert ours == pytest.approx(theirs, abs=1e-4)
+    for index, members in enumerate((list(range(8)), [*range(8, 15), -1])):
+        about, (state,) = arrays.read(out / f"checkpoints/6/{index}-of-2", "state")
+        assert about["rows"]["state"] == {"members": members}
+        assert {len(own) for name, own in state.items() if name.startswith("members.")} == {8}
+        assert ("buffer.rows" in state) == (index == 0)
+
+    # One shard is lost and one damaged. Both processes go back two rounds, and end bit for bit as before.
+    before, (harmed, *_) = record(out), (out / "checkpoints/5/1-of-2/state").glob("ocdbt*/d")
+    (out / "summary.json").unlink()
+    shutil.rmtree(out / "checkpoints/6/1-of-2")
+    shutil.rmtree(harmed)
+    joining[1] = free_address()
+    processes = [launch("resume", out, "checkpoint.keep=4", *joining, i, devices=4, code=WATCHED) for i in range(2)]
+    leader, follower = map(ended, processes)
+    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
+    assert "Using the checkpoint of round 4" in leader[2]
+    assert record(out) == before
+    assert RunFolder(out).checkpoint_rounds() == [3, 4, 5, 6]
 
     (out / "summary.json").unlink()
     for later in (4, 5, 6):

@@ -1,16 +1,19 @@
 """Migrations, and the current format's stored runs. Those of released formats are pinned in tests/released."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import KEY, read_lines, unpack_stored
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import evorl_ext
+from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays
 from evorl_ext.storage.migrations import migrate
+from evorl_ext.storage.starts import StoredStart
 
 NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ppo", "log", "tuned", "ga", "es"]
 
@@ -31,6 +34,24 @@ def test_this_formats_runs_open(name, tmp_path, monkeypatch):
         assert np.isfinite(ours["fitness"]).all()
     else:
         assert ours["fitness"] == pytest.approx(theirs["fitness"], rel=0.05)
+
+
+def test_a_run_in_shards_opens_and_goes_on_like_a_whole_one(tmp_path):
+    run, whole = unpack_stored(tmp_path, "2-sharded") / "sharded", unpack_stored(tmp_path) / "sac-finished"
+    for member in (0, 1, 2, None):
+        ours, theirs = (evorl_ext.load_policy(own, member)([1.0, 0.0, 0.5])[0] for own in (run, whole))
+        assert_allclose(ours, theirs, atol=1e-4)
+    with pytest.raises(evorl_ext.InputError, match="choose from 0 to 2"):
+        evorl_ext.load_policy(run, 3)
+    start = StoredStart.of_winner(str(run), Reporter()).trees["start"]
+    assert_array_equal(
+        start["state"]["actor.variables.params.dense0.bias"], start["policy"]["params"]["dense0"]["bias"]
+    )
+    for name in ("checkpoints/4", "checkpoints/5/0-of-2", "policies"):
+        shutil.rmtree(run / name)
+    (run / "summary.json").unlink()
+    evorl_ext.resume(run, ["population.devices=1"])
+    assert_allclose(read_lines(run)[3]["critic_loss"], read_lines(whole)[3]["critic_loss"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["sac", "flash", "rebrac", "iql"])
