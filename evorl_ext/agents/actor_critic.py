@@ -151,6 +151,7 @@ class ActorAgent(Agent):
 
 
 DATA_SHARE = "With both a dataset and a simulator, the dataset's share of a batch; unset is its share of all steps."
+NEW_STEPS = "In a simulator, the rewards of new steps that are summed before bootstrapping."
 
 
 class ActorCriticHyperparams(Hyperparams):

@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.actor_critic import DATA_SHARE, ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.actor_critic import DATA_SHARE, NEW_STEPS, ActorAgent, ActorCriticHyperparams, Widths
 from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import hyperparam, is_given, is_off
@@ -70,6 +70,7 @@ class IQL(ActorAgent):
 
     class Hyperparams(ActorCriticHyperparams):
         data_share: float | None = hyperparam(None, DATA_SHARE, ge=0, le=1)
+        n_step: int = hyperparam(1, NEW_STEPS, ge=1)
         tau: float = hyperparam(0.005, "Polyak rate.", ge=0, le=1)
         actor_lr: float = hyperparam(3e-4, "The actor's first learning rate.", gt=0)
         critic_lr: float = hyperparam(3e-4, "The critics' learning rate.", gt=0)

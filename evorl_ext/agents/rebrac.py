@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.actor_critic import NEW_STEPS, ActorAgent, ActorCriticHyperparams, Widths
 from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
@@ -76,6 +76,7 @@ class ReBRAC(ActorAgent):
             None, "Updates over which `actor_bc` falls to half; unset keeps it.", ge=1, skips_work=True
         )
         explore_noise: float = hyperparam(0.1, "In a simulator, the std of the noise on its actions.", ge=0)
+        n_step: int = hyperparam(1, NEW_STEPS, ge=1)
         policy_freq: int = hyperparam(2, "Updates per actor step.", ge=1)
         actor_q: Literal["first", "mean", "min"] = hyperparam("min", "Which critic the actor climbs.")
         normalize_q: bool = hyperparam(True, "Divide the actor's Q by a running mean of its size.")

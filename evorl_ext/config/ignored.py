@@ -20,7 +20,7 @@ def check_ignored(config: PBTRunConfig, agent: Agent, resuming: bool) -> list[st
 
     both = config.gathers and not config.UNUSED_SECTION
     for name, own in config.agent.DECLARED.items():
-        if name in _FOR_BOTH:
+        if name in _FOR_BOTH or (name == "n_step" and agent.needs.experience == "dataset"):
             own = own._replace(read_if=("the run has both a dataset and steps of its own", lambda: both))
         if own.read_if is None:
             continue

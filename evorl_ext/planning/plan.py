@@ -78,7 +78,8 @@ def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: 
     if has_data and task.transitions is None:  # a stand-in's
         task = replace(task, transitions=0)
     if has_data and _section(given, "online").get("fine_tune"):
-        recipe = fine_tune_plan(task, hardware, budget)
+        cloning = _section(_section(_section(given, "pbt"), "space"), "actor_bc").get("high")
+        recipe = fine_tune_plan(task, hardware, budget, _section(given, "agent").get("algorithm", name), cloning)
     elif has_data:
         recipe = (online_plan if acts else offline_plan)(task, hardware, budget)
     elif env in (None, "auto"):

@@ -20,7 +20,8 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
     if not isinstance(path := given.get("start_from"), str):
         return overrides
     try:
-        theirs = current_config(RunFolder.open(path).config())
+        folder = RunFolder.open(path)
+        theirs = current_config(folder.config())
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
     own, name = dict(leaves(given)), theirs["agent"]["name"]
@@ -28,12 +29,12 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
     if own.get("agent.name", name) == name:
         taken = {f"agent.{key}": value for key, value in theirs["agent"].items() if key in _NETWORKS}
     if AUTO in given:
-        taken = {key: value for key, value in (taken | _task(theirs, own)).items() if key not in own}
+        taken = {key: value for key, value in (taken | _task(theirs, own, folder)).items() if key not in own}
     listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
     return [taken, *listed]
 
 
-def _task(theirs: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
     name, data = theirs["agent"]["name"], theirs.get("data")
     taken = {"agent.name": name}
     if "env" not in own:
@@ -49,4 +50,18 @@ def _task(theirs: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     if own.get("env", theirs["env"]) is not None and own.get("online.fine_tune", True):
         taken = {key: value for key, value in taken.items() if not key.startswith("data.action_")}
         taken["online.fine_tune"] = True
+        if own.get("agent.name", name) == name:
+            taken |= _as_it_won(name, folder.summary() or {}, own)
+    return taken
+
+
+def _as_it_won(name: str, summary: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Members share their steps, so one that forgets the policy spoils the others' data. They keep near the winner."""
+    winner, taken = summary.get("agent", name), dict[str, Any]()
+    if name == "portfolio":  # IQL stays a clone until its new critics know better, and ReBRAC would not
+        taken["agent.algorithm"] = "rebrac" if winner == "rebrac" else "iql"
+    cloning = summary.get("hyperparams", {}).get("actor_bc")
+    if winner == "rebrac" and cloning and not any("actor_bc" in key for key in own):
+        span = {"low": cloning / 100, "high": cloning, "scale": "log"}
+        taken |= {f"pbt.space.actor_bc.{key}": value for key, value in span.items()}
     return taken

@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import time
 import venv
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,19 @@ print(evaluate_policy(SAC.load(sys.argv[1]), make_vec_env(sys.argv[2], 50, seed=
 """
 
 
-def train(peers: Path, env_id: str, seed: int) -> dict[str, Any]:
-    """Its time has no evaluation in it."""
+def installed(peers: Path) -> Path:
+    """Its Python."""
     python = peers.absolute() / "bin" / "python"
     if not python.exists():
         venv.create(peers, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "rl_zoo3"], check=True)
+        mujoco = f"mujoco=={version('mujoco')}"
+        subprocess.run([python, "-m", "pip", "install", "-q", "rl_zoo3", "gymnasium[mujoco]", mujoco], check=True)
+    return python
+
+
+def train(peers: Path, env_id: str, seed: int) -> dict[str, Any]:
+    """Its time has no evaluation in it."""
+    python = installed(peers)
     with tempfile.TemporaryDirectory() as scratch:
         command = ["-m", "rl_zoo3.train", "--algo", "sac", "--env", env_id, "--seed", str(seed), "--eval-freq", "-1"]
         start = time.perf_counter()

@@ -1,5 +1,6 @@
 """Runs that begin from another's winner, and that learn from a dataset and a simulator at once."""
 
+import json
 import shutil
 from dataclasses import dataclass
 
@@ -173,3 +174,26 @@ def test_auto_learns_from_data_and_a_simulator_when_it_is_asked_to(given, agent,
     assert config.agent.name == agent
     assert config.gathers == gathers
     assert ("data_share" in config.pbt.space) == gathers
+    assert ("n_step" in config.pbt.space) == gathers
+
+
+@pytest.mark.parametrize(("winner", "goes_on"), [("rebrac", "rebrac"), ("iql", "iql"), ("bc", "iql")])
+def test_members_differ_but_keep_to_the_winners_algorithm_and_clone_at_most_as_it_did(
+    winner, goes_on, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(unpack_stored(tmp_path))
+    summary = evorl_ext.load_run("race-finished").summary | {"agent": winner, "hyperparams": {"actor_bc": 2.0}}
+    (tmp_path / "race-finished/summary.json").write_text(json.dumps(summary))
+    config = draft("auto", with_inherited("auto", {"start_from": "race-finished"}))[0]
+    assert set(config.possible()["algorithm"]) == {goes_on}
+    assert len({(start["beta"], start["data_share"]) for start in config.pbt.starts}) == 8
+    if winner == "rebrac":
+        assert config.pbt.starts[0]["actor_bc"] == 2
+        assert min(start["actor_bc"] for start in config.pbt.starts) < 0.1
+
+
+@pytest.mark.parametrize("name", ["rebrac", "iql"])
+def test_a_search_over_n_step_with_no_new_steps_is_refused(name):
+    search = {"data.collect_episodes": 1, "pbt.space.n_step": {"low": 1, "high": 3}}
+    with pytest.raises(InputError, match="n_step is read only if the run has both"):
+        evorl_ext.make_workflow(f"pbt-{name}-pendulum", search)
