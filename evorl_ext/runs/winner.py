@@ -79,7 +79,6 @@ class Choice:
             ]
             scores = list(cluster.leaders(np.array([entry["mean_return"] for entry in playoff], np.float32)))
         winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
-
         members = [int(identity[row]) if row < len(identity) else -1 for row in held]
 
         def put(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -87,12 +86,10 @@ class Choice:
             return rows
 
         params, scaling = jax.tree.map(put, *((own.params, own.scaling) for own in (policies, winner.policy)))
-        policies = replace(policies, params=params, scaling=scaling)
-        return (
-            Policies(policies, len(identity), winner.member, winner.policy, members if sharded else None),
-            winner,
-            playoff,
+        chosen = Policies(
+            replace(policies, params=params, scaling=scaling), len(identity), winner.member, winner.policy
         )
+        return chosen._replace(members=members if sharded else None), winner, playoff
 
     def _held(self, state: PBTState, identity: Any, sharded: bool) -> tuple[Policy, list[int]]:
         """Policies on the host, and their rows: this process's, or all in the order of their identities."""

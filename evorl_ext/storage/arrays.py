@@ -35,23 +35,21 @@ class _OnAnyProcess(v0.type_handlers.NumpyHandler):
 
 def write(path: Path, trees: dict[str, Tree], about: dict[str, Any]) -> None:
     """All or nothing. Raises `OSError` if it fails."""
-    path = places.resolved(path)
+    path, trees = places.resolved(path), jax.tree.map(np.asarray, trees)
     about = about | {"format_version": FORMAT_VERSION, "checksums": {k: _checksum(v) for k, v in trees.items()}}
     try:
         # v1 ignores `active_processes` in one of its checks, and would wait there for processes that never save.
         alone = {"multiprocessing_options": v0.options.MultiprocessingOptions(**_alone())}
         registry = v0.type_handlers.create_type_handler_registry(
             (np.ndarray, _OnAnyProcess(deepcopy_host_arrays=False)),
-            (jax.Array, v0.type_handlers.get_type_handler(jax.Array)),
+            (jax.Array, v0.type_handlers.get_type_handler(jax.Array)),  # it warns without one
         )
         handlers = {name: v0.PyTreeCheckpointHandler(type_handler_registry=registry, **alone) for name in trees}
         # orbax's signal that a folder is ready is one for all processes, so another's would come too early.
         in_turn = v0.options.AsyncOptions(create_directories_asynchronously=False)
         options = v0.CompositeOptions(async_options=in_turn, **alone)
         with v0.Checkpointer(v0.CompositeCheckpointHandler(composite_options=options, **handlers), **alone) as saver:
-            args = v0.args.Composite(
-                **{name: v0.args.PyTreeSave(jax.tree.map(np.asarray, tree)) for name, tree in trees.items()}
-            )
+            args = v0.args.Composite(**{name: v0.args.PyTreeSave(tree) for name, tree in trees.items()})
             saver.save(path, args=args, custom_metadata=about)
     except Exception as error:  # orbax and tensorstore raise many kinds
         with suppress(OSError):

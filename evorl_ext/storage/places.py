@@ -75,8 +75,11 @@ def remove_tree(path: Path) -> None:
         for mark in (path / COMMITTED, *path.glob(f"*/{COMMITTED}")):
             mark.unlink(missing_ok=True)
         _files(path).rm(os.fspath(path), recursive=True)
+    elif PARTIAL in path.name:
+        shutil.rmtree(path)
     else:
-        shutil.rmtree(path if PARTIAL in path.name else path.rename(f"{path}{PARTIAL}-stale"))
+        remove_tree(stale := Path(f"{path}{PARTIAL}-stale"))
+        shutil.rmtree(path.rename(stale))
 
 
 def copy(path: Path, to: Path) -> None:

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import pytest
-from helpers import TINY, call, read_lines
+from helpers import KEY, TINY, call, read_lines
+from numpy.testing import assert_allclose
 from processes import ended, free_address, launch, record, wait_for
+from racers import RACE
 
 import evorl_ext
 from evorl_ext.config.load import load_config
@@ -17,7 +20,7 @@ from evorl_ext.runs import memory
 from evorl_ext.runs.build import build_job
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.programs import Programs
-from evorl_ext.storage import arrays
+from evorl_ext.storage import arrays, checkpoints
 from evorl_ext.storage.folder import RunFolder
 
 SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "population.size=15", "pbt.rounds=6"]
@@ -107,6 +110,31 @@ def test_two_processes_keep_to_their_own_members_and_agree_with_one_which_resume
         shutil.rmtree(out / "checkpoints" / str(later))
     assert evorl_ext.resume(out, ["population.devices=1"]).summary["processes"] == 1
     assert_agree(out, alone)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_two_processes_race_with_a_sharded_buffer_whether_or_not_they_share_a_folder(shared, tmp_path):
+    """The winner is of an early round, and has since moved to another row."""
+    config = RACE | {"agent.forgets": 200, "online": RACE["online"] | {"buffer_shards": 2, "buffer_size": 1000}}
+    (file := tmp_path / "race.yaml").write_text(json.dumps(config))
+    words = ["--coordinator", free_address(), "--num-processes", 2, "--process-id"]
+    outs, env = (
+        [tmp_path / "two", tmp_path / ("two" if shared else "other")],
+        {"PYTHONPATH": str(Path(__file__).parents[1])},
+    )
+    processes = [launch("train", file, "--out", out, *words, i, devices=1, env=env) for i, out in enumerate(outs)]
+    one = evorl_ext.train(config, out=tmp_path / "one", quiet=True)
+    leader, follower = map(ended, processes)
+    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
+    assert ("not every process sees" in leader[2]) != shared
+    assert (outs[0] / "policies/1-of-2").exists() == shared
+    for member in (*range(8), None):
+        ours, theirs = (evorl_ext.load_policy(own, member) for own in (outs[0], one))
+        assert ours([1.0], ours.reset(KEY))[0].item() == pytest.approx(theirs([1.0], theirs.reset(KEY))[0].item())
+    for run in (outs[0], one.path):
+        evorl_ext.resume(run, ["budget.updates=900", "checkpoint.keep=1"], quiet=True)
+    ours, theirs = (checkpoints.newest(RunFolder(own), "state", print).tree for own in (outs[0], one.path))
+    assert_allclose(ours["buffer.parts.rows"], theirs["buffer.parts.rows"], atol=1e-5)
 
 
 def test_a_dead_process_ends_a_slurm_job_which_then_resumes(tmp_path):
