@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 from benchmarks.comparisons import comparisons
-from benchmarks.main import compare, main
+from benchmarks.main import compare, main, table
 from benchmarks.ours import rebrac_flops
 
 import evorl_ext
@@ -13,7 +13,7 @@ from evorl_ext.config.load import load_config
 def worker(label, rates, order):
     def turn():
         order.append(label)
-        return {"rate": rates.pop(0)}
+        return {"rate": rates.pop(0), "compile_seconds": len(label)}
 
     return SimpleNamespace(contender=SimpleNamespace(label=label), turn=turn)
 
@@ -26,6 +26,8 @@ def test_the_rivals_best_setting_takes_turns_with_ours():
     assert result["ratio"] == {"median": 3, "least": 2, "most": 10, "values": [2, 3, 10]}
     assert result["rival"]["label"] == "fast"
     assert result["settings_tried"] == {"slow": 4, "fast": 5}
+    row = table({"": result | {"work": "A walk", "unit": "steps/s"}}).splitlines()[-1]
+    assert row == "| A walk | 20 steps/s | fast: 5 | 3.00 (2.00 to 10.00) | 4 s, 4 s |"
 
 
 def test_every_config_loads_and_peers_get_a_device_per_core():

@@ -59,6 +59,9 @@ def comparisons(cores: int) -> dict[str, Comparison]:
     rebrac = ("pbt-rebrac-pendulum", "agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
     genetic = ("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1")
 
+    def plain(part: str, outputs: int) -> str:
+        return f"agent.{part}=python:evorl_ext.networks.mlp.MLP(hidden_sizes=(64, 64), outputs={outputs})"
+
     def form(name: str, work: str, *config: str, unit: str = updates) -> Comparison:
         return Comparison(work, unit, ours(*config), [ours(*config, without=name, label="its plain form")])
 
@@ -71,6 +74,12 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             "SAC, 2x64, batch 128, an actor step in every update",
             updates,
             ours(sac, "agent.actor_period=1"),
+            peer("Rejax", ("vmap", "map"), width=64, batch=128),
+        ),
+        "rejax-equal": Comparison(
+            "The same with Rejax's networks, which have no LayerNorm, and a learned temperature",
+            updates,
+            ours(sac, "agent.actor_period=1", "agent.learn_alpha=true", plain("actor", 2), plain("critic", 1)),
             peer("Rejax", ("vmap", "map"), width=64, batch=128),
         ),
         "rejax-ppo": Comparison(

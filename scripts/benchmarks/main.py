@@ -47,6 +47,22 @@ def text(name: str, comparison: Comparison, result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def table(results: dict[str, Any]) -> str:
+    """In Markdown, for the docs."""
+    rows = ["| Work | Ours | Rival, at its best setting | Ratio | Compiling: ours, the rival's |", "|---" * 5 + "|"]
+    for own in results.values():
+        ours, rival = own["ours"], own["rival"]
+        cells = [
+            own["work"],
+            f"{ours['rate']['median']:,.0f} {own['unit']}",
+            f"{rival['label']}: {rival['rate']['median']:,.0f}",
+            "{median:.2f} ({least:.2f} to {most:.2f})".format(**own["ratio"]),
+            f"{ours['compile_seconds']:.0f} s, {rival['compile_seconds']:.0f} s",
+        ]
+        rows.append(f"| {' | '.join(cells)} |")
+    return "\n".join(rows)
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description="Time evorl-ext and its peers in turns.")
     parser.add_argument("--only", nargs="+", choices=list(comparisons(1)), default=list(comparisons(1)))
@@ -83,4 +99,5 @@ def main(argv: list[str] | None = None) -> int:
         results[name] = {"work": comparison.work, "unit": comparison.unit} | result
         options.out.write_text(json.dumps({"format_version": 1, **about, "comparisons": results}, indent=2) + "\n")
         print(text(name, comparison, result), flush=True)
+    print(f"\n{table(results)}")
     return 0
