@@ -47,7 +47,7 @@ def main() -> None:
         "population": {"size": 1},
         "agent": agent | {"actor_period": 1},
         "online": {"num_envs": 1, "updates_per_step": 1, "random_steps": 100},
-        "pbt": {"rounds": _WARM_UP + args.repeats, "updates_per_round": args.steps},
+        "pbt": {"rounds": _WARM_UP + args.repeats, "updates_per_round": args.steps, "exploit": "none"},
         "fitness": {"method": "none", "test_episodes": 2},
     }
     command = [sb3.installed(args.peers), "-c", _RIVAL, args.task, args.width, args.batch, args.steps]
