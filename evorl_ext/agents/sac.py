@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
 from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import part, setting
-from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given
+from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
+from evorl_ext.agents.novelty import novelty
 from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, is_due, polyak
 from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
 from evorl_ext.buffers.batch import Batch
@@ -28,6 +29,7 @@ from evorl_ext.networks.policy import Policy
 
 INITIAL_LOG_ALPHA = math.log(0.01)
 OBS_MEMORY = 1000  # batches
+_NOVELTY_LASTS = 0.7  # of `decay_steps`; the rest learns the task's own reward
 _DISCRETE = ("actions are discrete", lambda choices: choices)
 
 
@@ -114,6 +116,9 @@ class SAC(ActorAgent):
         noise_floor: float = hyperparam(
             0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
         )
+        novelty: float = hyperparam(
+            0.0, "A fading reward for rare states, as a share of `v_max`.", ge=0, skips_work=True
+        )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(
             None,
@@ -135,6 +140,11 @@ class SAC(ActorAgent):
             return jnp.where(
                 step < warmup, first + (peak - first) * step / jnp.maximum(warmup, 1), last + (peak - last) * left
             )
+
+        def novelty_weight(self, step: jax.Array, rewards: jax.Array) -> jax.Array:
+            """For a sum of so many `rewards`, in the critic's units."""
+            left = jnp.maximum(1 - step / jnp.maximum(_NOVELTY_LASTS * given_or(self.decay_steps, jnp.inf), 1), 0)
+            return self.novelty * left * self.v_max * (1 - self.discount**rewards)
 
         @classmethod
         def check_values(cls, possible: Mapping[str, Any]) -> None:
@@ -257,8 +267,11 @@ class SAC(ActorAgent):
         return given_or(hyperparams.target_entropy, self.actions.usual_entropy(obs, hyperparams))
 
     def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
+        reward = batch.reward / self.reward_scale(state, hyperparams)
+        if not is_off(hyperparams.novelty):
+            reward += hyperparams.novelty_weight(state.step, batch.steps) * novelty(batch.next_obs)
         return Backup(
-            reward=batch.reward / self.reward_scale(state, hyperparams),
+            reward=reward,
             discount=(1 - batch.terminated) * hyperparams.discount**batch.steps,
             alpha_log_prob=self.temperature(state, hyperparams) * next_log_prob,
         )

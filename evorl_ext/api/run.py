@@ -83,8 +83,9 @@ class Run:
         past = self._read()
         values = past.schedule()
         shown = [*past.varied, *(["discount"] if "discount_g" in past.varied else [])]
-        columns = {"member": past.lineage, "fitness": past.of_winner(past.fitness)} | {k: values[k] for k in shown}
-        return pd.DataFrame(columns, pd.Index(past.rounds[: len(past.lineage)], name="round"))
+        (rounds,) = past.trained.nonzero()
+        columns = {"member": past.lineage[rounds], "fitness": past.of_winner(past.fitness)[rounds]}
+        return pd.DataFrame(columns | {k: values[k] for k in shown}, pd.Index(rounds + 1, name="round"))
 
     @property
     def table(self) -> "pd.DataFrame":

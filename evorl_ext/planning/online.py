@@ -8,6 +8,7 @@ from evorl_ext.planning.race import epsilon, race_config, usual_discount
 from evorl_ext.planning.steps import WARM_UP, pace, steps_within, thrifty
 
 _BUFFER = 1_000_000
+_NOVELTY = (1.0, 0.5, 1.0, 2.0, 0.5, 1.0, 0.0, 0.0)
 
 
 def gathering(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
@@ -59,6 +60,12 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         },
         "starts": [usual | change for change in changes],
     }
+    if seeks := task.sparse and task.transitions is None and not task.image_size:
+        config["pbt"]["space"]["novelty"] = {"low": 0.0, "high": 2.0}
+        starts = config["pbt"]["starts"]
+        starts.insert(1, starts.pop(6))  # the second place, while nobody has found the reward
+        for start, novelty in zip(starts, _NOVELTY, strict=True):
+            start["novelty"] = novelty
     if task.discrete:
         config["pbt"]["space"]["entropy_share"] = config["pbt"]["space"].pop("target_sigma") | {
             "low": 0.05,
@@ -78,5 +85,6 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
     if task.sparse:
         reasons.append(
             f"The reward seems sparse, so first actions are held for up to {hold} steps, for a whole episode."
+            + " Members are also paid for rare states, at first." * seeks
         )
     return Plan(config, reasons)

@@ -37,7 +37,7 @@ def race_config(
     width = 256 if wide else 128 if task.obs_dim > 32 else 64
     return {
         "population": {"size": size},
-        "race": {"survivors": survivors},
+        "race": {"survivors": survivors, "rest": not offline},
         "pbt": {"updates_per_round": tidy(per_round), "winner": "playoff", "resample_probability": 0.0},
         "agent": {"hidden_sizes": [width, width], "batch_size": 256 if wide else 128},
         "fitness": fitness,

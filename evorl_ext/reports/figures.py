@@ -90,10 +90,12 @@ def _fitness(history: History) -> Figure:
 
 
 def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
-    round, member = np.nonzero(history.leaving)
+    """At the last value of a member that was resting."""
+    round, member = np.nonzero(history.cut)
+    last = np.maximum.accumulate(np.where(history.present, history.rounds[:, None] - 1, 0))[round, member]
     marks = {"mode": "markers", "marker": {"color": "#444", "symbol": "x", "size": 8}}
     names = [f"member {own}" for own in member]
-    return [curve("cut", round + 1, values[round, member], "#444", text=names) | marks] if len(round) else []
+    return [curve("cut", round + 1, values[last, member], "#444", text=names) | marks] if len(round) else []
 
 
 def _baselines(history: History) -> list[dict[str, Any]]:

@@ -58,7 +58,7 @@ def _divergence(history: History) -> list[str]:
 def _saturation(history: History) -> list[str]:
     if "edge_mass" not in history.metrics:
         return []
-    mass = _late(history.of_winner(history.metrics["edge_mass"])).mean()
+    mass = _late(history.of_winner(history.metrics["edge_mass"])[history.trained]).mean()
     if not mass > _SATURATED:
         return []
     return [

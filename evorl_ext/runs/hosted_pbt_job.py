@@ -59,7 +59,7 @@ class HostedPBTJob(PBTJob):
 
     def on_host(self, state: PBTState, metrics: Any) -> tuple[PBTState, PBTMetrics]:
         trainer, done, start = self._trainer, int(state.round), time.perf_counter()
-        rows = np.flatnonzero(state.standings.alive) if state.standings else np.arange(len(state.fitness))
+        rows = np.flatnonzero(state.standings.plays) if state.standings else np.arange(len(state.fitness))
 
         def cycle(program: Any, steps: int, number: int, hold: int | None = None) -> tuple[PBTState, Tree]:
             gathered = self._gatherer.gather(state.members.agent, state.hyperparams, rows, steps, number, hold)

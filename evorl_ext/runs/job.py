@@ -153,7 +153,12 @@ def parents(line: dict[str, Any]) -> dict[int, int]:
 
 def newly_diverged(line: dict[str, Any], previous: dict[str, Any] | None) -> list[int]:
     """Leaves out members that had diverged a round ago, and were not replaced by a copy."""
-    return [m for m in line["diverged"] if not (previous and parents(previous)[m] in previous["diverged"])]
+    return [m for m in line["diverged"] if not (previous and parents(previous).get(m) in previous["diverged"])]
+
+
+def in_the_race(line: dict[str, Any]) -> int:
+    """How many members there were in that round, those that rested included."""
+    return len(line["fitness"]) + len(line.get("rested", ()))
 
 
 def totals(lines: Iterator[dict[str, Any]], steps_key: str, rounds: int) -> tuple[int | None, int]:

@@ -13,7 +13,7 @@ from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.errors import DivergedError, SimulatorError
 from evorl_ext.population import cluster
 from evorl_ext.reporter import Callback, Reporter, members_text
-from evorl_ext.runs.job import Job, newly_diverged, parents
+from evorl_ext.runs.job import Job, in_the_race, newly_diverged, parents
 from evorl_ext.runs.loggers import Loggers
 from evorl_ext.runs.programs import Step
 from evorl_ext.runs.scorer import Scorer
@@ -84,7 +84,7 @@ class Loop:
     def _goes_straight_on(self, line: dict[str, Any], over: bool) -> bool:
         """Whether nothing will need the state of the round that has just ended."""
         needed = over or self.callback or self.job.scores_on_host or isinstance(self.job.env, HostEnv)
-        needed = needed or self.signals.received or len(line["diverged"]) == len(line["fitness"])
+        needed = needed or self.signals.received or len(line["diverged"]) == in_the_race(line)
         return not cluster.largest(bool(needed or (self.writer is not None and self.saver.due)))[0]
 
     def _guarded(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
@@ -121,8 +121,10 @@ class Loop:
             self.writer.append_metrics(line)
         self.reporter.round(line)
         if cut := line.get("cut"):
-            left = len(line["fitness"]) - len(cut)
+            left = in_the_race(line) - len(cut)
             self.reporter.note(f"Cut after round {line['round']}: {members_text(cut)}, which leaves {left}.")
+        if "rested" in line and "rested" not in (previous or ()):
+            self.reporter.note(f"Nobody beats the baselines yet, so some rest: {members_text(line['rested'])}.")
         self.loggers.round(line)
         self._report_divergence(line, previous)
         return self.writer is not None and self.callback is not None and bool(self.callback(copy.deepcopy(line)))
@@ -153,7 +155,7 @@ class Loop:
         )
 
     def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None) -> None:
-        if len(line["diverged"]) == len(line["fitness"]):
+        if len(line["diverged"]) == in_the_race(line):
             config = self.job.config
             keep = f" {config.ROUNDS_KEY}={line['round'] - 1}"
             if previous and "spent" in previous:

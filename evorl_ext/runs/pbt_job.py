@@ -71,16 +71,16 @@ class PBTJob:
     def is_over(self, state: PBTState) -> bool:
         if state.standings is None:
             return int(state.round) >= self.config.rounds
-        spent, alive = jax.device_get((state.standings.spent, state.standings.alive))
-        return spent + alive.sum() > self.config.turns(self.config.rounds)
+        spent, plays = jax.device_get((state.standings.spent, state.standings.plays))
+        return spent + plays.sum() > self.config.turns(self.config.rounds)
 
     def trial(self, state: PBTState) -> tuple[PBTState, PBTInputs]:
         place, inputs = self.workflow.population.place, self.inputs
         longest = place(np.int32(self.env.max_steps if self.env else 0))
         inputs = inputs._replace(task=replace(inputs.task, least_steps=longest))
         if state.standings is not None:
-            alive: Any = np.arange(self.config.population.size) < self.config.rungs(1)[-1][0]
-            state = state._replace(standings=state.standings._replace(alive=place(alive)))
+            left: Any = np.arange(self.config.population.size) < self.config.rungs(1)[-1][0]
+            state = state._replace(standings=state.standings._replace(alive=place(left), plays=place(left.copy())))
         return state, inputs
 
     def round_seconds(self, on_devices: float, on_host: float, line: dict[str, Any]) -> tuple[float, ...]:
@@ -124,7 +124,7 @@ class PBTJob:
         light = light._replace(
             key=jax.random.wrap_key_data(light.key), inputs=self.host_inputs._replace(task=cast(Any, None))
         )
-        playing = np.flatnonzero(light.standings.alive) if light.standings else np.arange(population.size)
+        playing = np.flatnonzero(light.standings.plays) if light.standings else np.arange(population.size)
         policies = jax.device_put(take(self._choice.policies(state.members.agent), playing))
         own = self._host_fitness(self.workflow.fitness_key(light), policies, ~metrics.diverged[playing])
         score = Score(np.full(population.size, np.nan, np.float32), np.zeros(population.size, np.int64))
@@ -152,7 +152,9 @@ class PBTJob:
         }
         if standings:
             share = min(int(standings.spent) / self.config.turns(self.config.rounds), 1.0)
-            line |= {"cut": own.identity[~standings.alive[rows]], "spent": round(share, 6)}
+            line |= {"cut": np.sort(identity[standings.cut]), "spent": round(share, 6)}
+            if (rested := (standings.alive | standings.cut) & ~standings.ran).any():
+                line["rested"] = np.sort(identity[rested])
         return plain(line)
 
     def adopt(self, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -34,7 +34,7 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
     if "buffer" in config.get("online", ()):
         config["online"]["buffer"] = "private"  # or the seeds would not be independent
     config["pbt"] |= {"space": {}, "schedule": schedule, "exploit": "none", "explore": "perturb", "winner": "last"}
-    config["pbt"]["rounds"] = len(history.lineage)
+    config["pbt"]["rounds"] = int(history.trained.sum())
     description = f"The schedule of member {history.winner} of {history.name}, on fresh seeds"
     if cuts := [f"{members_text(cut['members'])} after round {cut['round']}" for cut in history.cuts]:
         description += f". That race cut {'; '.join(cuts)}"

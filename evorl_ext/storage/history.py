@@ -11,7 +11,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.record import gaps, gaps_text
 
-_OWN_COLUMNS = ("fitness", "parent", "diverged")
+_OWN_COLUMNS = ("fitness", "parent", "diverged", "cut")
 
 
 def members_of(line: dict[str, Any]) -> list[int]:
@@ -30,7 +30,8 @@ class History:
     fitness: np.ndarray
     parent: np.ndarray
     diverged: np.ndarray
-    present: np.ndarray  # false once a member has left the population
+    present: np.ndarray  # false while a member rests, and once it has left the population
+    cut: np.ndarray  # after that round
     hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
     metrics: dict[str, np.ndarray]
     lost: list[list[int]]  # the first and the last of each stretch of rounds whose lines are gone
@@ -53,8 +54,9 @@ class History:
             rounds.append(line["round"])
             members = members_of(line)
             line["diverged"] = np.isin(members, line["diverged"]).tolist()
+            columns["cut"].append(by_member([1] * len(line.get("cut", ())), line.get("cut", [])))
             for name, row in line.items():
-                if isinstance(row, list) and name not in ("member", "cut"):
+                if isinstance(row, list) and name not in ("member", "cut", "rested"):
                     columns[name].append(by_member(row, members))
             for name, row in line["hyperparams"].items():
                 named = any(isinstance(value, str | bool) for value in row)
@@ -69,7 +71,7 @@ class History:
             whole[np.array(rounds, int) - 1] = rows
             return whole
 
-        fitness, parent, diverged = (by_round(columns.pop(name, [])) for name in _OWN_COLUMNS)
+        fitness, parent, diverged, cut = (by_round(columns.pop(name, [])) for name in _OWN_COLUMNS)
         return cls(
             folder,
             config,
@@ -79,6 +81,7 @@ class History:
             np.where(np.isnan(parent), np.arange(size), parent).astype(int),
             diverged == 1,
             ~np.isnan(parent),
+            cut == 1,
             {name: by_round(rows) for name, rows in hyperparams.items()},
             {name: by_round(rows) for name, rows in columns.items()},
             gaps(rounds, done),
@@ -103,14 +106,9 @@ class History:
         return bool(self.present[-1:].any() and self.diverged[-1, self.present[-1]].all())
 
     @property
-    def leaving(self) -> np.ndarray:
-        """Who leaves after each round but the last."""
-        return self.present[:-1] & ~self.present[1:] & self.present[1:].any(axis=1, keepdims=True)
-
-    @property
     def cuts(self) -> list[dict[str, Any]]:
         """The `members` that left a race after each `round`."""
-        rows = enumerate(self.leaving, 1)
+        rows = enumerate(self.cut, 1)
         return [{"round": round, "members": np.flatnonzero(row).tolist()} for round, row in rows if row.any()]
 
     @property
@@ -150,6 +148,11 @@ class History:
         return own
 
     @property
+    def trained(self) -> np.ndarray:
+        """Whether the winner's ancestor trained, in each round of `lineage`."""
+        return self.present[np.arange(len(self.lineage)), self.lineage]
+
+    @property
     def _unknown(self) -> int:
         """The rounds before the winner's line can be followed."""
         return max((last for first, last in self.lost if first <= self.winning_round), default=0)
@@ -163,14 +166,14 @@ class History:
         return [name for name in dict.fromkeys([*searched, *differing]) if name not in derived]
 
     def schedule(self) -> dict[str, np.ndarray]:
-        """Every hyperparameter in each round, as the winner's ancestors trained with it."""
+        """Every hyperparameter as the winner's ancestors trained with it, in each round in which they did."""
         if self.evolves:
             raise InputError(f"{self.folder.path} is a neuroevolution run: it evolves weights, and has no schedule.")
         if not len(self.fitness):
             raise InputError(f"{self.folder.path} has done no round yet. {self.folder.resume_hint()}")
         if self._unknown:
             raise InputError(f"{gaps_text(self.lost)}, and the schedule with them. {self.folder.train_again_hint()}")
-        return {name: self.of_winner(rows) for name, rows in self.hyperparams.items()}
+        return {name: self.of_winner(rows)[self.trained] for name, rows in self.hyperparams.items()}
 
 
 def _differ(values: np.ndarray) -> bool:

@@ -13,6 +13,10 @@ def migrate(stored: Named, about: dict[str, Any]) -> Named:
     """`about` is the checkpoint's description."""
     if about["format_version"] < 2 and "pbt" in about["config"]:
         stored = _to_version_2(stored, about["config"]["agent"])
+    if "standings.alive" in stored and "standings.plays" not in stored:  # a race in which nobody could rest
+        alive, turns = stored["standings.alive"], np.full(len(stored["fitness"]), stored["round"], np.int32)
+        added = {"plays": alive, "cut": stored["standings.ran"] & ~alive, "turns": turns}
+        stored = stored | {f"standings.{name}": own for name, own in added.items()}
     return stored
 
 

@@ -25,6 +25,7 @@ _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
 _MOST_SEEN = 10**7  # numbers that are kept, on the host, for their spread
 _SPARSE = 0.05  # of steps
 _SURE = 2.0  # standard errors
+_BEYOND_STILL = 0.1  # of what a constant action gains on random ones
 
 
 class Returns(NamedTuple):
@@ -65,11 +66,13 @@ class Baselines(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         """Whether the reward says next to nothing about the state, where blind actions lead."""
-        return self.reward_changes is not None and self.reward_changes < _SPARSE
+        pays_to_last = self.random.mean > self.random.std > 0  # then an episode's end says it
+        return self.reward_changes is not None and self.reward_changes < _SPARSE and not pays_to_last
 
     def floor(self, episodes: int) -> float:
-        """The mean return, over `episodes`, that clearly beats both."""
+        """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
         bars = [own.bar(episodes) for own in (self.random, self.constant)]
+        bars.append(self.constant.mean + _BEYOND_STILL * (self.constant.mean - self.random.mean))
         return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
 
 

@@ -14,13 +14,13 @@ from evorl_ext.workflows.trainer import Values
 
 @dataclass(frozen=True)
 class Race(PBT):
-    """A member that is cut keeps a row, in which it rests, so one program serves every size."""
+    """A member that is cut or rests keeps its row, so one program serves every size."""
 
     def init(self, key: jax.Array, inputs: PBTInputs) -> PBTState:
         return self.population.pin(super().init(key, inputs)._replace(standings=Standings.first(self.population.size)))
 
     def _active(self, state: PBTState) -> jax.Array | None:
-        return state.standings.alive if state.standings else None
+        return state.standings.plays if state.standings else None
 
     def _choose(self, state: PBTState, fitness: jax.Array) -> PBTState:
         inputs, key = state.inputs, Stream.EXPLOIT.key(state.key, state.round)
@@ -34,17 +34,15 @@ class Race(PBT):
         """Survivors move to rows that are spread over the devices. The rows' environments stay."""
         standings = state.standings
         assert standings is not None
-        order = jnp.lexsort((state.identity, ~standings.alive))
+        order = jnp.lexsort((state.identity, ~standings.plays))
         old = order.astype(jnp.int32)[seats(len(order)).argsort()]
-        moved = {name: getattr(standings, name)[old] for name in ("ran", "alive", "level", "trend")}
         identity, hyperparams, fitness = take((state.identity, state.hyperparams, state.fitness), old)
         state = state._replace(identity=identity, hyperparams=hyperparams, fitness=fitness)
-        return state._replace(standings=standings._replace(**moved)), parent[old]
+        return state._replace(standings=standings.reordered(old)), parent[old]
 
     def _scheduled(self, state: PBTState) -> Values:
         values, standings, rules = super()._scheduled(state), state.standings, state.inputs.rules
         assert standings is not None
         assert rules is not None
-        rounds = state.round + rules.rounds_left(standings.spent, standings.alive.sum())
-        length = jnp.full(self.population.size, rounds * self.trainer.updates, jnp.float32)
-        return values | dict.fromkeys(self.run_length, length)
+        rounds = standings.turns + rules.rounds_left(standings.spent, standings.alive.sum())
+        return values | dict.fromkeys(self.run_length, (rounds * self.trainer.updates).astype(jnp.float32))

@@ -30,7 +30,7 @@ _RECORDED: tuple[str, ...] = (
     "fitness_steps",
     "hyperparams",
 )
-_RECORDED += ("cut", "spent")
+_RECORDED += ("cut", "rested", "spent")
 
 
 class Origin(NamedTuple):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from evorl_ext.agents import SAC
+from evorl_ext.agents.novelty import novelty
 from evorl_ext.networks import heads
 from evorl_ext.networks.distributions import HeldNoise
 from evorl_ext.networks.heads import Backup, ScalarHead, project
@@ -171,3 +172,23 @@ def test_members_can_explore_more_slowly_and_more_widely():
     assert (slow[4] == slow[0]).all()
     assert (slow[5] != slow[0]).mean() > 0.5
     assert np.arctanh(slow[0]).std(axis=0).tolist() == pytest.approx([0.5, 0.5], rel=0.1)
+
+
+def test_novelty_pays_the_rare_states_whatever_their_units_and_sums_to_nothing():
+    states = np.random.default_rng(0).normal(size=(64, 2)).astype("f")
+    states[:32] *= 0.1
+    reward = novelty(states)
+    assert reward[:32].max() < 0 < reward[32:].mean()
+    assert reward.mean() == pytest.approx(0, abs=0.03)
+    assert_allclose(novelty(states * np.float32([1e4, 1]) + 7), reward, atol=0.01)
+    assert novelty(np.ones((8, 2), "f")).tolist() == [0] * 8
+
+
+@pytest.mark.parametrize(("step", "left"), [(0, 1), (35, 0.5), (70, 0), (500, 0)])
+def test_novelty_fades_before_the_run_ends(rig, step, left):
+    batch, state = random_batch(), rig.state._replace(step=jnp.int32(step))
+    plain, paid = (
+        rig.agent.backup(state, batch, jnp.ones(32), rig.hyperparams(discount=0.9, novelty=own, decay_steps=100)).reward
+        for own in (0.0, 2.0)
+    )
+    assert_allclose(paid - plain, left * novelty(batch.next_obs), atol=1e-5)

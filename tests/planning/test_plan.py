@@ -18,7 +18,7 @@ from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import draft, plan
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.auto import planned
-from evorl_ext.workflows.baselines import measure_baselines
+from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
 ONLINE, OFFLINE = {"env": "gymnax:Pendulum-v1"}, {"data.path": "some.h5"}
 SMALL = {"agent.hidden_sizes": [16], "agent.batch_size": 32, "population.devices": 1}
@@ -158,6 +158,19 @@ def test_it_sees_a_sparse_reward_and_tiny_readings():
     assert usual.agent.obs_epsilon == 1e-2
     assert hidden.online.random_steps == 200
     assert hidden.online.random_hold == 20
+    assert hidden.pbt.starts[0]["novelty"] > 0
+    assert "novelty" not in usual.varied
+
+
+@pytest.mark.parametrize(("env", "sparse"), [("CartPole-v1", False), ("MountainCar-v0", True)])
+def test_a_steady_reward_is_not_sparse_if_it_pays_for_lasting(env, sparse):
+    assert measure_baselines(evorl_ext.make_env(f"gymnax:{env}"), KEY).is_sparse == sparse
+
+
+def test_a_slightly_better_way_to_stand_still_does_not_pass_the_floor():
+    still, random = Returns(1000, 1, 32), Returns(100, 1, 32)
+    assert 1050 < Baselines(random, still, 0, 0, 0).floor(8) < 1200
+    assert 1000 < Baselines(still, random, 0, 0, 0).floor(8) < 1002
 
 
 def test_it_learns_online_from_the_task_alone(tmp_path, capsys):

@@ -15,6 +15,8 @@ import evorl_ext
 from evorl_ext.config.load import load_config
 from evorl_ext.runs import pace
 from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.replay import replay_config
+from evorl_ext.storage.folder import RunFolder
 
 GA = {"population.size": 4, "agent.hidden_size": 3, "fitness.episodes": 2, "fitness.test_episodes": 4}
 GA |= {"env_options.max_steps": 10, "evolution.generations_per_call": 1}
@@ -99,6 +101,32 @@ def test_nobody_is_cut_until_the_baselines_are_beaten(tmp_path):
     assert all(line["parent"] == line["member"] for line in read_lines(tmp_path)[:5])
     assert run.summary["updates"] <= 800
     assert run.summary["learned"]
+
+
+def test_while_some_rest_the_first_member_gets_the_updates(tmp_path):
+    run = evorl_ext.train(RACE, {"agent.wakes": 120, "race.rest": True}, tmp_path)
+    lines = read_lines(tmp_path)
+    assert [line["member"] for line in lines[:13]] == [list(range(8)), *[[0, 1, 2, 3]] * 3, *[[0, 1]] * 5, *[[0]] * 4]
+    assert all(sorted(line["member"] + line.get("rested", [])) == list(range(8)) for line in lines[:13])
+    assert run.summary["cuts"] == [{"round": 13, "members": list(range(1, 8))}]
+    assert 10 * sum(len(line["member"]) for line in lines) == run.summary["updates"]
+    assert run.summary["learned"]
+    crosses = next(trace for trace in run.figures()["fitness"].data if trace.name == "cut")
+    assert np.isfinite(crosses.y).sum() == 7
+
+
+def test_a_member_that_rested_can_win_and_its_replay_has_only_its_own_rounds(tmp_path):
+    starts = [{"peak": peak} for peak in (0, 0, 0, 0, 0, 0, 1, 0)]
+    given = {"agent.wakes": 10, "race.rest": True, "pbt.starts": starts}
+    run = evorl_ext.train(RACE, given, tmp_path / "run")
+    own = run.history[run.history["member"] == 6]
+    assert run.summary["best_member"] == 6
+    assert own["round"].diff().max() > 10
+    assert own["length"].iloc[-1] == 10 * len(own)
+    assert run.schedule.index.tolist() == own["round"].tolist()[: len(run.schedule)]
+    assert replay_config(RunFolder(run.path))["pbt"]["rounds"] == len(run.schedule)
+    evorl_ext.train(RACE, given, tmp_path / "stopped", callback=lambda line: line["round"] == 17)
+    assert record(evorl_ext.resume(tmp_path / "stopped").path) == record(run.path)
 
 
 def test_the_play_off_keeps_a_policy_that_was_later_lost(tmp_path):

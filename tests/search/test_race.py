@@ -14,13 +14,13 @@ RULES = Rules(np.int32([4, 2, 1]), np.int32([8, 12, 20]), np.float32(0), np.int3
 JUDGE = jax.jit(judge)
 
 
-def race(*rounds, fraction=0.25, **changes):
-    """Who is left after each round, and the last parents."""
-    rules = RULES._replace(**{name: np.asarray(value, getattr(RULES, name).dtype) for name, value in changes.items()})
+def race(*rounds, fraction=0.25, shown="alive", **changes):
+    """Who is left after each round, or is whatever is `shown`, and the last parents."""
+    rules = RULES._replace(**{name: np.asarray(value, np.result_type(getattr(RULES, name))) for name, value in changes.items()})
     standings, left = Standings.first(4), []
     for fitness in rounds:
         standings, parent = JUDGE(KEY, standings, np.float32(fitness), np.arange(4), rules, np.float32(fraction))
-        left.append(np.flatnonzero(standings.alive).tolist())
+        left.append(np.flatnonzero(getattr(standings, shown)).tolist())
     return left, parent.tolist()
 
 
@@ -33,6 +33,26 @@ def test_nobody_is_cut_or_copied_below_the_floor_and_then_the_race_catches_up():
     assert left[-1] == [0, 1, 2, 3]
     assert parent == [0, 1, 2, 3]
     assert race(*[[1, 4, 2, 3]] * 4, [1, 4, 9, 3], [1, 4, 9, 3], floor=5)[0][-2:] == [[1, 2], [2]]
+
+
+RESTING = {"floor": 5, "rests": True, "ends": [4, 6, 20]}
+
+
+def test_under_the_floor_the_first_members_play_and_later_the_rest_take_turns():
+    playing = race(*[[1, 4, 2, 3]] * 9, shown="plays", **RESTING)[0]
+    assert playing == [[0, 1], [0], [0], [0], [0], [0, 2], [0, 3], [0, 1], [0, 2]]
+    assert race(*[[1, 4, 2, 3]] * 9, **RESTING)[0][-1] == [0, 1, 2, 3]
+
+
+def test_the_first_past_the_floor_outranks_those_that_stand_still_just_under_it():
+    assert race([-9, 4.9, 4.9, 4.9], [-9, 4.9, 0, 0], [5.1, 0, 0, 0], **RESTING)[0][-1] == [0]
+    assert race([-9, 4.9, 4.9, 4.9], [5.1, 4.9, 4.9, 4.9], floor=5)[0][-1] == [0, 1]
+
+
+def test_a_resting_member_is_not_scored_and_can_replace_one_that_diverges():
+    left, parent = race([1, 2, 4, 3], [1, 2, 99, 99], [np.nan, 99, 99, 99], **RESTING)
+    assert left[-1] == [0, 1, 2, 3]
+    assert parent == [2, 1, 2, 3]
 
 
 def test_a_rising_member_outranks_a_level_one_just_above_it():
