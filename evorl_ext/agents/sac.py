@@ -29,7 +29,6 @@ from evorl_ext.networks.policy import Policy
 
 INITIAL_LOG_ALPHA = math.log(0.01)
 OBS_MEMORY = 1000  # batches
-_NOVELTY_LASTS = 0.7  # of `decay_steps`; the rest learns the task's own reward
 _DISCRETE = ("actions are discrete", lambda choices: choices)
 
 
@@ -117,7 +116,10 @@ class SAC(ActorAgent):
             0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
         )
         novelty: float = hyperparam(
-            0.0, "A fading reward for rare states, as a share of `v_max`.", ge=0, skips_work=True
+            0.0, "A reward for rare states, as a share of `v_max`.", ge=0, skips_work=True
+        )
+        explore_share: float | None = hyperparam(
+            None, "The last three fade out over this share of `decay_steps`; unset keeps them.", gt=0
         )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(
@@ -141,10 +143,10 @@ class SAC(ActorAgent):
                 step < warmup, first + (peak - first) * step / jnp.maximum(warmup, 1), last + (peak - last) * left
             )
 
-        def novelty_weight(self, step: jax.Array, rewards: jax.Array) -> jax.Array:
-            """For a sum of so many `rewards`, in the critic's units."""
-            left = jnp.maximum(1 - step / jnp.maximum(_NOVELTY_LASTS * given_or(self.decay_steps, jnp.inf), 1), 0)
-            return self.novelty * left * self.v_max * (1 - self.discount**rewards)
+        def exploring(self, step: jax.Array) -> jax.Array:
+            """From 1 to 0. A score ignores how a member explores, so selection would never end it."""
+            length = given_or(self.explore_share, jnp.inf) * jnp.maximum(given_or(self.decay_steps, jnp.inf), 1)
+            return jnp.maximum(1 - step / length, 0)
 
         @classmethod
         def check_values(cls, possible: Mapping[str, Any]) -> None:
@@ -208,9 +210,10 @@ class SAC(ActorAgent):
     def explore(
         self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array, hyperparams: Hyperparams
     ) -> tuple[jax.Array, Carry]:
-        held = carry.held.advance(key, self.noise_repeat_max, hyperparams.noise_stretch)
+        left = hyperparams.exploring(state.step)
+        held = carry.held.advance(key, self.noise_repeat_max, jnp.ceil(1 + left * (hyperparams.noise_stretch - 1)))
         outputs = self.actor_net.apply(state.actor.variables, self.standardized(state.obs_stats, obs, self.obs_epsilon))
-        return self.actions.explore(outputs, obs, held.noise, hyperparams.noise_floor), carry._replace(held=held)
+        return self.actions.explore(outputs, obs, held.noise, left * hyperparams.noise_floor), carry._replace(held=held)
 
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
@@ -269,7 +272,8 @@ class SAC(ActorAgent):
     def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
         reward = batch.reward / self.reward_scale(state, hyperparams)
         if not is_off(hyperparams.novelty):
-            reward += hyperparams.novelty_weight(state.step, batch.steps) * novelty(batch.next_obs)
+            weight = hyperparams.novelty * hyperparams.exploring(state.step) * hyperparams.v_max
+            reward += weight * (1 - hyperparams.discount**batch.steps) * novelty(batch.next_obs)
         return Backup(
             reward=reward,
             discount=(1 - batch.terminated) * hyperparams.discount**batch.steps,

@@ -34,7 +34,7 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
     config, more = gathering(task, hardware, budget)
     hold = config["online"]["random_hold"]
     config["agent"] |= {"name": "sac", "num_bins": 51, "normalize_obs": True, "obs_epsilon": epsilon(task, 1e-2)}
-    config["agent"] |= {"end_lr": 3e-5}
+    config["agent"] |= {"end_lr": 3e-5, "explore_share": 0.7 if task.sparse else 0.4}
 
     g = usual_discount(task)
     usual = {"discount_g": g, "peak_lr": 3e-3, "tau": 0.05, "n_step": 3, "target_sigma": 0.15}
@@ -50,6 +50,13 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         slow | {"n_step": 5},
         slow | {"noise_stretch": hold, "noise_floor": 1.0, "discount_g": g + 0.7},
     ]
+    # The order is that in which they get a place, while nobody beats the baselines.
+    if seeks := task.sparse and task.transitions is None and not task.image_size:
+        changes.insert(1, changes.pop(6))
+        changes = [change | {"novelty": novelty} for change, novelty in zip(changes, _NOVELTY, strict=True)]
+    elif task.simulator != "host" and not task.discrete:  # cheap steps can be spent on leaving a local optimum
+        bold = {"peak_lr": 6e-3, "target_sigma": 0.3, "noise_stretch": 2, "noise_floor": 0.5, "discount_g": g + 0.3}
+        changes[1:5] = [bold, changes[2], changes[3], changes[1]]
     config["pbt"] |= {
         "space": {
             "discount_g": {"low": round(g - 2, 2), "high": round(g + 1.2, 2)},
@@ -60,12 +67,8 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
         },
         "starts": [usual | change for change in changes],
     }
-    if seeks := task.sparse and task.transitions is None and not task.image_size:
+    if seeks:
         config["pbt"]["space"]["novelty"] = {"low": 0.0, "high": 2.0}
-        starts = config["pbt"]["starts"]
-        starts.insert(1, starts.pop(6))  # the second place, while nobody has found the reward
-        for start, novelty in zip(starts, _NOVELTY, strict=True):
-            start["novelty"] = novelty
     if task.discrete:
         config["pbt"]["space"]["entropy_share"] = config["pbt"]["space"].pop("target_sigma") | {
             "low": 0.05,

@@ -1,3 +1,4 @@
+from functools import partial
 from unittest import mock
 
 import jax
@@ -185,10 +186,14 @@ def test_novelty_pays_the_rare_states_whatever_their_units_and_sums_to_nothing()
 
 
 @pytest.mark.parametrize(("step", "left"), [(0, 1), (35, 0.5), (70, 0), (500, 0)])
-def test_novelty_fades_before_the_run_ends(rig, step, left):
+def test_novelty_and_slow_noise_fade_before_the_run_ends(rig, step, left):
     batch, state = random_batch(), rig.state._replace(step=jnp.int32(step))
-    plain, paid = (
-        rig.agent.backup(state, batch, jnp.ones(32), rig.hyperparams(discount=0.9, novelty=own, decay_steps=100)).reward
-        for own in (0.0, 2.0)
-    )
+    fading = rig.hyperparams(discount=0.9, decay_steps=100, explore_share=0.7)
+    plain, paid = (rig.agent.backup(state, batch, jnp.ones(32), fading.replace(novelty=own)).reward for own in (0, 2))
     assert_allclose(paid - plain, left * novelty(batch.next_obs), atol=1e-5)
+
+    explore = partial(rig.agent.explore, KEY, state, rig.agent.init_carry(32), batch.obs)
+    action, carry = explore(fading.replace(noise_floor=8.0, noise_stretch=9))
+    same, steady = explore(rig.hyperparams(noise_floor=8.0 * left, noise_stretch=int(1 + 8 * left)))
+    assert_allclose(action, same, atol=1e-5)
+    assert carry.held.steps_left.tolist() == steady.held.steps_left.tolist()
