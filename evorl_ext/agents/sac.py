@@ -119,7 +119,7 @@ class SAC(ActorAgent):
             0.0, "A reward for rare states, as a share of `v_max`.", ge=0, skips_work=True
         )
         explore_share: float | None = hyperparam(
-            None, "The last three fade out over this share of `decay_steps`; unset keeps them.", gt=0
+            None, "The share of `decay_steps` over which the three above fade; unset never.", gt=0
         )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(
