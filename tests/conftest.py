@@ -17,6 +17,9 @@ jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # Splitting a program among threads costs a tenth more, and the other worker has the other core.
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
+# Only a profiler reads the source lines that a program is labelled with.
+jax.config.update("jax_traceback_in_locations_limit", 0)
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000)  # tracing makes many objects, and JAX's caches make each full search slow
 # PB2's small factorisations are slower on several threads, when the cores are busy.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -35,6 +35,7 @@ class Climber(Agent):
         rate: float = 0.2
         wakes: int = 0
         forgets: int = 10**6
+        breaks: int = 10**6
         length: int | None = hyperparam(None, "Unread.", run_length=True)
 
     def init(self, key, hyperparams):
@@ -43,6 +44,7 @@ class Climber(Agent):
     def update(self, key, state, batch, hyperparams):
         skill = state["skill"] + hyperparams.rate * (hyperparams.peak - state["skill"])
         awake = (state["step"] >= hyperparams.wakes) & (state["step"] < hyperparams.forgets)
+        skill = jnp.where(state["step"] >= hyperparams.breaks, jnp.nan, skill)
         return {"step": state["step"] + 1, "skill": awake * skill}, {"noise": jax.random.uniform(key)}
 
     def act(self, key, state, obs):

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-_MOST = 3.0  # so that one outlier does not outweigh a batch
+_MOST = 4.0  # so that one outlier does not outweigh a batch
 
 
 def novelty(reached: jax.Array) -> jax.Array:
-    """Each row's distance from the nearest other, as a share of the mean one, less 1.
+    """Each row's distance from the nearest other, as a share of the mean one, and centred.
 
     A batch is a sample of all that has been seen, so nothing need be counted or stored.
     A mean of 0 gives no reason to end an episode, nor to draw it out.
@@ -17,4 +17,5 @@ def novelty(reached: jax.Array) -> jax.Array:
     squares = sizes[:, None] + sizes - 2 * jnp.matmul(rows, rows.T, precision="highest")
     nearest = jnp.where(jnp.eye(len(rows), dtype=bool), squares.max(), squares).min(axis=1)
     distance = jnp.log1p(jnp.sqrt(jnp.maximum(nearest, 0)))
-    return jnp.minimum((distance - distance.mean()) / (distance.mean() + 1e-6), _MOST)
+    share = jnp.minimum(distance / (distance.mean() + 1e-6), _MOST)
+    return share - share.mean()

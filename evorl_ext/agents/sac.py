@@ -78,8 +78,8 @@ class SAC(ActorAgent):
             5.0,
             "The highest atom.",
             read_if=(
-                "the critic is categorical or rewards are scaled",
-                lambda atoms, scale_rewards: atoms or scale_rewards,
+                "the critic is categorical, rewards are scaled or novelty is above 0",
+                lambda atoms, scale_rewards, novelty: atoms or scale_rewards or novelty > 0,
             ),
         )
         scale_rewards: bool = hyperparam(True, "Divide rewards so that observed returns stay within `v_max`.")
@@ -115,9 +115,7 @@ class SAC(ActorAgent):
         noise_floor: float = hyperparam(
             0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
         )
-        novelty: float = hyperparam(
-            0.0, "A reward for rare states, as a share of `v_max`.", ge=0, skips_work=True
-        )
+        novelty: float = hyperparam(0.0, "A reward for rare states, as a share of `v_max`.", ge=0, skips_work=True)
         explore_share: float | None = hyperparam(
             None, "The share of `decay_steps` over which the three above fade; unset never.", gt=0
         )
@@ -155,6 +153,8 @@ class SAC(ActorAgent):
                 raise InputError(f"v_min ({v_min:g}) must be below v_max ({v_max:g}).")
             if any(possible.get("scale_rewards", [])) and v_max <= 0:
                 raise InputError("scale_rewards divides by v_max: raise v_max above 0, or turn it off.")
+            if any(possible.get("novelty", [])) and v_max <= 0:
+                raise InputError("novelty is a share of v_max: raise v_max above 0, or set novelty to 0.")
 
     def default_actor(self) -> nn.Module:
         usual = tuple(-(-size // 2) for size in self.hidden_sizes) if self.network == "flash" else self.hidden_sizes

@@ -88,6 +88,6 @@ def online_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Pl
     if task.sparse:
         reasons.append(
             f"The reward seems sparse, so first actions are held for up to {hold} steps, for a whole episode."
-            + " Members are also paid for rare states, at first." * seeks
+            + " agent.novelty pays for rare states, at first." * seeks
         )
     return Plan(config, reasons)

@@ -1,5 +1,6 @@
 """Chooses the recipe for a task, and lays the user's own keys over it."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -30,9 +31,9 @@ def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
         return load_config(source, overrides)
     # A key may be for one kind of task alone, so it is wrong only if it is wrong for all.
     refusals = []
-    for task in (TaskFacts(), TaskFacts(actions="discrete"), TaskFacts(actions="multi-discrete")):
+    for sparse, actions in itertools.product((False, True), ("continuous", "discrete", "multi-discrete")):
         try:
-            return plan(source, overrides, task, Hardware())
+            return plan(source, overrides, TaskFacts(actions=actions, sparse=sparse), Hardware())
         except InputError as error:
             refusals.append(error)
     raise refusals[0]
@@ -47,6 +48,8 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if given.get("start_from") and "pbt" in recipe and recipe["pbt"]["starts"][0].get("peak_lr"):
         for start in recipe["pbt"]["starts"]:  # a large step would undo what it begins with
             start["peak_lr"] /= 3
+        if "novelty" in recipe["pbt"]["space"]:  # it may have found the reward already
+            recipe["pbt"]["starts"][0]["novelty"] = 0.0
     if task.lag and "history" not in _section(given, "data") and not given.get("start_from"):
         recipe["data"]["history"] = task.lag
         reasons.append(f"Readings lag, so the policy also sees the last {task.lag} step(s). data.history changes that.")

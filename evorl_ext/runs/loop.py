@@ -61,7 +61,7 @@ class Loop:
                     over = self.job.is_over(state)
                     ahead = self._begun(state, step) if self._goes_straight_on(lines[-1], over) else None
                     for line in lines:
-                        enough |= self._record(line, previous)
+                        enough |= self._record(line, previous, over)
                         previous, done = line, line["round"]
                     if ahead:
                         continue
@@ -84,7 +84,7 @@ class Loop:
     def _goes_straight_on(self, line: dict[str, Any], over: bool) -> bool:
         """Whether nothing will need the state of the round that has just ended."""
         needed = over or self.callback or self.job.scores_on_host or isinstance(self.job.env, HostEnv)
-        needed = needed or self.signals.received or len(line["diverged"]) == in_the_race(line)
+        needed = needed or self.signals.received or len(line["diverged"]) == len(line["fitness"])
         return not cluster.largest(bool(needed or (self.writer is not None and self.saver.due)))[0]
 
     def _guarded(self, state: Tree, step: Step, done: int) -> tuple[Tree, list[dict[str, Any]]]:
@@ -115,7 +115,7 @@ class Loop:
             for i in range(count)
         ]
 
-    def _record(self, line: dict[str, Any], previous: dict[str, Any] | None) -> bool:
+    def _record(self, line: dict[str, Any], previous: dict[str, Any] | None, over: bool) -> bool:
         """Whether the callback has seen enough."""
         if self.writer is not None:
             self.writer.append_metrics(line)
@@ -124,9 +124,9 @@ class Loop:
             left = in_the_race(line) - len(cut)
             self.reporter.note(f"Cut after round {line['round']}: {members_text(cut)}, which leaves {left}.")
         if "rested" in line and "rested" not in (previous or ()):
-            self.reporter.note(f"Nobody beats the baselines yet, so some rest: {members_text(line['rested'])}.")
+            self.reporter.note(f"Nobody is well past the baselines yet, so some rest: {members_text(line['rested'])}.")
         self.loggers.round(line)
-        self._report_divergence(line, previous)
+        self._report_divergence(line, previous, over)
         return self.writer is not None and self.callback is not None and bool(self.callback(copy.deepcopy(line)))
 
     def _save(self, state: Tree, done: int) -> None:
@@ -154,8 +154,8 @@ class Loop:
             "finite in every state."
         )
 
-    def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None) -> None:
-        if len(line["diverged"]) == in_the_race(line):
+    def _report_divergence(self, line: dict[str, Any], previous: dict[str, Any] | None, over: bool) -> None:
+        if len(line["diverged"]) == (len(line["fitness"]) if over else in_the_race(line)):
             config = self.job.config
             keep = f" {config.ROUNDS_KEY}={line['round'] - 1}"
             if previous and "spent" in previous:

@@ -95,7 +95,9 @@ def judge(
     parent = jnp.where(alive & (behind | ~sound) & sound.any(), best, rows)
     waited = jnp.where(due | (kept < count) | ~is_open, 0, standings.waited + 1)
     turns = (standings.turns + ran)[parent]
-    plays = alive & (is_open | ~jnp.asarray(rules.rests) | _has_a_place(identity, turns, spent, rules))
+    # If all that played diverged, the next round shows whether the others do too.
+    all_play = is_open | ~jnp.asarray(rules.rests) | ~jnp.any(ran & sound)
+    plays = alive & (all_play | _has_a_place(identity, turns, spent, rules))
     cut = standings.alive & ~alive
     return Standings(ran, alive, level[parent], trend[parent], plays, cut, turns, spent, is_open, waited), parent
 

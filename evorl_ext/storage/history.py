@@ -44,8 +44,8 @@ class History:
         columns: dict[str, list[np.ndarray]] = defaultdict(list)
         hyperparams: dict[str, list[np.ndarray]] = defaultdict(list)
 
-        def by_member(row: list[Any], members: list[int], kind: Any = float) -> np.ndarray:
-            whole = np.full(size, np.nan, kind)
+        def by_member(row: list[Any], members: list[int], kind: Any = float, others: Any = np.nan) -> np.ndarray:
+            whole = np.full(size, others, kind)
             whole[members] = row
             return whole
 
@@ -59,10 +59,11 @@ class History:
                 if isinstance(row, list) and name not in ("member", "cut", "rested"):
                     columns[name].append(by_member(row, members))
             for name, row in line["hyperparams"].items():
-                named = any(isinstance(value, str | bool) for value in row)
+                kind = object if any(isinstance(value, str | bool) for value in row) else float
                 # One that a later release added is missing from the first lines. Its first value stands for them.
-                missing = len(seconds) - len(hyperparams[name])
-                hyperparams[name] += [by_member(row, members, object if named else float)] * missing
+                if missing := len(seconds) - len(hyperparams[name]) - 1:
+                    hyperparams[name] += [by_member(row, members, kind, row[0])] * missing
+                hyperparams[name].append(by_member(row, members, kind))
         done = max([done, *rounds[-1:]])
 
         def by_round(rows: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
 _MOST_SEEN = 10**7  # numbers that are kept, on the host, for their spread
 _SPARSE = 0.05  # of steps
 _SURE = 2.0  # standard errors
-_BEYOND_STILL = 0.1  # of what a constant action gains on random ones
+_BEYOND_STILL = 0.1  # of a constant action's return, or of its lead over random ones if that is less
 
 
 class Returns(NamedTuple):
@@ -72,7 +72,8 @@ class Baselines(NamedTuple):
     def floor(self, episodes: int) -> float:
         """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
         bars = [own.bar(episodes) for own in (self.random, self.constant)]
-        bars.append(self.constant.mean + _BEYOND_STILL * (self.constant.mean - self.random.mean))
+        still = self.constant.mean  # where rewards are costs, no policy can pass 0
+        bars.append(still + _BEYOND_STILL * min(still - self.random.mean, abs(still)))
         return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
 
 

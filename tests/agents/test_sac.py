@@ -180,7 +180,8 @@ def test_novelty_pays_the_rare_states_whatever_their_units_and_sums_to_nothing()
     states[:32] *= 0.1
     reward = novelty(states)
     assert reward[:32].max() < 0 < reward[32:].mean()
-    assert reward.mean() == pytest.approx(0, abs=0.03)
+    for own in (reward, novelty(states.round())):  # in a grid, most states repeat
+        assert own.mean() == pytest.approx(0, abs=1e-5)
     assert_allclose(novelty(states * np.float32([1e4, 1]) + 7), reward, atol=0.01)
     assert novelty(np.ones((8, 2), "f")).tolist() == [0] * 8
 

@@ -171,6 +171,11 @@ def test_a_slightly_better_way_to_stand_still_does_not_pass_the_floor():
     still, random = Returns(1000, 1, 32), Returns(100, 1, 32)
     assert 1050 < Baselines(random, still, 0, 0, 0).floor(8) < 1200
     assert 1000 < Baselines(still, random, 0, 0, 0).floor(8) < 1002
+    assert -1 < Baselines(Returns(-100, 0, 32), Returns(-1, 0, 32), 0, 0, 0).floor(8) < 0  # costs can still pass it
+
+
+def test_a_key_of_the_sparse_plan_can_be_overridden_before_the_task_is_seen():
+    assert draft("auto", ONLINE | {"pbt.space.novelty.high": 0.15})[0].pbt.space["novelty"].high == 0.15
 
 
 def test_it_learns_online_from_the_task_alone(tmp_path, capsys):

@@ -17,6 +17,7 @@ from evorl_ext.runs import pace
 from evorl_ext.runs.programs import Programs
 from evorl_ext.runs.replay import replay_config
 from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.history import History
 
 GA = {"population.size": 4, "agent.hidden_size": 3, "fitness.episodes": 2, "fitness.test_episodes": 4}
 GA |= {"env_options.max_steps": 10, "evolution.generations_per_call": 1}
@@ -127,6 +128,20 @@ def test_a_member_that_rested_can_win_and_its_replay_has_only_its_own_rounds(tmp
     assert replay_config(RunFolder(run.path))["pbt"]["rounds"] == len(run.schedule)
     evorl_ext.train(RACE, given, tmp_path / "stopped", callback=lambda line: line["round"] == 17)
     assert record(evorl_ext.resume(tmp_path / "stopped").path) == record(run.path)
+
+
+def test_members_that_rest_do_not_hide_that_all_diverge(tmp_path):
+    with pytest.raises(evorl_ext.DivergedError, match="in round 3"):
+        evorl_ext.train(RACE, {"agent.wakes": 999, "agent.breaks": 10, "race.rest": True}, tmp_path)
+    assert [len(line["diverged"]) for line in read_lines(tmp_path)] == [0, 4, 8]
+
+
+def test_a_hyperparameter_that_is_new_after_a_cut_stands_for_every_member_before(race, tmp_path):
+    lines = read_lines(shutil.copytree(race.path, tmp_path / "run"))
+    lines[-1]["hyperparams"]["added"] = [0.5]
+    (tmp_path / "run/metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    history = History.read(RunFolder(tmp_path / "run"))
+    assert set(history.hyperparams["added"][history.present]) == {0.5}
 
 
 def test_the_play_off_keeps_a_policy_that_was_later_lost(tmp_path):

@@ -11,12 +11,13 @@ from evorl_ext.config.rungs import rungs
 from evorl_ext.search.race import Rules, Standings, judge, seats
 
 RULES = Rules(np.int32([4, 2, 1]), np.int32([8, 12, 20]), np.float32(0), np.int32(99), np.float32(0.3), np.int32(-1))
+RULES = RULES._replace(rests=np.False_)
 JUDGE = jax.jit(judge)
 
 
 def race(*rounds, fraction=0.25, shown="alive", **changes):
     """Who is left after each round, or is whatever is `shown`, and the last parents."""
-    rules = RULES._replace(**{name: np.asarray(value, np.result_type(getattr(RULES, name))) for name, value in changes.items()})
+    rules = RULES._replace(**{name: np.asarray(own, getattr(RULES, name).dtype) for name, own in changes.items()})
     standings, left = Standings.first(4), []
     for fitness in rounds:
         standings, parent = JUDGE(KEY, standings, np.float32(fitness), np.arange(4), rules, np.float32(fraction))
