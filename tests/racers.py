@@ -44,8 +44,8 @@ class Climber(Agent):
     def update(self, key, state, batch, hyperparams):
         skill = state["skill"] + hyperparams.rate * (hyperparams.peak - state["skill"])
         awake = (state["step"] >= hyperparams.wakes) & (state["step"] < hyperparams.forgets)
-        skill = jnp.where(state["step"] >= hyperparams.breaks, jnp.nan, skill)
-        return {"step": state["step"] + 1, "skill": awake * skill}, {"noise": jax.random.uniform(key)}
+        skill = jnp.where(state["step"] >= hyperparams.breaks, jnp.nan, awake * skill)
+        return {"step": state["step"] + 1, "skill": skill}, {"noise": jax.random.uniform(key)}
 
     def act(self, key, state, obs):
         return state["skill"] * obs
