@@ -110,8 +110,9 @@ def pbt_inputs(config: PBTRunConfig, task: Task, floor: float = -np.inf) -> PBTI
     if race.survivors:
         sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
         ends, every = np.cumsum(sizes * rounds, dtype=np.int32), np.int32(max(config.rounds // _COPIES, 2))
-        favour = np.float32(race.margin), np.int32(race.protect - 1)
-        rules = Rules(sizes, ends, np.float32(floor), every, *favour, np.bool(race.rest))
+        favour = np.float32(race.margin), np.int32(0 if race.protect else -1)
+        rests, stays = np.bool(race.rest), np.bool(race.protect == "always")
+        rules = Rules(sizes, ends, np.float32(floor), every, *favour, rests, stays)
     for name in pbt.space if pbt.starts else ():
         starts[name] = np.array([_encode(config, name, [s[name]])[0] if name in s else np.nan for s in pbt.starts], "f")
     return PBTInputs(

@@ -223,7 +223,10 @@ class RaceConfig(Section):
         None, description="Members left at the end, as the population is halved; unset is no race."
     )
     final_share: float = Field(0.6, gt=0, lt=1, description="The share of all updates made after the last cut.")
-    protect: bool = Field(True, description="Never overwrite member 0, and cut it only when it is clearly behind.")
+    protect: bool | Literal["always"] = Field(
+        True,
+        description="Never overwrite member 0. Cut it if clearly behind, or with `always` only for the last place.",
+    )
     rest: bool = Field(False, description="Until the baselines are beaten, only as many train as a rung has places.")
     margin: float = Field(
         0.3, ge=0, description="Clearly behind at first, as a share of the best member's lead over the baselines."

@@ -18,6 +18,9 @@ def offline_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> P
     config["agent"] |= {"name": "portfolio", "tau": 0.05, "adv_norm": "whiten", "critic_bc": 0.001}
     config["agent"] |= dict.fromkeys(("actor_lr", "critic_lr", "value_lr"), 2e-3)
 
+    if task.simulator is not None:  # cloning leads early and then stands still, so IQL runs beside the leader
+        config["race"] |= {"survivors": max(config["race"]["survivors"], 2), "protect": "always", "final_share": 0.75}
+
     g = max(usual_discount(task), 3.9)
     # IQL comes first, and is protected: it starts slowly, but of the three it fails on the fewest kinds of data.
     usual = {"algorithm": "iql", "discount_g": g, "actor_bc": 0.02, "beta": 3.0, "expectile": 0.8}

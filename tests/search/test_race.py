@@ -11,7 +11,7 @@ from evorl_ext.config.rungs import rungs
 from evorl_ext.search.race import Rules, Standings, judge, seats
 
 RULES = Rules(np.int32([4, 2, 1]), np.int32([8, 12, 20]), np.float32(0), np.int32(99), np.float32(0.3), np.int32(-1))
-RULES = RULES._replace(rests=np.False_)
+RULES = RULES._replace(rests=np.False_, stays=np.False_)
 JUDGE = jax.jit(judge)
 
 
@@ -64,6 +64,11 @@ def test_a_rising_member_outranks_a_level_one_just_above_it():
 def test_the_protected_member_is_cut_only_when_it_is_clearly_behind(fitness, left):
     assert race(*[[fitness, 10, 9, 1]] * 2, protected=0)[0][-1] == left
     assert race(*[[fitness, 10, 9, 1]] * 2)[0][-1] == [1, 2]
+
+
+def test_one_that_is_always_protected_keeps_any_place_but_the_last():
+    assert race(*[[1, 10, 9, 5]] * 5, protected=0, stays=True)[0][1:4] == [[0, 1], [0, 1], [1]]
+    assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0, stays=True)[0][-1] == [1, 3]
 
 
 def test_the_worst_becomes_a_copy_of_the_best_unless_it_is_protected():
