@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.reporter import Reporter
 
 HEARTBEAT = 20.0  # seconds
@@ -51,5 +52,5 @@ class Compiler:
     def run(self, what: str, function: Callable[..., Any], *args: Any) -> Any:
         """Compile a function that is needed once, and call it."""
         with self.compiling(what) as submit:
-            compiled = submit(jax.jit(function).lower(*args))
+            compiled = submit(jax.jit(function, compiler_options=quick_to_compile()).lower(*args))
         return compiled.result()(*args)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.runs.job import Job
 from evorl_ext.runs.memory import check_memory
 from evorl_ext.runs.scorer import Scorer
@@ -30,7 +31,7 @@ class Programs:
 
         self._seed = np.int32(job.config.seed)
         self._inputs = _shapes(job.host_inputs, jax.tree.map(lambda _: workflow.population.everywhere, job.host_inputs))
-        self._init = jax.jit(init).trace(self._seed, self._inputs)
+        self._init = jax.jit(init, compiler_options=quick_to_compile()).trace(self._seed, self._inputs)
         self.template = _shapes(self._init.out_info, workflow.population.shardings(self._init.out_info))
         check_memory(job, self.template, resuming=done > 0)
 

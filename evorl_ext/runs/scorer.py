@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.config.environment import mask_of
 from evorl_ext.config.run import RunConfig, blind_episodes
 from evorl_ext.datasets.budget import free_memory
@@ -42,7 +43,8 @@ class Scorer:
             return run_episodes(env, policy, key, self._episodes, least_steps=least_steps)
 
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), policy)
-        self._program = submit(jax.jit(episodes).lower(shapes, *np.zeros(3, np.int32)))
+        jitted = jax.jit(episodes, compiler_options=quick_to_compile())
+        self._program = submit(jitted.lower(shapes, *np.zeros(3, np.int32)))
 
     def check_memory(self) -> None:
         """Once it has compiled. The episodes are played side by side."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.networks.normalize import Scaling
@@ -106,7 +107,10 @@ def measure_baselines(
         returns, lengths, changed, spread, trace = _play_on_host(env, policies, key, on_host)
     else:
         count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
-        play = jax.jit(lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies))
+        play = jax.jit(
+            lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies),
+            compiler_options=quick_to_compile(),
+        )
         returns, lengths, changed, (spread, *_), (trace, *_) = jax.device_get(play(policies, key))
     changes, hides = float(changed[1:].sum() / lengths[1:].sum()), hides_state(trace, lengths[0], env.obs_dim)
     random, *steady = map(Returns.of, returns)
