@@ -225,7 +225,7 @@ class RaceConfig(Section):
     final_share: float = Field(0.6, gt=0, lt=1, description="The share of all updates made after the last cut.")
     protect: bool | Literal["always"] = Field(
         True,
-        description="Never overwrite member 0. Cut it if clearly behind, or with `always` only for the last place.",
+        description="Never overwrite member 0. Cut it only when it is clearly behind, or with `always`, never.",
     )
     rest: bool = Field(False, description="Until the baselines are beaten, only as many train as a rung has places.")
     margin: float = Field(

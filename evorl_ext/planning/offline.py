@@ -19,7 +19,7 @@ def offline_plan(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> P
     config["agent"] |= dict.fromkeys(("actor_lr", "critic_lr", "value_lr"), 2e-3)
 
     if task.simulator is not None:  # cloning leads early and then stands still, so IQL runs beside the leader
-        config["race"] |= {"survivors": max(config["race"]["survivors"], 2), "protect": "always", "final_share": 0.75}
+        config["race"]["protect"] = "always"
 
     g = max(usual_discount(task), 3.9)
     # IQL comes first, and is protected: it starts slowly, but of the three it fails on the fewest kinds of data.

@@ -22,7 +22,7 @@ class Rules(NamedTuple):
     margin: ArrayLike  # the lead that cuts the protected member, as a share of the best member's over the floor
     protected: ArrayLike  # an identity, or -1
     rests: ArrayLike = False  # whether, under the floor, only as many play as a rung has places
-    stays: ArrayLike = False  # whether the protected member keeps a place, as long as there is another
+    stays: ArrayLike = False  # whether the protected member is never cut, and has a place beside a leader
 
     def size_at(self, spent: jax.Array) -> jax.Array:
         return jnp.asarray(self.sizes).at[jnp.sum(spent >= jnp.asarray(self.ends))].get(mode="clip")
@@ -86,7 +86,9 @@ def judge(
     kept = jnp.where(is_open, jnp.clip(rules.size_at(spent), (played + 1) // 2, count), count)
     lead = jnp.nanmax(outlook) - jnp.where(jnp.isfinite(rules.floor), rules.floor, jnp.nanmin(outlook))
     favoured = outlook + jnp.where(protected, rules.margin_at(spent) * jnp.abs(lead), 0)
-    favoured = jnp.where(protected & jnp.asarray(rules.stays) & (kept > 1), jnp.inf, favoured)
+    stays = protected & sound & jnp.asarray(rules.stays)
+    trails = jnp.any(stays & (level < jnp.max(level, where=sound, initial=-jnp.inf)))
+    kept, favoured = jnp.maximum(kept, 1 + trails), jnp.where(stays, jnp.inf, favoured)
     alive = jnp.argsort(jnp.lexsort((jnp.where(sound, -favoured, jnp.inf), rested, ~sound, ~standings.alive))) < kept
 
     due = is_open & (kept == count) & (standings.waited + 1 >= rules.copy_every)

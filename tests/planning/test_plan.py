@@ -197,8 +197,8 @@ def test_offline_the_agents_race_and_cloning_random_data_is_cut(tmp_path):
     run = evorl_ext.train("auto", {"env": Follow, "data": data, "budget.updates": 8000} | SMALL, tmp_path)
     algorithms = [line["hyperparams"]["algorithm"] for line in read_lines(tmp_path)]
     assert set(algorithms[0]) == {"rebrac", "iql", "bc"}
-    assert algorithms[-1][0] == "iql"  # it runs to the end, beside the leader
-    assert algorithms[-1][1] != "bc"
+    assert algorithms[-1][0] == "iql"  # it runs to the end
+    assert "bc" not in algorithms[-1]
     assert run.summary["agent"] == run.summary["hyperparams"]["algorithm"]
     assert ("beta" in run.summary["hyperparams"]) == (run.summary["agent"] == "iql")
     assert run.summary["baselines"]["dataset"]["mean_return"] == pytest.approx(data.episode_returns.mean())

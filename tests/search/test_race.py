@@ -66,8 +66,9 @@ def test_the_protected_member_is_cut_only_when_it_is_clearly_behind(fitness, lef
     assert race(*[[fitness, 10, 9, 1]] * 2)[0][-1] == [1, 2]
 
 
-def test_one_that_is_always_protected_keeps_any_place_but_the_last():
-    assert race(*[[1, 10, 9, 5]] * 5, protected=0, stays=True)[0][1:4] == [[0, 1], [0, 1], [1]]
+def test_one_that_is_always_protected_runs_beside_the_leader_until_it_leads():
+    left = race(*[[1, 10, 9, 5]] * 5, [30, 10, 9, 5], protected=0, stays=True)[0]
+    assert left[1:] == [[0, 1]] * 4 + [[0]]
     assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0, stays=True)[0][-1] == [1, 3]
 
 
