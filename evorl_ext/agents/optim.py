@@ -114,6 +114,13 @@ def half_cosine(step: ArrayLike, steps: Any) -> jax.Array:
     return 0.5 * (1 + jnp.cos(jnp.pi * jnp.clip(progress, 0, 1)))
 
 
+def warmup_cosine(step: jax.Array, first: Any, peak: Any, last: Any, warmup: Any, end: Any) -> jax.Array:
+    """Rises to `peak` by step `warmup`, and falls to `last` by step `end`. Where `end` is unset, it stays at `peak`."""
+    left = jnp.where(is_given(end), half_cosine(step - warmup, given_or(end, 0) - warmup), 1)
+    rising = first + (peak - first) * step / jnp.maximum(warmup, 1)
+    return jnp.where(step < warmup, rising, last + (peak - last) * left)
+
+
 def is_due(step: jax.Array, period: ArrayLike) -> jax.Array:
     return step % jnp.asarray(period).astype(step.dtype) == 0
 

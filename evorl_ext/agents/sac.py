@@ -15,8 +15,9 @@ from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
 from evorl_ext.agents.novelty import novelty
-from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, is_due, polyak
+from evorl_ext.agents.optim import Learner, is_due, polyak, warmup_cosine
 from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
+from evorl_ext.agents.sac_temperature import first_log_alpha, learns_alpha, next_log_alpha
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.distributions import HeldNoise
@@ -27,7 +28,6 @@ from evorl_ext.networks.network import Twins, Variables, train_jointly
 from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling
 from evorl_ext.networks.policy import Policy
 
-INITIAL_LOG_ALPHA = math.log(0.01)
 OBS_MEMORY = 1000  # batches
 _DISCRETE = ("actions are discrete", lambda choices: choices)
 
@@ -45,10 +45,6 @@ class SACState(NamedTuple):
 class Carry(NamedTuple):  # an entry per environment
     held: HeldNoise
     returns: jax.Array
-
-
-def learns_alpha(learn_alpha: Any, log_alpha: Any) -> Any:
-    return given_or(learn_alpha, jnp.logical_not(is_given(log_alpha)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,14 +128,8 @@ class SAC(ActorAgent):
 
         def learning_rate(self, step: jax.Array) -> jax.Array:
             """A linear warm-up, a half cosine, then flat. `step` counts from 0."""
-            peak, warmup = self.peak_lr, self.warmup_steps
-            first, last = given_or(self.init_lr, peak), given_or(self.end_lr, peak / 2)
-            left = jnp.where(
-                is_given(self.decay_steps), half_cosine(step - warmup, given_or(self.decay_steps, 0) - warmup), 1
-            )
-            return jnp.where(
-                step < warmup, first + (peak - first) * step / jnp.maximum(warmup, 1), last + (peak - last) * left
-            )
+            rates = given_or(self.init_lr, self.peak_lr), self.peak_lr, given_or(self.end_lr, self.peak_lr / 2)
+            return warmup_cosine(step, *rates, self.warmup_steps, self.decay_steps)
 
         def exploring(self, step: jax.Array) -> jax.Array:
             """From 1 to 0. A score ignores how a member explores, so selection would never end it."""
@@ -194,9 +184,7 @@ class SAC(ActorAgent):
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
         actor, critics = self.actor_net.init(actor_key), self.critics.init(critic_keys)
-        given = given_or(hyperparams.log_alpha, INITIAL_LOG_ALPHA)
-        first = jnp.where(given_or(hyperparams.learn_alpha, False), given, INITIAL_LOG_ALPHA)
-        log_alpha = Optimizer().init({"params": first.astype(jnp.float32)})
+        log_alpha = first_log_alpha(hyperparams)
         obs_stats = Moments.empty((self.obs_dim,)) if self.standardizes else None
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
@@ -301,11 +289,7 @@ class SAC(ActorAgent):
         actor, loss, entropy = self.optim.minimize(actor_loss, state.actor, hyperparams.actor_step(lr))
         actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
         excess = entropy - self.target_entropy(hyperparams, batch.obs)
-        log_alpha, _ = Optimizer().minimize(
-            lambda log_alpha: (jnp.exp(log_alpha["params"]) * excess, {}),
-            state.log_alpha,
-            Step(lr * learns_alpha(hyperparams.learn_alpha, hyperparams.log_alpha)),
-        )
+        log_alpha = next_log_alpha(state.log_alpha, excess, lr, hyperparams)
         return state._replace(actor=actor, log_alpha=log_alpha), {"actor_loss": loss, "entropy": entropy}
 
     def _built_in(self, sizes: Widths, outputs: int) -> nn.Module:
