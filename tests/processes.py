@@ -16,14 +16,13 @@ _ON_LOOPBACK = """
 import functools
 from jax._src.lib import _jax
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-from evorl_ext.cli.main import main
-main()
 """
+_COMMAND = "from evorl_ext.cli.main import main; main()"
 
 
-def launch(*args, devices=4, env=None, code=""):
+def launch(*args, devices=4, env=None, code="", main=_COMMAND):
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {})
-    command = [sys.executable, "-c", code + _ON_LOOPBACK, *map(str, args)]
+    command = [sys.executable, "-c", code + _ON_LOOPBACK + main, *map(str, args)]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

@@ -70,6 +70,11 @@ def wait_for_all() -> None:
     largest(0)
 
 
+def joined(tree: T) -> T:
+    """Every process's rows of host arrays, in the processes' order."""
+    return multihost_utils.process_allgather(tree, tiled=True) if is_distributed() else tree
+
+
 def leaders(tree: T) -> T:
     """The leader's host arrays, on every process."""
     return sent(tree, is_leader())

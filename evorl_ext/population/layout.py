@@ -109,16 +109,13 @@ class Population:
         rows = PartitionSpec(AXIS)
         return jax.shard_map(function, mesh=self.mesh, in_specs=rows, out_specs=rows, check_vma=False)(*spread)
 
-    def take(self, tree: T, source: jax.Array) -> T:
-        """Each slot's `source` row, or for a scalar that row on every device."""
+    def take(self, tree: T, source: jax.Array, many: bool = False) -> T:
+        """Each slot's `source` row, or for a scalar that row on every device. `many` says that half or more move."""
         if self.mesh.size == 1 or not jax.tree.leaves(tree):
             return take(tree, source)
-        move, where = (moves.gather, PartitionSpec(AXIS)) if source.ndim else (moves.broadcast, PartitionSpec())
-        given = PartitionSpec(AXIS), PartitionSpec()
-        moved = jax.shard_map(
-            partial(move, axis=AXIS), mesh=self.mesh, in_specs=given, out_specs=where, check_vma=False
-        )
-        return moved(tree, source)
+        move = partial(moves.gather, axis=AXIS, many=many) if source.ndim else partial(moves.broadcast, axis=AXIS)
+        given, where = (PartitionSpec(AXIS), PartitionSpec()), PartitionSpec(*[AXIS] * source.ndim)
+        return jax.shard_map(move, mesh=self.mesh, in_specs=given, out_specs=where, check_vma=False)(tree, source)
 
     def turns(self, rows: np.ndarray) -> int:
         """How many times one member's work it takes for those `rows` to be active."""

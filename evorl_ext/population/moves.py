@@ -1,5 +1,6 @@
-"""Moves members' rows between devices, so that no accelerator is sent the whole population."""
+"""Moves members' rows between devices, so that no process is sent the whole population at once."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
@@ -28,18 +29,44 @@ def broadcast(own: T, row: jax.Array, axis: str) -> T:
     return jax.tree.map(sent, take(own, at))
 
 
-def gather(own: T, source: jax.Array, axis: str) -> T:
-    """Inside `shard_map`: this device's rows of `population[source]`."""
+def gather(own: T, source: jax.Array, axis: str, many: bool = False) -> T:
+    """Inside `shard_map`: this device's rows of `population[source]`. `many` says that most change devices."""
     # On a CPU, a collective inside a loop can deadlock with one outside it: each holds a thread that the other needs.
-    return jax.lax.platform_dependent(
-        own, source, cpu=partial(_all_at_once, axis=axis), default=partial(_one_at_a_time, axis=axis)
-    )
+    # One process's CPU devices share its memory anyway.
+    cpu = _all_at_once if jax.process_count() == 1 else _around_a_ring
+    default = _around_a_ring if many else _one_at_a_time
+    return jax.lax.platform_dependent(own, source, cpu=partial(cpu, axis=axis), default=partial(default, axis=axis))
 
 
 def _all_at_once(own: T, source: jax.Array, axis: str) -> T:
     each = len(jax.tree.leaves(own)[0])
     rows = jax.lax.dynamic_slice_in_dim(source, jax.lax.axis_index(axis) * each, each)
     return take(jax.tree.map(lambda leaf: jax.lax.all_gather(leaf, axis, tiled=True), own), rows)
+
+
+def _around_a_ring(own: T, source: jax.Array, axis: str) -> T:
+    """Each device's rows visit all the others in turn, as one table of words."""
+    leaves, structure = jax.tree.flatten(own)
+    each, here, devices = len(leaves[0]), jax.lax.axis_index(axis), jax.lax.axis_size(axis)
+    device, at = jnp.divmod(jax.lax.dynamic_slice_in_dim(source, here * each, each), each)
+    parts, readers = zip(*map(_as_words, leaves), strict=True)
+    visiting = jnp.concatenate(parts, axis=1)
+    rows = visiting[at]
+    for hops in range(1, devices):
+        visiting = jax.lax.ppermute(visiting, axis, [(i, (i + 1) % devices) for i in range(devices)])
+        rows = jnp.where((device == (here - hops) % devices)[:, None], visiting[at], rows)
+    moved = jax.lax.split(rows, [part.shape[1] for part in parts], axis=1)
+    return structure.unflatten([read(part) for read, part in zip(readers, moved, strict=True)])
+
+
+def _as_words(leaf: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    """A row of 32-bit words for each member, and the way back, which keeps every bit."""
+    if is_key(leaf):
+        words, read = _as_words(jax.random.key_data(leaf))
+        return words, lambda words: jax.random.wrap_key_data(read(words))
+    rows = leaf.reshape(len(leaf), leaf.size // len(leaf))
+    bits = f"uint{8 * min(leaf.dtype.itemsize, 4)}"
+    return rows.view(bits).astype(jnp.uint32), lambda words: words.astype(bits).view(leaf.dtype).reshape(leaf.shape)
 
 
 def _one_at_a_time(own: T, source: jax.Array, axis: str) -> T:

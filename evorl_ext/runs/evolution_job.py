@@ -15,6 +15,7 @@ from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.config.start import Start
 from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
+from evorl_ext.population import cluster
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Finalists, Policies, totals
@@ -25,6 +26,7 @@ from evorl_ext.storage.snapshot import to_host
 from evorl_ext.trees import all_finite, take
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.episodes import run_episodes
+from evorl_ext.workflows.evolution.ga import GeneticAlgorithm
 from evorl_ext.workflows.evolution.state import LEAST_STEPS, START, EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.keys import Stream
 
@@ -32,7 +34,6 @@ from evorl_ext.workflows.keys import Stream
 class EvolutionJob:
     fingerprint = assessor = None
     scores_on_host = False
-    writes_shards = False  # a generation gathers the members anyway
     data_returns = np.zeros(0)
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
         "members": ("the members' weights", "population.size or agent.hidden_size"),
@@ -68,6 +69,11 @@ class EvolutionJob:
     @cached_property
     def baselines(self) -> Baselines:
         return self._baselines or baselines_of(self.config, self.env)
+
+    @property
+    def writes_shards(self) -> bool:
+        """A strategy draws all its samples in every process, and the host plays all members."""
+        return isinstance(self.workflow, GeneticAlgorithm) and not self.scores_on_host
 
     @property
     def closing_episodes(self) -> int:
@@ -113,15 +119,18 @@ class EvolutionJob:
 
     def standing(self, state: EvolutionState, sharded: bool) -> Policies:
         """A strategy's mean, which comes last, stands for it until the final comparison."""
-        state = to_host(state, self.workflow.population)
-        best = self.config.population.size if self.config.evolution.settings else np.nanargmax(state.fitness)
-        return _with_winner(self._policies(state._replace(inputs=self.host_inputs)), int(best))
+        population = self.workflow.population
+        best = population.size if self.config.evolution.settings else np.nanargmax(state.fitness)
+        state = state._replace(members=population.fetch_own(state.members)) if sharded else to_host(state, population)
+        policies = jax.device_get(self._policies(state._replace(inputs=self.host_inputs)))
+        return self._with_winner(policies, int(best), sharded)
 
     def finish(
         self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool
     ) -> Finalists:
         policies, (fitness, steps), order = self._compared(state, scorer)
-        best = int(order[0])
+        best, population = int(order[0]), self.workflow.population
+        policies = population.fetch_own(policies) if sharded else take(population.fetch(policies), slice(len(fitness)))
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))
@@ -141,20 +150,27 @@ class EvolutionJob:
             "fitness_steps": steps.sum(dtype=np.int64),
             "final_fitness": fitness,
         }
-        return Finalists(_with_winner(policies, best), plain(summary))
+        return Finalists(self._with_winner(policies, best, sharded), plain(summary))
 
     def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any], Any]:
-        return jax.device_get(scorer.compiler.run("the choice of a winner", self._judge, state))
+        policies, scores, order = scorer.compiler.run("the choice of a winner", self._judge, state)
+        return policies, jax.device_get(scores), jax.device_get(order)
 
     def _policies(self, state: EvolutionState) -> Policy:
-        finalists = self.workflow.finalists(state)
+        """Of the finalists. Where members stay on their own devices, the padding does too."""
+        finalists = state.members if self.writes_shards else self.workflow.finalists(state)
         assert finalists.stats is not None
         return jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
 
     def _judge(self, state: EvolutionState) -> tuple[Policy, tuple[jax.Array, jax.Array], jax.Array]:
         """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
-        policies = self.workflow.population.replicate(self._policies(state))
-        population = replace(self.workflow.population, size=len(policies.params.stats.samples))
+        population, policies = self.workflow.population, self._policies(state)
+        if self.writes_shards:
+            policies = slots = population.shard(policies)
+        else:
+            policies = population.replicate(policies)
+            population = replace(population, size=len(policies.params.stats.samples))
+            slots = population.pad(policies)
 
         def play(policy: Policy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             if (judge := self.workflow.rollout.judge) is not None:
@@ -163,10 +179,14 @@ class EvolutionJob:
             return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
 
         key = Stream.FITNESS.key(state.key, state.round)
-        scores = population.members(population.map(play, (population.pad(policies),), (key,)))
-        return population.replicate((policies, scores, ranking(scores[0])))
+        scores = population.members(population.map(play, (slots,), (key,)))
+        return policies, *population.replicate((scores, ranking(scores[0])))
 
-
-def _with_winner(policies: Policy, best: int) -> Policies:
-    policies = jax.device_get(policies)
-    return Policies(policies, len(jax.tree.leaves(policies)[0]), best, take(policies, best))
+    def _with_winner(self, policies: Policy, best: int, sharded: bool) -> Policies:
+        """`policies` are on the host: all the finalists', or if `sharded` those of this process's slots."""
+        if not sharded:
+            return Policies(policies, len(jax.tree.leaves(policies)[0]), best, take(policies, best))
+        population = self.workflow.population
+        held = population.own_rows(population.slots)
+        winner = cluster.sent(take(policies, held.index(best) if best in held else 0), best in held)
+        return Policies(policies, population.size, best, winner, [row if row < population.size else -1 for row in held])

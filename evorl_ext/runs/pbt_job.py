@@ -125,12 +125,17 @@ class PBTJob:
             key=jax.random.wrap_key_data(light.key), inputs=self.host_inputs._replace(task=cast(Any, None))
         )
         playing = np.flatnonzero(light.standings.plays) if light.standings else np.arange(population.size)
-        policies = jax.device_put(take(self._choice.policies(state.members.agent), playing))
-        own = self._host_fitness(self.workflow.fitness_key(light), policies, ~metrics.diverged[playing])
-        score = Score(np.full(population.size, np.nan, np.float32), np.zeros(population.size, np.int64))
-        with np.errstate(over="ignore"):  # `select` refuses an infinity
-            score.fitness[playing], score.env_steps[playing] = own
-        light = self._select(light, cluster.leaders(score.fitness))  # simulators may differ in their last bits by host
+        held = population.own_rows(population.slots)  # each process scores its own members
+        playing = np.intersect1d(playing, held)
+        rows, policies = playing - held.start, self._choice.own_policies(state.members.agent)
+        score = Score(np.full(len(held), np.nan, np.float32), np.zeros(len(held), np.int32))
+        if len(rows):
+            key, healthy = self.workflow.fitness_key(light), ~metrics.diverged[playing]
+            own = self._host_fitness(key, jax.device_put(take(policies, rows)), healthy)
+            with np.errstate(over="ignore"):  # `select` refuses an infinity
+                score.fitness[rows], score.env_steps[rows] = own
+        score = take(cluster.joined(score), slice(population.size))
+        light = self._select(light, score.fitness)
         chosen = {name: getattr(light, name) for name in ("round", "fitness", "parent", "standings")}
         placed: Any = population.place(jax.tree.map(np.array, chosen))  # copies, as the next step writes over them
         return state._replace(**placed), jax.device_get(self.workflow.metrics(light, score, metrics.losses))

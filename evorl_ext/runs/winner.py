@@ -33,9 +33,9 @@ class Choice:
         self._of = jax.jit(jax.vmap(lambda state: task.policy(workflow.trainer.agent, state)))
         self._policy = jax.jit(lambda agents: workflow.population.shard(self._of(agents)))
 
-    def policies(self, agents: Tree) -> Policy:
-        """On the host, with a row for each row of `agents`."""
-        return self._population.fetch(self._policy(agents))
+    def own_policies(self, agents: Tree) -> Policy:
+        """On the host, with a row for each of this process's slots."""
+        return self._population.fetch_own(self._policy(agents))
 
     def choose(
         self, state: PBTState, sharded: bool, scorer: Scorer | None = None, most: int = 0
@@ -95,5 +95,5 @@ class Choice:
         """Policies on the host, and their rows: this process's, or all in the order of their identities."""
         population, order = self._population, np.argsort(identity)
         if sharded:
-            return population.fetch_own(self._policy(state.members.agent)), list(population.own_rows(population.slots))
-        return take(self.policies(state.members.agent), order), order.tolist()
+            return self.own_policies(state.members.agent), list(population.own_rows(population.slots))
+        return take(population.fetch(self._policy(state.members.agent)), order), order.tolist()

@@ -138,16 +138,18 @@ def test_a_saved_policy_stands_rounded_products_with_readings_near_1e5(bits, mon
     assert np.ptp(exact) > 0.5
 
 
-@pytest.mark.parametrize("form", ["cpu", "accelerator"])
+@pytest.mark.parametrize("form", ["cpu", "accelerator", "ring"])
 def test_copies_keep_every_bit_whichever_devices_they_cross(form, monkeypatch):
-    if form == "accelerator":
+    if form != "cpu":
         use_an_accelerators_forms(monkeypatch)
     population = Population.create(12, devices=4)
     numbers = np.resize(np.float32([-0.0, np.nan, np.inf, 1e-30, 3]), (12, 2))
     rows = numbers, np.arange(12) % 5 == 0, jax.random.split(KEY, 12), np.zeros((12, 0)), np.arange(12, dtype="u1")
-    take = jax.jit(lambda *given: population.take(*given))
-    # On a CPU, a collective in a loop can deadlock.
-    assert ("stablehlo.while" in take.lower(rows, np.arange(12)).as_text()) == (form == "accelerator")
+    rows += (jnp.asarray(numbers, jnp.bfloat16), -np.arange(12, dtype="i2"))
+    take = jax.jit(lambda *given: population.take(*given, many=form == "ring"))
+    text = take.lower(rows, np.arange(12)).as_text()
+    assert ("stablehlo.while" in text) == (form == "accelerator")  # on a CPU, a collective in a loop can deadlock
+    assert ("all_gather" in text) == (form == "cpu")
     for source in (np.arange(12), np.arange(12)[::-1], np.random.default_rng(0).integers(0, 12, 12), np.int32(7)):
         wanted = population.fetch(jax.tree.map(lambda own, source=source: own[source], rows))
         assert [own.tobytes() for own in population.fetch(take(rows, source))] == [own.tobytes() for own in wanted]

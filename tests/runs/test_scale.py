@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,9 +28,11 @@ SAC = ["pbt-sac-pendulum", *TINY, "online.random_steps=5", "population.size=15",
 SAC += ["online.buffer_size=1000"]
 ES = ["es-rnn-pendulum", "population.size=6", "agent.hidden_size=4", "env_options.max_steps=10"]
 ES += ["evolution.generations_per_call=1", "fitness.test_episodes=2"]
-# A process fails if it brings all members' matrices to its host, from the devices or from a file.
+GA = ["ga-rnn-cartpole", "population.size=15", "agent.hidden_size=4", "evolution.generations=3"]
+GA += ["evolution.generations_per_call=1", "env_options.max_steps=30", "fitness.test_episodes=2"]
+# A process fails if it brings all members' matrices to its host or to a device, from the devices or from a file.
 WATCHED = """
-import jax, numpy as np
+import re, jax, numpy as np
 from evorl_ext.population.layout import Population
 from evorl_ext.storage import arrays, shards
 
@@ -43,6 +46,21 @@ def watch(owner, name):
 
 for own in ((Population, "fetch"), (Population, "fetch_own"), (arrays, "read"), (shards, "take")):
     watch(*own)
+
+def compile(lowered, usual=jax.stages.Lowered.compile):
+    program = usual(lowered)
+    assert not re.findall(r"= f32\\[1[56],\\d+,\\d+\\]\\S* all-gather", program.as_text())
+    return program
+
+jax.stages.Lowered.compile = compile
+"""
+EVOLVES_AND_SCORES = """
+import json, sys, evorl_ext
+from evorl_ext.population import cluster
+address, process, out, ga, race = sys.argv[1:]
+cluster.join(address, 2, int(process), None)
+evorl_ext.train(json.loads(ga)[0], json.loads(ga)[1:], f"{out}/ga", quiet=True)
+evorl_ext.train(json.loads(race), out=f"{out}/race", quiet=True)
 """
 
 
@@ -110,6 +128,26 @@ def test_two_processes_keep_to_their_own_members_and_agree_with_one_which_resume
         shutil.rmtree(out / "checkpoints" / str(later))
     assert evorl_ext.resume(out, ["population.devices=1"]).summary["processes"] == 1
     assert_agree(out, alone)
+
+
+def test_two_processes_keep_to_their_own_members_in_evolution_and_when_the_host_scores(tmp_path):
+    race = RACE | {"population": {"size": 15}, "fitness.function": "python:racers.on_the_host"}
+    address, given = free_address(), (tmp_path, json.dumps(GA), json.dumps(race))
+    env = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    processes = [launch(address, i, *given, env=env, code=WATCHED, main=EVOLVES_AND_SCORES) for i in range(2)]
+    ga = evorl_ext.train(GA[0], [*GA[1:], "population.devices=1"], tmp_path / "ga-alone", quiet=True)
+    raced = evorl_ext.train(race | {"population.devices": 1}, out=tmp_path / "race-alone", quiet=True)
+    leader, follower = map(ended, processes)
+    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
+    assert_agree(tmp_path / "race", raced.path)
+    assert_agree(tmp_path / "ga", ga.path)
+    assert (tmp_path / "ga/policies/1-of-2").exists()
+    for member in (0, 9, 14, None):
+        ours, theirs = (evorl_ext.load_policy(own, member).params for own in (tmp_path / "ga", ga.path))
+        jax.tree.map(partial(assert_allclose, atol=1e-5), ours, theirs)
+    for run in (tmp_path / "ga", ga.path):
+        evorl_ext.resume(run, ["evolution.generations=5", "population.devices=1"], quiet=True)
+    assert_agree(tmp_path / "ga", ga.path)
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -63,7 +63,7 @@ class GeneticAlgorithm:
         """Each slot's key for its mutation, and whom it copies."""
         population = self.population
         keys = population.keys(Stream.EXPLORE.key(state.key, state.round))
-        return keys, population.shard(take(state.members, population.pad(state.search)))
+        return keys, population.take(state.members, population.pad(state.search), many=True)
 
     def _live(
         self, key: jax.Array, member: Individual, played: Result | None, rollout_key: jax.Array, settings: Settings
