@@ -7,7 +7,7 @@
 targets: a score within so many minutes. --data names the folder of the public datasets.
          --share gives auto only that share of the minutes.
 presets: a hand-tuned preset, then auto with that run's wall time and 30 s more.
-sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto with a fifth of its wall time.
+sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto within a fifth of its wall time.
 
 Times are whole processes', with an empty compile cache unless --warm has filled it first.
 Each result is saved as it comes, and the command goes on from those.
@@ -70,6 +70,7 @@ TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
 }
 PRESETS = ["pbt-sac-pendulum", "pbt-rebrac-pendulum", "pbt-sac-inverted-pendulum", "pbt-sac-hopper"]
 PRESETS += ["ga-rnn-cartpole", "ga-rnn-acrobot", "es-rnn-cartpole-no-velocity"]
+_OVERRUN = 1.15  # the most by which a time budget is missed
 _FEWEST = 50  # episodes that a score rests on
 NAMES = {"targets": list(TARGETS), "presets": PRESETS, "sb3": ["Pendulum-v1", "MountainCarContinuous-v0"]}
 
@@ -125,7 +126,7 @@ def trial(kind: str, name: str, seed: int, args: argparse.Namespace) -> dict[str
         minutes = (rival["seconds"] + 30) / 60
     else:
         rival = sb3.train(args.peers, name, seed)
-        task, minutes = {"env": f"gymnax:{name}"}, rival["seconds"] / 5 / 60
+        task, minutes = {"env": f"gymnax:{name}"}, rival["seconds"] / 5 / 60 / _OVERRUN
     minutes = round(minutes, 2)
     given = task | {"seed": seed} | ({"budget.minutes": minutes} if minutes else {})
     cache = f"{args.out}.cache/{name}" if args.warm else None

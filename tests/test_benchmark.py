@@ -1,10 +1,13 @@
+import itertools
 from types import SimpleNamespace
 
 import jax
+import numpy as np
 import pytest
+from benchmarks import work
 from benchmarks.comparisons import comparisons
-from benchmarks.main import compare, main, table
-from benchmarks.ours import rebrac_flops
+from benchmarks.main import compare, learning_text, main, table
+from benchmarks.ours import update_flops
 
 import evorl_ext
 from evorl_ext.config.load import load_config
@@ -27,7 +30,19 @@ def test_the_rivals_best_setting_takes_turns_with_ours():
     assert result["rival"]["label"] == "fast"
     assert result["settings_tried"] == {"slow": 4, "fast": 5}
     row = table({"": result | {"work": "A walk", "unit": "steps/s"}}).splitlines()[-1]
-    assert row == "| A walk | 20 steps/s | fast: 5 | 3.00 (2.00 to 10.00) | 4 s, 4 s |"
+    assert row == "| A walk | 20 steps/s | fast: 5 | 3.00 (2.00 to 10.00) |  | 4 s, 4 s |"
+
+
+@pytest.mark.parametrize(("score", "limit", "seconds"), [(5, 9, 2), (6, 9, 3), (6, 2.5, None), (9, 9, None)])
+def test_a_score_is_reached_when_the_best_quarter_average_it(monkeypatch, score, limit, seconds):
+    monkeypatch.setattr(work, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    rounds = [[9, *[0] * 7], [np.nan, 4, 6, *[0] * 5], [7] * 8]
+    assert work.seconds_to(score, map(np.array, rounds), limit) == seconds
+
+
+def test_a_run_that_never_scores_counts_as_the_slowest():
+    timed = {"score": -200, "limit": 60, "ours": [None, 3, 5], "rival": [1, None, None]}
+    assert learning_text({"time_to_score": timed}) == "-200: 5.0 s, over 60 s"
 
 
 def test_every_config_loads_and_peers_get_a_device_per_core():
@@ -39,11 +54,16 @@ def test_every_config_loads_and_peers_get_a_device_per_core():
     assert [rival.cpu_devices for rival in comparisons(6)["evorl-64"].rivals] == [1, 4]
 
 
-def test_rebracs_useful_operations_are_25_large_products_and_a_little():
-    config = comparisons(1)["flops"].ours.arguments["config"]
-    workflow, inputs = evorl_ext.make_workflow(config[0], [*config[1:], "data.collect_episodes=2"])
-    state = jax.eval_shape(workflow.init, jax.random.key(0), inputs)._replace(hyperparams={"policy_freq": [2]})
-    assert 25 < rebrac_flops(state, 256) / (2 * 256**3) < 25.3
+@pytest.mark.parametrize(
+    ("name", "period", "more", "products"),
+    [("flops", "policy_freq", ["data.collect_episodes=2"], 25), ("flops-sac", "actor_period", [], 25 + 10 * 51 / 256)],
+)
+def test_useful_operations_are_the_large_products_and_a_little(name, period, more, products):
+    config = comparisons(1)[name].ours.arguments["config"]
+    workflow, inputs = evorl_ext.make_workflow(config[0], [*config[1:], *more])
+    state = jax.eval_shape(workflow.init, jax.random.key(0), inputs)
+    assert period in state.hyperparams
+    assert products < update_flops(state._replace(hyperparams={period: [2]}), 256) / (2 * 256**3) < products + 0.3
 
 
 def test_earlier_figures_are_not_overwritten(tmp_path, capsys):

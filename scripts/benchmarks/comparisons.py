@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+_PENDULUM, _CARTPOLE = -200, 475  # returns that show the task learned
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -26,13 +28,15 @@ class Comparison:
     unit: str
     ours: Contender
     rivals: list[Contender]  # one rival's settings, of which the fastest counts
+    score: float | None = None  # a return that both sides are timed to
 
     def against(self, checkout: Path) -> "Comparison":
         """Our side, against itself in another checkout. Wide networks get short rounds, so that turns can be short."""
         ours, config = self.ours, self.ours.arguments["config"]
         if "agent.batch_size=256" in config:
             ours = replace(ours, arguments=ours.arguments | {"config": (*config, "pbt.updates_per_round=25")})
-        return replace(self, ours=ours, rivals=[replace(ours, label=str(checkout), checkout=checkout.absolute())])
+        rival = replace(ours, label=str(checkout), checkout=checkout.absolute())
+        return replace(self, ours=ours, rivals=[rival], score=None)
 
 
 def comparisons(cores: int) -> dict[str, Comparison]:
@@ -56,7 +60,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
 
     sac, updates = "pbt-paramsac-pendulum", "member-updates/s"
     wide = ("agent.hidden_sizes=[256,256]", "agent.batch_size=256")
-    rebrac = ("pbt-rebrac-pendulum", "agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
+    deep = ("agent.hidden_sizes=[256,256,256]", "agent.batch_size=256")
+    rebrac = ("pbt-rebrac-pendulum", *deep)
     genetic = ("ga-rnn-cartpole", "population.size=128", "evolution.eval_steps=500", "evolution.episodes=1")
 
     def plain(part: str, outputs: int) -> str:
@@ -65,44 +70,50 @@ def comparisons(cores: int) -> dict[str, Comparison]:
     def form(name: str, work: str, *config: str, unit: str = updates) -> Comparison:
         return Comparison(work, unit, ours(*config), [ours(*config, without=name, label="its plain form")])
 
+    def flops(work: str, *config: str) -> Comparison:
+        products = [
+            Contender(f"a float32 product 2048 wide, {n} CPU device(s)", "ours.product", {"size": 2048}, n)
+            for n in sorted({1, cores})
+        ]
+        return Comparison(work, "GFLOP/s", ours(*config, flops=True), products)
+
     return {
-        "evorl-64": Comparison("PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128)),
+        "evorl-64": Comparison(
+            "PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128), _PENDULUM
+        ),
         "evorl-256": Comparison(
-            "PBT over SAC, 2x256, batch 256", updates, ours(sac, *wide), peer("EvoRL", width=256, batch=256)
+            "PBT over SAC, 2x256, batch 256", updates, ours(sac, *wide), peer("EvoRL", width=256, batch=256), _PENDULUM
         ),
         "rejax": Comparison(
             "SAC, 2x64, batch 128, an actor step in every update",
             updates,
             ours(sac, "agent.actor_period=1"),
             peer("Rejax", ("vmap", "map"), width=64, batch=128),
+            _PENDULUM,
         ),
         "rejax-equal": Comparison(
             "The same with Rejax's networks, which have no LayerNorm, and a learned temperature",
             updates,
             ours(sac, "agent.actor_period=1", "agent.learn_alpha=true", plain("actor", 2), plain("critic", 1)),
             peer("Rejax", ("vmap", "map"), width=64, batch=128),
+            _PENDULUM,
         ),
         "rejax-ppo": Comparison(
             "PPO on CartPole, 2x64, 16 environments of 128 steps, 4 epochs of 8 minibatches",
             "member-steps/s",
             ours("pbt-ppo-cartpole", "online.rollout_steps=128", "pbt.updates_per_round=1024", "fitness.episodes=32"),
             peer("Rejax_PPO", ("vmap", "map")),
+            _CARTPOLE,
         ),
         "evosax": Comparison(
             "128 policies on CartPole, 500 steps each",
             "environment steps/s",
             ours(*genetic),
             peer("evosax", members=128),
+            _CARTPOLE,
         ),
-        "flops": Comparison(
-            "ReBRAC, 3x256, batch 256",
-            "GFLOP/s",
-            ours(*rebrac, flops=True),
-            [
-                Contender(f"a float32 product 2048 wide, {n} CPU device(s)", "ours.product", {"size": 2048}, n)
-                for n in sorted({1, cores})
-            ],
-        ),
+        "flops": flops("ReBRAC, 3x256, batch 256", *rebrac),
+        "flops-sac": flops("SAC, 3x256, batch 256, 51 atoms", "pbt-sac-pendulum", *deep),
         "layout": Comparison(
             "ReBRAC, 3x256, batch 256",
             updates,

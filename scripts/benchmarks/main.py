@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import sys
 from pathlib import Path
@@ -36,6 +37,19 @@ def compare(ours: Worker, rivals: list[Worker], repeats: int) -> dict[str, Any]:
     return result | {"ratio": spread([t["ours"]["rate"] / t["rival"]["rate"] for t in turns]), "settings_tried": tried}
 
 
+def timed_to(score: float, sides: dict[str, Worker], seeds: int, limit: float) -> dict[str, Any]:
+    return {"score": score, "limit": limit} | {name: own.seconds_to(score, seeds, limit) for name, own in sides.items()}
+
+
+def learning_text(result: dict[str, Any]) -> str:
+    """Medians, in which a run that never got there counts as the slowest."""
+    if (timed := result.get("time_to_score")) is None:
+        return ""
+    medians = [statistics.median(math.inf if s is None else s for s in timed[side]) for side in ("ours", "rival")]
+    times = [f"{own:.1f} s" if math.isfinite(own) else f"over {timed['limit']:g} s" for own in medians]
+    return f"{timed['score']:g}: {', '.join(times)}"
+
+
 def text(name: str, comparison: Comparison, result: dict[str, Any]) -> str:
     lines = ["{}: {}: {median:.2f} times ({least:.2f} to {most:.2f})".format(name, comparison.work, **result["ratio"])]
     for side in (result["ours"], result["rival"]):
@@ -43,13 +57,15 @@ def text(name: str, comparison: Comparison, result: dict[str, Any]) -> str:
         peak = (side["peak_device_bytes"] or side["peak_bytes"]) / 2**20
         costs = f"compiles in {side['compile_seconds']:.1f} s, peak memory {peak:,.0f} MiB"
         lines.append(f"  {side['label']}: {rate} {comparison.unit}; {costs}")
+    lines += [f"  time to {timed}" for timed in [learning_text(result)] if timed]
     lines += [f"  tried {label}: {rate:,.0f}" for label, rate in result["settings_tried"].items()]
     return "\n".join(lines)
 
 
 def table(results: dict[str, Any]) -> str:
     """In Markdown, for the docs."""
-    rows = ["| Work | Ours | Rival, at its best setting | Ratio | Compiling: ours, the rival's |", "|---" * 5 + "|"]
+    head = "| Work | Ours | Rival, at its best setting | Ratio | Time to a score: ours, the rival's | Compiling |"
+    rows = [head, "|---" * 6 + "|"]
     for own in results.values():
         ours, rival = own["ours"], own["rival"]
         cells = [
@@ -57,6 +73,7 @@ def table(results: dict[str, Any]) -> str:
             f"{ours['rate']['median']:,.0f} {own['unit']}",
             f"{rival['label']}: {rival['rate']['median']:,.0f}",
             "{median:.2f} ({least:.2f} to {most:.2f})".format(**own["ratio"]),
+            learning_text(own),
             f"{ours['compile_seconds']:.0f} s, {rival['compile_seconds']:.0f} s",
         ]
         rows.append(f"| {' | '.join(cells)} |")
@@ -68,6 +85,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--only", nargs="+", choices=list(comparisons(1)), default=list(comparisons(1)))
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--turn", type=float, default=2, help="seconds; many short turns suit a noisy machine")
+    parser.add_argument("--seeds", type=int, default=3, help="runs that each side is timed to a score; 0 is none")
+    parser.add_argument("--limit", type=float, default=180, help="seconds after which such a run is given up")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="where to install the peers")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="race our side as another checkout has it")
@@ -94,6 +113,10 @@ def main(argv: list[str] | None = None) -> int:
             for contender in (comparison.ours, *comparison.rivals)
         ]
         result = compare(workers[0], workers[1:], options.repeats)
+        if comparison.score is not None and options.seeds > 0:
+            rival = next(own for own in workers if own.contender.label == result["rival"]["label"])
+            sides = {"ours": workers[0], "rival": rival}
+            result["time_to_score"] = timed_to(comparison.score, sides, options.seeds, options.limit)
         for worker in workers:
             worker.close()
         results[name] = {"work": comparison.work, "unit": comparison.unit} | result

@@ -1,6 +1,6 @@
-"""Our side of the benchmark. Each function returns a call that does some work, and says how much."""
+"""Our side of the benchmark."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 
 import evorl_ext
+from benchmarks.work import Work
 from evorl_ext.networks.heads import spread
 from evorl_ext.trees import Tree, select
-
-Work = tuple[Callable[[], float], dict[str, Any]]
-
 
 # For each form of `backend/`, what to replace so that its plain form runs.
 PLAIN: dict[str, tuple[str, Any]] = {
@@ -28,29 +26,36 @@ def rounds(config: list[str], flops: bool = False, without: str | None = None) -
         mock.patch(*PLAIN[without]).start()
     workflow: Any
     workflow, inputs = evorl_ext.make_workflow(config[0], config[1:])
-    state = jax.jit(workflow.init)(jax.random.key(0), inputs)
+    init = jax.jit(workflow.init)
+    state = init(jax.random.key(0), inputs)
     step = jax.jit(workflow.step, donate_argnums=0).lower(state).compile()
     if hasattr(workflow, "rollout"):
         each = workflow.rollout.steps * workflow.rollout.lanes
     elif hasattr(trainer := workflow.trainer, "rollouts"):
         each = trainer.rollouts * trainer.num_envs * trainer.rollout_steps
     else:
-        each = workflow.trainer.updates * (rebrac_flops(state, workflow.trainer.batch_size) / 1e9 if flops else 1)
+        each = workflow.trainer.updates * (update_flops(state, workflow.trainer.batch_size) / 1e9 if flops else 1)
 
     def one_round() -> float:
         nonlocal state
         state, _ = jax.block_until_ready(step(state))
         return workflow.population.size * each
 
+    def learn(state: Tree) -> Iterator[Any]:
+        while True:
+            state, metrics = step(state)
+            yield metrics.fitness
+
     memory: Any = step.memory_analysis()
-    return one_round, {
+    facts = {
         "member_bytes": sum(leaf.nbytes for leaf in jax.tree.leaves(state.members)),
         "working_bytes_per_device": memory.temp_size_in_bytes,
     }
+    return Work(one_round, lambda seed: learn(init(jax.random.key(seed), inputs)), facts)
 
 
-def rebrac_flops(state: Tree, batch_size: int) -> float:
-    """The products that a default update cannot do without. Evaluation, norms and the optimiser count for nothing."""
+def update_flops(state: Tree, batch_size: int) -> float:
+    """The products that ReBRAC or SAC cannot do without. Evaluation, norms and the optimiser count for nothing."""
 
     def layers(params: Tree) -> tuple[int, int]:
         """Two operations a weight, for a pass through all layers, and through all but the first."""
@@ -63,7 +68,8 @@ def rebrac_flops(state: Tree, batch_size: int) -> float:
     critic, critic_inner = layers(agent.critics.variables["params"][0])
     target, critics = actor + 2 * critic, 2 * (2 * critic + critic_inner)
     actor_step = 2 * actor + actor_inner + 2 * (critic + critic_inner)
-    return target + critics + actor_step / float(state.hyperparams["policy_freq"][0])
+    period = state.hyperparams["policy_freq" if "policy_freq" in state.hyperparams else "actor_period"]
+    return target + critics + actor_step / float(period[0])
 
 
 def product(size: int) -> Work:
@@ -73,4 +79,4 @@ def product(size: int) -> Work:
     def multiply() -> float:
         return len(jax.block_until_ready([matrix @ matrix for matrix in matrices])) * 2 * size**3 / 1e9
 
-    return multiply, {}
+    return Work(multiply)

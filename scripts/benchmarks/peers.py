@@ -1,7 +1,7 @@
 """The peers' side of the benchmark, run in their own environment. Each spreads its members over JAX's devices."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,20 +9,30 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-Work = tuple[Callable[[], float], dict[str, Any]]
+from benchmarks.work import Work
+
 MEMBERS = 8
+_ROWS = PartitionSpec("members")
 
 
-def _spread(function: Callable[..., Any], members: Any, *shared: Any) -> Callable[[], Any]:
-    """`function` of each device's share of `members`."""
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.devices()), ("members",))
+
+
+def _spread(function: Callable[..., Any], shared: int = 0) -> Callable[..., Any]:
+    """`function` of each device's share of the members, and of `shared` more arguments."""
     if jax.device_count() > 1:
-        mesh, rows = Mesh(np.array(jax.devices()), ("members",)), PartitionSpec("members")
-        inputs = (rows, *(PartitionSpec() for _ in shared))
-        function = jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=rows, check_vma=False)
-        members = jax.device_put(members, NamedSharding(mesh, rows))
-        shared = jax.device_put(shared, NamedSharding(mesh, PartitionSpec()))
-    compiled = jax.jit(function)
-    return lambda: jax.block_until_ready(compiled(members, *shared))
+        inputs = (_ROWS, *[PartitionSpec()] * shared)
+        function = jax.shard_map(function, mesh=_mesh(), in_specs=inputs, out_specs=_ROWS, check_vma=False)
+    return jax.jit(function)
+
+
+def _placed(members: Any, *shared: Any) -> tuple[Any, ...]:
+    """Where `_spread` wants them, so that no timed call moves them."""
+    if jax.device_count() == 1:
+        return members, *shared
+    rows, whole = (NamedSharding(_mesh(), spec) for spec in (_ROWS, PartitionSpec()))
+    return jax.device_put(members, rows), *jax.device_put(shared, whole)
 
 
 def evorl(width: int, batch: int) -> Work:
@@ -80,7 +90,12 @@ def evorl(width: int, batch: int) -> Work:
         _, state = jax.block_until_ready(workflow.step(state))
         return workflow.config.pop_size * 512  # it drops members that the devices cannot share evenly
 
-    return one_round, {}
+    def learn(state: Any) -> Iterator[Any]:
+        while True:
+            metrics, state = workflow.step(state)
+            yield metrics.pop_episode_returns
+
+    return Work(one_round, lambda seed: learn(workflow.init(jax.random.PRNGKey(seed))))
 
 
 def _rejax() -> Any:
@@ -98,21 +113,44 @@ def _rejax() -> Any:
     return rejax
 
 
-def _whole_runs(agent: Any, layout: str, work: int) -> Work:
-    each = jax.vmap(agent.train) if layout == "vmap" else partial(jax.lax.map, agent.train)
-    train = _spread(each, jax.random.split(jax.random.PRNGKey(0), MEMBERS))
+def _scored(agent: Any, episodes: int) -> Any:
+    from rejax.evaluate import evaluate
+
+    def callback(agent: Any, state: Any, key: jax.Array) -> Any:
+        limit = agent.env.default_params.max_steps_in_episode
+        return evaluate(agent.make_act(state), key, agent.env, agent.env_params, episodes, limit)
+
+    return agent.replace(eval_callback=callback)
+
+
+def _whole_runs(agent: Any, by_rounds: Any, layout: str, work: int) -> Work:
+    """`by_rounds` is the agent whose runs are as long as our rounds. It learns by one after another."""
+
+    def each(function: Callable[..., Any]) -> Callable[..., Any]:
+        return _spread(jax.vmap(function) if layout == "vmap" else partial(jax.lax.map, function))
+
+    def keys(seed: int) -> Any:
+        return _placed(jax.random.split(jax.random.PRNGKey(seed), MEMBERS))[0]
+
+    train, first = each(agent.train), keys(0)
+    init, go_on = each(by_rounds.init_state), each(lambda state: by_rounds.train(train_state=state))
 
     def one_run() -> float:
-        train()
+        jax.block_until_ready(train(first))
         return MEMBERS * work
 
-    return one_run, {}
+    def learn(state: Any) -> Iterator[Any]:
+        while True:
+            state, (_, returns) = go_on(state)
+            yield np.mean(returns, axis=-1)
+
+    return Work(one_run, lambda seed: learn(init(keys(seed))))
 
 
 def rejax_ppo(layout: str) -> Work:
     """Whole runs as long as our rounds, with the same networks, normalisers and evaluation episodes."""
-    rejax, steps = _rejax(), 32 * 16 * 128
-    ppo = rejax.PPO.create(
+    steps = 32 * 16 * 128
+    ppo = _rejax().PPO.create(
         env="CartPole-v1",
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
         num_envs=16,
@@ -125,11 +163,8 @@ def rejax_ppo(layout: str) -> Work:
         eval_freq=steps,
         skip_initial_evaluation=True,
     )
-
-    def evaluate(agent: Any, state: Any, key: jax.Array) -> Any:
-        return rejax.evaluate.evaluate(agent.make_act(state), key, agent.env, agent.env_params, 32, 500)
-
-    return _whole_runs(ppo.replace(eval_callback=evaluate), layout, steps)
+    ppo = _scored(ppo, 32)
+    return _whole_runs(ppo, ppo, layout, steps)
 
 
 def rejax(width: int, batch: int, layout: str) -> Work:
@@ -146,11 +181,14 @@ def rejax(width: int, batch: int, layout: str) -> Work:
         eval_freq=steps,
         skip_initial_evaluation=True,
     )
-    return _whole_runs(sac, layout, steps - random_steps)
+    by_rounds = _scored(sac, 16).replace(total_timesteps=512, eval_freq=512, buffer_size=2**16)
+    return _whole_runs(sac, by_rounds, layout, steps - random_steps)
 
 
 def evosax() -> Work:
-    """Rollouts alone, of 50x50 feed-forward policies, which have as many weights as our RNN."""
+    """Its rate is of rollouts alone, of 50x50 feed-forward policies, which have as many weights as our RNN."""
+    import optax
+    from evosax.algorithms import SimpleGA
     from evosax.problems import GymnaxProblem
     from evosax.problems.networks import MLP, categorical_output_fn
 
@@ -162,10 +200,31 @@ def evosax() -> Work:
         fitness, after, _ = problem.eval(key, population, state)
         return fitness, jax.tree.map(lambda leaf: leaf[None], after)
 
-    evaluate = _spread(score, jax.vmap(problem.sample)(jax.random.split(key, members)), key, problem.init(key))
+    def first(key: jax.Array) -> tuple[Any, ...]:
+        return _placed(jax.vmap(problem.sample)(jax.random.split(key, members)), key, problem.init(key))
+
+    evaluate, inputs = _spread(score, shared=2), first(key)
+    ga = SimpleGA(members, problem.sample(key), optax.constant_schedule(0.03))  # as our preset mutates
 
     def one_generation() -> float:
-        evaluate()
+        jax.block_until_ready(evaluate(*inputs))
         return members * steps
 
-    return one_generation, {}
+    @jax.jit
+    def generation(key: jax.Array, state: Any, statistics: Any) -> tuple[Any, ...]:
+        key, ask, play, tell = jax.random.split(key, 4)
+        population, state = ga.ask(ask, state, ga.default_params)
+        returns, statistics = evaluate(population, play, statistics)
+        state, _ = ga.tell(tell, population, -returns, state, ga.default_params)
+        return returns, key, state, jax.tree.map(lambda leaf: leaf[0], statistics)
+
+    def learn(*carry: Any) -> Iterator[Any]:
+        while True:
+            returns, *carry = generation(*carry)
+            yield returns
+
+    def start(seed: int) -> Iterator[Any]:
+        population, key, statistics = first(jax.random.key(seed))
+        return learn(key, ga.init(key, population, np.zeros(members, np.float32), ga.default_params), statistics)
+
+    return Work(one_generation, start)

@@ -50,9 +50,15 @@ class Worker:
         self._process: Any = None
 
     def turn(self) -> dict[str, Any]:
+        return self._ask(self._seconds)
+
+    def seconds_to(self, score: float, seeds: int, limit: float) -> list[float | None]:
+        return self._ask({"score": score, "seeds": seeds, "limit": limit})
+
+    def _ask(self, request: Any) -> Any:
         if self._process is None:
             self._start()
-        print(self._seconds, file=self._process.stdin, flush=True)
+        print(json.dumps(request), file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             self._log.seek(0)
             raise SystemExit(f"{self._log.read()}\n{self.contender.label} failed.")

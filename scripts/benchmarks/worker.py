@@ -1,4 +1,4 @@
-"""One contender's process: it compiles, then works for the seconds in each line of its input, and answers in JSON."""
+"""One contender's process. Each line of its input asks for seconds of work, or for a score, and is answered in JSON."""
 
 import importlib
 import json
@@ -10,7 +10,29 @@ from typing import Any
 
 import jax
 
+from benchmarks.work import Work, seconds_to
+
 _COMPILING = ("backend_compile_duration", "jaxpr_to_mlir_module_duration")
+
+
+def turn(work: Work, least_seconds: float, compiles: list[float]) -> dict[str, Any]:
+    known = None
+    while known != len(compiles):  # a turn in which anything compiled does not count
+        known, done, start = len(compiles), 0.0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < least_seconds:
+            done += work.once()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    device_peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+    costs = {"compile_seconds": sum(compiles), "peak_bytes": peak, "peak_device_bytes": device_peak}
+    return {"rate": done / seconds, **costs, **work.facts}
+
+
+def learning(work: Work, score: float, seeds: int, limit: float) -> list[float | None]:
+    assert work.learn is not None
+    rounds = work.learn(0)
+    for _ in range(2):  # these compile: the second may get its state laid out otherwise
+        jax.block_until_ready(next(rounds))
+    return [seconds_to(score, work.learn(seed), limit) for seed in range(1, seeds + 1)]
 
 
 def main(function: str, arguments: str) -> None:
@@ -24,17 +46,10 @@ def main(function: str, arguments: str) -> None:
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     module, name = function.split(".")
-    work, facts = getattr(importlib.import_module(f"benchmarks.{module}"), name)(**json.loads(arguments))
-    for asked in sys.stdin:
-        known = None
-        while known != len(compiles):  # a turn in which anything compiled does not count
-            known, done, start = len(compiles), 0.0, time.perf_counter()
-            while (seconds := time.perf_counter() - start) < float(asked):
-                done += work()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        device_peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-        costs = {"compile_seconds": sum(compiles), "peak_bytes": peak, "peak_device_bytes": device_peak}
-        print(json.dumps({"rate": done / seconds, **costs, **facts}), file=answers)
+    work = getattr(importlib.import_module(f"benchmarks.{module}"), name)(**json.loads(arguments))
+    for asked in map(json.loads, sys.stdin):
+        answer = learning(work, **asked) if isinstance(asked, dict) else turn(work, asked, compiles)
+        print(json.dumps(answer), file=answers)
 
 
 if __name__ == "__main__":
