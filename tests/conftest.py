@@ -1,6 +1,7 @@
 import atexit
 import gc
 import os
+import platform
 import shutil
 import tempfile
 from pathlib import Path
@@ -8,15 +9,19 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import settings
+from jax._src import compiler
 
 # More devices than cores, so that uneven populations are tested on any machine.
 jax.config.update("jax_num_cpu_devices", 4)
 # Most of the suite is compiling, so XLA's optimisations are off, except under the fixture `optimised`.
-# --xla_cpu_use_fusion_emitters=false would compile faster still, but unoptimised it gets ReBRAC's gradients wrong.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # Splitting a program among threads costs a tenth more, and the other worker has the other core.
-os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
+_FLAGS = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
+# The older emitters, which jax 0.11 lacks, take a third of the time. Unoptimised they have got a gradient wrong,
+# so they are held to the one instruction set on which the whole suite is known to pass.
+_OLDER = jax.__version_info__ < (0, 11) and platform.machine() == "x86_64"
+os.environ["XLA_FLAGS"] = _FLAGS + " --xla_cpu_use_fusion_emitters=false --xla_cpu_max_isa=AVX2" * _OLDER
 # Only a profiler reads the source lines that a program is labelled with.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
@@ -53,7 +58,15 @@ def real_data():
 @pytest.fixture(scope="module")
 def optimised():
     """Compiles as a user's program does, in this process and in those that it starts."""
+    usual = compiler.get_compile_options
+
+    def options(*args, env_options_overrides=None, **more):  # XLA reads its flags only once
+        undone = {"xla_cpu_use_fusion_emitters": True, "xla_cpu_max_isa": ""} if _OLDER else {}
+        return usual(*args, env_options_overrides=undone | (env_options_overrides or {}), **more)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiler, "get_compile_options", options)
+        patch.setenv("XLA_FLAGS", _FLAGS)
         patch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
         jax.config.update("jax_disable_most_optimizations", False)
         jax.clear_caches()  # they do not go by this setting
