@@ -18,10 +18,11 @@ jax.config.update("jax_disable_most_optimizations", True)
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 # Splitting a program among threads costs a tenth more, and the other worker has the other core.
 _FLAGS = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_parallel_codegen_split_count=1"
-# The older emitters, which jax 0.11 lacks, take a third of the time. Unoptimised they have got a gradient wrong,
-# so they are held to the one instruction set on which the whole suite is known to pass.
-_OLDER = jax.__version_info__ < (0, 11) and platform.machine() == "x86_64"
-os.environ["XLA_FLAGS"] = _FLAGS + " --xla_cpu_use_fusion_emitters=false --xla_cpu_max_isa=AVX2" * _OLDER
+_FLAGS += " --xla_cpu_max_isa=AVX2" * (platform.machine() == "x86_64")  # a failure then repeats on any such machine
+# The older emitters, which jax 0.11 lacks, compile faster. With them, LLVM's FastISel gets ReBRAC's gradients wrong.
+_OLDER = " --xla_cpu_use_fusion_emitters=false --xla_backend_extra_options=-fast-isel=false"
+_OLDER *= jax.__version_info__ < (0, 11)
+os.environ["XLA_FLAGS"] = _FLAGS + _OLDER
 # Only a profiler reads the source lines that a program is labelled with.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
@@ -61,7 +62,7 @@ def optimised():
     usual = compiler.get_compile_options
 
     def options(*args, env_options_overrides=None, **more):  # XLA reads its flags only once
-        undone = {"xla_cpu_use_fusion_emitters": True, "xla_cpu_max_isa": ""} if _OLDER else {}
+        undone = {"xla_cpu_use_fusion_emitters": True} if _OLDER else {}
         return usual(*args, env_options_overrides=undone | (env_options_overrides or {}), **more)
 
     with pytest.MonkeyPatch.context() as patch:

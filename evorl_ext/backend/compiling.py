@@ -9,7 +9,7 @@ from evorl_ext.backend.hardware import on_cpu
 
 def quick_to_compile() -> dict[str, Any] | None:
     """For `jax.jit`'s `compiler_options`. Not for training, which they slow by a fifth."""
-    # With no optimisation at all, the older emitters have given wrong gradients.
+    # Level 0 uses LLVM's FastISel, which has given wrong gradients with the older emitters.
     if not on_cpu() or jax.config.values["jax_disable_most_optimizations"]:
         return None
     older_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
