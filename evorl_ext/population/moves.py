@@ -56,7 +56,7 @@ def _around_a_ring(own: T, source: jax.Array, axis: str) -> T:
         visiting = jax.lax.ppermute(visiting, axis, [(i, (i + 1) % devices) for i in range(devices)])
         rows = jnp.where((device == (here - hops) % devices)[:, None], visiting[at], rows)
     moved = jax.lax.split(rows, [part.shape[1] for part in parts], axis=1)
-    return structure.unflatten([read(part) for read, part in zip(readers, moved, strict=True)])
+    return jax.tree.unflatten(structure, [read(part) for read, part in zip(readers, moved, strict=True)])
 
 
 def _as_words(leaf: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
