@@ -67,7 +67,7 @@ def optimised():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiler, "get_compile_options", options)
-        patch.setenv("XLA_FLAGS", _FLAGS)
+        patch.setenv("XLA_FLAGS", _FLAGS.replace(_OLDER, ""))  # a worker inherits them too
         patch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
         jax.config.update("jax_disable_most_optimizations", False)
         jax.clear_caches()  # they do not go by this setting
