@@ -57,7 +57,8 @@ def text(name: str, comparison: Comparison, result: dict[str, Any]) -> str:
         peak = (side["peak_device_bytes"] or side["peak_bytes"]) / 2**20
         costs = f"compiles in {side['compile_seconds']:.1f} s, peak memory {peak:,.0f} MiB"
         lines.append(f"  {side['label']}: {rate} {comparison.unit}; {costs}")
-    lines += [f"  time to {timed}" for timed in [learning_text(result)] if timed]
+    if timed := learning_text(result):
+        lines.append(f"  time to {timed}")
     lines += [f"  tried {label}: {rate:,.0f}" for label, rate in result["settings_tried"].items()]
     return "\n".join(lines)
 
