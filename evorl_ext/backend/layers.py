@@ -1,6 +1,6 @@
 """Products, biases and LayerNorm for a CPU, with gradients written out so that they make few passes over a batch.
 
-`product`, `add`, `relu` and `layer_norm` have no forward-mode derivative.
+`product`, `add`, `stored`, `relu` and `layer_norm` have no forward-mode derivative.
 """
 
 from typing import Any
@@ -45,7 +45,16 @@ def _product_backward(dtype: str, saved: Any, grad: jax.Array) -> tuple[jax.Arra
         kernel_grad = _product(x.T, grad, dtype)
     else:
         kernel_grad = _product(jax.lax.optimization_barrier(x.T), grad, dtype)
-    return jax.lax.optimization_barrier(_product(grad, kernel.T, dtype)), kernel_grad
+    x_grad = _product(grad, kernel.T, dtype)
+    return x_grad if len(kernel.T) <= _FEW else jax.lax.optimization_barrier(x_grad), kernel_grad
+
+
+def _stored(x: jax.Array) -> jax.Array:
+    """`x` where it is finite, and NaN elsewhere. XLA repeats a cheap operation for each reader, but not a division.
+
+    Repeated inside a transpose, it would not be vectorised.
+    """
+    return x / (x * 0 + 1)
 
 
 def _norm_forward(x: jax.Array, offset: jax.Array, scale: jax.Array, bias: jax.Array) -> tuple[jax.Array, Any]:
@@ -65,9 +74,11 @@ def _norm_backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
     return x_grad, _batch_sum(x_grad), _batch_sum(along), _batch_sum(grad)
 
 
+stored = jax.custom_vjp(lambda x: x)
+stored.defvjp(lambda x: (_stored(x), None), lambda _, grad: (grad,))
 # The sign is a mask: with a select there, XLA does not vectorise the loop.
 relu = jax.custom_vjp(lambda x: jnp.maximum(x, 0))
-relu.defvjp(lambda x: (jnp.maximum(x, 0),) * 2, lambda output, grad: (grad * jnp.sign(output),))
+relu.defvjp(lambda x: (_stored(jnp.maximum(x, 0)),) * 2, lambda output, grad: (grad * jnp.sign(output),))
 product = jax.custom_vjp(_product, nondiff_argnums=(2,))
 product.defvjp(lambda x, kernel, dtype: (_product(x, kernel, dtype), (x, kernel)), _product_backward)
 add = jax.custom_vjp(lambda x, bias: x + bias)

@@ -37,10 +37,11 @@ def apply(params: Tree, rows: jax.Array, depth: int, norm: str, dtype: str) -> j
             params[f"dense{i}"]["bias"],
         )
         if norm == "before_relu":
-            x = jax.nn.relu(layers.layer_norm(x, bias, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"]))
+            x = layers.relu(layers.layer_norm(x, bias, params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"]))
         else:
             x = layers.relu(layers.add(x, bias))
         if norm == "after_relu":
             x = layers.layer_norm(x, jnp.zeros_like(bias), params[f"norm{i}"]["scale"], params[f"norm{i}"]["bias"])
+            x = layers.stored(x)
     head = params[f"dense{depth}"]
     return layers.add(layers.product(x, head["kernel"], "float32"), head["bias"])

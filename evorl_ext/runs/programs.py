@@ -62,8 +62,8 @@ class Programs:
     def _compile(self, scorer: Scorer, resumes: bool) -> tuple[Any, Any]:
         job = self._job
         with scorer.compiler.compiling("the training round and the test episodes") as submit:
+            each = submit(self.trace_step().lower())  # first, as it takes longest
             first = None if resumes else submit(self._init.lower())
-            each = submit(self.trace_step().lower())
             scorer.prepare(submit, jax.eval_shape(job.a_policy, self.template))
             _ = job.baselines  # a core is free, as the round compiles on one
         step = each.result()

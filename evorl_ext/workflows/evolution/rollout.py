@@ -28,6 +28,7 @@ from evorl_ext.workflows.evolution.state import START, Settings
 
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
 _MOST_AHEAD = 100_000  # numbers of noise that are drawn before the loop
+_SMALL = 16  # numbers in a state whose step costs little more than a turn of the loop, and little to compile
 
 
 class Result(NamedTuple):
@@ -116,7 +117,9 @@ class Rollout:
             return time + 1, jax.vmap(self._step, (0, None, 0, 0, 0))(keys, looping, lanes, pool, take(noise, time))
 
         if self.steps:
-            lanes = jax.lax.fori_loop(0, self.steps, lambda _, carry: step(carry), (jnp.int32(0), lanes))[1]
+            small = sum(leaf.size for leaf in jax.tree.leaves(lanes.env)) <= _SMALL * self.lanes
+            start, unroll = (jnp.int32(0), lanes), 4 if small else 1
+            lanes = jax.lax.fori_loop(0, self.steps, lambda _, carry: step(carry), start, unroll=unroll)[1]
         else:
             lanes = until_done(going, step, (jnp.int32(0), lanes), longest)[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
