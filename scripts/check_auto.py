@@ -6,7 +6,7 @@
 
 targets: a score within so many minutes. --data names the folder of the public datasets.
          --share gives auto only that share of the minutes.
-presets: a hand-tuned preset, then auto with that run's wall time and 30 s more.
+presets: a hand-tuned preset, then auto with that run's wall time and 30 s more. One needs the playground extra.
 sb3:     Stable-Baselines3's SAC with RL Zoo's settings, then auto within a fifth of its wall time.
 
 Times are whole processes', with an empty compile cache unless --warm has filled it first.
@@ -69,6 +69,7 @@ TARGETS: dict[str, tuple[dict[str, Any], float, float]] = {
     "few-steps": ({"env": "gymnasium:Pendulum-v1", "budget.env_steps": 10_000}, 0, -200),
 }
 PRESETS = ["pbt-sac-pendulum", "pbt-rebrac-pendulum", "pbt-sac-inverted-pendulum", "pbt-sac-hopper"]
+PRESETS += ["pbt-sac-cartpole-balance"]
 PRESETS += ["ga-rnn-cartpole", "ga-rnn-acrobot", "es-rnn-cartpole-no-velocity"]
 _OVERRUN = 1.15  # the most by which a time budget is missed
 _FEWEST = 50  # episodes that a score rests on

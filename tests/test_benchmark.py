@@ -7,7 +7,8 @@ import pytest
 from benchmarks import work
 from benchmarks.comparisons import comparisons
 from benchmarks.main import compare, learning_text, main, table
-from benchmarks.ours import update_flops
+from benchmarks.ours import rounds, update_flops
+from benchmarks.worker import learning
 
 import evorl_ext
 from evorl_ext.config.load import load_config
@@ -38,6 +39,14 @@ def test_a_score_is_reached_when_the_best_quarter_average_it(monkeypatch, score,
     monkeypatch.setattr(work, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     rounds = [[9, *[0] * 7], [np.nan, 4, 6, *[0] * 5], [7] * 8]
     assert work.seconds_to(score, map(np.array, rounds), limit) == seconds
+
+
+def test_our_side_is_timed_to_a_score_that_it_reaches_and_not_to_one_that_it_cannot():
+    small = ["population.size=4", "agent.hidden_size=4", "evolution.eval_steps=20", "evolution.episodes=1"]
+    ours = rounds(["ga-rnn-cartpole", *small])
+    assert ours.once() == 4 * 20
+    assert [seconds is not None for seconds in learning(ours, 5, seeds=2, limit=60)] == [True, True]
+    assert learning(ours, 21, seeds=1, limit=0.05) == [None]
 
 
 def test_a_run_that_never_scores_counts_as_the_slowest():

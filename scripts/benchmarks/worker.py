@@ -32,7 +32,12 @@ def learning(work: Work, score: float, seeds: int, limit: float) -> list[float |
     rounds = work.learn(0)
     for _ in range(2):  # these compile: the second may get its state laid out otherwise
         jax.block_until_ready(next(rounds))
-    return [seconds_to(score, work.learn(seed), limit) for seed in range(1, seeds + 1)]
+    times = []
+    for seed in range(1, seeds + 1):
+        rounds = work.learn(seed)
+        jax.block_until_ready(jax.live_arrays())  # the first state is not timed
+        times.append(seconds_to(score, rounds, limit))
+    return times
 
 
 def main(function: str, arguments: str) -> None:

@@ -23,7 +23,6 @@ def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatc
     for name in ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS"):
         monkeypatch.delenv(name, raising=False)
     words = re.search(r"evorl-ext (train .*) --out", (Path(__file__).parents[2] / "README.md").read_text())[1]
-    words = re.sub(r"minutes=\S+", "updates=40000", words)  # so that the machine's speed plays no part
     done = python("-m", "evorl_ext", *words.split(), "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
