@@ -65,6 +65,11 @@ class Population:
         return math.ceil(self.size / self.mesh.size) * self.mesh.size
 
     @property
+    def numbers(self) -> np.ndarray:
+        """Each slot's member; padding is -1."""
+        return np.where(np.arange(self.slots) < self.size, np.arange(self.slots), -1)
+
+    @property
     def everywhere(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
@@ -141,6 +146,12 @@ class Population:
     def shard(self, tree: T) -> T:
         """Inside a compiled function: keep each slot on its own device."""
         return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec(AXIS)))
+
+    def by_columns(self, table: jax.Array) -> jax.Array:
+        """Inside a compiled function: deal a table's columns to the devices, if they are of several processes."""
+        if not self.mesh.is_multi_process:
+            return table
+        return jax.lax.with_sharding_constraint(table, NamedSharding(self.mesh, PartitionSpec(None, AXIS)))
 
     def replicate(self, tree: T) -> T:
         """Inside a compiled function: keep the whole of `tree` on every device."""

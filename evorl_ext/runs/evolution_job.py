@@ -1,7 +1,6 @@
 """Runs a neuroevolution workflow for the host loop, and chooses its winner."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,13 +19,10 @@ from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Finalists, Policies, totals
 from evorl_ext.runs.scorer import Scorer, baselines_of
-from evorl_ext.search.exploit import ranking
 from evorl_ext.storage.folder import plain
-from evorl_ext.storage.snapshot import to_host
 from evorl_ext.trees import all_finite, take
 from evorl_ext.workflows.baselines import Baselines
 from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.evolution.ga import GeneticAlgorithm
 from evorl_ext.workflows.evolution.state import LEAST_STEPS, START, EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.keys import Stream
 
@@ -56,6 +52,7 @@ class EvolutionJob:
         self.workflow, self._settings = build_evolution(config, env, population, reporter)
         self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
         self.host_inputs[LEAST_STEPS] = np.int32(0)
+        self._placed_policies = jax.jit(self._policies)
         if start is not None:
             start.check_spaces(env)
             start.check_params(jax.eval_shape(self.workflow.rollout.first_weights, {}))
@@ -69,11 +66,6 @@ class EvolutionJob:
     @cached_property
     def baselines(self) -> Baselines:
         return self._baselines or baselines_of(self.config, self.env)
-
-    @property
-    def writes_shards(self) -> bool:
-        """A strategy draws all its samples in every process, and the host plays all members."""
-        return isinstance(self.workflow, GeneticAlgorithm) and not self.scores_on_host
 
     @property
     def closing_episodes(self) -> int:
@@ -119,18 +111,14 @@ class EvolutionJob:
 
     def standing(self, state: EvolutionState, sharded: bool) -> Policies:
         """A strategy's mean, which comes last, stands for it until the final comparison."""
-        population = self.workflow.population
-        best = population.size if self.config.evolution.settings else np.nanargmax(state.fitness)
-        state = state._replace(members=population.fetch_own(state.members)) if sharded else to_host(state, population)
-        policies = jax.device_get(self._policies(state._replace(inputs=self.host_inputs)))
-        return self._with_winner(policies, int(best), sharded)
+        best = self.config.population.size if self.config.evolution.settings else np.nanargmax(state.fitness)
+        return self._with_winner(self._placed_policies(state._replace(inputs=self.inputs)), int(best), sharded)
 
     def finish(
         self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool
     ) -> Finalists:
-        policies, (fitness, steps), order = self._compared(state, scorer)
-        best, population = int(order[0]), self.workflow.population
-        policies = population.fetch_own(policies) if sharded else take(population.fetch(policies), slice(len(fitness)))
+        policies, (fitness, steps) = self._compared(state, scorer)
+        best = int(np.where(np.isfinite(fitness), fitness, -np.inf).argmax())
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))
@@ -152,25 +140,19 @@ class EvolutionJob:
         }
         return Finalists(self._with_winner(policies, best, sharded), plain(summary))
 
-    def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any], Any]:
-        policies, scores, order = scorer.compiler.run("the choice of a winner", self._judge, state)
-        return policies, jax.device_get(scores), jax.device_get(order)
+    def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any]]:
+        policies, scores = scorer.compiler.run("the choice of a winner", self._judge, state)
+        return policies, take(jax.device_get(scores), self.workflow.finalist_numbers >= 0)
 
     def _policies(self, state: EvolutionState) -> Policy:
-        """Of the finalists. Where members stay on their own devices, the padding does too."""
-        finalists = state.members if self.writes_shards else self.workflow.finalists(state)
+        """Of the finalists, each on its own device."""
+        finalists = self.workflow.finalists(state)
         assert finalists.stats is not None
-        return jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats)
+        return self.workflow.population.shard(jax.vmap(self.workflow.rollout.policy)(finalists.params, finalists.stats))
 
-    def _judge(self, state: EvolutionState) -> tuple[Policy, tuple[jax.Array, jax.Array], jax.Array]:
-        """The finalists' policies, their scores on more episodes than a generation has, and their ranking."""
+    def _judge(self, state: EvolutionState) -> tuple[Policy, tuple[jax.Array, jax.Array]]:
+        """The finalists' policies, and their scores on more episodes than a generation has."""
         population, policies = self.workflow.population, self._policies(state)
-        if self.writes_shards:
-            policies = slots = population.shard(policies)
-        else:
-            policies = population.replicate(policies)
-            population = replace(population, size=len(policies.params.stats.samples))
-            slots = population.pad(policies)
 
         def play(policy: Policy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             if (judge := self.workflow.rollout.judge) is not None:
@@ -179,14 +161,15 @@ class EvolutionJob:
             return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
 
         key = Stream.FITNESS.key(state.key, state.round)
-        scores = population.members(population.map(play, (slots,), (key,)))
-        return policies, *population.replicate((scores, ranking(scores[0])))
+        return policies, population.replicate(population.map(play, (policies,), (key,)))
 
     def _with_winner(self, policies: Policy, best: int, sharded: bool) -> Policies:
-        """`policies` are on the host: all the finalists', or if `sharded` those of this process's slots."""
+        """On the host: all the finalists' policies, or if `sharded` those of this process."""
+        population, numbers = self.workflow.population, self.workflow.finalist_numbers
+        size = int(numbers.max()) + 1
         if not sharded:
-            return Policies(policies, len(jax.tree.leaves(policies)[0]), best, take(policies, best))
-        population = self.workflow.population
-        held = population.own_rows(population.slots)
+            policies = take(population.fetch(policies), numbers >= 0)
+            return Policies(policies, size, best, take(policies, best))
+        policies, held = population.fetch_own(policies), numbers[population.own_rows(len(numbers))].tolist()
         winner = cluster.sent(take(policies, held.index(best) if best in held else 0), best in held)
-        return Policies(policies, population.size, best, winner, [row if row < population.size else -1 for row in held])
+        return Policies(policies, size, best, winner, held)

@@ -11,7 +11,7 @@ from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Policy
 from evorl_ext.runs.evolution_job import EvolutionJob
 from evorl_ext.runs.scorer import Scorer
-from evorl_ext.search.exploit import ranking
+from evorl_ext.trees import take
 from evorl_ext.workflows.evolution.rollout import Result
 from evorl_ext.workflows.evolution.state import EvolutionMetrics, EvolutionState
 from evorl_ext.workflows.host_episodes import play_population
@@ -32,6 +32,7 @@ class HostedEvolutionJob(EvolutionJob):
         fitness, steps = self._play(
             state,
             propose(state, self.inputs),
+            self.workflow.population.numbers,
             self.config.evolution.episodes,
             lambda at, obs, *_: seen[at[0]].append(obs),
         )
@@ -44,10 +45,9 @@ class HostedEvolutionJob(EvolutionJob):
         longest = self.config.population.size * self.config.evolution.episodes * self.env.max_steps
         return (on_devices + on_host * longest / max(line["env_steps"], 1),)  # episodes may grow to their limit
 
-    def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any], Any]:
-        policies = jax.device_get(jax.jit(self._policies)(state))
-        fitness, steps = self._play(state, policies, self.config.fitness.episodes)
-        return policies, (fitness, steps), ranking(fitness)
+    def _compared(self, state: EvolutionState, scorer: Scorer) -> tuple[Policy, tuple[Any, Any]]:
+        policies, numbers = self._placed_policies(state), self.workflow.finalist_numbers
+        return policies, self._play(state, policies, numbers, self.config.fitness.episodes)
 
     @cached_property
     def _programs(self) -> tuple[Any, Any]:
@@ -59,9 +59,12 @@ class HostedEvolutionJob(EvolutionJob):
 
         return jax.jit(lambda state, inputs: workflow.propose(state._replace(inputs=inputs))), jax.jit(tell)
 
-    def _play(self, state: EvolutionState, policies: Policy, count: int, record: Any = None) -> tuple[Any, Any]:
+    def _play(
+        self, state: EvolutionState, policies: Policy, numbers: np.ndarray, count: int, record: Any = None
+    ) -> tuple[Any, Any]:
+        """The fitness and the steps of the rows whose `numbers` are no padding."""
         key = Stream.FITNESS.key(jax.random.key(self.config.seed), int(state.round))
-        returns, lengths = play_population(self.env, jax.device_get(policies), key, count, record)
+        returns, lengths = play_population(self.env, take(jax.device_get(policies), numbers >= 0), key, count, record)
         return returns.mean(axis=1).astype("f"), lengths.sum(axis=1).astype("i")
 
 

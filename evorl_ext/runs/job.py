@@ -92,11 +92,6 @@ class Job(Protocol):
     def scores_on_host(self) -> bool: ...
 
     @property
-    def writes_shards(self) -> bool:
-        """Whether several processes can each keep to their own members."""
-        ...
-
-    @property
     def closing_episodes(self) -> int:
         """The most that the scorer, or the host, plays to choose the winner."""
         ...

@@ -197,7 +197,7 @@ def _resumable(
 ) -> Iterator[Loop]:
     """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
     saver = Saver(folder, writer, job.config.checkpoint, PlainReporter() if writer is None else reporter)
-    loggers, sharded = Loggers(folder, job.config, reporter), job.writes_shards and _is_shared(folder, reporter)
+    loggers, sharded = Loggers(folder, job.config, reporter), _is_shared(folder, reporter)
     try:
         with Signals(reporter) as signals:
             try:

@@ -29,7 +29,7 @@ def check_memory(job: Job, state: Tree, work: int | None = None, resuming: bool 
         "shared": shared - spread + spread // population.mesh.size,
         "work": own if work is None else work,
     }
-    others = 1 - len(devices) / population.mesh.size if job.writes_shards else 0
+    others = 1 - len(devices) / population.mesh.size
     # The copy that a checkpoint is written from.
     on_host = {"members": members - int(others * members), "shared": shared - int(others * spread)}
     host = free_memory() + resuming * sum(on_host.values())  # the checkpoint that was read is about to be dropped

@@ -29,8 +29,6 @@ from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState
 
 
 class PBTJob:
-    writes_shards = True
-
     def __init__(self, built: BuiltPBT, baselines: Baselines | None = None) -> None:
         self.env, self.workflow, self.fingerprint = built.env, built.workflow, built.fingerprint
         self.data_returns, self.scores_on_host = built.data_returns, built.host_fitness is not None

@@ -25,7 +25,7 @@ def shard_of(state: Tree, population: Population) -> tuple[Named, shards.Rows]:
     parts = sharded_parts(state)
     own = named(population.fetch_own(parts))
     rows = {name: list(population.own_rows(len(jax.tree.leaves(part)[0]))) for name, part in parts.items()}
-    rows["members"] = [row if row < population.size else -1 for row in rows["members"]]
+    rows["members"] = population.numbers[rows["members"]].tolist()
     return own | (named(population.fetch(state._replace(**dict.fromkeys(parts)))) if cluster.is_leader() else {}), rows
 
 

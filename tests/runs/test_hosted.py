@@ -180,13 +180,16 @@ def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):
 
 @pytest.mark.parametrize("strategy", ["ga", "open_es"])
 def test_evolution_on_the_host_is_evolution_in_jax(strategy, tmp_path):
-    config = {"population": {"size": 4, "devices": 2}, "agent.hidden_size": 3, "fitness.test_episodes": 2}
+    """Two slots are padding."""
+    config = {"population": {"size": 10, "devices": 4}, "agent.hidden_size": 3, "fitness.test_episodes": 2}
     config |= {"evolution": {"strategy": strategy, "generations": 3, "generations_per_call": 1}, "fitness.episodes": 1}
     runs = [evorl_ext.train(config, {"env": env}, tmp_path / name) for name, env in (("a", WALK), ("b", JaxWalk))]
     for ours, theirs in zip(*(read_lines(run.path) for run in runs), strict=True):
         assert_allclose(ours["fitness"], theirs["fitness"], atol=1e-4)
         assert ours["env_steps"] == theirs["env_steps"]
     assert len({line["fitness"][0] for line in record(runs[0].path)}) == 3
+    assert_allclose(*(run.summary["final_fitness"] for run in runs), atol=1e-4)
+    assert len(runs[0].summary["final_fitness"]) == 10 + (strategy != "ga")
     actions = [run.policy()(np.ones(2), run.policy().reset(KEY))[0] for run in runs]
     assert_allclose(*actions, atol=1e-4)
 

@@ -30,7 +30,10 @@ ES = ["es-rnn-pendulum", "population.size=6", "agent.hidden_size=4", "env_option
 ES += ["evolution.generations_per_call=1", "fitness.test_episodes=2"]
 GA = ["ga-rnn-cartpole", "population.size=15", "agent.hidden_size=4", "evolution.generations=3"]
 GA += ["evolution.generations_per_call=1", "env_options.max_steps=30", "fitness.test_episodes=2"]
-# A process fails if it brings all members' matrices to its host or to a device, from the devices or from a file.
+EVOLVED = {"ga": GA, "es": [*GA, "evolution.strategy=open_es", "population.size=14"]}
+WEIGHTS = 50
+# A process fails if it brings all members' matrices to its host or to a device, from the devices or from a file,
+# or if a device draws all of a strategy's samples. Its finalists take 24 rows.
 WATCHED = """
 import re, jax, numpy as np
 from evorl_ext.population.layout import Population
@@ -40,7 +43,7 @@ def watch(owner, name):
     function = getattr(owner, name)
     def watched(*given):
         leaves = jax.tree.leaves(result := function(*given))
-        assert not [own.shape for own in leaves if np.ndim(own) > 2 and len(own) in (15, 16)], name
+        assert not [own.shape for own in leaves if np.ndim(own) > 2 and len(own) in (14, 15, 16, 24)], name
         return result
     setattr(owner, name, watched)
 
@@ -49,17 +52,19 @@ for own in ((Population, "fetch"), (Population, "fetch_own"), (arrays, "read"), 
 
 def compile(lowered, usual=jax.stages.Lowered.compile):
     program = usual(lowered)
-    assert not re.findall(r"= f32\\[1[56],\\d+,\\d+\\]\\S* all-gather", program.as_text())
+    assert not re.findall(r"= f32\\[(1[456]|24),\\d+,\\d+\\]\\S* all-gather", program.as_text())
+    assert not re.findall(r"= f32\\[(7|14|16),WEIGHTS\\]", program.as_text())
     return program
 
 jax.stages.Lowered.compile = compile
-"""
+""".replace("WEIGHTS", str(WEIGHTS))
 EVOLVES_AND_SCORES = """
 import json, sys, evorl_ext
 from evorl_ext.population import cluster
-address, process, out, ga, race = sys.argv[1:]
+address, process, out, evolved, race = sys.argv[1:]
 cluster.join(address, 2, int(process), None)
-evorl_ext.train(json.loads(ga)[0], json.loads(ga)[1:], f"{out}/ga", quiet=True)
+for name, words in json.loads(evolved).items():
+    evorl_ext.train(words[0], words[1:], f"{out}/{name}", quiet=True)
 evorl_ext.train(json.loads(race), out=f"{out}/race", quiet=True)
 """
 
@@ -132,22 +137,30 @@ def test_two_processes_keep_to_their_own_members_and_agree_with_one_which_resume
 
 def test_two_processes_keep_to_their_own_members_in_evolution_and_when_the_host_scores(tmp_path):
     race = RACE | {"population": {"size": 15}, "fitness.function": "python:racers.on_the_host"}
-    address, given = free_address(), (tmp_path, json.dumps(GA), json.dumps(race))
+    address, given = free_address(), (tmp_path, json.dumps(EVOLVED), json.dumps(race))
     env = {"PYTHONPATH": str(Path(__file__).parents[1])}
     processes = [launch(address, i, *given, env=env, code=WATCHED, main=EVOLVES_AND_SCORES) for i in range(2)]
-    ga = evorl_ext.train(GA[0], [*GA[1:], "population.devices=1"], tmp_path / "ga-alone", quiet=True)
+    evolved = {
+        tmp_path / name: evorl_ext.train(own[0], [*own[1:], "population.devices=1"], tmp_path / f"{name}-1", quiet=True)
+        for name, own in EVOLVED.items()
+    }
     raced = evorl_ext.train(race | {"population.devices": 1}, out=tmp_path / "race-alone", quiet=True)
     leader, follower = map(ended, processes)
     assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
     assert_agree(tmp_path / "race", raced.path)
-    assert_agree(tmp_path / "ga", ga.path)
-    assert (tmp_path / "ga/policies/1-of-2").exists()
-    for member in (0, 9, 14, None):
-        ours, theirs = (evorl_ext.load_policy(own, member).params for own in (tmp_path / "ga", ga.path))
-        jax.tree.map(partial(assert_allclose, atol=1e-5), ours, theirs)
-    for run in (tmp_path / "ga", ga.path):
-        evorl_ext.resume(run, ["evolution.generations=5", "population.devices=1"], quiet=True)
-    assert_agree(tmp_path / "ga", ga.path)
+    for two, one in evolved.items():
+        assert_agree(two, one.path)
+        summary = RunFolder(two).summary()
+        assert summary["weights"] == WEIGHTS
+        assert summary["final_fitness"] == pytest.approx(one.summary["final_fitness"])
+        assert (two / "policies/1-of-2").exists()
+        assert (two / "checkpoints/3/1-of-2").exists()
+        for member in (0, 9, 14, None):  # a strategy's member 14 is its mean
+            ours, theirs = (evorl_ext.load_policy(own, member).params for own in (two, one.path))
+            jax.tree.map(partial(assert_allclose, atol=1e-5), ours, theirs)
+        for run in (two, one.path):
+            evorl_ext.resume(run, ["evolution.generations=5", "population.devices=1"], quiet=True)
+        assert_agree(two, one.path)
 
 
 @pytest.mark.parametrize("shared", [True, False])

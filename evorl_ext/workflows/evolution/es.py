@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.search.strategies import Strategy
-from evorl_ext.trees import Tree, all_finite, repeat, select, take
+from evorl_ext.trees import Tree, all_finite, repeat, select
 from evorl_ext.workflows.evolution.rollout import Result, Rollout
 from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
@@ -35,14 +37,15 @@ class EvolutionStrategy:
         return self.population.pin(EvolutionState(key, jnp.int32(0), members, fitness, search, inputs))
 
     def propose(self, state: EvolutionState) -> Policy:
-        """The members that the next `step` samples, for the host to play."""
-        return jax.vmap(self.rollout.policy)(self._ask(state)[0], repeat(state.search.stats, self.population.size))
+        """Each slot's member that the next `step` samples, for the host to play."""
+        members = self._members(self._ask(state)[0])
+        return jax.vmap(self.rollout.policy, (0, None))(members.params, state.search.stats)
 
     def step(self, state: EvolutionState, played: Result | None = None) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: sample, roll out unless the members have been `played`, and move the distribution."""
         population, settings, stats = self.population, state.inputs, state.search.stats
         samples, search = self._ask(state)
-        members = Individual(population.pad(samples))
+        members = self._members(samples)
         shared = Stream.FITNESS.key(state.key, state.round), stats, settings.get(LEAST_STEPS, 0)
         fitness, steps, seen = population.members(population.map(self._live, (members.params, played), shared))
         search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
@@ -51,16 +54,31 @@ class EvolutionStrategy:
         )
         return population.pin(state), EvolutionMetrics(fitness, jnp.arange(population.size, dtype=jnp.int32), steps)
 
-    def finalists(self, state: EvolutionState) -> Individual:
-        """Those from whom the winner is chosen: the last samples, then the distribution's mean."""
-        samples = take(state.members.params, slice(self.population.size))
-        mean = self.strategy.mean(state.search.strategy, self._origin(), state.inputs)
-        params = jax.tree.map(lambda rows, last: jnp.concatenate([rows, last[None]]), samples, mean)
-        return Individual(params, repeat(state.search.stats, self.population.size + 1))
+    @property
+    def finalist_numbers(self) -> np.ndarray:
+        """The member in each row of `finalists`. The mean has the number after the samples', and padding -1."""
+        numbers = self.population.numbers.reshape(self.population.mesh.size, -1)
+        return np.append(np.pad(numbers, ((0, 0), (0, 1)), constant_values=-1).ravel()[:-1], self.population.size)
 
-    def _ask(self, state: EvolutionState) -> tuple[Tree, Tree]:
+    def finalists(self, state: EvolutionState) -> Individual:
+        """Those from whom the winner is chosen: each device's last samples, then the distribution's mean."""
+        population = self.population
+        means = repeat(self.strategy.mean(state.search.strategy, self._origin(), state.inputs), population.mesh.size)
+        params = population.on_each_device(
+            lambda *own: jax.tree.map(lambda *rows: jnp.concatenate(rows), *own), state.members.params, means
+        )
+        return Individual(params, repeat(state.search.stats, len(self.finalist_numbers)))
+
+    def _ask(self, state: EvolutionState) -> tuple[jax.Array, Tree]:
+        """A row of weights for each member. evosax mirrors, sorts and sums rows, so a device can keep to columns."""
         key = Stream.EXPLORE.key(state.key, state.round)
-        return self.strategy.ask(key, state.search.strategy, self._origin(), state.inputs)
+        samples, search = self.strategy.ask(key, state.search.strategy, ravel_pytree(self._origin())[0], state.inputs)
+        return self.population.by_columns(samples), search
+
+    def _members(self, samples: jax.Array) -> Individual:
+        population = self.population
+        rows = population.shard(population.by_columns(population.pad(samples)))
+        return Individual(jax.vmap(ravel_pytree(self._origin())[1])(rows))
 
     def _origin(self) -> Tree:
         return self.rollout.network.create(self.rollout.env.obs_dim)

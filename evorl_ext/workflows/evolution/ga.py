@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.search.exploit import half_truncation
-from evorl_ext.trees import Tree, all_finite, repeat, take
+from evorl_ext.trees import Tree, all_finite, repeat
 from evorl_ext.workflows.evolution.rollout import Result, Rollout
 from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
 from evorl_ext.workflows.keys import Stream
@@ -41,8 +42,8 @@ class GeneticAlgorithm:
         return population.pin(EvolutionState(key, jnp.int32(0), members, fitness, parent, inputs))
 
     def propose(self, state: EvolutionState) -> Policy:
-        """The members that the next `step` makes, for the host to play."""
-        keys, parents = take(self._parents(state), slice(self.population.size))
+        """Each slot's member that the next `step` makes, for the host to play."""
+        keys, parents = self._parents(state)
         mutated = jax.vmap(_mutated, (0, 0, None))(keys, parents.params, state.inputs["mutation_std"])
         return jax.vmap(self.rollout.policy)(mutated, parents.stats)  # type: ignore[arg-type]
 
@@ -55,9 +56,14 @@ class GeneticAlgorithm:
         state = state._replace(round=state.round + 1, members=members, fitness=fitness, search=parent)
         return population.pin(state), EvolutionMetrics(fitness, parent, steps)
 
+    @property
+    def finalist_numbers(self) -> np.ndarray:
+        """The member in each row of `finalists`; padding is -1."""
+        return self.population.numbers
+
     def finalists(self, state: EvolutionState) -> Individual:
         """Those from whom the winner is chosen: the last population."""
-        return take(Individual(state.members.params, state.members.stats), slice(self.population.size))
+        return Individual(state.members.params, state.members.stats)
 
     def _parents(self, state: EvolutionState) -> tuple[jax.Array, Individual]:
         """Each slot's key for its mutation, and whom it copies."""
