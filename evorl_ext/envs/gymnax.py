@@ -5,19 +5,16 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Env
-from evorl_ext.envs.deferred import deferring
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.spaces import Box, Discrete
 from evorl_ext.trees import Tree
-
-with deferring("seaborn", "matplotlib.pyplot"):  # most of gymnax's import
-    import gymnax
 
 
 class GymnaxEnv(Env):
