@@ -19,6 +19,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.job import Finalists, Policies, totals
 from evorl_ext.runs.scorer import Scorer, baselines_of
+from evorl_ext.search.exploit import ranking
 from evorl_ext.storage.folder import plain
 from evorl_ext.trees import all_finite, take
 from evorl_ext.workflows.baselines import Baselines
@@ -118,7 +119,7 @@ class EvolutionJob:
         self, state: EvolutionState, lines: Iterator[dict[str, Any]], scorer: Scorer, sharded: bool
     ) -> Finalists:
         policies, (fitness, steps) = self._compared(state, scorer)
-        best = int(np.where(np.isfinite(fitness), fitness, -np.inf).argmax())
+        best = int(ranking(fitness)[0])
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))
