@@ -67,3 +67,30 @@ class Cue(evorl_ext.Env):
     def advance(self, key, state, action):
         sign, time = state
         return (sign, time + 1), jnp.array([0.0, time + 1]), (time == 3) * (action == sign), time == 3
+
+
+class Drift(evorl_ext.Env):
+    """A noisy walk that ends off its edges, and pays only on one side. Its state holds a key, and an empty array."""
+
+    actions = evorl_ext.Box(np.float32([-2, 0]), np.float32([2, 1]))
+    max_steps = 12
+
+    def start(self, key):
+        position = jax.random.uniform(key, (2,))
+        return (position, key, jnp.zeros((0, 3))), position
+
+    def advance(self, key, state, action):
+        position = state[0] + 0.2 * (action + jax.random.normal(key, (2,)) + jax.random.normal(state[1]))
+        return (position, key, state[2]), position, jnp.maximum(position[0], 0), jnp.abs(position).max() > 2
+
+
+class Doors(Lamp):
+    """A `Lamp` with numbers for its picture, which a wrong choice ends."""
+
+    def start(self, key):
+        state, obs = super().start(key)
+        return state, {"lit": obs["picture"][:3, 0, 0] / 255, "legal": obs["legal"]}
+
+    def advance(self, key, state, action):
+        *rest, reward, _ = super().advance(key, state, action)
+        return *rest, reward, reward < 1

@@ -14,6 +14,7 @@ from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.datasets.history import lag_of, with_history
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.errors import InputError
 from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import asks_for_a_plan, plan
@@ -41,7 +42,7 @@ def planned(
     if isinstance(draft, PBTRunConfig):
         dataset = dataset_of(draft.data)
         draft = settle(draft, dataset, Reporter())
-    env, baselines = env_of(draft, reporter), None
+    env, baselines, physics = env_of(draft, reporter), None, None
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
     if dataset is not None:
         if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(dataset)):
@@ -52,13 +53,13 @@ def planned(
         check_first_masks(draft, env)
         reporter.note("Trying the task with random and constant actions ...")
         with signs_of_life(reporter, "trying it"):
-            baselines = baselines_of(draft, env)
+            baselines = baselines_of(draft, env, physics := Physics.of(env))
         assert baselines.obs_std is not None
         task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
     config, notes = plan(source, overrides, task, hardware)
     if dataset is not None and isinstance(config, PBTRunConfig) and config.data.history > dataset.about.history:
         dataset = with_history(dataset, config.data.history)
-    return config, notes, Known(dataset, env, baselines)
+    return config, notes, Known(dataset, env, baselines, physics=physics)
 
 
 def _of_env(env: Env | HostEnv) -> TaskFacts:

@@ -11,6 +11,7 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.errors import InputError
 from evorl_ext.population.devices import idle_accelerator, request_cpu_devices, usable_cores
 from evorl_ext.population.layout import Population
@@ -29,10 +30,11 @@ class Known(NamedTuple):
     env: Env | HostEnv | None = None
     baselines: Baselines | None = None
     start: StoredStart | None = None
+    physics: Physics | None = None
 
 
 def build_job(config: RunConfig, reporter: Reporter, known: Known | None = None, resuming: bool = False) -> Job:
-    dataset, env, baselines, stored = known or Known()
+    dataset, env, baselines, stored, physics = known or Known()
     wanted = config.population
     in_time = request_cpu_devices(wanted.devices or 1)
     on_cpu = jax.default_backend() == "cpu"
@@ -50,7 +52,9 @@ def build_job(config: RunConfig, reporter: Reporter, known: Known | None = None,
         start = (stored or StoredStart.of_winner(config.start_from, reporter)).opened(config.start_from)
     if isinstance(config, PBTRunConfig):
         built = build_pbt(config, dataset, env, population, reporter, resuming, start)
-        return (HostedPBTJob if _is_hosted(built.env) else PBTJob)(built, baselines)
+        if _is_hosted(built.env):
+            return HostedPBTJob(built, baselines)
+        return PBTJob(built, baselines, physics or Physics.of(built.env))
 
     from evorl_ext.runs.evolution_job import EvolutionJob  # evosax is slow to import
     from evorl_ext.runs.hosted_evolution_job import HostedEvolutionJob
@@ -58,7 +62,7 @@ def build_job(config: RunConfig, reporter: Reporter, known: Known | None = None,
     assert isinstance(config, EvolutionRunConfig)
     env = env or env_of(config, reporter)
     return (HostedEvolutionJob if _is_hosted(env) else EvolutionJob)(
-        config, env, population, reporter, baselines, start
+        config, env, population, reporter, baselines, start, physics or Physics.of(env)
     )
 
 

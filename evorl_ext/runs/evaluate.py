@@ -9,6 +9,7 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.options import REFERENCE_SCORES
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.errors import ON_COMMAND_LINE, InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import Reporter
@@ -54,6 +55,7 @@ def evaluate_run(
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
     policy, member, config, env = policy_in_env(RunFolder.open(path), member, env_name, reporter)
     seed = config.seed if seed is None else seed
-    result = Scorer(env, seed, episodes or config.fitness.test_episodes, Compiler(reporter)).score(policy)
+    scorer = Scorer(env, seed, episodes or config.fitness.test_episodes, Compiler(reporter), Physics.of(env))
+    result = scorer.score(policy)
     setting = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}
     return setting | result | normalized(config, result["mean_return"])

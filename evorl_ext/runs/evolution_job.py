@@ -12,6 +12,7 @@ from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.build_evolution import build_evolution, count_weights
 from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.config.start import Start
+from evorl_ext.envs.physics import Physics
 from evorl_ext.errors import DivergedError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
@@ -29,7 +30,7 @@ from evorl_ext.workflows.keys import Stream
 
 
 class EvolutionJob:
-    fingerprint = assessor = None
+    fingerprint = assessor = warm_up = None
     scores_on_host = False
     data_returns = np.zeros(0)
     memory_advice: ClassVar[dict[str, tuple[str, str]]] = {
@@ -46,10 +47,11 @@ class EvolutionJob:
         reporter: Reporter,
         baselines: Baselines | None = None,
         start: Start | None = None,
+        physics: Physics | None = None,
     ) -> None:
         if config.budget.env_steps is not None:
             config = counting_steps(config, env.max_steps, self.scores_on_host)
-        self.config, self.env, self._baselines = config, env, baselines
+        self.config, self.env, self._baselines, self.physics = config, env, baselines, physics
         self.workflow, self._settings = build_evolution(config, env, population, reporter)
         self.host_inputs: dict[str, Any] = {name: np.float32(value) for name, value in self._settings.items()}
         self.host_inputs[LEAST_STEPS] = np.int32(0)
@@ -66,7 +68,7 @@ class EvolutionJob:
 
     @cached_property
     def baselines(self) -> Baselines:
-        return self._baselines or baselines_of(self.config, self.env)
+        return self._baselines or baselines_of(self.config, self.env, self.physics)
 
     @property
     def closing_episodes(self) -> int:

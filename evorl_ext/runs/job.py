@@ -9,12 +9,14 @@ import numpy as np
 from evorl_ext.config.run import RunConfig
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.storage.history import members_of
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.baselines import Baselines
+from evorl_ext.workflows.warm_up import WarmUp
 
 
 class Workflow(Protocol):
@@ -72,6 +74,14 @@ class Job(Protocol):
 
     @property
     def env(self) -> Env | HostEnv | None: ...
+
+    @property
+    def physics(self) -> Physics | None:
+        """What the baselines, the warm-up and the test share."""
+        ...
+
+    @property
+    def warm_up(self) -> WarmUp | None: ...
 
     @property
     def baselines(self) -> Baselines | None:

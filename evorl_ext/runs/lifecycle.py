@@ -142,7 +142,7 @@ def resume_run(
 
 
 def _scorer(job: Job, reporter: Reporter) -> Scorer:
-    return Scorer(job.env, job.config.seed, job.config.fitness.test_episodes, Compiler(reporter))
+    return Scorer(job.env, job.config.seed, job.config.fitness.test_episodes, Compiler(reporter), job.physics)
 
 
 def _with_a_place_for_its_data(

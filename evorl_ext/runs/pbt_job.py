@@ -10,6 +10,7 @@ import numpy as np
 
 from evorl_ext.config.build_pbt import BuiltPBT, pbt_inputs
 from evorl_ext.config.run import PBTRunConfig
+from evorl_ext.envs.physics import Physics
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.assessment import Assessor
@@ -26,10 +27,13 @@ from evorl_ext.workflows.fitness import HostEpisodes, Score
 from evorl_ext.workflows.ope.estimator import is_possible
 from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE
 from evorl_ext.workflows.pbt import PBTInputs, PBTMetrics, PBTState
+from evorl_ext.workflows.warm_up import WarmUp
 
 
 class PBTJob:
-    def __init__(self, built: BuiltPBT, baselines: Baselines | None = None) -> None:
+    def __init__(self, built: BuiltPBT, baselines: Baselines | None = None, physics: Physics | None = None) -> None:
+        self.physics = physics
+        self.warm_up = WarmUp.of(physics, built.workflow.trainer, built.workflow.population, built.task)
         self.env, self.workflow, self.fingerprint = built.env, built.workflow, built.fingerprint
         self.data_returns, self.scores_on_host = built.data_returns, built.host_fitness is not None
         self._task, self._host_fitness, self._baselines = built.task, built.host_fitness, baselines
@@ -47,7 +51,7 @@ class PBTJob:
 
     @cached_property
     def baselines(self) -> Baselines | None:
-        return None if self.env is None else self._baselines or baselines_of(self.config, self.env)
+        return None if self.env is None else self._baselines or baselines_of(self.config, self.env, self.physics)
 
     @cached_property
     def inputs(self) -> PBTInputs:

@@ -25,13 +25,16 @@ class Programs:
         self._job, workflow = job, job.workflow
         self.rounds_per_call = rounds_per_call(job, done)
         self._compiled: tuple[Any, Any] | None = None
+        self._played: Tree = None  # the warm-up, from when it is played until the first state takes it
 
-        def init(seed: jax.Array, inputs: Tree) -> Tree:
+        def init(seed: jax.Array, inputs: Tree, played: Tree) -> Tree:
+            inputs = inputs._replace(warmed=job.warm_up.opened(played)) if job.warm_up else inputs
             return workflow.init(jax.random.key(seed), inputs)._replace(inputs=None)
 
         self._seed = np.int32(job.config.seed)
         self._inputs = _shapes(job.host_inputs, jax.tree.map(lambda _: workflow.population.everywhere, job.host_inputs))
-        self._init = jax.jit(init, compiler_options=quick_to_compile()).trace(self._seed, self._inputs)
+        played = job.warm_up and job.warm_up.shapes
+        self._init = jax.jit(init, compiler_options=quick_to_compile()).trace(self._seed, self._inputs, played)
         self.template = _shapes(self._init.out_info, workflow.population.shardings(self._init.out_info))
         check_memory(job, self.template, resuming=done > 0)
 
@@ -54,18 +57,23 @@ class Programs:
         job = self._job
         first, step = self._compiled = self._compiled or self._compile(scorer, stored is not None)
         if first is not None:
-            state = first(self._seed, job.inputs)
+            played, self._played = self._played or self._warmed_up(), None
+            state = first(self._seed, job.inputs, played)
         else:
             state = snapshot.to_devices(stored or {}, self.template, job.workflow.population)
         return state, lambda state, inputs=None: step(state, job.inputs if inputs is None else inputs)
+
+    def _warmed_up(self) -> Tree:
+        return self._job.warm_up and self._job.warm_up.play(self._job.config.seed)
 
     def _compile(self, scorer: Scorer, resumes: bool) -> tuple[Any, Any]:
         job = self._job
         with scorer.compiler.compiling("the training round and the test episodes") as submit:
             each = submit(self.trace_step().lower())  # first, as it takes longest
-            first = None if resumes else submit(self._init.lower())
             scorer.prepare(submit, jax.eval_shape(job.a_policy, self.template))
+            first = None if resumes else submit(self._init.lower())
             _ = job.baselines  # a core is free, as the round compiles on one
+            self._played = None if resumes else self._warmed_up()
         step = each.result()
         scorer.check_memory()
         if (analysis := step.memory_analysis()) is not None:

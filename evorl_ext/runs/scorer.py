@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from itertools import islice
 from typing import Any
 
 import jax
@@ -14,28 +15,37 @@ from evorl_ext.config.run import RunConfig, blind_episodes
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.devices import device_memory
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.storage.folder import plain
+from evorl_ext.trees import take
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 from evorl_ext.workflows.episodes import Episodes, run_episodes
 from evorl_ext.workflows.host_episodes import play
 from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.stepwise import moments, play_stepwise
 
 _TIMED_ON_HOST = 8  # episodes
+_TIMED_STEPS = 100
 
 
 class Scorer:
-    def __init__(self, env: Env | HostEnv | None, seed: int, episodes: int, compiler: Compiler) -> None:
+    def __init__(
+        self, env: Env | HostEnv | None, seed: int, episodes: int, compiler: Compiler, physics: Physics | None
+    ) -> None:
         self._env, self._seed, self._episodes, self.compiler = env, seed, episodes, compiler
+        self._physics = physics if physics and physics.suits(episodes * physics.env.max_steps) else None
         self._program: Future[Any] | None = None
 
     def prepare(self, submit: Callable[[jax.stages.Lowered], Future[Any]], policy: Policy) -> None:
         """Start compiling. `policy` needs only shapes."""
         env = self._env
-        if not isinstance(env, Env) or self._program is not None:
+        if self._physics:
+            self._physics.compile()
+        if not isinstance(env, Env) or self._program or self._physics:
             return
 
         def episodes(policy: Policy, seed: jax.Array, stream: jax.Array, least_steps: jax.Array) -> Episodes:
@@ -74,6 +84,10 @@ class Scorer:
                 start = time.perf_counter()
                 played = play(env, policy, jax.random.key(0), min(self._episodes, _TIMED_ON_HOST))
             return (time.perf_counter() - start) * self._episodes * env.max_steps / max(int(played.lengths.sum()), 1)
+        if self._physics:
+            steps = moments(self._physics, take(policy, None), jax.random.key(0), self._episodes, _TIMED_STEPS)
+            ends = [time.perf_counter() for _ in islice(steps, _TIMED_STEPS)]  # the first step compiles the policy
+            return (ends[-1] - ends[0]) / max(len(ends) - 1, 1) * self._physics.env.max_steps
         if env is not None:
             self._play(policy, Stream.FITNESS, env.max_steps)
         return time.perf_counter() - start
@@ -81,6 +95,8 @@ class Scorer:
     def _play(self, policy: Policy, stream: Stream, least_steps: int = 0) -> Episodes:
         if isinstance(self._env, HostEnv):
             return play(self._env, policy, stream.key(jax.random.key(self._seed)), self._episodes)
+        if self._physics:
+            return play_stepwise(self._physics, policy, stream.key(jax.random.key(self._seed)), self._episodes)
         if self._program is None:
             with self.compiler.compiling("the test episodes") as submit:
                 self.prepare(submit, policy)
@@ -89,10 +105,11 @@ class Scorer:
         return jax.device_get(self._program.result()(policy, *np.array([self._seed, stream, least_steps], np.int32)))
 
 
-def baselines_of(config: RunConfig, env: Env | HostEnv) -> Baselines:
+def baselines_of(config: RunConfig, env: Env | HostEnv, physics: Physics | None) -> Baselines:
     return measure_baselines(
         env,
         Stream.TEST.key(jax.random.key(config.seed)),
         blind_episodes(config.fitness.test_episodes),
         mask_of(config, env),
+        physics,
     )

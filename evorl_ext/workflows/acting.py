@@ -32,6 +32,24 @@ class Step(NamedTuple):
     outcome: Outcome
 
 
+class Warmed(NamedTuple):
+    """A member's random steps, played beforehand. Observations and rewards are in the environment's units."""
+
+    envs: Any  # as the steps left them
+    steps: Step  # as (step, environment, ...)
+
+
+def observed(agent: Agent, state: Tree, carry: Tree, steps: Step, hyperparams: Any, task: Task) -> tuple[Tree, Step]:
+    """The state and the carry once they have seen steps that the host took, and those in the agent's units."""
+    outcome = task.to_agent(steps.outcome)
+
+    def observe(carry: tuple[Tree, Tree], step: tuple[jax.Array, jax.Array]) -> tuple[tuple[Tree, Tree], None]:
+        return agent.observe(*carry, *step, hyperparams), None
+
+    after, _ = jax.lax.scan(observe, (state, carry), (outcome.reward, outcome.done))
+    return after, Step(task.scaling.to_agent(steps.obs), steps.action, outcome)
+
+
 def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array, hyperparams: Any) -> Any:
     """The agent's explore, which may be a user's."""
     explored = agent.explore(key, state, carry, obs, hyperparams)

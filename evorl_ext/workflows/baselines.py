@@ -11,6 +11,7 @@ import numpy as np
 from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.physics import Physics
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -19,6 +20,7 @@ from evorl_ext.trees import Tree
 from evorl_ext.workflows.blind import Blind
 from evorl_ext.workflows.host_episodes import play_population
 from evorl_ext.workflows.markov import hides_state, traced_steps
+from evorl_ext.workflows.stepwise import moments
 
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
 _ON_HOST = 10  # episodes
@@ -95,7 +97,11 @@ class _Blind:
 
 
 def measure_baselines(
-    env: Env | HostEnv, key: jax.Array, on_host: int = _ON_HOST, mask: Softmaxes | None = None
+    env: Env | HostEnv,
+    key: jax.Array,
+    on_host: int = _ON_HOST,
+    mask: Softmaxes | None = None,
+    physics: Physics | None = None,
 ) -> Baselines:
     """All behaviours meet the same first states."""
     blind = Blind(env.actions, mask)
@@ -103,10 +109,12 @@ def measure_baselines(
     actions = np.concatenate([constants[:1], constants])
     blank = np.zeros(len(actions), np.float32)
     policies = Policy(_Blind(env.obs_dim, blind), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
+    count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
     if isinstance(env, HostEnv):
         returns, lengths, changed, spread, trace = _play_on_host(env, policies, key, on_host)
+    elif physics and physics.suits(len(actions) * count * env.max_steps):
+        returns, lengths, changed, spread, trace = _play_stepwise(physics, policies, key, count)
     else:
-        count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
         play = jax.jit(
             lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies),
             compiler_options=quick_to_compile(),
@@ -135,6 +143,23 @@ def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) ->
     returns, lengths = play_population(env, policies, key, count, record)
     changed = np.array([np.count_nonzero(np.diff(rewards[at])) for at in np.ndindex(returns.shape)])
     return returns, lengths, changed.reshape(returns.shape), np.std(seen, axis=0), trace
+
+
+def _play_stepwise(physics: Physics, policies: Policy, key: jax.Array, count: int) -> tuple[Any, ...]:
+    """As `_play_on_host`."""
+    env, rows = physics.env, []
+    trace = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + action_dim(env.actions)), np.float32)
+    centre, squares = 0.0, np.zeros(env.obs_dim)
+    with np.errstate(over="ignore", invalid="ignore"):  # a broken simulator is reported later
+        for time, (running, obs, action, reward) in enumerate(moments(physics, policies, key, count)):
+            rows.append((running, reward))
+            centre = centre if time else obs[0].mean(axis=0)
+            squares += np.square(obs[0, running[0]] - centre).sum(axis=0)
+            if time < len(trace):
+                trace[time] = np.column_stack([obs[0], action[0].reshape(count, -1)])
+        running, rewards = map(np.array, zip(*rows, strict=True))
+        changed, lengths = (running[1:] & (rewards[1:] != rewards[:-1])).sum(axis=0), running.sum(axis=0)
+        return rewards.sum(axis=0), lengths, changed, np.sqrt(squares / lengths[0].sum()).astype(np.float32), trace
 
 
 class _Probe(NamedTuple):

@@ -5,34 +5,20 @@ For a cycle, the host puts a member's `Gathered` where its environments would be
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
-from evorl_ext.agents.base import Agent, Metrics
+from evorl_ext.agents.base import Metrics
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.trees import Tree
-from evorl_ext.workflows.acting import Step, Worker
-from evorl_ext.workflows.host_steps import Gathered
+from evorl_ext.workflows.acting import Warmed, Worker, observed
 from evorl_ext.workflows.on_policy import OnPolicyTrainer
 from evorl_ext.workflows.online import OnlineTrainer
 from evorl_ext.workflows.trainer import Member, Task, Values, checked_update, round_means
 
 _CYCLE = 32  # steps of each environment, about. An n-step sum stops at a cycle's end
-
-
-def _observed(agent: Agent, state: Tree, gathered: Gathered, hyperparams: Any, task: Task) -> tuple[Tree, Step]:
-    """The state once it has seen the outcomes, and the steps in the agent's units."""
-    obs, action, outcome = gathered.steps
-    outcome = task.to_agent(outcome)
-
-    def observe(carry: tuple[Tree, Tree], step: tuple[jax.Array, jax.Array]) -> tuple[tuple[Tree, Tree], None]:
-        return agent.observe(*carry, *step, hyperparams), None
-
-    (state, _), _ = jax.lax.scan(observe, (state, gathered.carry), (outcome.reward, outcome.done))
-    return state, Step(task.scaling.to_agent(obs), action, outcome)
 
 
 @dataclass(frozen=True)
@@ -51,7 +37,7 @@ class HostedOnline(OnlineTrainer):
     def cycle_steps(self) -> int:
         return math.ceil(self.updates / self.updates_per_step) // self.cycles
 
-    def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]:
+    def init(self, key: jax.Array, values: Values, task: Task, warmed: Warmed | None = None) -> tuple[Member, Tree]:
         member = Member(self._first_state(key, self.typed(values), task), Worker(None, ()))
         none = ReplayBuffer.empty(1, 1, self.agent.obs_dim, self.agent.action_dim, self.agent.pixels).rows
         return self._keep(member, jax.tree.map(lambda rows: rows[:, :0], none), self._empty())
@@ -61,7 +47,7 @@ class HostedOnline(OnlineTrainer):
     ) -> tuple[Member, Tree, Metrics]:
         agent, hyperparams, gathered = self.agent, self.typed(values), member.worker.envs
         buffer = member.worker.buffer if self.private else buffer
-        state, steps = _observed(agent, member.agent, gathered, hyperparams, task)
+        (state, _), steps = observed(agent, member.agent, gathered.carry, gathered.steps, hyperparams, task)
         rows = jax.tree.map(lambda own: own.swapaxes(0, 1), pack(*steps, agent.pixels))
         recent, metrics = ReplayBuffer(rows, jax.numpy.int32(len(steps.obs)), agent.obs_dim), Metrics()
 
@@ -94,7 +80,7 @@ class HostedOnPolicy(OnPolicyTrainer):
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: None
     ) -> tuple[Member, None, Metrics]:
         agent, hyperparams, gathered = self.agent, self.typed(values), member.worker.envs
-        state, steps = _observed(agent, member.agent, gathered, hyperparams, task)
+        (state, _), steps = observed(agent, member.agent, gathered.carry, gathered.steps, hyperparams, task)
         rollout = Rollout.of(*steps, gathered.carry, agent.pixels)
         state, metrics = checked_update(agent, jax.random.fold_in(key, gathered.number), state, rollout, hyperparams)
         return member._replace(agent=state), None, metrics

@@ -15,7 +15,7 @@ from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.trees import Tree, all_finite, select, take
-from evorl_ext.workflows.acting import Worker, act, explore, held_draws, random_action
+from evorl_ext.workflows.acting import Warmed, Worker, act, explore, held_draws, observed, random_action
 from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
 
 _SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
@@ -37,10 +37,10 @@ class OnlineTrainer:
     max_n_step: int = 1
     typed: Typed = dict
 
-    def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]:
-        hyperparams = self.typed(values)
-        agent_key, env_key, action_key, step_key = jax.random.split(key, 4)
-        agent, worker = self.agent, Worker.first(self.agent, self.env, env_key, self.num_envs)
+    def init(self, key: jax.Array, values: Values, task: Task, warmed: Warmed | None = None) -> tuple[Member, Tree]:
+        agent, hyperparams = self.agent, self.typed(values)
+        agent_key, env_key, turns = self.first_draws(key)
+        state = self._first_state(agent_key, hyperparams, task)
 
         def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, Tree]:
             if task.start is None:
@@ -50,10 +50,20 @@ class OnlineTrainer:
                 member, taken = explore(agent, self.env, jax.random.split(drawn[0]), member, hyperparams, task)
             return member, pack(*taken, agent.pixels)
 
-        draws = held_draws(action_key, agent, self.random_steps, self.num_envs, self.random_hold)
-        turns = jax.random.split(step_key, self.random_steps), draws
-        member, rows = jax.lax.scan(step, Member(self._first_state(agent_key, hyperparams, task), worker), turns)
+        if warmed is None:
+            worker = Worker.first(agent, self.env, env_key, self.num_envs)
+            member, rows = jax.lax.scan(step, Member(state, worker), turns)
+        else:
+            carry = agent.init_carry(self.num_envs)
+            (state, carry), taken = observed(agent, state, carry, warmed.steps, hyperparams, task)
+            member, rows = Member(state, Worker(warmed.envs, carry)), pack(*taken, agent.pixels)
         return self._keep(member, jax.tree.map(lambda own: own.swapaxes(0, 1), rows), self._empty())
+
+    def first_draws(self, key: jax.Array) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
+        """The agent's key, the environments', and each random step's key and draws."""
+        agent_key, env_key, action_key, step_key = jax.random.split(key, 4)
+        draws = held_draws(action_key, self.agent, self.random_steps, self.num_envs, self.random_hold)
+        return agent_key, env_key, (jax.random.split(step_key, self.random_steps), draws)
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay

@@ -37,6 +37,7 @@ class PBTInputs(NamedTuple):
     schedule: dict[str, ArrayLike] | None = None  # a value per round; the last one holds
     starts: dict[str, ArrayLike] | None = None  # each setting's first searched values; NaN is drawn from the space
     rules: Rules | None = None  # of a race
+    warmed: Tree = None  # for `init` alone: each slot's first steps, if they have been played already
 
 
 class Record(NamedTuple):
@@ -105,13 +106,13 @@ class PBT:
         hyperparams = jax.vmap(draw)(keys, index) | _scheduled(inputs, 0, population.size)
         hyperparams = dict.fromkeys(self.run_length, jnp.ones(population.size, jnp.float32)) | hyperparams
 
-        def init_member(key: jax.Array, hyperparams: Values, task: Task) -> tuple[Member, Tree, jax.Array]:
-            member, steps = self.trainer.init(key, hyperparams, task)
+        def init_member(key: jax.Array, hyperparams: Values, warmed: Tree, task: Task) -> tuple[Member, Tree, Tree]:
+            member, steps = self.trainer.init(key, hyperparams, task, *[warmed] * (warmed is not None))
             return member, steps, all_finite(steps)
 
-        members, *gathered = population.map(
-            init_member, (population.keys(Stream.INIT.key(key)), population.pad(hyperparams)), (inputs.task,)
-        )
+        each = population.keys(Stream.INIT.key(key)), population.pad(hyperparams), inputs.warmed
+        members, *gathered = population.map(init_member, each, (inputs.task,))
+        inputs = inputs._replace(warmed=None)
         empty = self.trainer.empty_buffer()
         buffer = self._share(Spread(repeat(empty, self._shards)) if self._shards > 1 else empty, *gathered)
         fitness = jnp.zeros(population.size, jnp.float32)

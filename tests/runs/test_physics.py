@@ -1,0 +1,123 @@
+"""Physics that is compiled once, and stepped from the host, gives what a program that holds it would."""
+
+import json
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import KEY, TINY
+from numpy.testing import assert_allclose
+from processes import ended, free_address, launch, policy_bytes, record
+from structured import Doors, Drift, Panel
+
+import evorl_ext
+from evorl_ext.config.environment import mask_of
+from evorl_ext.config.load import load_config
+from evorl_ext.envs.physics import Physics
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.build import Known, build_job
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.evaluate import evaluate_run
+from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.scorer import Scorer
+from evorl_ext.storage.folder import RunFolder
+from evorl_ext.workflows.baselines import measure_baselines
+
+ALWAYS = "import evorl_ext.envs.physics as physics; physics._SLOW_TO_COMPILE = 0\n"
+SAC = {"env": "python:structured.Drift", "population": {"size": 5, "devices": 2}}
+SAC |= {"agent": {"name": "sac", "hidden_sizes": [8], "batch_size": 8, "normalize_obs": True}}
+SAC |= {"online": {"num_envs": 7, "random_steps": 20, "buffer_size": 1000, "random_hold": 4}}
+SAC |= {"pbt": {"rounds": 2, "updates_per_round": 4}, "fitness": {"episodes": 2, "test_episodes": 40}}
+MASKED = {"env": "python:structured.Doors", "agent.action_mask": "legal", "online.buffer": "private"}
+
+
+class Breaks(Drift):
+    def advance(self, key, state, action):
+        state, obs, reward, terminated = super().advance(key, state, action)
+        return state, obs, jnp.where(obs[1] > 1.8, jnp.inf, reward), terminated
+
+
+def assert_close(ours, theirs):
+    assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+    for one, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert_allclose(np.asarray(one, float), np.asarray(other, float), rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    return evorl_ext.train(SAC, out=tmp_path_factory.mktemp("compiled"), quiet=True)
+
+
+@pytest.mark.parametrize("kind", [Drift, Breaks, Doors, Panel])
+def test_baselines_are_the_same(kind):
+    env = evorl_ext.make_env(kind)
+    mask = mask_of(load_config(SAC, MASKED)[0], env) if kind is Doors else None
+    ours, theirs = (measure_baselines(env, KEY, mask=mask, physics=own) for own in (Physics(env), None))
+    assert_close(ours, theirs)
+    assert (ours.broken > 0) == (kind is Breaks)
+
+
+@pytest.mark.parametrize("more", [{}, MASKED])
+def test_the_first_state_is_the_same_and_is_made_again_after_a_trial(more):
+    config = load_config(SAC, more)[0]
+    env, states = evorl_ext.make_env(config.env), []
+    for physics in (Physics(env), None):
+        job = build_job(config, Reporter(), Known(env=env, physics=physics))
+        assert (job.warm_up is None) == (physics is None)
+        programs, scorer = Programs(job), Scorer(env, 0, 40, Compiler(Reporter()), physics)
+        states += [job.workflow.population.fetch(programs.start(scorer, None)[0]) for _ in range(2)]
+    assert len(np.unique(states[0].members.worker.envs.time)) > 1  # episodes have ended at different times
+    for state in states[:-1]:
+        assert_close(state, states[-1])
+
+
+def test_a_run_is_the_same_and_resumes_and_evaluates_exactly(compiled, tmp_path, monkeypatch):
+    monkeypatch.setattr("evorl_ext.envs.physics._SLOW_TO_COMPILE", 0)
+    monkeypatch.setattr("evorl_ext.runs.scorer.run_episodes", None)
+    run = evorl_ext.train(SAC, out=tmp_path / "whole", quiet=True)
+    for name in ("test_return", "test_steps", "best_fitness"):
+        assert run.summary[name] == pytest.approx(compiled.summary[name], rel=1e-4)
+    assert evaluate_run(run.path, None, None, None, Reporter())["mean_return"] == run.summary["test_return"]
+    evorl_ext.train(SAC, out=tmp_path / "cut", quiet=True, callback=lambda line: line["round"] == 1)
+    evorl_ext.resume(tmp_path / "cut", quiet=True)
+    assert record(tmp_path / "cut") == record(run.path)
+    assert policy_bytes(tmp_path / "cut") == policy_bytes(run.path)
+
+
+def test_two_processes_each_warm_up_their_own_members(compiled, tmp_path):
+    (file := tmp_path / "sac.yaml").write_text(json.dumps(SAC))
+    words = "train", file, "--out", tmp_path / "two", "--coordinator", free_address(), "--num-processes", 2
+    env = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    processes = [launch(*words, "--process-id", i, devices=1, env=env, code=ALWAYS) for i in range(2)]
+    leader, follower = map(ended, processes)
+    assert (leader[0], follower[0]) == (0, 0), leader[2] + follower[2]
+    assert RunFolder(tmp_path / "two").summary()["test_return"] == pytest.approx(compiled.summary["test_return"], 1e-4)
+    assert_close(*([line["fitness"] for line in record(own)] for own in (tmp_path / "two", compiled.path)))
+
+
+def test_a_score_is_timed_as_if_no_episode_ended(compiled, monkeypatch):
+    env = evorl_ext.make_env(Drift, max_steps=300)
+    ticks = iter(range(1000))
+    monkeypatch.setattr("evorl_ext.runs.scorer.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
+    assert Scorer(env, 0, 40, Compiler(Reporter()), Physics(env)).seconds(compiled.policy()) == 300
+
+
+def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypatch):
+    programs, compile = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
+    monkeypatch.setattr("evorl_ext.workflows.baselines._play", None)
+    words = [*TINY, "online.random_steps=5", "online.buffer_size=500"]
+    assert evorl_ext.train("pbt-sac-inverted-pendulum", words, tmp_path, quiet=True).summary["test_return"] > 0
+    assert len(programs) == 4  # with the reset and the first state
+    assert sum("func.func private @step" in text for text in programs) == 2
+
+
+def test_physics_is_shared_only_where_that_is_quicker(monkeypatch):
+    brax = evorl_ext.make_env("brax:inverted_pendulum", backend="spring")
+    assert Physics.of(brax).suits(100 * 1000)
+    assert not Physics.of(brax).suits(10_000 * 1000)
+    assert Physics.of(evorl_ext.make_env("gymnax:Acrobot-v1")) is None
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert Physics.of(brax) is None
