@@ -3,6 +3,7 @@
 XLA cannot link programs, so each program that holds the physics compiles it again, for ten seconds or more.
 """
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -16,9 +17,9 @@ from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.envs.base import Env, EnvState, Outcome
 from evorl_ext.trees import is_key, select
 
-_LANES = 32  # environments in a call
+_LANES = 64  # environments in a call
 _SLOW_TO_COMPILE = 2500  # operations in a step; brax's have 3,000 or more, and a small game's up to 2,000
-_MOST_STEPS = 250_000  # beyond them, the calls cost more than compiling again does
+_MOST_CALLS = 8000  # beyond them, calling costs more than compiling again does
 
 Leaves = list[Any]  # of a state, with keys as their numbers, so that NumPy can hold them
 
@@ -39,8 +40,8 @@ class Physics:
         step = jax.make_jaxpr(env.step)(jax.random.key(0), physics._state, physics.action)
         return physics if _operations(step.jaxpr) > _SLOW_TO_COMPILE else None
 
-    def suits(self, steps: int) -> bool:
-        return steps <= _MOST_STEPS
+    def suits(self, envs: int, steps: int) -> bool:
+        return math.ceil(envs / _LANES) * steps <= _MOST_CALLS
 
     def state(self, leaves: Leaves) -> EnvState:
         def restored(shape: Any, leaf: Any) -> Any:

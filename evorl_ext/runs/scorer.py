@@ -37,7 +37,7 @@ class Scorer:
         self, env: Env | HostEnv | None, seed: int, episodes: int, compiler: Compiler, physics: Physics | None
     ) -> None:
         self._env, self._seed, self._episodes, self.compiler = env, seed, episodes, compiler
-        self._physics = physics if physics and physics.suits(episodes * physics.env.max_steps) else None
+        self._physics = physics if physics and physics.suits(episodes, physics.env.max_steps) else None
         self._program: Future[Any] | None = None
 
     def prepare(self, submit: Callable[[jax.stages.Lowered], Future[Any]], policy: Policy) -> None:

@@ -112,7 +112,7 @@ def measure_baselines(
     count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
     if isinstance(env, HostEnv):
         returns, lengths, changed, spread, trace = _play_on_host(env, policies, key, on_host)
-    elif physics and physics.suits(len(actions) * count * env.max_steps):
+    elif physics and physics.suits(len(actions) * count, env.max_steps):
         returns, lengths, changed, spread, trace = _play_stepwise(physics, policies, key, count)
     else:
         play = jax.jit(

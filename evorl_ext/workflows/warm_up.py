@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.envs.base import Outcome
 from evorl_ext.envs.physics import Envs, Leaves, Physics
 from evorl_ext.population.layout import AXIS, Population
@@ -33,8 +34,8 @@ class WarmUp:
         """None unless the members begin with random actions. Pictures would take too much room on the host."""
         if physics is None or not isinstance(trainer, OnlineTrainer) or task.start or not trainer.random_steps:
             return None
-        steps = population.size * trainer.num_envs * trainer.random_steps
-        return cls(physics, trainer, population, task) if physics.suits(steps) and not trainer.agent.pixels else None
+        suits = physics.suits(population.size * trainer.num_envs, trainer.random_steps)
+        return cls(physics, trainer, population, task) if suits and not trainer.agent.pixels else None
 
     @property
     def shapes(self) -> Played:
@@ -53,7 +54,8 @@ class WarmUp:
     def play(self, seed: int) -> Played:
         """Each process plays its own members' steps."""
         rows, num_envs = self.population.own_rows(self.population.slots), self.trainer.num_envs
-        first, turns = jax.device_get(jax.jit(self._chance)(np.int32(seed), np.array(rows, np.int32)))
+        chance = jax.jit(self._chance, compiler_options=quick_to_compile())
+        first, turns = jax.device_get(chance(np.int32(seed), np.array(rows, np.int32)))
         envs, act, taken = Envs(self.physics, first), jax.jit(self._act), []
         for step_keys, reset_keys, draws in zip(*turns, strict=True):
             obs = envs.obs
