@@ -7,7 +7,7 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.trees import is_key, take
+from evorl_ext.trees import is_key
 
 T = TypeVar("T")
 
@@ -16,6 +16,8 @@ def broadcast(own: T, row: jax.Array, axis: str) -> T:
     """Inside `shard_map`: a row of the whole population, on every device. `own` is this device's rows."""
     device, at = jnp.divmod(row, len(jax.tree.leaves(own)[0]))
 
+    here = device == jax.lax.axis_index(axis)
+
     def sent(leaf: jax.Array) -> jax.Array:
         if is_key(leaf):
             return jax.random.wrap_key_data(sent(jax.random.key_data(leaf)))
@@ -23,10 +25,10 @@ def broadcast(own: T, row: jax.Array, axis: str) -> T:
             return leaf
         # As integers, adding the other devices' zeros keeps every bit.
         bits = leaf.astype(jnp.uint8) if leaf.dtype == bool else leaf.view(f"uint{8 * leaf.dtype.itemsize}")
-        bits = jax.lax.psum(jnp.where(device == jax.lax.axis_index(axis), bits, 0), axis)
+        bits = jax.lax.psum(jnp.where(here, bits, 0), axis)
         return bits.astype(bool) if leaf.dtype == bool else bits.view(leaf.dtype)
 
-    return jax.tree.map(sent, take(own, at))
+    return _by_shape(lambda leaf: sent(_rows(leaf, at)), own)
 
 
 def gather(own: T, source: jax.Array, axis: str, many: bool = False) -> T:
@@ -41,7 +43,7 @@ def gather(own: T, source: jax.Array, axis: str, many: bool = False) -> T:
 def _all_at_once(own: T, source: jax.Array, axis: str) -> T:
     each = len(jax.tree.leaves(own)[0])
     rows = jax.lax.dynamic_slice_in_dim(source, jax.lax.axis_index(axis) * each, each)
-    return take(jax.tree.map(lambda leaf: jax.lax.all_gather(leaf, axis, tiled=True), own), rows)
+    return _by_shape(lambda leaf: _rows(jax.lax.all_gather(leaf, axis, tiled=True), rows), own)
 
 
 def _around_a_ring(own: T, source: jax.Array, axis: str) -> T:
@@ -76,7 +78,16 @@ def _one_at_a_time(own: T, source: jax.Array, axis: str) -> T:
 
     def move(turn: jax.Array, rows: T) -> T:
         (device, at), new = jnp.divmod(order[turn], each), broadcast(own, source[order[turn]], axis)
-        return jax.tree.map(lambda old, row: old.at[at].set(jnp.where(device == here, row, old[at])), rows, new)
+        return _by_shape(lambda old, row: old.at[at].set(jnp.where(device == here, row, old[at])), rows, new)
 
-    local = take(own, jax.lax.dynamic_slice_in_dim(source, here * each, each) % each)
-    return jax.lax.fori_loop(0, foreign.sum(dtype=jnp.int32), move, local)
+    local = jax.lax.dynamic_slice_in_dim(source, here * each, each) % each
+    return jax.lax.fori_loop(0, foreign.sum(dtype=jnp.int32), move, _by_shape(lambda leaf: _rows(leaf, local), own))
+
+
+def _rows(leaf: jax.Array, index: jax.Array) -> jax.Array:
+    return leaf.at[index].get(wrap_negative_indices=False)
+
+
+def _by_shape(function: Callable[..., jax.Array], tree: T, *more: T) -> T:
+    """`jax.tree.map`, tracing `function` once for each shape: a state has many leaves, and few shapes."""
+    return jax.tree.map(jax.jit(function, inline=True), tree, *more)
