@@ -20,6 +20,7 @@ from evorl_ext.trees import is_key, select
 _LANES = 64  # environments in a call
 _SLOW_TO_COMPILE = 2500  # operations in a step; brax's have 3,000 or more, and a small game's up to 2,000
 _MOST_CALLS = 8000  # beyond them, calling costs more than compiling again does
+_MOST_ENVS = 1024  # more could fill the memory, which is checked only for a compiled program
 
 Leaves = list[Any]  # of a state, with keys as their numbers, so that NumPy can hold them
 
@@ -41,7 +42,7 @@ class Physics:
         return physics if _operations(step.jaxpr) > _SLOW_TO_COMPILE else None
 
     def suits(self, envs: int, steps: int) -> bool:
-        return math.ceil(envs / _LANES) * steps <= _MOST_CALLS
+        return envs <= _MOST_ENVS and math.ceil(envs / _LANES) * steps <= _MOST_CALLS
 
     def state(self, leaves: Leaves) -> EnvState:
         def restored(shape: Any, leaf: Any) -> Any:

@@ -117,7 +117,8 @@ def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypat
 def test_physics_is_shared_only_where_that_is_quicker(monkeypatch):
     brax = evorl_ext.make_env("brax:inverted_pendulum", backend="spring")
     assert Physics.of(brax).suits(100, 1000)
-    assert not Physics.of(brax).suits(10_000, 1000)
+    assert not Physics.of(brax).suits(100, 100_000)
+    assert not Physics.of(brax).suits(100_000, 1)
     assert Physics.of(evorl_ext.make_env("gymnax:Acrobot-v1")) is None
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert Physics.of(brax) is None
