@@ -20,7 +20,7 @@ from evorl_ext.trees import is_key, select
 _LANES = 64  # environments in a call
 _SLOW_TO_COMPILE = 2500  # operations in a step; brax's have 3,000 or more, and a small game's up to 2,000
 _MOST_CALLS = 8000  # beyond them, calling costs more than compiling again does
-_MOST_ENVS = 1024  # more could fill the memory, which is checked only for a compiled program
+_MOST_BYTES = 2**27  # of states; more could fill the memory, which is checked only for a compiled program
 
 Leaves = list[Any]  # of a state, with keys as their numbers, so that NumPy can hold them
 
@@ -42,7 +42,8 @@ class Physics:
         return physics if _operations(step.jaxpr) > _SLOW_TO_COMPILE else None
 
     def suits(self, envs: int, steps: int) -> bool:
-        return envs <= _MOST_ENVS and math.ceil(envs / _LANES) * steps <= _MOST_CALLS
+        held = envs * sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
+        return held <= _MOST_BYTES and math.ceil(envs / _LANES) * steps <= _MOST_CALLS
 
     def state(self, leaves: Leaves) -> EnvState:
         def restored(shape: Any, leaf: Any) -> Any:

@@ -28,7 +28,7 @@ from evorl_ext.workflows.baselines import measure_baselines
 ALWAYS = "import evorl_ext.envs.physics as physics; physics._SLOW_TO_COMPILE = 0\n"
 SAC = {"env": "python:structured.Drift", "population": {"size": 5, "devices": 2}}
 SAC |= {"agent": {"name": "sac", "hidden_sizes": [8], "batch_size": 8, "normalize_obs": True}}
-SAC |= {"online": {"num_envs": 13, "random_steps": 20, "buffer_size": 1000, "random_hold": 4}}
+SAC |= {"online": {"num_envs": 13, "random_steps": 20, "buffer_size": 2000, "random_hold": 4}}
 SAC |= {"pbt": {"rounds": 2, "updates_per_round": 4}, "fitness": {"episodes": 2, "test_episodes": 70}}
 MASKED = {"env": "python:structured.Doors", "agent.action_mask": "legal", "online.buffer": "private"}
 
@@ -118,7 +118,7 @@ def test_physics_is_shared_only_where_that_is_quicker(monkeypatch):
     brax = evorl_ext.make_env("brax:inverted_pendulum", backend="spring")
     assert Physics.of(brax).suits(100, 1000)
     assert not Physics.of(brax).suits(100, 100_000)
-    assert not Physics.of(brax).suits(100_000, 1)
+    assert not Physics.of(brax).suits(500_000, 1)  # few enough calls, but too much memory
     assert Physics.of(evorl_ext.make_env("gymnax:Acrobot-v1")) is None
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert Physics.of(brax) is None
