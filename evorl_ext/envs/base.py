@@ -1,5 +1,6 @@
 """The environment interface. It describes one environment; `vmap` makes a batch."""
 
+import warnings
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -86,7 +87,7 @@ class Env(ABC):
         # Comparisons with NaN are false, so a broken simulator would otherwise look like a survivor.
         broken = ~(jnp.isfinite(obs).all() & jnp.isfinite(action).all() & jnp.isfinite(reward))
         truncated = ((time >= self.max_steps) | broken) & ~terminated
-        state = EnvState(jax.tree.map(_cast, simulator, state.simulator), obs, time)
+        state = EnvState(jax.tree.map_with_path(_as_before, simulator, state.simulator), obs, time)
         return state, Outcome(obs, jnp.where(broken, jnp.nan, reward), terminated, truncated)
 
     def step_and_reset(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
@@ -103,6 +104,23 @@ class Env(ABC):
 
 def flat(obs: Tree) -> jax.Array:
     return ObsSpec.of(obs).flatten(obs, jnp)
+
+
+def _as_before(path: jax.tree_util.KeyPath, leaf: Tree, before: Tree) -> jax.Array:
+    """A compiled loop's state keeps its types. This only warns, as floats that hold whole numbers lose nothing."""
+    old, new = (jnp.asarray(own).dtype for own in (before, leaf))
+    if _kind(new) > _kind(old):
+        warnings.warn(
+            f"The environment's state{jax.tree_util.keystr(path)} is {old} in start and {new} in advance, so every "
+            f"step cuts it back to {old}. Make it {new} in start, as with 0.0 for 0, or cast it in advance.",
+            stacklevel=1,
+        )
+    return _cast(leaf, before)
+
+
+def _kind(dtype: np.dtype) -> int:
+    """Booleans, then integers, then floats."""
+    return jnp.issubdtype(dtype, jnp.number) + jnp.issubdtype(dtype, jnp.inexact)
 
 
 def _cast(leaf: Tree, like: Tree) -> jax.Array:

@@ -1,4 +1,5 @@
 import sys
+import warnings
 
 import gymnax
 import jax
@@ -122,3 +123,25 @@ def test_braxs_arguments_are_options():
 def test_wrong_options_are_named(name, kwargs, message):
     with pytest.raises(InputError, match=message):
         make_env(name, kwargs=kwargs)
+
+
+class Tank(Counter):
+    def __init__(self, level, inflow):
+        super().__init__(3)
+        self.level, self.inflow = level, inflow
+
+    def start(self, key):
+        return {"level": self.level, "key": key}, jnp.zeros(2)
+
+    def advance(self, key, state, action):
+        return state | {"level": state["level"] + self.inflow}, jnp.zeros(2), 0.0, False
+
+
+@pytest.mark.parametrize(
+    ("level", "inflow", "cut"), [(0, 0.5, "int32"), (False, 2, "bool"), (0.0, 1, None), (np.uint8(0), 1, None)]
+)
+def test_a_state_that_is_cut_to_its_first_type_is_named(level, inflow, cut):
+    env = Tank(level, inflow)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        jax.eval_shape(lambda: env.step(KEY, env.reset(KEY), jnp.zeros(1)))
+    assert [f"state['level'] is {cut} in start" in str(own.message) for own in caught] == [True] * bool(cut)
