@@ -70,7 +70,7 @@ def check_first_masks(config: RunConfig, env: Env | HostEnv) -> None:
         )
 
 
-def fitted(policy: Policy, env: Env | HostEnv, name: str) -> Policy:
+def fitted(policy: Policy, env: Env | HostEnv, name: str, reporter: Reporter) -> Policy:
     """The policy, if it can act in `env`."""
     own, theirs = policy.obs_spec, env.obs_spec
     shown = [spec for spec in (own, theirs) if spec and (spec.names or spec.needs_encoding)]
@@ -85,6 +85,14 @@ def fitted(policy: Policy, env: Env | HostEnv, name: str) -> Policy:
     continuous, options = isinstance(env.actions, Box), choices_of(policy)
     if action.size != action_dim(env.actions) or options != env.actions.counts:
         raise InputError(f"{argument('env')}: the policy's actions are not of the kind or size that {name} takes.")
+    if continuous and policy.scaling.action_low is not None:
+        (low, high), (least, most) = map(np.ravel, policy.scaling[2:]), bounds(env.actions)
+        if (beyond := np.flatnonzero(np.maximum(least - low, high - most) > 1e-5 * (most - least))).size:
+            at = beyond[0]
+            reporter.note(
+                f"Warning: the policy's action {at} goes from {low[at]:g} to {high[at]:g}, and {name} takes "
+                f"{least[at]:g} to {most[at]:g}. Actions are neither clipped nor rescaled to fit."
+            )
     # Options are counted from where this environment counts them.
     return policy if continuous else replace(policy, scaling=Scaling(*policy.scaling[:2], *bounds(env.actions)))
 

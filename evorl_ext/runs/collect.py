@@ -70,7 +70,7 @@ def collect_dataset(
         raise InputError(f"--noise is {noise}; it must be finite, and a chance from 0 to 1 for discrete actions.")
     key = Stream.COLLECT.key(jax.random.key(seed))
     if policy is not None:
-        policy = fitted(policy, env, str(config.env))
+        policy = fitted(policy, env, str(config.env), reporter)
 
     check_room(env, count, "--episodes")
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")

@@ -28,8 +28,9 @@ def stored_baselines(baselines: Baselines, data_returns: np.ndarray) -> dict[str
 def simulator_fault(baselines: Baselines | None) -> str | None:
     if baselines is None or not baselines.broken:
         return None
+    share = f"{baselines.broken:.0%}" if baselines.broken >= 0.01 else "under 1%"
     return (
-        f"The environment gives a reward or an observation that is NaN or infinite, in {baselines.broken:.0%} of the "
+        f"The environment gives a reward or an observation that is NaN or infinite, in {share} of the "
         "episodes that were played with random and constant actions. Mend the environment, or end its episodes before "
         "that."
     )

@@ -12,11 +12,14 @@ from helpers import KEY, Counter, random_batch, unpack_stored
 import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.agents import BC
+from evorl_ext.config.environment import fitted
 from evorl_ext.config.load import load_config
 from evorl_ext.errors import DivergedError
 from evorl_ext.population.local_gpus import local_gpus
-from evorl_ext.reporter import Reporter
+from evorl_ext.reporter import PlainReporter, Reporter
 from evorl_ext.runs import compiler
+from evorl_ext.runs.verdict import simulator_fault
+from evorl_ext.workflows.baselines import Baselines
 
 AGENT = BC(3, 2, hidden_sizes=(8,))
 
@@ -87,6 +90,19 @@ def test_a_reward_of_nan_is_blamed_on_the_environment(tmp_path, capsys):
         evorl_ext.train("ga-rnn-cartpole", small, tmp_path)
     assert "learning rates" not in str(error.value)
     assert "Warning: The environment gives" in capsys.readouterr().err
+
+
+def test_a_rare_nan_is_not_rounded_to_none():
+    assert "in under 1% of the episodes" in simulator_fault(Baselines(None, None, None, 0, 0, broken=0.002))
+
+
+@pytest.mark.parametrize(("low", "high", "warned"), [(-1, 1, False), (-2, 2, False), (0, 1, True), (-1, 0.5, True)])
+def test_a_policy_whose_actions_pass_another_environments_bounds_is_warned_of(low, high, warned, policy, capsys):
+    env = evorl_ext.make_env("gymnax:Pendulum-v1")
+    env.actions = evorl_ext.Box(np.float32([-1, low]), np.float32([1, high]))
+    assert fitted(policy, env, "it", PlainReporter()) is policy
+    err = capsys.readouterr().err
+    assert f"action 1 goes from -1 to 1, and it takes {low} to {high}." in err if warned else not err
 
 
 def test_a_long_compile_shows_signs_of_life(monkeypatch):
