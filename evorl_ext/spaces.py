@@ -13,16 +13,33 @@ from evorl_ext.errors import InputError
 
 _DEEPEST = 8
 _LEAST_SIDE = 4  # of an image
+_MOST_CATEGORIES = 10_000  # in one part
 
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """Continuous actions of any shape, with a bound for each entry."""
+    """Continuous actions of any shape, with a bound for each entry.
+
+    With an integer `dtype` they are amounts that come in whole numbers, and each is rounded before it is sent.
+    """
 
     low: np.ndarray
     high: np.ndarray
+    dtype: str = "float32"
     kind: ClassVar[str] = "continuous"
     counts: ClassVar[tuple[int, ...]] = ()
+
+    @classmethod
+    def within(cls, low: Any, high: Any, dtype: Any = "float32") -> "Box":
+        """The widest box of float32 bounds that stays within those given. The nearest float32 to 0.1 is above it."""
+        low, high = (np.atleast_1d(np.asarray(bound, np.float64)) for bound in (low, high))
+        near_low, near_high = low.astype(np.float32), high.astype(np.float32)
+        inner_low = np.where(near_low < low, np.nextafter(near_low, np.float32(np.inf)), near_low)
+        inner_high = np.where(near_high > high, np.nextafter(near_high, np.float32(-np.inf)), near_high)
+        is_held = inner_low > inner_high  # no float32 lies within
+        # JAX has no 64-bit types by default, and the 32-bit ones are members of the same space.
+        name = np.dtype(dtype).name.replace("64", "32")
+        return cls(np.where(is_held, near_low, inner_low), np.where(is_held, near_high, inner_high), name)
 
     @property
     def size(self) -> int:
@@ -85,6 +102,19 @@ def policy_shape(actions: Actions) -> tuple[int, ...] | None:
     return actions.shape if len(actions.shape) > 1 or isinstance(actions, MultiDiscrete) else None
 
 
+def policy_dtype(actions: Actions) -> str | None:
+    """The type that a policy must give its amounts, if that is not float32."""
+    return actions.dtype if isinstance(actions, Box) and actions.dtype != "float32" else None
+
+
+def has_no_legal_option(flags: Any, counts: Sequence[int]) -> Any:
+    """Whether a mask leaves some choice with no option. `flags` has the choices' options one after another."""
+    is_stuck = False
+    for count, end in zip(counts, itertools.accumulate(counts), strict=True):
+        is_stuck = is_stuck | ~(flags[..., end - count : end] > 0).any(axis=-1)
+    return is_stuck
+
+
 @dataclass(frozen=True)
 class Part:
     """One array of an observation. Its `name` is a path such as `arm/0`, or empty if it is the whole."""
@@ -99,6 +129,13 @@ class Part:
     def of(cls, name: str, shape: Sequence[int], dtype: Any) -> "Part":
         part = cls(name, tuple(map(int, shape)), str(dtype), 255.0 if str(dtype) == "uint8" else 1.0)
         return part if part.is_bytes and part.is_image else cls(name, part.shape)
+
+    @classmethod
+    def of_categories(cls, name: str, shape: tuple[int, ...], counts: Any, start: Any) -> "Part":
+        """Each entry names one of `counts` options, from `start`. Too many to make one-hot are read as amounts."""
+        least, most = int(np.min(start)), int(np.max(start + counts - 1))
+        is_few = (most - least + 1) * math.prod(shape) <= _MOST_CATEGORIES
+        return cls(name, shape, options=(least, most) if is_few else ())
 
     @property
     def size(self) -> int:

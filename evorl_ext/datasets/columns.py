@@ -130,6 +130,13 @@ class Columns:
             )
         return values == 1
 
+    def labels(self, key: str, steps: int) -> np.ndarray:
+        """A number for each step, in the array's own type, as float32 would round large ones."""
+        array = self._array(key)
+        if array.shape not in ((steps,), (steps, 1)) or array.dtype.kind not in "fiub":
+            raise InputError(f"{self._name(key)} must have one number for each of the {steps:,} steps.")
+        return np.ravel(array[()])
+
     def count(self, key: str) -> int:
         if self._array(key).shape != () or not self.holds_integers(key):
             raise InputError(f"{self._name(key)} must be one whole number.")

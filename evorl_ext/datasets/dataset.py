@@ -38,6 +38,8 @@ class About:
     timing: dict[str, Any] = field(default_factory=dict)  # of a timed log: its period, and what was dropped
     history: int = 0  # the past steps that an observation holds
     first_action: tuple[float, ...] = ()  # stands in for those before an episode
+    action_options: dict[str, Any] | None = None  # declared: the `counts` and the `start`, as numbers or lists
+    action_dtype: str = "float32"  # of declared amounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +79,14 @@ class Dataset:
 
     @property
     def actions(self) -> Actions:
-        """The file's own bounds, else the range of its actions."""
+        """The space that the file declares, else the range of its actions."""
         least, most = self.action.min(axis=0), self.action.max(axis=0)
         if not self.about.discrete:
-            return Box(*self.about.action_bounds or (least, most))
+            low, high = self.about.action_bounds or (least, most)
+            return Box(low, high, self.about.action_dtype)
+        if declared := self.about.action_options:
+            counts, start = declared["counts"], declared["start"]
+            return Discrete(counts, start) if np.ndim(counts) == 0 else MultiDiscrete(counts, start)
         if (self.action % 1 != 0).any() or (most - least).max() >= _MOST_OPTIONS or np.abs(most).max() > 2**24:
             raise InputError(
                 f"its actions are read as discrete, but are not whole numbers that span under {_MOST_OPTIONS:,}. "

@@ -146,7 +146,8 @@ def _action_warnings(action: np.ndarray, bounds: Bounds | None) -> list[str]:
     known = bounds is not None and len(bounds[0]) == action.shape[1]
     low, high = bounds if bounds and known else (action.min(axis=0), action.max(axis=0))
     found = []
-    if past := ((action < low) | (action > high)).mean():
+    rounding = np.spacing(np.abs([low, high], dtype=np.float32).max(axis=0))  # bounds are rounded inwards
+    if past := ((action < low - rounding) | (action > high + rounding)).mean():
         found.append(
             f"{past:.2%} of action values are past their bounds, reaching {action.min():g} and {action.max():g}."
         )

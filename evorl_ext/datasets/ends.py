@@ -77,14 +77,6 @@ def _without_a_reset(
     return repeats if stays_on else passed
 
 
-def interleaving(obs: np.ndarray) -> int | None:
-    """How many environments seem to take turns, as when a row is far more like the one that many before."""
-    rows = obs[:_SAMPLE].astype(np.float64)
-    rows /= np.where((scale := rows.std(axis=0)) > 0, scale, 1)
-    moves = [np.abs(rows[lag:] - rows[:-lag]).mean() for lag in range(1, min(len(rows) // 20, 64) + 1)]
-    return next((lag for lag, move in enumerate(moves[1:], 2) if move < min(moves[: lag - 1]) / 2), None)
-
-
 def cut_at_jumps(ends: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> bool:
     """Mark the time limits that a log left unflagged. If most rows jump, it is shuffled instead."""
     unflagged = jumps(obs, next_obs) & ~ends

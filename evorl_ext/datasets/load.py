@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from evorl_ext.datasets import archives, arrow, stores
+from evorl_ext.datasets import archives, arrow, failures, stores
 from evorl_ext.datasets.columns import Columns
+from evorl_ext.datasets.continuity import interleaving
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.datasets.ends import interleaving
 from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
+from evorl_ext.datasets.formats.unused import UnusedColumnError
 from evorl_ext.datasets.history import with_history
-from evorl_ext.datasets.log import Log, to_dataset
+from evorl_ext.datasets.log import Log, links, to_dataset
 from evorl_ext.datasets.options import MINARI_ID, ReadOptions
 from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.validation import validate
@@ -23,7 +25,8 @@ from evorl_ext.validation import validate
 DataSource = Any  # a path, a dict of arrays, a DataFrame or a `Dataset`
 _TABLES = ("csv", "xlsx", "parquet", "arrow", "DataFrame")
 _ONLY_FOR = {
-    **dict.fromkeys(("columns", "reward", "where", "time_format", "max_gap", "max_dropped"), _TABLES),
+    "columns": ("d4rl", "arrays", *_TABLES),
+    **dict.fromkeys(("reward", "where", "time_format", "max_gap", "max_dropped"), _TABLES),
     "decimal": ("csv", "xlsx"),
     "delimiter": ("csv",),
     "sheet": ("xlsx",),
@@ -42,19 +45,15 @@ def load_dataset(source: DataSource, **options: Any) -> Dataset:
 
 def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
     try:
-        log = _read(source, options)
+        log = _with_every_marker(source, options)
         if isinstance(log, Dataset):
             return _stacked(_as_it_is(log, options), options)
         for name, formats in _ONLY_FOR.items():
             if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
-        if log.next_obs is None and (count := interleaving(log.obs)):
-            warning = (
-                f"Each row is far more like the one {count} before it than like the last, as when {count} environments "
-                "take turns. If they do, every transition is wrong: name their column in data.columns.episode, or "
-                "store their rows one after another."
-            )
-            log = replace(log, about=replace(log.about, warnings=(*log.about.warnings, warning)))
+        if options.VERSION > 2:
+            _check_readings(log, options)
+            _check_order(log, options)
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
         return _stacked(to_dataset(log, options), options)
@@ -62,6 +61,49 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
         raise InputError(
             f"Dataset {source if isinstance(source, str | os.PathLike) else 'in memory'}: {error}"
         ) from None
+
+
+def _with_every_marker(source: DataSource, options: ReadOptions) -> Log | Dataset:
+    """Reads it again whenever a column that was left out proves to mark episodes."""
+    try:
+        return _read(source, options)
+    except UnusedColumnError as found:
+        columns = options.columns.model_copy(update={role: tuple(names) for role, names in found.keys.items()})
+        if not found.is_certain or columns == options.columns:
+            raise
+    return _with_every_marker(source, options.model_copy(update={"columns": columns}))
+
+
+def _check_order(log: Log, options: ReadOptions) -> None:
+    is_flat = log.about.format in ("d4rl", "d3rlpy-1", "arrays", *_TABLES)
+    is_vouched_for = options.in_order or log.next_obs is not None or "period" in log.about.timing
+    if is_flat and not is_vouched_for and (count := interleaving(log.obs, ~links(log, options))):
+        raise InputError(
+            f"each row is far more like the one {count} before it than like the last, as when {count} environments "
+            "take turns. If they do, name their column in data.columns.episode, or store their rows one after "
+            "another. If the rows do follow each other, set data.in_order=true."
+        )
+
+
+def _check_readings(log: Log, options: ReadOptions) -> None:
+    """A plant's log has dropped its failed readings already. In whole episodes, one is refused as a NaN would be."""
+    if log.about.timing:
+        return
+    for role, values in (("obs", log.obs), ("next_obs", log.next_obs), ("action", log.action)):
+        if values is None:
+            continue
+        columns = log.about.columns.get(role, [])
+        for entry, (least, most) in enumerate(zip(values.min(axis=0), values.max(axis=0), strict=True)):
+            if not failures.may_hold_a_code(float(least), float(most), options):
+                continue
+            name = f"column '{columns[entry]}'" if len(columns) == values.shape[1] else f"{role} entry {entry}"
+            if codes := failures.failure_codes(name, values[:, entry], options):
+                count = np.count_nonzero(failures.holds(values[:, entry], codes))
+                mend = f"To drop them, set data.missing=[{','.join(f'{code:.7g}' for code in codes)}]."
+                raise InputError(
+                    f"{name} holds {codes[0]:g} in {count:,} row(s), which looks like a failed reading. "
+                    f"{mend if columns else 'Mend or remove them.'} If it is true, set data.missing=[]."
+                )
 
 
 def _stacked(dataset: Dataset, options: ReadOptions) -> Dataset:

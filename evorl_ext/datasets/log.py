@@ -85,6 +85,15 @@ def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
     return found
 
 
+def links(log: Log, options: ReadOptions) -> np.ndarray:
+    """Whether each step is taken to be followed by the next row's."""
+    linked = ~(log if options.time_limit is None else _cut_every(log, options.time_limit)).ends
+    if log.next_obs is not None:
+        linked &= ~jumps(log.obs, log.next_obs)
+    linked[-1] = False
+    return linked
+
+
 def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
     """Keep every row whose next observation is known or not needed."""
     options = options or ReadOptions()
@@ -117,14 +126,14 @@ def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
         goes_on &= ~astray
         warnings.append(
             f"In {astray.sum():,} rows, from row {astray.argmax()}, the next observation is not the following row's "
-            "observation. They get no next action."
+            "observation. Each is still a whole transition, and is not linked to the row after it."
         )
     known = ~last if log.next_obs is None else np.ones(steps, bool) if log.next_known is None else log.next_known
     usable = known | terminated
     if not usable.any():
         raise InputError("no step has a next observation, as every episode is one step long.")
     # Where an episode's last step is dropped, the row before it ends the episode.
-    ends = last | np.append(~usable[1:], False)
+    ends = (~goes_on if options.VERSION > 2 else last) | np.append(~usable[1:], False)
 
     rows = np.flatnonzero(usable)
     following = rows + ~last[rows]

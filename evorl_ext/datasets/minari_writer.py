@@ -40,7 +40,7 @@ def write_minari(
     buffer = import_extra("minari.data_collector", "minari").EpisodeBuffer
 
     if isinstance(actions, Box):
-        space = spaces.Box(actions.low, actions.high)
+        space = spaces.Box(actions.low.astype(actions.dtype), actions.high.astype(actions.dtype), dtype=actions.dtype)
     elif isinstance(actions, Discrete):
         space = spaces.Discrete(actions.size, start=actions.start)
     else:

@@ -44,12 +44,16 @@ class TableColumns(Section):
     time: tuple[str, ...] | None = Field(
         None, max_length=2, description="Its column of timestamps, or of dates and then of hours; `[]` is none."
     )
+    starts: tuple[str, ...] | None = Field(None, description="Its column that flags an episode's first row.")
+    ignore: tuple[str, ...] | None = Field(
+        None, description="Columns that say nothing about episodes or the rows' order, whatever they look like."
+    )
 
     _one_or_many = field_validator("*", mode="before")(_listed)
 
 
 class ReadOptions(Section):
-    VERSION: ClassVar[int] = 2  # of the rules for reading; a resumed run keeps those that it began with
+    VERSION: ClassVar[int] = 3  # of the rules for reading; a resumed run keeps those that it began with
 
     obs_keys: tuple[str, ...] | None = Field(
         None, min_length=1, description="The entries of a dict observation to use, in order; unset is all, sorted."
@@ -77,10 +81,19 @@ class ReadOptions(Section):
     max_dropped: float | None = Field(
         None, ge=0, le=1, description="The share of a timed log's transitions that may be lost; unset is 0.2."
     )
+    missing: tuple[float, ...] | None = Field(
+        None, description="The numbers that stand for a failed reading; unset finds codes such as -9999, `[]` is none."
+    )
+    in_order: bool = Field(False, description="The rows follow each other, even if they seem to take turns.")
     history: int = Field(0, ge=0, le=256, description="Past readings and actions to stack on each observation.")
     columns: TableColumns = TableColumns()
 
     _one_or_many = field_validator("obs_keys", mode="before")(_listed)
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _one_code_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int | float) else value
 
     @field_validator("decimal", "delimiter", mode="before")
     @classmethod

@@ -9,8 +9,6 @@ import numpy as np
 from evorl_ext.errors import InputError, import_extra, suggest
 from evorl_ext.spaces import Actions, Box, Discrete, MultiDiscrete, ObsSpec, Part, leaves
 
-_MOST_CATEGORIES = 10_000  # in one part; more are read as amounts
-
 
 def actions_of(space: Any) -> Actions:
     spaces = import_extra("gymnasium.spaces", "gymnasium")
@@ -23,7 +21,7 @@ def actions_of(space: Any) -> Actions:
     if isinstance(space, spaces.Tuple) and all(isinstance(own, spaces.Discrete) for own in space):
         return MultiDiscrete([own.n for own in space], [own.start for own in space])
     if isinstance(space, spaces.Box) and space.is_bounded():
-        return Box(*(np.atleast_1d(bound).astype(np.float32) for bound in (space.low, space.high)))
+        return Box.within(space.low, space.high, space.dtype)
     raise InputError(f"takes {space}; actions must be discrete, multi-discrete, or a bounded box.")
 
 
@@ -49,9 +47,8 @@ def spec_of(obs: Any, space: Any, chosen: Sequence[str] | None) -> ObsSpec:
         own, array = declared.get(name), np.asarray(found[name])
         if isinstance(own, spaces.Discrete | spaces.MultiDiscrete):
             counts = own.n if isinstance(own, spaces.Discrete) else own.nvec
-            least, most = int(np.min(own.start)), int(np.max(own.start + counts - 1))
-            if (most - least + 1) * array.size <= _MOST_CATEGORIES:
-                return Part(name, array.shape, options=(least, most))
+            if (category := Part.of_categories(name, array.shape, counts, own.start)).options:
+                return category
         made = Part.of(name, array.shape, array.dtype)
         if made.is_image and isinstance(own, spaces.Box) and own.is_bounded():
             return replace(made, top=float(np.abs([own.low, own.high]).max()) or 1.0)

@@ -101,12 +101,12 @@ def resume_run(
         found = _starting_point(config, folder, reporter)
         done, stored = (found.round, migrate(found.tree, found.about)) if found else (0, None)
         config, given = _with_a_place_for_its_data(config, folder, None)
-        recorded = folder.about().get("data_fingerprint") or (found.about.get("data_fingerprint") if found else None)
+        about = folder.about() or (found.about if found else {})
         start = None if config.start_from is None else StoredStart.kept_in(folder, config.start_from, reporter)
-        job = build_job(
-            config, reporter, Known(same_data(config, given, recorded, bool(found), reporter), start=start), True
-        )
-        check_collected(job.fingerprint, recorded, reporter)
+        known = Known(same_data(config, given, about, bool(found), reporter), start=start)
+        job = build_job(config, reporter, known, resuming=True)
+        del known
+        check_collected(job.fingerprint, about.get("data_fingerprint"), reporter)
         programs = Programs(job, done)
         if stored is not None:
             stored = job.adopt(stored)
@@ -137,7 +137,7 @@ def resume_run(
                 if given is not None:
                     writer.write_data(given)
                 if not folder.about():
-                    writer.write_about(job.fingerprint)
+                    writer.write_about(job.fingerprint, about.get("data_rules") if done else ReadOptions.VERSION)
             _complete(loop, state, step)
 
 

@@ -141,6 +141,7 @@ class Loop:
             rows = {"state": own, "policies": dict.fromkeys(policies, standing.members)}
         about |= {"config": job.config.resolved(), "compile_seconds": self.scorer.compiler.seconds}
         about |= {"seconds": self.seconds, "data_fingerprint": job.fingerprint}
+        about["data_rules"] = self.folder.about().get("data_rules")
         if self.writer is not None and isinstance(job.env, HostEnv) and job.config.budget.minutes:
             self.writer.write_config(about["config"])  # its plan may have changed
         if self.writer is not None or self.sharded:

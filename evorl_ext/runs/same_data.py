@@ -1,6 +1,7 @@
 """Makes sure that a resumed run learns from the transitions that it began with."""
 
 from contextlib import suppress
+from typing import Any
 
 from evorl_ext.config.data import MOVED, dataset_of
 from evorl_ext.config.offline import visible
@@ -11,41 +12,57 @@ from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
 
 
-class _AsFirstRead(DataConfig):
-    """The first release's rules, by which some files are misread."""
-
+class _ByRules1(DataConfig):
     VERSION = 1
 
 
+class _ByRules2(DataConfig):
+    VERSION = 2
+
+
 def same_data(
-    config: RunConfig, given: Dataset | None, recorded: str | None, has_begun: bool, reporter: Reporter
+    config: RunConfig, given: Dataset | None, stored: dict[str, Any], has_begun: bool, reporter: Reporter
 ) -> Dataset | None:
-    """The dataset that the config names, or that was `given`. `recorded` is the run's fingerprint of it."""
+    """The dataset that the config names, or that was `given`, read by the rules that the run began with.
+
+    `stored` has the run's `data_fingerprint` and its `data_rules`. A run from before rules 3 did not record them.
+    """
     if not isinstance(config, PBTRunConfig) or config.data.path is None:
         return None
-    try:
-        dataset = dataset_of(config.data) if given is None else given
-        assert dataset is not None
-        if recorded is None and has_begun:
-            reporter.note("Warning: run.json is lost, so nothing shows whether the dataset is still the same.")
-        if recorded is None or recorded == (found := visible(dataset, config).fingerprint()):
+    recorded = stored.get("data_fingerprint")
+    if recorded is None and has_begun:
+        reporter.note("Warning: run.json is lost, so nothing shows whether the dataset is still the same.")
+    readings = [config.data]
+    if given is None and stored.get("data_rules") is None and (has_begun or recorded):
+        readings = [_ByRules2(**dict(config.data)), _ByRules1(**dict(config.data))]
+    problems = []
+    for reading in readings:
+        try:
+            dataset = dataset_of(reading) if given is None else given
+            assert dataset is not None
+            found = visible(dataset, config).fingerprint()
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if recorded in (None, found):
+            if reading is not config.data and not _reads_alike_today(dataset, config.data):
+                reporter.note(
+                    "Warning: this run began with a reading of its dataset that has since been corrected. It goes on "
+                    "with that one. 'evorl-ext data info' shows what a new run would learn from."
+                )
             return dataset
-        problem = (
+        problems.append(
             f"data.path: {config.data.path} is not the dataset that the run began with: its fingerprint is "
             f"{found}, not {recorded}."
         )
-    except InputError as error:
-        problem = str(error)
+    raise InputError(problems[0] if MOVED in problems[0] else f"{problems[0]} {MOVED}")
+
+
+def _reads_alike_today(dataset: Dataset, data: DataConfig) -> bool:
     with suppress(InputError):
-        if (dataset := dataset_of(_AsFirstRead(**dict(config.data)))) and visible(
-            dataset, config
-        ).fingerprint() == recorded:
-            reporter.note(
-                "Warning: this run began with a reading of its dataset that has since been corrected. It goes on "
-                "with that one. 'evorl-ext data info' shows what a new run would learn from."
-            )
-            return dataset
-    raise InputError(problem if MOVED in problem else f"{problem} {MOVED}")
+        today = dataset_of(data)
+        return today is not None and (today.fingerprint(), today.obs_spec) == (dataset.fingerprint(), dataset.obs_spec)
+    return False
 
 
 def check_collected(found: str | None, recorded: str | None, reporter: Reporter) -> None:

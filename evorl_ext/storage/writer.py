@@ -17,6 +17,7 @@ import filelock
 from evorl_ext.config import yaml_text
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import saved
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 from evorl_ext.storage import places
 from evorl_ext.storage.files import naming, whole_file, write_whole
@@ -67,15 +68,15 @@ class RunWriter:
         if given is not None:
             self.write_data(given)
         self.write_config(config)
-        self.write_about(fingerprint)
+        self.write_about(fingerprint, ReadOptions.VERSION)
 
     def write_data(self, given: Dataset) -> None:
         with whole_file(self.folder.path / GIVEN_DATA) as file:
             saved.write(file, given)
 
-    def write_about(self, fingerprint: str | None) -> None:
+    def write_about(self, fingerprint: str | None, data_rules: int | None) -> None:
         about = {"format_version": FORMAT_VERSION, "id": uuid.uuid4().hex, "data_fingerprint": fingerprint}
-        self._write(ABOUT, json.dumps(about) + "\n")
+        self._write(ABOUT, json.dumps(about | {"data_rules": data_rules}) + "\n")
 
     def discard(self) -> None:
         """Take back `create`, for a run that turned out unable to start."""

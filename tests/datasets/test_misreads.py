@@ -233,7 +233,7 @@ def test_a_demonstration_that_lacks_its_next_observations(tmp_path):
 
 
 def test_huge_values_are_named_and_every_range_is_shown(tmp_path, capsys):
-    load(tmp_path, "obs_level,obs_flow,action,reward,done\n1,2,0.5,-1,0\n3,1e30,0.7,-9.9e20,1\n")
+    load(tmp_path, "obs_level,obs_flow,action,reward,done\n1,2,0.5,-1,0\n3,1e15,0.7,-9.9e20,1\n")
     out = call(capsys, "data", "info", tmp_path / "log.csv")[1]
     assert "Observation entry 1 ('obs_flow') is huge" in out
     assert "The reward is huge" in out
@@ -293,11 +293,3 @@ def test_a_step_and_a_temperature_side_by_side(tmp_path):
 
 def test_a_note_that_says_total_drops_no_step(tmp_path):
     assert len(load(tmp_path, STEPS + "Total,5,0.6,1,0\n,5,0.5,1,1\n")) == 5
-
-
-@pytest.mark.parametrize("count", [2, 6])
-def test_environments_that_take_turns_are_pointed_out(count):
-    obs = walks([600 // count] * count).reshape(count, -1, 2).swapaxes(0, 1).reshape(600, 2)
-    table = as_a_table(NOISE | {"observations": obs, "done": 600 - count <= ROW, "env": ROW % count})
-    assert f"{count} environments take turns" in load_dataset(table).about.warnings[-1]
-    assert not load_dataset(table, columns={"episode": "env"}).about.warnings

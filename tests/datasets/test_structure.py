@@ -73,3 +73,45 @@ def test_a_dataset_is_put_in_its_environments_order_or_refused():
         )
     with pytest.raises(evorl_ext.InputError, match="has the action 0, and it takes whole numbers from 1 to 3"):
         matched(evorl_ext.load_dataset(arrays | {"actions": 0 * ones}), env, "it")
+
+
+def write_declared(folder, format, obs_space, obs, action_space, actions):
+    store = MinariStorage.new(folder / "data", obs_space, action_space, None, format)
+    flags = {"terminations": [False, False, True], "truncations": [False] * 3}
+    store.update_episodes([EpisodeBuffer(observations=obs, actions=actions, rewards=[1.0] * 3, **flags)])
+    return folder
+
+
+@pytest.mark.parametrize("format", ["hdf5", "arrow"])
+def test_minaris_declared_categories_and_options_are_kept(format, tmp_path):
+    write_declared(
+        tmp_path, format, SPACES.Discrete(16), np.int64([0, 4, 5, 9]), SPACES.Discrete(4), np.int64([1, 2, 1])
+    )
+    with open(tmp_path / "copy.npz", "wb") as file:
+        saved.write(file, evorl_ext.load_dataset(tmp_path))
+    for data in map(evorl_ext.load_dataset, (tmp_path, tmp_path / "copy.npz")):
+        assert data.obs_spec.parts[0].options == (0, 15)
+        assert data.actions == evorl_ext.Discrete(4)
+
+
+@pytest.mark.parametrize("format", ["hdf5", "arrow"])
+def test_minaris_tuples_and_dicts_of_actions_are_joined(format, tmp_path):
+    obs_space = SPACES.Tuple([SPACES.Box(-9, 9, (2,)), SPACES.Discrete(3, start=5)])
+    seen = obs_space, (STATE, np.int64([5, 6, 5, 5]))
+    choices = SPACES.Tuple([SPACES.Discrete(3), SPACES.Discrete(5, start=-2)])
+    taken = np.int64([0, 1, 0]), np.int64([-2, 0, 1])
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    data = evorl_ext.load_dataset(write_declared(tmp_path / "a", format, *seen, choices, taken))
+    assert data.action.tolist() == [[0, -2], [1, 0], [0, 1]]
+    assert (data.actions.counts, data.actions.start.tolist()) == ((3, 5), [0, -2])
+    assert [part.options for part in data.obs_spec.parts] == [(), (5, 7)]
+
+    amounts = SPACES.Dict(pump=SPACES.Box(0, 9, (2,)), fan=SPACES.Box(-1, 1, (1,)))
+    taken_amounts = {"pump": STATE[:3], "fan": np.zeros((3, 1), "f")}
+    data = evorl_ext.load_dataset(write_declared(tmp_path / "b", format, *seen, amounts, taken_amounts))
+    assert (data.action[1].tolist(), data.actions.high.tolist()) == ([0, 2, 3], [1, 9, 9])
+
+    mixed = SPACES.Tuple([SPACES.Discrete(3), SPACES.Box(0, 9, (2,))])
+    with pytest.raises(evorl_ext.InputError, match="all amounts, or all choices"):
+        evorl_ext.load_dataset(write_declared(tmp_path / "c", format, *seen, mixed, (taken[0], STATE[:3])))

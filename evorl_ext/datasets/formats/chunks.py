@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evorl_ext.datasets.formats import frame_cells
-from evorl_ext.datasets.formats.numbers import WORDS, NumberReader, is_text
+from evorl_ext.datasets.formats.numbers import WORDS, NumberReader, is_list, is_text
+from evorl_ext.datasets.formats.units import quantity
 from evorl_ext.labels import category_of
 
 ROWS = 1 << 17
@@ -55,7 +56,8 @@ class Gatherer:
         quick = pd.to_numeric(usual, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         codes, odd = np.full(len(texts) + 1, -1, np.int32), {}
         for at, cell in texts[np.isnan(quick) & (texts != "")].items():
-            if is_text(cell) or cell.lower() in (*WORDS, "nan"):
+            is_word = is_text(cell) and not (self._reader.version > 2 and is_list(cell))
+            if is_word or cell.lower() in (*WORDS, "nan"):
                 codes[at] = self._words.setdefault(cell, len(self._words))
             else:
                 odd[at] = self._reader.cell(self._name, cell, lambda at=at: where(at))  # type: ignore[misc]
@@ -85,6 +87,11 @@ class Gatherer:
         lower = [word.lower() for word in words]
         failures = FAILED - {word.lower() for word in named}
         meant = [code for code, word in enumerate(lower) if word not in failures and words[code] != self._name]
+        texts = [words[code] for code in meant]
+        if set(named).isdisjoint(texts) and self._reader.find_unit(self._name, texts, values[known, 0]):
+            amounts = [self._reader.amount(self._name, word) if quantity(word) else np.nan for word in words]
+            np.copyto(values[:, 0], np.array([*amounts, np.nan], values.dtype)[codes], where=~known)
+            return Column(values)
         labelled = np.bincount(codes + 1, minlength=len(words) + 1)[1:][meant].sum()
         distinct = np.unique(values[known, 0])
         if all(lower[code] in WORDS for code in meant) or labelled < known.sum() or len(distinct) > max(len(meant), 10):

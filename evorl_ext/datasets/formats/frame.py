@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.datasets.formats import chunks, frame_cells, table, timed
+from evorl_ext.datasets.formats import chunks, frame_cells, table, timed, unused
 from evorl_ext.datasets.formats.roles import find_roles
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
@@ -22,8 +22,12 @@ def read(frame: Any, options: ReadOptions) -> Log:
         parts = (numbered[start : start + chunks.ROWS] for start in range(0, len(frame), chunks.ROWS))
         return timed.read(layout, parts, "DataFrame")
 
+    units: dict[str, str] = {}
+
     def numbers(name: str) -> np.ndarray:
-        return frame_cells.numbers(frame.iloc[:, names.index(name)], name)
+        column = frame.iloc[:, names.index(name)]
+        values = frame_cells.quantities(column, name, where, units)
+        return frame_cells.numbers(column, name) if values is None else values
 
     def labels(name: str) -> np.ndarray:
         column = frame.iloc[:, names.index(name)]
@@ -34,4 +38,6 @@ def read(frame: Any, options: ReadOptions) -> Log:
     def where(row: int) -> str:
         return f"row {row} (from 0)"
 
-    return table.read(names, roles, table.Cells(numbers, labels, where), "DataFrame", options)
+    suspects = unused.suspects(names, roles, options)
+    first = {name: numbered[names.index(name)][: unused.rows_to_look_at(len(suspects))] for name in suspects}
+    return table.read(names, roles, table.Cells(numbers, labels, where, first, units), "DataFrame", options)

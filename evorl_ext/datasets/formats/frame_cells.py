@@ -1,9 +1,12 @@
 """A pandas column as numbers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from evorl_ext.datasets.formats.numbers import NumberReader
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
 
@@ -21,3 +24,13 @@ def numbers(column: Any, name: str) -> np.ndarray:
     whole = np.full((len(column), values[:1].size or 1), np.nan)
     whole[known] = values.reshape(-1, whole.shape[1])
     return whole
+
+
+def quantities(column: Any, name: str, where: Callable[[int], str], units: dict[str, str]) -> np.ndarray | None:
+    """As `numbers`, for a column of text such as `41.5%`, whose unit is added to `units`. None for any other."""
+    if not any(isinstance(cell, str) for cell in column.dropna().head(1)):
+        return None
+    texts = np.array(column.fillna("").astype(str).str.strip().tolist(), np.dtypes.StringDType())
+    reader = NumberReader({name: texts}, "", where, ReadOptions())
+    units |= reader.units
+    return reader.read(name) if reader.units else None

@@ -14,6 +14,7 @@ from evorl_ext.datasets import arrow
 from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.columns import Columns
 from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.formats import minari_spaces
 from evorl_ext.datasets.images import restored
 from evorl_ext.datasets.log import Episode, Log, from_episodes
 from evorl_ext.datasets.options import ReadOptions
@@ -91,8 +92,11 @@ def _arrow_episodes(folder: Path) -> Iterator[Columns]:
 def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOptions, padding: int) -> Log:
     """`padding` is the rows after the last step in all but the observations."""
     try:
-        facts, space = _facts(metadata), _json(metadata, "observation_space")
+        facts, space = _facts(metadata, options), _json(metadata, "observation_space")
+        action_paths = [f"actions/{path}" for path, _ in minari_spaces.leaves(_json(metadata, "action_space")) if path]
         declared = int(metadata.get("total_episodes", 0))
+    except InputError:
+        raise
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"its metadata is damaged; get a whole copy. Reading it gave: {error!r}") from None
 
@@ -108,9 +112,15 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
         if not episodes:
             entries = seen.entries("observations", options.obs_keys)
             facts["obs_spec"] = seen.spec("observations", entries)
-        obs, action = seen.with_final_obs("observations", entries), group.matrix("actions", padding)
+            if options.VERSION > 2:
+                facts["obs_spec"] = minari_spaces.with_categories(facts["obs_spec"], space)
+        obs = seen.with_final_obs("observations", entries)
+        action = np.hstack([group.matrix(_stored_path(group, path), padding) for path in action_paths or ["actions"]])
         terminated = bool(group.flags("terminations", padding)[steps - 1])
-        facts.setdefault("discrete", group.holds_integers("actions"))
+        if "discrete" not in facts:
+            facts["discrete"] = group.holds_integers("actions")
+        if facts.get("action_options"):
+            minari_spaces.check_options(action[:steps], facts["action_options"])
         episodes.append(Episode.of(obs, action[:steps], reward[:steps], terminated))
     if len(episodes) < declared:
         raise InputError(f"it has {len(episodes):,} episodes, but its metadata says {declared:,}; get a whole copy.")
@@ -123,19 +133,28 @@ def _read(groups: Iterator[Columns], metadata: dict[str, Any], options: ReadOpti
     return from_episodes(episodes, About("minari", "the file's own episodes", obs_keys=entries, **facts))
 
 
+def _stored_path(group: Columns, path: str) -> str:
+    """HDF5 calls a tuple's entries `_index_0` and so on, and Arrow `0`."""
+    stored = group.node("actions")
+    for name in path.split("/")[1:]:
+        if not isinstance(stored, Mapping) or name not in stored:
+            return path.replace("_index_", "")
+        stored = stored[name]
+    return path
+
+
 def _json(metadata: Mapping[str, Any], key: str) -> dict[str, Any]:
     value = metadata.get(key)
     return dict((json.loads(value) if isinstance(value, str | bytes) else value) or {})
 
 
-def _facts(metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _facts(metadata: Mapping[str, Any], options: ReadOptions) -> dict[str, Any]:
     facts: dict[str, Any] = {"flattened_spec": ObsSpec.from_json(_json(metadata, FLATTENED_SPEC) or None)}
     actions = _json(metadata, "action_space")
     if actions:
-        facts["discrete"] = actions["type"] != "Box"
-    if actions.get("type") == "Box":
-        low, high = (np.asarray(actions[end], np.float32).ravel() for end in ("low", "high"))
-        facts["action_bounds"] = (low, high) if np.isfinite([low, high]).all() else None
+        facts |= minari_spaces.action_facts(actions)
+    if options.VERSION < 3:  # the options were those in the data, which a run's networks are shaped by
+        facts.pop("action_options", None)
     # The spec's `entry_point` names code to import, so it is only compared with the registered one.
     if spec := _json(metadata, "eval_env_spec") or _json(metadata, "env_spec"):
         facts["env_id"], facts["env_kwargs"] = str(spec["id"]), dict(spec.get("kwargs") or {})

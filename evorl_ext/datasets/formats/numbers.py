@@ -1,12 +1,13 @@
 """Numbers as people write them in text cells. An ambiguous one is an error, never a guess."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
+from evorl_ext.datasets.formats.units import unit_of, without_unit
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
@@ -19,6 +20,20 @@ def is_text(cell: str) -> bool:
     """Whether it is not a number, a list of them, a flag or a blank, under either decimal mark."""
     number = r"[-+\u2212\[(\s.,]*\d[-+\u2212\d\s.,'eE\])]*|[-+]?(nan|inf|infinity)"
     return not (cell.lower() in WORDS or re.fullmatch(number, cell, re.IGNORECASE))
+
+
+def is_list(cell: str) -> bool:
+    return bool(re.fullmatch(r"\[[-+\u2212\d\s.,;eE]+\]", cell))
+
+
+def _with_decimal_commas(cell: str) -> list[str]:
+    """The entries of a list such as `[0,6 25,9]` or `[0,6; 25,9]`. Empty if its commas may all part entries."""
+    inside = cell[1:-1].strip()
+    entries = [entry.strip() for entry in re.split(r";" if ";" in inside else r",?\s+", inside)]
+    are_numbers = all(re.fullmatch(r"[^,]+(,[^,.]+)?", entry) for entry in entries)
+    if len(entries) > 1 and are_numbers and any("," in entry for entry in entries):
+        return entries
+    return []
 
 
 def _grouped(separator: str) -> str:
@@ -40,14 +55,45 @@ class NumberReader:
     def __init__(
         self, columns: dict[str, np.ndarray], delimiter: str, where: Callable[[int], str], options: ReadOptions
     ) -> None:
-        self._columns, self._where, self._told = columns, where, options.decimal is not None
+        self._where, self._told, self.version = where, options.decimal is not None, options.VERSION
+        self.units: dict[str, str] = {}  # of the columns whose cells have one
+        self._columns = {name: self._without_units(name, cells) for name, cells in columns.items()}
         self.mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter, options.VERSION)
+        shows_none = delimiter == ";" and not self._told and next(self._holding("."), None) is None
+        self._may_have_decimal_commas = self.mark == "," or shows_none
+
+    def find_unit(self, name: str, texts: Collection[str], bare: np.ndarray) -> bool:
+        """Whether a column's different `texts` are amounts in one unit. `bare` are its numbers that have none."""
+        unit = unit_of(name, texts) if self.version > 2 else None
+        if unit is None:
+            return False
+        if unit == "%" and bare.any() and np.abs(bare).max() <= 1:
+            raise InputError(f"column '{name}' mixes percentages with fractions. Write all its cells in one way.")
+        self.units[name] = unit
+        return True
+
+    def amount(self, name: str, cell: str) -> float:
+        """The number in a cell that has a unit."""
+        return self.cell(name, without_unit(cell), lambda: f"in '{cell}'")[0]
+
+    def _without_units(self, name: str, cells: np.ndarray) -> np.ndarray:
+        with_more = np.strings.strip(cells, "0123456789+-.,eE ") != ""
+        texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell)]
+        if not texts:
+            return cells
+        bare = [cell.replace(",", ".") for cell in cells[~with_more].tolist() if re.fullmatch(r"\d+([.,]\d+)?", cell)]
+        if self.find_unit(name, texts, np.array(bare, float)):
+            return np.array([without_unit(cell) for cell in cells.tolist()], cells.dtype)
+        return cells
 
     def _holding(self, mark: str) -> Iterator[tuple[str, int, str]]:
         for name, cells in self._columns.items():
             for row in np.flatnonzero(np.strings.find(cells, mark) >= 0).tolist():
-                if mark == "." or cells[row][0] not in "[(":  # in a list, commas part the entries
-                    yield name, row, cells[row]
+                cell = cells[row]
+                if mark == "." or cell[0] not in "[(":
+                    yield name, row, cell
+                elif self.version > 2:
+                    yield from ((name, row, entry) for entry in _with_decimal_commas(cell) if mark in entry)
 
     def _find_mark(self, delimiter: str, version: int) -> str:
         for mark in ",.":
@@ -96,7 +142,7 @@ class NumberReader:
         if cell.lower() in WORDS:
             return [WORDS[cell.lower()]]
         if cell[0] == "[" and cell[-1] == "]":
-            return [_number(entry) for entry in re.split(r"[,\s]+", cell[1:-1].strip())]
+            return self._list(cell)
         mark, other = self.mark, _other(self.mark)
         whole, has_mark, fraction = cell.partition(mark)
         for separator in (other, " ", "'"):
@@ -105,6 +151,21 @@ class NumberReader:
         if other in whole + fraction and not re.search("[a-df-zA-DF-Z]", cell):
             raise ValueError(f"has '{other}' where the file's decimal mark is '{mark}'. Use one mark throughout")
         return [_number(f"{whole}.{fraction}" if has_mark else whole)]
+
+    def _list(self, cell: str) -> list[float]:
+        inside = cell[1:-1].strip()
+        if self.version < 3:
+            return [_number(entry) for entry in re.split(r"[,\s]+", inside)]
+        if entries := _with_decimal_commas(cell):
+            return [self._entries(entry)[0] for entry in entries]
+        if self._may_have_decimal_commas and re.fullmatch(r"-?\d+,\d+(,-?\d+,\d+)*", inside):
+            if self._told and inside.count(",") == 1:
+                return self._entries(inside)
+            raise ValueError(
+                "has commas that may be decimal marks or may part its entries. Put a space between entries, or set "
+                "data.decimal=comma if each list is one number"
+            )
+        return [_number(entry) for entry in re.split(r"[,;\s]+", inside)]
 
 
 def _two_readings(where: str, name: str, cell: str) -> str:

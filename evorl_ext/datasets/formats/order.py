@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evorl_ext.datasets.formats.roles import Roles
+from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?", re.IGNORECASE)
@@ -37,8 +38,16 @@ def falls_by_row(step: np.ndarray, episode: np.ndarray) -> bool:
     return bool(len(moves) and (moves < 0).mean() > 0.9)
 
 
-def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None) -> bool:
+def is_shuffled(step: np.ndarray) -> bool:
+    """Whether it numbers the rows of one run, which are in neither its order nor the reverse."""
+    falls, rises = np.diff(step) < 0, np.diff(np.sort(step))
+    return bool(len(step) > 4 and falls.any() and not falls.all() and rises.all() and np.median(rises) == 1)
+
+
+def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None, options: ReadOptions) -> bool:
     """Whether the values behave as a counter or a clock does. `t` may be a temperature, so it must show more."""
+    if options.VERSION > 2 and episode is None and is_shuffled(step) and (len(name.strip()) > 1 or step.min() <= 1):
+        return True
     known = np.isfinite(step)
     step, grouped = step[known], episode is not None
     episode = episode[known] if episode is not None else np.zeros(len(step), int)
@@ -69,11 +78,34 @@ def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None) -> boo
     return bool((restarts >= 0.5 and (regular > 0.7 or whole)) or (restarts > 0.9 and len(falls) < len(moves) / 4))
 
 
+def _hold_many_episodes(names: list[str], step: np.ndarray, group: np.ndarray) -> bool:
+    """Whether the groups are simulators, in each of which the step counts up and starts again."""
+    if any(name.lower().startswith(("ep", "traj")) for name in names):
+        return False
+    rows = np.argsort(group, kind="stable")
+    within, moves = np.diff(group[rows]) == 0, np.diff(step[rows])
+    restarts = within & (moves < 0)
+    repeats = len(np.unique(np.column_stack([group, step]), axis=0)) < len(step)
+    return bool(repeats and restarts.any() and (step[rows][1:][restarts] == np.nanmin(step)).all())
+
+
 def find_order(
-    roles: Roles, rows: int, step: np.ndarray | None, episode: np.ndarray | None, where: Callable[[int], str]
+    roles: Roles,
+    rows: int,
+    step: np.ndarray | None,
+    episode: np.ndarray | None,
+    where: Callable[[int], str],
+    options: ReadOptions,
 ) -> Order:
     order = np.arange(rows)
-    if episode is not None:
+    if episode is None and step is not None and options.VERSION > 2 and is_shuffled(step):
+        order = np.argsort(step)
+        breaks, cut_by = np.zeros(rows - 1, bool), []
+    elif episode is not None and step is not None and _hold_many_episodes(roles["episode"], step, episode):
+        order = np.argsort(episode, kind="stable")
+        breaks = (np.diff(episode[order]) != 0) | (np.diff(step[order]) < 0)
+        cut_by = [*(f"'{name}'" for name in roles["episode"]), f"restarts of '{roles['step'][0]}'"]
+    elif episode is not None:
         order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
         breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
     elif step is not None and np.isfinite(step).any():

@@ -5,27 +5,36 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from evorl_ext.datasets.formats import d4rl
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError, suggest
 
 Roles = dict[str, list[str]]
 
-_OBS = (*d4rl.OBS, "state_feature", "o", "s")
+# The names of arrays. Columns may have a few more.
+OBS = ("observations", "observation", "obs", "states", "state")
+NEXT_OBS = (*(f"next_{name}" for name in OBS), "obs_next", "obs2")
+ACTION = ("actions", "action", "acts", "act")
+REWARD = ("rewards", "reward", "rews", "rew")
+TERMINATED = ("terminals", "terminal", "terminations", "terminated")
+DONE = ("dones", "done")  # any end: a termination unless it is also marked as a time limit
+TRUNCATED = ("timeouts", "timeout", "truncations", "truncated")
+STARTS = ("episode_starts", "episode_start", "is_first")
+
+_OBS = (*OBS, "state_feature", "o", "s")
 VECTORS = {
     "obs": _OBS,
-    "next_obs": (*d4rl.NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
-    "action": (*d4rl.ACTION, "a", "u"),
+    "next_obs": (*NEXT_OBS, "next_state_feature", "next_o", "next_s", "state_next", "observation_next"),
+    "action": (*ACTION, "a", "u"),
 }
 # `action_prob` is about the action, not part of it.
 _ASIDE = re.compile(r"(^|_)((log_?)?(probs?|probas?|probabilit(y|ies))|log_?p[is]?|names?)\d*(_|$)")
 _ASIDE_IN_VERSION_1 = re.compile("prob|logp|log_p|name")
 SCALARS = {
-    "reward": (*d4rl.REWARD, "r"),
-    "terminated": (*d4rl.TERMINATED, "is_terminal"),
-    "done": (*d4rl.DONE, "is_last"),
-    "truncated": d4rl.TRUNCATED,
-    "starts": d4rl.STARTS,
+    "reward": (*REWARD, "r"),
+    "terminated": (*TERMINATED, "is_terminal"),
+    "done": (*DONE, "is_last"),
+    "truncated": TRUNCATED,
+    "starts": STARTS,
     "episode": ("episode_id", "episode", "episode_index", "eps_id", "ep", "trajectory_id", "trajectory", "traj_id"),
     "step": ("step", "timestep", "time_step", "step_id", "step_index", "transition_number", "frame_index", "t"),
 }
@@ -80,6 +89,8 @@ def find_roles(names: Sequence[str], options: ReadOptions) -> Roles:
     """Each role's columns, from the config or by a guess."""
     names = [name for name in names if name.strip()]
     roles = {role: _named(patterns, names, role) for role, patterns in options.columns if patterns is not None}
+    ignored = roles.pop("ignore", [])
+    names = [name for name in names if name not in ignored or any(name in columns for columns in roles.values())]
     if "terminated" in roles:
         roles["done"] = []
     if options.reward:

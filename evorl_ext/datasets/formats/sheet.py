@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evorl_ext.datasets.formats import table
+from evorl_ext.datasets.formats import table, unused
 from evorl_ext.datasets.formats.numbers import NumberReader, is_text
 from evorl_ext.datasets.formats.roles import Roles, find_roles
+from evorl_ext.datasets.formats.units import quantity
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
@@ -103,7 +104,10 @@ def read(
 
     reader = NumberReader({name: columns[names.index(name)] for name in numeric}, delimiter, where, options)
     shown_as = [name or f"(column {i + 1})" * bool((columns[i] != "").any()) for i, name in enumerate(names)]
-    return table.read(shown_as, roles, table.Cells(reader.read, labels, where), format, options, warnings)
+    suspects = unused.suspects(names, roles, options)
+    first = {name: columns[names.index(name)][: unused.rows_to_look_at(len(suspects))].tolist() for name in suspects}
+    contents = table.Cells(reader.read, labels, where, first, reader.units)
+    return table.read(shown_as, roles, contents, format, options, warnings)
 
 
 def too_wide(where: str, cells: int, head: Header, delimiter: str) -> InputError:
@@ -113,7 +117,7 @@ def too_wide(where: str, cells: int, head: Header, delimiter: str) -> InputError
 
 def _are_units(cells: list[str]) -> bool:
     """`1` is the unit of a pure number."""
-    words = sum(map(is_text, cells))
+    words = sum(is_text(cell) and not quantity(cell) for cell in cells)
     return words > cells.count("1") and words + cells.count("1") + cells.count("") == len(cells)
 
 

@@ -137,10 +137,10 @@ def by_time(table: Table, options: ReadOptions, kept: Callable[[], np.ndarray] |
 def by_row(table: Table, options: ReadOptions) -> Steps:
     roles, episode, warnings = table.roles, table.episode, []
     step = table.scalar("step") if "step" in roles else None
-    if step is not None and options.columns.step is None and not counts_steps(roles["step"][0], step, episode):
+    if step is not None and options.columns.step is None and not counts_steps(roles["step"][0], step, episode, options):
         step = None
         del roles["step"]
-    rows, ends, cut_by = find_order(roles, len(table), step, episode, table.where)
+    rows, ends, cut_by = find_order(roles, len(table), step, episode, table.where, options)
     if not any(role in roles for role in (*FLAGS, "episode", "step")):
         warnings.append(
             "No column gives the time or marks an episode's end, so the rows are read as one unbroken run, oldest "

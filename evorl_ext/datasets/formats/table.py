@@ -1,16 +1,17 @@
 """A log with a row per step and named columns: its values, and where its episodes end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evorl_ext.datasets.dataset import About
 from evorl_ext.datasets.ends import cut_at_jumps, find_ends
+from evorl_ext.datasets.formats import unused
 from evorl_ext.datasets.formats.order import counts_steps, episode_numbers, falls_by_row, find_order, names_episodes
 from evorl_ext.datasets.formats.roles import SCALARS, VECTORS, Roles
-from evorl_ext.datasets.log import Log
+from evorl_ext.datasets.log import Log, links
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Label, Labels
@@ -25,6 +26,8 @@ class Cells(NamedTuple):
     numbers: Callable[[str], np.ndarray]  # (row, entry), NaN where a cell is blank
     labels: Callable[[str], np.ndarray]
     where: Callable[[int], str]  # a row, as its file counts it
+    suspects: Mapping[str, Any]  # the first cells of the columns that `unused` checks
+    units: Mapping[str, str]  # of the columns whose cells have one, once `numbers` has read them
 
 
 def read(
@@ -44,7 +47,8 @@ def read(
     _check_values(roles, values, is_step, cells)
 
     step, episode = _step_and_episode(roles, values, cells, options, warnings)
-    order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where)
+    unused.check_simulators(cells.suspects, episode, roles, options)
+    order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where, options)
     values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
     flags: dict[str, np.ndarray] = {
         role: values[role][:, 0] == 1 for role in ("terminated", "done", "truncated", "starts") if role in values
@@ -83,15 +87,20 @@ def read(
         )
 
     unmarked = not (breaks.any() or has_final.any() or "truncated" in flags)
-    unused = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
+    left_out = [name for name in names if name.strip() and not any(name in columns for columns in roles.values())]
     discrete = are_choices(action, options, warnings)
     about = About(
-        format, " and ".join(cut_by), discrete, columns=roles | {"unused": unused}, warnings=(*warnings, *doubts)
+        format, " and ".join(cut_by), discrete, columns=roles | {"unused": left_out}, warnings=(*warnings, *doubts)
     )
     if (len(roles["obs"]), len(roles["action"])) == (obs.shape[1], action.shape[1]):
-        of_obs, of_action = (tuple(map(Label.of, roles[k], own.T)) for k, own in (("obs", obs), ("action", action)))
+        of_obs, of_action = (
+            tuple(Label.of(name, column, cells.units.get(name)) for name, column in zip(names, matrix.T, strict=True))
+            for names, matrix in ((roles["obs"], obs), (roles["action"], action))
+        )
         about = replace(about, labels=Labels(of_obs, of_action))
-    return Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
+    log = Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
+    unused.check(cells.suspects, unused.Reading(order[is_step], obs, links(log, options), terminated), roles, options)
+    return log
 
 
 def are_choices(action: np.ndarray, options: ReadOptions, warnings: list[str]) -> bool:
@@ -177,7 +186,7 @@ def _step_and_episode(
     falls = episode is not None and falls_by_row(step, episode)
     # Then it is the time that is left, if the episodes end where it is least.
     counts_down = falls and flagged.any() and np.mean(step[flagged]) < np.nanmean(step)
-    if not stands("step", lambda: not counts_down and counts_steps(name, step, episode)):
+    if not stands("step", lambda: not counts_down and counts_steps(name, step, episode, options)):
         return None, episode
     if falls and options.columns.step is None:
         warnings.append(

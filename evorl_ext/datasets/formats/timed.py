@@ -1,18 +1,19 @@
 """A log as a historian exports it: timestamps in any order, gaps, failed readings, and no reward or end column."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.formats import clock, sheet, steps, transitions
+from evorl_ext.datasets.formats import clock, sheet, steps, transitions, unused
 from evorl_ext.datasets.formats.chunks import FAILED, Gatherer, Names
 from evorl_ext.datasets.formats.expressions import Expression
-from evorl_ext.datasets.formats.numbers import WORDS, NumberReader, is_text
+from evorl_ext.datasets.formats.numbers import WORDS, NumberReader, is_list, is_text
 from evorl_ext.datasets.formats.roles import Roles
+from evorl_ext.datasets.formats.units import without_unit
 from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
@@ -33,11 +34,18 @@ class Layout:
     reader: NumberReader
     sample: Any
     unit: str  # what the file calls a row
+    unread: Collection[str] = ()  # columns that its chunks lack
 
     @property
     def used(self) -> list[str]:
         read = (cell.column for own in self.expressions.values() for cell in own.cells)
         return list(dict.fromkeys(itertools.chain(*self.roles.values(), read)))
+
+    @property
+    def suspects(self) -> list[str]:
+        """The columns that nothing reads, and that may still mark episodes."""
+        free = [name for name in self.names if name not in self.used and name not in self.unread]
+        return unused.suspects([name for name in free if not name.startswith("(column ")], {}, self.options)
 
     def new_clock(self) -> clock.Clock:
         first = [self.sample[self.names.index(name)] for name in self.roles["time"]]
@@ -53,7 +61,7 @@ def layout_of(
     names = [name if name.strip() or sample[at].isna().all() else f"(column {at + 1})" for at, name in enumerate(names)]
     cells, roles = {name: sample[at] for at, name in enumerate(names) if name.strip()}, dict(roles)
     timed = "time" in roles or options.time_format or options.max_gap != ReadOptions().max_gap
-    asked = timed or options.reward or options.where or options.max_dropped is not None
+    asked = timed or options.reward or options.where or options.missing or options.max_dropped is not None
     marked = any(role in roles for role in _MARKS)
     if options.columns.time is None and (asked or "step" not in roles or len(roles["step"][0].strip()) == 1):
         taken = set(itertools.chain(*roles.values()))
@@ -69,7 +77,7 @@ def layout_of(
     }
     read = [cell.column for own in expressions.values() for cell in own.cells]
     numeric = {name: cells[name] for name in (*roles["obs"], *roles["action"], *roles.get("reward", ()), *read)}
-    texts = {name: _numbers_as_text(own) for name, own in numeric.items() if name not in roles.get("time", ())}
+    texts = {name: _numbers_as_text(own, options) for name, own in numeric.items() if name not in roles.get("time", ())}
     reader = NumberReader(texts, delimiter, lambda row: f"{unit} {sample.index[row]}", options)
     layout = Layout(names, roles, options, expressions, reader, sample, unit)
     if timed or "time" not in roles or not (marked or (options.time_limit and not asked)):
@@ -79,9 +87,12 @@ def layout_of(
     return replace(layout, roles={role: own for role, own in roles.items() if role != "time"}) if asked else None
 
 
-def _numbers_as_text(cells: Any) -> np.ndarray:
-    texts = (own if isinstance(own, str) and not is_text(own) else "" for own in cells.tolist())
-    return np.array(list(texts), np.dtypes.StringDType())
+def _numbers_as_text(cells: Any, options: ReadOptions) -> np.ndarray:
+    texts = [cell if isinstance(cell, str) else "" for cell in cells.tolist()]
+    if options.VERSION > 2:
+        texts = [without_unit(text.strip()) for text in texts]
+    numbers = [text if not is_text(text) or (options.VERSION > 2 and is_list(text)) else "" for text in texts]
+    return np.array(numbers, np.dtypes.StringDType())
 
 
 def _needs_its_clock(layout: Layout, marked: bool, asked: bool) -> bool:
@@ -113,6 +124,7 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
         if name in measured
     }
     (units, skipped), numbers, warnings = _units(layout), [], list[str]()
+    suspects: dict[str, list[Any]] = {name: [] for name in layout.suspects}
     chunk: Any
     for chunk, following in itertools.pairwise(itertools.chain(chunks, [None])):
         chunk = chunk if following is not None else _without_its_foot(chunk, layout, warnings)
@@ -125,6 +137,9 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
             own.add(chunk[names.index(name)])
         if own_clock:
             own_clock.add([chunk[names.index(name)] for name in roles["time"]], where)
+        if (wanted := unused.rows_to_look_at(len(suspects)) - sum(map(len, numbers))) > 0:
+            for name, cells in suspects.items():
+                cells += chunk[names.index(name)].head(wanted).tolist()
         numbers.append(chunk.index.to_numpy(np.int32))
     if not sum(map(len, numbers)):
         raise InputError("it has a header and no rows.")
@@ -132,6 +147,8 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
     for name in list(gatherers):
         moved = [word for word in gatherers[name].words if word != name and word in names]
         columns[name] = column = gatherers.pop(name).column(named if name in exact else ())
+        if name in layout.reader.units and not column.words:
+            units[name] = layout.reader.units[name]
         if moved and not column.words:
             raise InputError(
                 f"its header comes again with '{moved[0]}' in place of '{name}'. Keep the columns in one order."
@@ -141,10 +158,12 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
                 f"Column '{name}' is mostly text, so its numbers, such as {numerals[0]}, are categories too."
             )
     times = own_clock.times() if own_clock else None
-    unused = [name for name in names if name.strip() and name not in layout.used]
+    left_out = [name for name in names if name.strip() and name not in layout.used]
     table = steps.Table(columns, times, _episode(episodes), roles, units, _place(layout.unit, np.concatenate(numbers)))
     del columns, column, times, numbers
-    return transitions.to_log(table, layout.expressions, layout.options, format, unused, warnings)
+    if own_clock is None:
+        unused.check_simulators(suspects, table.episode, roles, layout.options)
+    return transitions.to_log(table, layout.expressions, layout.options, format, left_out, suspects, warnings)
 
 
 def _episode(columns: dict[str, Names]) -> np.ndarray | None:

@@ -1,15 +1,18 @@
 """Finds the transitions in a timed log. None spans a gap, a failed reading or a row that was not kept."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from evorl_ext.datasets import failures
 from evorl_ext.datasets.dataset import About
+from evorl_ext.datasets.formats import unused
 from evorl_ext.datasets.formats.chunks import ROWS
 from evorl_ext.datasets.formats.expressions import Cell, Expression, Text
 from evorl_ext.datasets.formats.steps import FLAGS, Steps, Table, by_row, by_time, final_states, flag_ends
 from evorl_ext.datasets.formats.table import are_choices
-from evorl_ext.datasets.log import Log
+from evorl_ext.datasets.log import Log, links
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Label, Labels
@@ -23,7 +26,8 @@ def to_log(
     expressions: dict[str, Expression],
     options: ReadOptions,
     format: str,
-    unused: list[str],
+    left_out: list[str],
+    suspects: Mapping[str, Any],
     warnings: list[str],
 ) -> Log:
     roles = table.roles
@@ -55,6 +59,7 @@ def to_log(
             raise InputError(
                 f"{table.where(unnamed.min())}, column '{roles['episode'][0]}' is blank; it must name an episode."
             )
+    warnings += _blank_failed_readings(table, expressions, rows[selected], options)
     ahead = [cell.column for cell in expressions["reward"].cells if cell.ahead] if "reward" in expressions else []
     if "reward" in expressions:
         reward = _worked_out(expressions["reward"], table, rows, linked)
@@ -106,14 +111,43 @@ def to_log(
         format,
         " and ".join(steps.cut_by + ["failed readings"] * bool(dropped)),
         discrete or are_choices(action, options, warnings),
-        columns=roles | {"unused": unused},
+        columns=roles | {"unused": left_out},
         warnings=tuple(warnings),
         labels=Labels(of_obs, of_action) if of_obs and of_action else None,
         continuing=not any(role in roles for role in (*FLAGS, "episode")) and not steps.ends[:-1].any(),
         timing=steps.facts,
     )
     next_known = None if next_obs is None else known[kept]
-    return Log(obs, action, reward, ~linked[kept], terminated[kept], about, next_obs, next_known, limits_unmarked=True)
+    log = Log(obs, action, reward, ~linked[kept], terminated[kept], about, next_obs, next_known, limits_unmarked=True)
+    flagged = log.terminated if roles.keys() & set(FLAGS[:3]) else None
+    unused.check(suspects, unused.Reading(rows, obs, links(log, options), flagged, "time" in roles), roles, options)
+    return log
+
+
+def _blank_failed_readings(
+    table: Table, expressions: dict[str, Expression], rows: np.ndarray, options: ReadOptions
+) -> list[str]:
+    """Makes NaN of each code for a failure in those `rows`, and says so. A reward may be a true penalty of -9999."""
+    names = [name for role in ("obs", "action", "next_obs") for name in table.roles.get(role, ())]
+    if "reward" in expressions:
+        names += [cell.column for cell in expressions["reward"].cells if cell.column in table.columns]
+    elif options.missing or table.roles.keys().isdisjoint(FLAGS):
+        names += table.roles["reward"]
+    notes = []
+    for name in dict.fromkeys(names):
+        values, words = table.columns[name]
+        for entry in () if words else values.T:
+            readings = entry[rows]
+            if not failures.may_hold_a_code(np.fmin.reduce(readings), np.fmax.reduce(readings), options):
+                continue
+            if codes := failures.failure_codes(f"column '{name}'", readings, options):
+                failed = rows[failures.holds(readings, codes)]
+                entry[failed] = np.nan
+                notes.append(
+                    f"Column '{name}' holds {codes[0]:g} in {len(failed):,} row(s), which are dropped as failed "
+                    "readings. data.missing=[] keeps them."
+                )
+    return notes
 
 
 def _worked_out(expression: Expression, table: Table, rows: np.ndarray, linked: np.ndarray) -> np.ndarray:
@@ -142,7 +176,9 @@ def _worked_out(expression: Expression, table: Table, rows: np.ndarray, linked: 
 def _check_losses(steps: Steps, kept: int, options: ReadOptions) -> None:
     facts, limit = steps.facts, MAX_DROPPED if options.max_dropped is None else options.max_dropped
     causes = [f"{count:,} in '{name}'" for name, count in facts["blank_cells"].items()]
-    causes = ["cells that are blank or hold no finite number: " + ", ".join(causes)] * bool(causes)
+    causes = ["cells that are blank, or hold a code for a failure or no finite number: " + ", ".join(causes)] * bool(
+        causes
+    )
     mends = ["Leave out a column that has failed"] * bool(causes)
     for key, cause, mend in (
         (

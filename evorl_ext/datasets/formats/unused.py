@@ -1,0 +1,249 @@
+"""Finds a column that no role took, and that still says how the rows belong together.
+
+Such a column counts episodes or steps, names the simulators that take turns, or flags ends. Its values raise the
+suspicion, and the observations can clear it. If its name says the same as its values it is used, and otherwise the
+user is asked.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evorl_ext.datasets.continuity import Continuity, Verdict
+from evorl_ext.datasets.formats.order import is_shuffled
+from evorl_ext.datasets.formats.roles import Roles, plain
+from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.errors import InputError
+
+_MOST_ROWS, _MOST_CELLS = 2**17, 2**22  # that are looked at, from the start of the file
+_NUMBERED = r"(.*_)?({})s?_?(id|idx|ix|index|num|number|no|nr|n|count|counter|rank|uuid)?s?"
+_EPISODE = re.compile(_NUMBERED.format("ep|epi|episode|traj|trajectory|rollout|trial"))
+_SIMULATOR = re.compile(_NUMBERED.format("env|environment|worker|sim|simulator|instance"))
+_TIME_LIMIT = re.compile(r"(.*_)?(trunc|truncated|truncation|timed?_?out|time_?limit)s?(_flag|_reached|_hit)?")
+_TERMINATION = re.compile(r"(.*_)?(term|terminal|terminated|termination)s?(_flag|_state)?")
+_FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+class UnusedColumnError(InputError):
+    """`keys` are the `data.columns` that would use the column. If `is_certain`, there is no need to ask."""
+
+    def __init__(self, name: str, looks: str, keys: Roles, is_certain: bool) -> None:
+        settings = " and ".join(f"data.columns.{role}=[{','.join(names)}]" for role, names in keys.items())
+        super().__init__(
+            f"column '{name}' is not used, but it {looks}. If so, set {settings}. "
+            f"If it says nothing about that, set data.columns.ignore=[{name}]."
+        )
+        self.keys, self.is_certain = keys, is_certain
+
+
+class Reading(NamedTuple):
+    """How a table has been read, with an entry for each step in the order of training."""
+
+    rows: np.ndarray  # the step's place in the file
+    obs: np.ndarray
+    linked: np.ndarray  # whether the next step is taken to follow this one
+    terminated: np.ndarray | None  # None where no flag says why episodes end
+    by_clock: bool = False  # timestamps vouch for the order
+
+
+class _Suspicion(NamedTuple):
+    role: str
+    looks: str  # finishes "it ..."
+
+
+@dataclass(frozen=True)
+class _Column:
+    values: np.ndarray  # numbers, or a code for each different text
+    is_text: bool
+
+    @property
+    def is_discrete(self) -> bool:
+        return bool((self.values % 1 == 0).all())
+
+    @property
+    def is_flag(self) -> bool:
+        return not self.is_text and bool(np.isin(self.values, (0, 1)).all())
+
+
+def rows_to_look_at(columns: int) -> int:
+    return min(_MOST_ROWS, _MOST_CELLS // max(columns, 1))
+
+
+def suspects(names: list[str], roles: Roles, options: ReadOptions) -> list[str]:
+    """The columns to check."""
+    if options.VERSION < 3:
+        return []
+    taken = {name for columns in roles.values() for name in columns}
+    ignored = [re.escape(plain(pattern)).replace(r"\*", ".*") for pattern in options.columns.ignore or ()]
+    free = [name for name in names if name.strip() and name not in taken and names.count(name) == 1]
+    return [name for name in free if not any(re.fullmatch(pattern, plain(name)) for pattern in ignored)]
+
+
+def check_simulators(cells: Mapping[str, Any], episode: np.ndarray | None, roles: Roles, options: ReadOptions) -> None:
+    """Before the rows are ordered, as simulators that take turns repeat each other's step and episode numbers."""
+    for name in cells:
+        if not _SIMULATOR.fullmatch(plain(name)) or (column := _column(cells[name])) is None:
+            continue
+        values = column.values
+        if episode is not None:
+            values, episode = values[: len(episode)], episode[: len(values)]
+            order = np.argsort(episode, kind="stable")
+            takes_turns = ((np.diff(values[order]) != 0) & (np.diff(episode[order]) == 0)).any()
+        else:
+            takes_turns = np.mean(np.diff(values) != 0) > 0.4
+        if column.is_discrete and takes_turns and 2 * len(np.unique(values)) <= len(values):
+            _raise(name, _Suspicion("episode", "seems to name simulators that take turns"), roles, options)
+
+
+def check(cells: Mapping[str, Any], reading: Reading, roles: Roles, options: ReadOptions) -> None:
+    """Raises `UnusedColumnError` for the first such column. `cells` has the first rows of each of the `suspects`."""
+    if not cells:
+        return
+    seen = reading.rows < min(map(len, cells.values()))
+    if seen.sum() < 3:
+        return
+    linked = (reading.linked & np.append(seen[1:], False))[seen]
+    terminated = None if reading.terminated is None else reading.terminated[seen]
+    reading = Reading(reading.rows[seen], reading.obs[seen], linked, terminated, reading.by_clock)
+    continuity = Continuity(reading.obs, linked)
+    # A column whose name tells its role may make the others redundant, so it goes first.
+    for name in sorted(cells, key=lambda name: _role_by_name(name) is None):
+        if (column := _column(cells[name], reading.rows)) is not None:
+            for suspicion in _suspicions(name, column, reading, roles, continuity):
+                _raise(name, suspicion, roles, options)
+
+
+def _raise(name: str, suspicion: _Suspicion, roles: Roles, options: ReadOptions) -> None:
+    role, given = suspicion.role, getattr(options.columns, suspicion.role)
+    if given == ():  # the user says that there is no such column
+        return
+    keys = {role: [*roles.get("episode", ()), name] if role == "episode" else [name]}
+    if role == "terminated" and "done" in roles and "truncated" not in roles:
+        keys["truncated"] = roles["done"]  # it still marks the other ends
+    is_free = given is None or role == "episode"
+    raise UnusedColumnError(name, suspicion.looks, keys, is_certain=is_free and _role_by_name(name) == role)
+
+
+def _role_by_name(name: str) -> str | None:
+    patterns = [
+        (_TIME_LIMIT, "truncated"),
+        (_TERMINATION, "terminated"),
+        (_EPISODE, "episode"),
+        (_SIMULATOR, "episode"),
+    ]
+    return next((role for pattern, role in patterns if pattern.fullmatch(plain(name))), None)
+
+
+def _column(cells: Any, rows: np.ndarray | None = None) -> _Column | None:
+    """None for a constant column, and for one of lists or other objects."""
+    import pandas as pd
+
+    series = pd.Series(cells)
+    series = series if rows is None else series.iloc[rows]
+    first = series.dropna().head(1).tolist()
+    if not first or not isinstance(first[0], str | int | float | np.number | np.bool):
+        return None
+    if series.dtype.kind in "fiub":
+        values, is_text = np.nan_to_num(series.to_numpy(np.float64, na_value=0), posinf=0, neginf=0), False
+    else:
+        codes, texts = series.fillna("").astype(str).factorize()
+        texts = pd.Series(texts).str.strip().str.lower().replace(_FLAG_WORDS | {"": "0"})
+        numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        is_text = not np.isfinite(numbers).all()
+        values = codes.astype(np.float64) if is_text else numbers[codes]
+    return _Column(values, is_text) if np.ptp(values) else None
+
+
+def _suspicions(
+    name: str, column: _Column, reading: Reading, roles: Roles, continuity: Continuity
+) -> Iterator[_Suspicion]:
+    if column.is_flag:
+        yield from _as_a_flag(name, column.values == 1, reading, roles, continuity)
+    if column.is_discrete:
+        yield from _as_an_episode(name, column, reading, continuity)
+    if not column.is_text and "step" not in roles:
+        yield from _as_a_step(column, reading, continuity)
+
+
+def _doubts(verdict: Verdict, looks_the_part: bool, reading: Reading) -> bool:
+    """Jumps in the observations are reason enough. Where they show nothing and there is no clock, so are looks."""
+    return verdict == Verdict.JUMPS or (verdict == Verdict.UNKNOWN and looks_the_part and not reading.by_clock)
+
+
+def _as_a_flag(
+    name: str, flag: np.ndarray, reading: Reading, roles: Roles, continuity: Continuity
+) -> Iterator[_Suspicion]:
+    role, ends = _role_by_name(name), np.flatnonzero(~reading.linked)
+    within = flag & reading.linked
+    if role in ("truncated", "terminated") and role not in roles:
+        if not within.any() or _doubts(continuity.after(within), flag.mean() <= 0.5, reading):
+            yield _Suspicion(role, "seems to say why episodes end")
+    if not within.any():
+        lengths, flagged = np.diff(ends, prepend=-1), flag[ends]
+        longest = lengths == lengths.max()
+        if reading.terminated is None:
+            if not flagged.all() and not longest[flagged].all():
+                yield _Suspicion("terminated", "is set only where episodes end, and may say which ones terminated")
+        elif not roles.keys() & {"terminated", "truncated"}:
+            at_the_limit = longest & reading.terminated[ends]
+            if at_the_limit.sum() > 1 and np.array_equal(flagged, at_the_limit):
+                yield _Suspicion("truncated", "is set where the longest episodes end, and may mark time limits")
+            elif at_the_limit.sum() > 1 and not flagged[at_the_limit].any() and flagged[:-1][~longest[:-1]].all():
+                yield _Suspicion("terminated", "is set where all but the longest episodes end, as for terminations")
+        return
+    marks = np.flatnonzero(flag)
+    if flag.mean() > 1 / 3 or np.mean(np.diff(marks, prepend=-2) == 1) > 0.2:  # a state that lasts
+        return
+    is_regular = len(marks) > 2 and np.ptp(np.diff(marks)) == 0
+    is_only_mark = len(ends) == 1 and len(marks) > 1
+    before = np.roll(flag, -1) & reading.linked
+    ending, starting = continuity.after(within), continuity.after(before)
+    # A jump on both sides is a spike, which an alarm may flag.
+    if starting != Verdict.JUMPS and _doubts(ending, is_regular or (is_only_mark and flag[-1]), reading):
+        yield _Suspicion("terminated" if "truncated" in roles else "truncated", "seems to mark where episodes end")
+    if before.any() and ending != Verdict.JUMPS and _doubts(starting, is_only_mark and flag[0], reading):
+        yield _Suspicion("starts", "seems to mark where episodes start")
+
+
+def _as_an_episode(name: str, column: _Column, reading: Reading, continuity: Continuity) -> Iterator[_Suspicion]:
+    values = column.values
+    changes = np.append(np.diff(values) != 0, False)
+    crossed = changes & reading.linked
+    different = len(np.unique(values))
+    if not crossed.any() or 2 * different > len(values):
+        return
+    blocks = values[np.append(True, changes[:-1])]
+    is_named = _role_by_name(name) == "episode"
+    if len(blocks) == different:  # no value comes back
+        counts_up = len(blocks) > 2 and (np.abs(np.diff(blocks)) == 1).all()
+        is_one_switch = len(blocks) == 2 and reading.by_clock
+        if is_named or (not is_one_switch and _doubts(continuity.after(crossed), counts_up, reading)):
+            yield _Suspicion("episode", "seems to number episodes")
+        return
+    is_cycle = len(blocks) >= 3 * different and np.array_equal(blocks[different:], blocks[:-different])
+    by_turns = is_cycle and changes[:-1].all() and not continuity.is_smooth
+    in_chunks = (is_named or (is_cycle and different > 2)) and continuity.after(crossed) == Verdict.JUMPS
+    if continuity.is_smoother_within(values) or ((by_turns or in_chunks) and not reading.by_clock):
+        yield _Suspicion("episode", "seems to name simulators or units that take turns")
+
+
+def _as_a_step(column: _Column, reading: Reading, continuity: Continuity) -> Iterator[_Suspicion]:
+    values, linked = column.values, reading.linked[:-1]
+    if linked.sum() < 4:
+        return
+    moves = np.diff(values)
+    tick = np.median(moves[linked])
+    ticks = np.isclose(moves, tick, rtol=0.01)
+    is_counter = tick != 0 and ticks[linked].mean() > 0.7
+    if is_counter and tick > 0:
+        restarts, skips = linked & (moves < 0), linked & (moves >= 2 * tick)
+        from_the_start = restarts.any() and (values[1:][restarts] <= values.min() + tick).all()
+        if restarts.any() and _doubts(continuity.after(np.append(restarts, False)), from_the_start, reading):
+            yield _Suspicion("step", "seems to count steps, and starts again within an episode")
+        elif skips.any() and tick == 1 and _doubts(continuity.after(np.append(skips, False)), True, reading):
+            yield _Suspicion("step", "seems to count steps, and shows that some are missing")
+    elif not (reading.by_clock or is_counter or continuity.is_smooth) and is_shuffled(values):
+        yield _Suspicion("step", "seems to number rows that are out of order")
