@@ -9,19 +9,21 @@ import dataclasses
 import functools
 import importlib
 import inspect
-import os
 import pkgutil
 import re
+import site
 import sys
+import sysconfig
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from evorl_ext.errors import ON_COMMAND_LINE, InputError
+from evorl_ext.errors import InputError
 
 PREFIX = "python:"
 NAMEABLE = "Define it, and every function that it holds, with def or class at the top level of a module."
@@ -29,7 +31,8 @@ _INITIALIZERS = ("jax.nn.initializers", "flax.linen.initializers")
 _LIBRARIES = ("flax.linen", "optax", "jax.nn", "jax.numpy", "jax.nn.initializers")  # by their public names
 _UNRESOLVED = (ImportError, AttributeError, ValueError, SyntaxError, TypeError)
 _GIVEN: dict[str, Any] = {}  # for objects that cannot be imported, such as those defined in a function
-_BEFORE_FINDING = ContextVar[Callable[[str, str], None] | None]("before_finding", default=None)
+_CHECKS = ContextVar[tuple[Callable[[str, str], None], ...]]("checks", default=())
+_OUR_FOLDER = str(Path(__file__).parent)
 
 
 def _is_a_name(text: str) -> str:
@@ -66,35 +69,66 @@ def is_local(name: str) -> bool:
     return name.startswith(PREFIX) and "<" in name and name in _GIVEN
 
 
+def names_in(tree: Any) -> set[str]:
+    """The names anywhere in a config, as `find` gets them. `gymnasium:module:ID` names its module."""
+    if isinstance(tree, Mapping):
+        return names_in(list(tree.values()))
+    if isinstance(tree, list | tuple):
+        return set().union(*map(names_in, tree))
+    if not isinstance(tree, str):
+        return set()
+    if (name := tree.removeprefix("gymnasium:")).startswith(PREFIX):
+        return {name}
+    return {PREFIX + name.partition(":")[0]} if name != tree and ":" in name else set()
+
+
+def modules_in(name: str) -> list[str]:
+    """What finding it imports, for a message."""
+    text = name.removeprefix(PREFIX)
+    return list(dict.fromkeys(re.findall(r"([^\W\d][\w.]*)[.:]\w", text))) or [text]
+
+
+def is_in_this_program(name: str) -> bool:
+    """Whether it names only what the running program's own modules define, so that finding it imports nothing.
+
+    A library's objects do not count, as a config could then call any function with any arguments.
+    """
+    text = name.removeprefix(PREFIX)
+    if "<" in text and "(" not in text:
+        return name in _GIVEN
+    try:
+        nodes = list(ast.walk(ast.parse(text.replace(":", ".") if "(" not in text else text, mode="eval")))
+    except SyntaxError:
+        return False
+    inner = [node.value for node in nodes if isinstance(node, ast.Attribute)]
+    paths = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute | ast.Name) and node not in inner]
+    return bool(paths) and all(map(_is_defined_here, paths))
+
+
+def _is_defined_here(path: str) -> bool:
+    home, _, attribute = (path, "", "") if path in sys.modules else path.rpartition(".")
+    if (module := sys.modules.get(home)) is None:
+        return False
+    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), _OUR_FOLDER]
+    file = getattr(module, "__file__", None)
+    is_users = home == "__main__" or (file and not any(Path(file).is_relative_to(place) for place in libraries))
+    return bool(is_users) and (not attribute or getattr(vars(module).get(attribute), "__module__", None) == home)
+
+
 @contextmanager
-def named_by(run: str | os.PathLike[str], trust: bool, note: Callable[[str], None]) -> Iterator[None]:
-    """Within it, names come from a run folder: what they import is noted, or without `trust` refused."""
-    told = set()
-
-    def before_finding(name: str, key: str) -> None:
-        dotted = re.findall(r"([^\W\d][\w.]*)[.:]\w", name.removeprefix(PREFIX))
-        modules = ", ".join(dict.fromkeys(dotted)) or name.removeprefix(PREFIX)
-        if not trust:
-            refusal = "--no-trust" if ON_COMMAND_LINE.get() else "trust=False"
-            raise InputError(
-                f"{key}: the run in {os.fspath(run)} names {name}. Importing {modules} would run its code, which "
-                f"{refusal} forbids. Leave that out if you trust the run."
-            )
-        if modules not in told:
-            told.add(modules)
-            note(f"The run in {os.fspath(run)} names {name}, so this imports {modules}.")
-
-    before = _BEFORE_FINDING.set(before_finding)
+def checked_by(check: Callable[[str, str], None]) -> Iterator[None]:
+    """Within it, `check` gets each name and its key before anything is imported, and may raise."""
+    before = _CHECKS.set((*_CHECKS.get(), check))
     try:
         yield
     finally:
-        _BEFORE_FINDING.reset(before)
+        _CHECKS.reset(before)
 
 
 def find(name: str, key: str) -> Any:
     """The object that the config's `key` names. The caller checks what it is before calling it."""
-    if (before_finding := _BEFORE_FINDING.get()) is not None:
-        before_finding(name, key)
+    for check in _CHECKS.get():
+        check(name, key)
     try:
         return _resolve(name.removeprefix(PREFIX))
     except _UNRESOLVED as error:

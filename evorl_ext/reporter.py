@@ -62,7 +62,8 @@ class PlainReporter(Reporter):
 
     def begin(self, rounds: int, done: int, seconds: float) -> None:
         self._rounds, self._first, self._start = rounds, done, seconds
-        self._last: tuple[float, float] | None = None
+        self._shown: float | None = None  # the share of a race that was spent at its last line
+        self._since: tuple[float, float] | None = None  # that share and the seconds at its first
 
     def round(self, line: dict[str, Any]) -> None:
         done = line["round"]
@@ -75,8 +76,11 @@ class PlainReporter(Reporter):
     def _race(self, line: dict[str, Any]) -> None:
         """Its rounds differ in cost, and their number is not known, so it goes by the budget."""
         spent, seconds = line["spent"], line["seconds"]
-        if self._last is not None and (spent < min(self._last[0] + 1 / self.MOST_LINES, 1) or self._last[0] == 1):
+        if self._shown is not None and (spent < min(self._shown + 1 / self.MOST_LINES, 1) or self._shown == 1):
             return
-        left = f"  {(seconds - self._last[1]) * (1 - spent) / (spent - self._last[0]):.0f} s left" if self._last else ""
+        self._shown, left = spent, ""
+        if self._since is None:  # the first round also warms up, so its pace is left out
+            self._since = spent, seconds
+        else:  # by the mean pace, as that of single rounds swings with their episodes and the machine's load
+            left = f"  {(seconds - self._since[1]) * (1 - spent) / (spent - self._since[0]):.0f} s left"
         self.note(f"round {line['round']}  {spent:.0%} spent  {fitness_text(line)}{left}")
-        self._last = spent, seconds

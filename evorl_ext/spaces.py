@@ -11,6 +11,7 @@ import numpy as np
 
 from evorl_ext.errors import InputError
 
+USUAL_MASK = "action_mask"  # Gymnasium's and PettingZoo's name for the flags of the legal actions
 _DEEPEST = 8
 _LEAST_SIDE = 4  # of an image
 _MOST_CATEGORIES = 10_000  # in one part
@@ -92,6 +93,13 @@ def bounds(actions: Actions) -> tuple[np.ndarray, np.ndarray]:
     return first, first + np.array(actions.counts, np.float32) - 1
 
 
+def beyond(low: Any, high: Any, actions: Actions) -> np.ndarray:
+    """Which entries of those bounds pass the space's own, by more than rounding."""
+    least, most = bounds(actions)
+    rounding = 1e-5 * (most - least) + np.spacing(np.maximum(-least, most))
+    return np.maximum(least - np.ravel(low), np.ravel(high) - most) > rounding
+
+
 def action_dim(actions: Actions) -> int:
     """The numbers in one action."""
     return len(actions.counts) or actions.size
@@ -105,6 +113,22 @@ def policy_shape(actions: Actions) -> tuple[int, ...] | None:
 def policy_dtype(actions: Actions) -> str | None:
     """The type that a policy must give its amounts, if that is not float32."""
     return actions.dtype if isinstance(actions, Box) and actions.dtype != "float32" else None
+
+
+def nearest_member(actions: Actions, action: Any, xp: Any = np) -> Any:
+    """The action within the bounds, and rounded if it must be whole. NaN stays NaN. `xp` is numpy or jax.numpy."""
+    if isinstance(actions, Box):
+        low, high, is_whole = np.asarray(actions.low, "f"), np.asarray(actions.high, "f"), is_integer(actions.dtype)
+    else:
+        low, high = (bound.reshape(actions.shape) for bound in bounds(actions))
+        is_whole = True
+    # Unlike a clip, this leaves the derivative whole at a bound.
+    action = xp.where(action < low, low, xp.where(action > high, high, action))
+    return xp.round(action) if is_whole else action
+
+
+def is_integer(dtype: str) -> bool:
+    return np.dtype(dtype).kind != "f"
 
 
 def has_no_legal_option(flags: Any, counts: Sequence[int]) -> Any:
@@ -297,3 +321,9 @@ def entry(obs: Any, path: str, needed: Sequence[str]) -> Any:
             raise InputError(f"The observation has no '{path}'; it needs {', '.join(needed)}.")
         obs = children[name]
     return obs
+
+
+def usual_mask(spec: ObsSpec, actions: Actions) -> str | None:
+    """`USUAL_MASK`, if the observation has a part of that name with a flag for each option."""
+    fits = any(part.name == USUAL_MASK and part.size == sum(actions.counts) for part in spec.parts)
+    return USUAL_MASK if fits else None

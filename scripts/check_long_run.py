@@ -49,7 +49,7 @@ def main() -> int:
     copying, writing, memory = list[float](), list[float](), Memory()
     with (
         tempfile.TemporaryDirectory() as out,
-        patch.object(Loop, "_save", timed(Loop._save, copying)),
+        patch.object(Loop, "_copied", timed(Loop._copied, copying)),
         patch.object(Saver, "_write", timed(Saver._write, writing)),
     ):
         seconds = train_with(memory, "pbt-sac-pendulum", [*RUN, *sys.argv[1:]], out).summary["seconds"]

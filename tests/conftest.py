@@ -35,6 +35,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ.get("EVORL_EXT_TEST_CACHE") or tempfile.mkdtemp()
     if "EVORL_EXT_TEST_CACHE" not in os.environ:
         atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+    os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp()  # for the record of whose runs are whose
+    atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_compilation_cache_max_size", 2**32)  # a bounded cache is locked while it is written
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,6 +1,7 @@
 """Gymnasium environments for the host's tests. A worker imports this, so it imports no JAX."""
 
 import os
+import random
 import signal
 import time
 from pathlib import Path
@@ -65,9 +66,63 @@ class Rooms(gymnasium.Env):
         return self.reset()[0], reward, False, False, {}
 
 
+def weak_pendulum():
+    return gymnasium.wrappers.RescaleAction(gymnasium.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+
+
 def rooms():
     return gymnasium.wrappers.TimeLimit(Rooms(), 4)
 
 
 gymnasium.register("Walk-v0", Walk, max_episode_steps=4)
 gymnasium.register("Faulty-v0", Faulty, max_episode_steps=4)
+
+
+class Kiln(gymnasium.Env):
+    """It draws from both global generators, and no step pays more than -50."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, low=-1.0, high=1.0, dtype="float32"):
+        self.action_space = gymnasium.spaces.Box(low, high, (2,), np.dtype(dtype).type)
+        self.ambient = 900 + np.random.normal()
+
+    def reset(self, *, seed=None, options=None):
+        self.heat = self.ambient + 10 * random.random()
+        return np.float32([self.heat]), {}
+
+    def step(self, action):
+        assert action in self.action_space, action
+        self.heat += float(action.sum()) + np.random.normal() + random.gauss(0, 1)
+        return np.float32([self.heat]), -50 - abs(self.heat - 900), False, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """Its info allows one of three doors, and none after two steps. Each step pays 1."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return 0, self._info()
+
+    def step(self, action):
+        assert self.mask[action], "that door is locked"
+        self.steps += 1
+        return self.steps, 1.0, False, False, self._info()
+
+    def _info(self):
+        self.mask = np.int8((np.arange(3) == self.np_random.integers(3)) & (self.steps < 2))
+        return {"action_mask": self.mask}
+
+
+class AskedCorridor(Corridor):
+    """It gives its mask as sb3-contrib expects."""
+
+    def action_masks(self):
+        return self.mask
+
+    def _info(self):
+        super()._info()
+        return {}

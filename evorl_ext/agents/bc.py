@@ -29,7 +29,9 @@ class BC(ActorAgent):
 
     class Hyperparams(BaseHyperparams):
         actor_lr: float = hyperparam(1e-3, "The first learning rate.", gt=0)
-        actor_lr_decay_steps: int | None = hyperparam(None, "Updates over which it falls to 0.", ge=1, run_length=True)
+        actor_lr_decay_steps: int | None = hyperparam(
+            None, "Updates over which it falls to 0.", ge=1, run_length=True, ends_at=0
+        )
         actor_grad_clip: float | None = hyperparam(None, "Largest norm of the gradient.", gt=0, skips_work=True)
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> BCState:

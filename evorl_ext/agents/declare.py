@@ -20,6 +20,7 @@ class Declared(NamedTuple):
     # When the agent reads it: in words, and as a test of the settings and hyperparameters that its arguments name.
     read_if: tuple[str, Callable[..., Any]] | None = None
     run_length: bool = False  # a run sets it to its own length when it is unset
+    ends_at: float | str | None = None  # the last rate of a schedule of that length, or the field that holds it
     skips_work: bool = False  # the agent leaves work out while it is `is_off`
     annotation: Any = None
     default: Any = None

@@ -17,6 +17,7 @@ def hyperparam(
     *,
     read_if: tuple[str, Callable[..., Any]] | None = None,
     run_length: bool = False,
+    ends_at: float | str | None = None,
     skips_work: bool = False,
     **bounds: float,
 ) -> Any:
@@ -25,9 +26,12 @@ def hyperparam(
     `bounds` are any of `gt`, `ge`, `lt` and `le`.
     `read_if` says when the agent reads it, in words and as a function of the values that its arguments name.
     With `run_length`, a run sets it to its number of updates when it is unset.
+    `ends_at` is the learning rate after that many, or the name of its field. A run is not extended at a rate of 0.
     With `skips_work`, a run in which it is always 0 or unset passes that as a Python value, to be tested by `if`.
     """
-    return declare(default, Declared(doc, bounds, read_if=read_if, run_length=run_length, skips_work=skips_work))
+    return declare(
+        default, Declared(doc, bounds, read_if=read_if, run_length=run_length, ends_at=ends_at, skips_work=skips_work)
+    )
 
 
 @jax.tree_util.register_dataclass

@@ -76,7 +76,7 @@ class IQL(ActorAgent):
         critic_lr: float = hyperparam(3e-4, "The critics' learning rate.", gt=0)
         value_lr: float = hyperparam(3e-4, "V's learning rate.", gt=0)
         actor_lr_decay_steps: int | None = hyperparam(
-            None, "Updates over which the actor's rate falls to 0.", ge=1, run_length=True
+            None, "Updates over which the actor's rate falls to 0.", ge=1, run_length=True, ends_at=0
         )
         expectile: float = hyperparam(0.7, "The expectile of Q that V learns.", gt=0, lt=1)
         beta: float = hyperparam(3.0, "Inverse temperature of the advantage weights.", ge=0)

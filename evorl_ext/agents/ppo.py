@@ -97,7 +97,9 @@ class PPO(ActorAgent):
         value_weight: float = hyperparam(0.5, "Weight of V's loss.", ge=0)
         entropy_weight: float = hyperparam(0.0, "Weight of the entropy bonus.", ge=0)
         lr: float = hyperparam(3e-4, "The first learning rate.", gt=0)
-        lr_decay_steps: int | None = hyperparam(None, "Updates over which it falls to 0.", ge=1, run_length=True)
+        lr_decay_steps: int | None = hyperparam(
+            None, "Updates over which it falls to 0.", ge=1, run_length=True, ends_at=0
+        )
         grad_clip: float | None = hyperparam(0.5, "Largest norm of the gradient.", gt=0, skips_work=True)
         scale_rewards: bool = hyperparam(True, "Divide rewards by the spread of recent returns.")
 

@@ -124,7 +124,7 @@ class SAC(ActorAgent):
         )
         end_lr: float | None = hyperparam(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
         warmup_steps: int = hyperparam(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
-        decay_steps: int | None = hyperparam(None, "The update that reaches `end_lr`.", ge=0, run_length=True)
+        decay_steps: int | None = hyperparam(None, "Updates until `end_lr`.", ge=0, run_length=True, ends_at="end_lr")
 
         def learning_rate(self, step: jax.Array) -> jax.Array:
             """A linear warm-up, a half cosine, then flat. `step` counts from 0."""

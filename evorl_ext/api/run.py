@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evorl_ext import plugins
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import PlainReporter
 from evorl_ext.reports import page, text
@@ -18,6 +17,7 @@ from evorl_ext.reports.report import facts
 from evorl_ext.storage.folder import SUMMARY, RunFolder
 from evorl_ext.storage.history import History
 from evorl_ext.storage.record import gaps_text
+from evorl_ext.storage.trust import opening
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ class Run:
     """A run folder, at `path`. It keeps up with a run in progress, and can stand wherever a path is wanted."""
 
     path: Path
-    trust: bool = field(default=True, repr=False, compare=False)
+    trust: bool | None = field(default=None, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)
@@ -114,14 +114,14 @@ class Run:
         """Write a policy as `onnx` or `stablehlo`; by default, as the suffix of `out` says."""
         from evorl_ext.export.export import export_policy
 
-        with plugins.named_by(self.path, self.trust, PlainReporter().note):
+        with opening(self.path, self.trust, PlainReporter().note):
             return export_policy(self.path, out, format, member, PlainReporter()).path
 
     def render(self, out: str | os.PathLike[str], *, member: int | None = None, seed: int = 0) -> Path:
         """Write a GIF of one episode."""
         from evorl_ext.reports.render import render_run
 
-        with plugins.named_by(self.path, self.trust, PlainReporter().note):
+        with opening(self.path, self.trust, PlainReporter().note):
             return render_run(self.path, out, member, seed, None, PlainReporter()).path
 
     def _read(self) -> History:
@@ -135,6 +135,9 @@ class Run:
         return "".join([*parts, page.table(text.sweep_rows(past.summary or {}))])
 
 
-def load_run(path: str | os.PathLike[str], *, trust: bool = True) -> Run:
-    """The run in `path`, finished or not. With `trust=False`, it refuses to import the `python:` names in it."""
+def load_run(path: str | os.PathLike[str], *, trust: bool | None = None) -> Run:
+    """The run in `path`, finished or not.
+
+    The `python:` names in it are imported only if the run is yours. `trust=True` allows that, and `False` forbids it.
+    """
     return Run(RunFolder.open(path).path, trust)

@@ -43,14 +43,14 @@ def collect(
     ] = 0.0,
     member: Annotated[int | None, typer.Option(help="Who acts; by default the winner.")] = None,
     seed: Seed = 0,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Write a Minari dataset from a saved or random policy."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.runs.collect import collect_dataset, target
 
     folder, dataset_id = target(out, dataset_id)
-    with importing(run, trust) if run else nullcontext():
+    with importing(run, trust, env) if run else nullcontext():
         done = collect_dataset(folder, dataset_id, run, member, env, episodes, noise, seed or 0, make_reporter())
     print(f"Wrote {episodes:,} episodes ({done['steps']:,} steps, mean return {done['mean_return']:.1f}) to {folder}")
 

@@ -10,7 +10,6 @@ import typer
 
 from evorl_ext.cli import cluster, data, results
 from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.cli.imports import importing
 from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir, Trust
 from evorl_ext.cli.training import run_training
 from evorl_ext.errors import ON_COMMAND_LINE, DivergedError, InputError
@@ -49,6 +48,7 @@ def train(
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
     method: cluster.Cluster = None,
+    trust: Trust = None,
 ) -> None:
     """Train a population and save its policies."""
     from evorl_ext.api.training import train_with
@@ -56,7 +56,7 @@ def train(
     if re.match(r"[\w.]+=", config) and not os.path.isfile(config):
         config, overrides = "auto", [config, *(overrides or ())]
     joining = (coordinator, num_processes, process_id, method)
-    run_training(lambda reporter: train_with(reporter, config, overrides or (), out), joining)
+    run_training(lambda reporter: train_with(reporter, config, overrides or (), out, trust=trust), joining)
 
 
 @app.command()
@@ -67,14 +67,13 @@ def resume(
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
     method: cluster.Cluster = None,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Go on with a run that stopped, or extend a finished one."""
     from evorl_ext.api.training import resume_with
 
     joining = (coordinator, num_processes, process_id, method)
-    with importing(run, trust):
-        run_training(lambda reporter: resume_with(reporter, run, overrides or ()), joining)
+    run_training(lambda reporter: resume_with(reporter, run, overrides or (), trust=trust), joining)
 
 
 @app.command()
@@ -86,14 +85,13 @@ def replay(
     num_processes: cluster.NumProcesses = None,
     process_id: cluster.ProcessId = None,
     method: cluster.Cluster = None,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Train fresh seeds with the schedule of a search's winner."""
     from evorl_ext.api.training import replay_with
 
     joining = (coordinator, num_processes, process_id, method)
-    with importing(run, trust):
-        run_training(lambda reporter: replay_with(reporter, run, overrides or (), out), joining)
+    run_training(lambda reporter: replay_with(reporter, run, overrides or (), out, trust=trust), joining)
 
 
 @app.command()

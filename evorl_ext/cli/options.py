@@ -12,4 +12,9 @@ Overrides = Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]"
 NewDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one under runs/.")]
 Member = Annotated[int | None, typer.Option(help="Whose policy; by default the winner's.")]
 OtherEnv = Annotated[str | None, typer.Option(help="Where to play; by default the run's environment.")]
-Trust = Annotated[bool, typer.Option(help="Whether to import the python: names in the run, which runs their code.")]
+Trust = Annotated[
+    bool | None,
+    typer.Option(
+        help="Whether to import the python: names in a run, which runs their code; by default if it is yours."
+    ),
+]

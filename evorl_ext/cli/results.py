@@ -23,14 +23,14 @@ def evaluate(
     seed: Seed = None,
     env: OtherEnv = None,
     as_json: AsJson = False,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Score a saved policy on episodes that it was not trained or chosen on."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.text import normalized_text, score_text
     from evorl_ext.runs.evaluate import evaluate_run
 
-    with importing(run, trust):
+    with importing(run, trust, env):
         result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
     text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
     print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
@@ -55,7 +55,7 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new file.")],
     format: Annotated[str | None, typer.Option(metavar="onnx|stablehlo", help="By default the file's suffix.")] = None,
     member: Member = None,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Write a policy as a file that runs without this package, and check it."""
     from evorl_ext.cli.display import make_reporter
@@ -78,13 +78,13 @@ def render(
     member: Member = None,
     seed: Seed = None,
     env: OtherEnv = None,
-    trust: Trust = True,
+    trust: Trust = None,
 ) -> None:
     """Make a GIF of one episode. It needs no display."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.render import render_run
     from evorl_ext.storage.folder import RunFolder
 
-    with importing(run, trust):
+    with importing(run, trust, env):
         done = render_run(run, out or RunFolder.open(run).local / "policy.gif", member, seed or 0, env, make_reporter())
     print(f"Wrote {done.path}: member {done.member} earns {done.total:.1f} in {done.steps:,} steps.")

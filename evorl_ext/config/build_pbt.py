@@ -11,7 +11,7 @@ from evorl_ext.agents import Agent
 from evorl_ext.config.agent_classes import as_hyperparams
 from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.data import dataset_of
-from evorl_ext.config.environment import check_first_masks, env_of, settle
+from evorl_ext.config.environment import check_first_masks, env_of, settle, with_mask_of
 from evorl_ext.config.fitness import own_fitness
 from evorl_ext.config.ignored import check_ignored
 from evorl_ext.config.run import PBTRunConfig
@@ -70,7 +70,8 @@ def build_pbt(
     env, pbt = env or env_of(config, reporter), config.pbt
     if env is not None:
         config.agent.NEEDS.require(config.agent.name, env.actions.kind)
-        check_first_masks(config, env)
+        check_first_masks(env)
+        config = with_mask_of(config, env, reporter)
     if isinstance(env, HostEnv) and config.gathers:
         config = counting_steps(config, env.max_steps, on_host=True)
     task, agent, fingerprint, data_returns, dataset = config.task(dataset, env, start, reporter)

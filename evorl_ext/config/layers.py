@@ -38,17 +38,10 @@ def stack(
     source: Source, overrides: Overrides = (), plan: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, Any], list[str]]:
     """The merged config, and notes on what a later layer took away. `plan` stands in for the preset `auto`."""
-    if isinstance(overrides, str):
-        overrides = [overrides]
     layers = [layer if plan is None or AUTO not in layer else copy.deepcopy(plan) for layer in _read(source, ())]
     first_override = len(layers)
-    given = (
-        [overrides]
-        if isinstance(overrides, Mapping)
-        else [own if isinstance(own, Mapping) else _parse_override(own) for own in overrides]
-    )
     # A new strategy clears the old one's settings, so it goes before the overrides of its own.
-    layers += sorted(given, key=lambda layer: ".".join(_STRATEGY) not in layer)
+    layers += sorted(as_layers(overrides), key=lambda layer: ".".join(_STRATEGY) not in layer)
     config: dict[str, Any] = {}
     notes: list[str] = []
     stages: dict[Key, int] = {}  # the last layer to change each key; the overrides count as one
@@ -57,6 +50,7 @@ def stack(
         entries = list(_entries(layer, ()))
         if len(keys := [key for key, _ in entries]) != len(set(keys)):
             raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")
+        _refuse_a_fixed_grid({key for key, value in entries if value is not None})
         # Within a layer the agent comes last, so that a fixed value wins over a range.
         for key, value in sorted(entries, key=lambda entry: (entry[0] != _STRATEGY, entry[0][0] == "agent")):
             notes += _drop_old_settings(config, value) if key == _STRATEGY else _drop_rivals(config, key, value)
@@ -66,6 +60,30 @@ def stack(
     if stages.get(("env",), -1) > stages.get(("description",), len(layers)):
         del config["description"]  # it is about another task
     return config, notes + _drop_old_budget(config, stages, first_override)
+
+
+def as_layers(overrides: Overrides) -> list[Mapping[str, Any]]:
+    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
+    return [layer if isinstance(layer, Mapping) else _parse_override(layer) for layer in listed]
+
+
+def names_given(overrides: Overrides) -> set[str]:
+    """The `python:` names that the overrides give, as text or as objects."""
+    layers = as_layers(overrides)
+    return plugins.names_in([layers, [value for layer in layers for _, value in _entries(layer, ())]])
+
+
+def _refuse_a_fixed_grid(keys: set[Key]) -> None:
+    """A later layer may fix what an earlier one had in a grid. One layer that does both contradicts itself."""
+    for name in (key[2] for key in keys if key[:2] == ("grid", "values") and len(key) == 3):
+        if name == "name":
+            raise InputError(
+                "grid.values.name: a grid is one compiled program, so it holds one agent. Train a run for each "
+                "agent.name, and compare them with 'evorl-ext report'."
+            )
+        for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
+            if ("agent", rival) in keys:
+                raise InputError(f"agent.{rival} fixes what grid.values.{name} varies. Remove one of them.")
 
 
 def _drop_old_budget(config: dict[str, Any], stages: dict[Key, int], overrides: int) -> list[str]:

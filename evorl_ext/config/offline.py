@@ -196,8 +196,8 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
             raise InputError(
                 f"its actions have size {size}, but {sources[-1]} has {len(values)} bounds. Set data.{key}."
             )
-        ends.append(np.full(size, values, np.float32))
-    low, high = ends
+        ends.append(np.full(size, values, np.float64))
+    low, high = bounds(Box.within(ends[0], ends[1]))
     if (flat := np.flatnonzero(low > high)).size or (low == high).all():
         entry = flat[0] if flat.size else 0
         raise InputError(f"action entry {entry} has no range. Set data.action_low below data.action_high.")
@@ -206,7 +206,7 @@ def _given_bounds(dataset: Dataset, data: DataConfig, reporter: Reporter) -> Box
     reporter.note(
         f"Action bounds, within [{low.min():g}, {high.max():g}], come from {' and '.join(dict.fromkeys(sources))}."
     )
-    return Box(low, high)
+    return Box(low, high, dataset.about.action_dtype)
 
 
 def _within_the_log(dataset: Dataset, box: Box, reporter: Reporter) -> Box:
@@ -217,7 +217,7 @@ def _within_the_log(dataset: Dataset, box: Box, reporter: Reporter) -> Box:
         f"With no simulator, actions keep to the log's range, within [{low.min():g}, {high.max():g}]. "
         "data.full_range=true allows more."
     )
-    return Box(low, high)
+    return Box(low, high, box.dtype)
 
 
 def _check_actions(dataset: Dataset, box: Box, config: PBTRunConfig, reporter: Reporter) -> None:

@@ -11,7 +11,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, choices_of
 from evorl_ext.reporter import Reporter
-from evorl_ext.spaces import Box, ObsSpec, action_dim, bounds
+from evorl_ext.spaces import Box, ObsSpec, action_dim, beyond, bounds
 from evorl_ext.trees import Tree, is_key, leaf_name
 from evorl_ext.workflows.trainer import Origin
 
@@ -32,7 +32,7 @@ class Start:
         fits = own.size == spec.size and (not structured or list(own.form.items()) == list(spec.form.items()))
         fits &= choices == actions.counts
         # Narrower bounds come from a log that never used the whole range.
-        if fits and (choices or (np.size(low) == action_dim(actions) and np.all((low >= least) & (high <= most)))):
+        if fits and (choices or (np.size(low) == action_dim(actions) and not beyond(low, high, actions).any())):
             return
         raise InputError(
             f"start_from: the winner of {self.path} observes {own} and takes {_actions(choices, low, high)}, but this "
@@ -47,7 +47,9 @@ class Start:
             raise InputError(f"start_from: {self.path} evolved an RNN, which only neuroevolution can go on from.")
         if not isinstance(spaces.actions, Box):
             own = Scaling(*own[:2], *usual[2:])
-        elif not np.array_equal(own[2:], usual[2:]):
+        else:
+            own = Scaling(*own[:2], *np.clip(own[2:], *bounds(spaces.actions)))
+        if not np.array_equal(own[2:], usual[2:]):
             reporter.note(f"Actions keep the narrower bounds of {self.path}: {_actions((), *own[2:])}.")
         return Scaling(*Scaling.of(spaces)[:2], *own[2:]) if agent.standardizes else own
 

@@ -54,7 +54,7 @@ def may_hold_a_code(least: float, most: float, options: ReadOptions) -> bool:
 def _is_usual_code(value: float) -> bool:
     if abs(value) >= _HUGE:
         return True
-    return bool(_NINES.fullmatch(f"{value:.7g}")) or np.float32(value) in np.float32(_LIMITS)
+    return bool(_NINES.fullmatch(f"{value:.7g}")) or np.float32(value) in np.array(_LIMITS, np.float32)
 
 
 def _is_far(code: float, readings: np.ndarray) -> bool:

@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from evorl_ext.envs.global_random import GlobalRandom, restored
 from evorl_ext.errors import InputError, SimulatorError
 
 _FRAMES = 3  # of the simulator's own traceback
@@ -23,20 +24,28 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
 
     def __init__(self, env: Any) -> None:
         self._env, self.inner, self._time = env, env.lent(), 0
+        self._random = GlobalRandom(0)
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.obs_dim,))
         self.action_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.action_dim,))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         self._time = 0
+        if seed is not None:
+            self._random = GlobalRandom(seed)
         try:
-            return self._finite("an observation", self._env.flatten(self._env.reset(self.inner, seed))), {}
+            with self._random:
+                obs = self._env.flatten(self._env.reset(self.inner, seed))
+            if self._env.is_stuck(obs):
+                raise InputError(f"Its mask '{self._env.mask_name}' allows no action at the start of an episode.")
+            return self._finite("an observation", obs), {}
         except Exception as error:
             raise self._fault(error, "its reset") from error
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._time += 1
         try:
-            obs, reward, terminated, truncated = self._env.step(self.inner, action)
+            with self._random:
+                obs, reward, terminated, truncated = self._env.step(self.inner, action)
             return self._finite("an observation", obs), self._finite("a reward", reward), terminated, truncated, {}
         except Exception as error:
             raise self._fault(error, f"step {self._time:,} of an episode") from error
@@ -65,6 +74,7 @@ class Bench:
         self._vectors: dict[int, SyncVectorEnv] = {}
         self.singles: dict[int, Checked] = {}
 
+    @restored()
     def open(self, seeds: Mapping[int, Sequence[int]]) -> dict[int, np.ndarray]:
         """Each member's first observations, of an environment per seed."""
         for member in seeds.keys() - self._vectors.keys():
@@ -73,6 +83,7 @@ class Bench:
             self._vectors[member] = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
         return {member: np.array(self._vectors[member].reset(seed=list(own))[0]) for member, own in seeds.items()}
 
+    @restored()
     def advance(self, actions: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
         """Rows of what to act on next, the true next observation, the reward, and the two flags."""
         stepped = {}
@@ -85,10 +96,12 @@ class Bench:
             stepped[member] = np.column_stack([obs, final, np.float32(reward), terminated, truncated & ~terminated])
         return stepped
 
+    @restored()
     def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray]:
         self.singles |= {number: Checked(self.env) for number in seeds if number not in self.singles}
         return {number: self.singles[number].reset(seed=seed)[0] for number, seed in seeds.items()}
 
+    @restored()
     def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, tuple[np.ndarray, float, bool, bool]]:
         return {number: self.singles[number].step(action)[:4] for number, action in actions.items()}
 
@@ -97,9 +110,10 @@ class Bench:
         times, ended, action = list[float](), True, np.floor(action) if self.env.actions.counts else action
         while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:
             if ended:
-                self.reset({0: 0})
+                obs = self.reset({0: 0})[0]
             start = time.perf_counter()
-            ended = any(self.step({0: action})[0][2:])
+            obs, _, terminated, truncated = self.step({0: self.env.legal_or(action, obs)})[0]
+            ended = terminated or truncated
             times.append(time.perf_counter() - start)
         return float(2 ** np.round(np.log2(np.median(times))))
 

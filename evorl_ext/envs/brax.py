@@ -67,7 +67,7 @@ class BraxEnv(Env):
         self._reset, self._step = jax.jit(env.reset), jax.jit(_in_fluid(env.step) if env.sys.enable_fluid else env.step)
         self._model = env.sys.mj_model
         self.max_steps = max_steps or 1000
-        self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size
+        self.obs_dim = self.obs_spec.size
         self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
 
     def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:

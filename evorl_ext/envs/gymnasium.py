@@ -16,9 +16,10 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.envs import sketch
+from evorl_ext.envs.global_random import GlobalRandom, restored
 from evorl_ext.envs.gymnasium_spaces import actions_of, spec_of
 from evorl_ext.errors import InputError, SimulatorError, import_extra, suggest
-from evorl_ext.spaces import action_dim, bounds
+from evorl_ext.spaces import USUAL_MASK, Box, action_dim, bounds, has_no_legal_option, is_integer, leaves, usual_mask
 
 _INSTALL = "In the checkout, run: pip install '.[gymnasium]'"
 _WORTH_SHARING = 1e-4  # seconds of a step, from which it pays to have a worker on each core
@@ -31,6 +32,13 @@ def _gymnasium() -> Any:
         with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
             import_extra("gymnasium_robotics", "gymnasium")
     return gymnasium
+
+
+def _wrappers() -> Any:
+    import_extra("gymnasium", "gymnasium")
+    from evorl_ext.envs import gymnasium_wrappers
+
+    return gymnasium_wrappers
 
 
 def registered(name: str) -> Any:
@@ -97,31 +105,47 @@ class HostEnv:
         max_steps: int | None = None,
         obs_keys: Sequence[str] | None = None,
         kwargs: Mapping[str, Any] | None = None,
+        mask: str | None = None,
+        finds_mask: bool = False,
     ) -> None:
+        """`mask` names the flags of the legal actions. With `finds_mask`, those of the usual name are used too."""
         self._source, self._name, self._kwargs, self._limit = _source(name), name, dict(kwargs or {}), max_steps
+        wrappers = _wrappers()
         self.name = name if name.startswith(plugins.PREFIX) else f"gymnasium:{name}"
         entry_point = str(getattr(self._source, "entry_point", ""))
         self._is_robot = bool(re.match(r"gymnasium_robotics\.envs\.(?!maze|adroit)", entry_point))
         self._pool: list[Any] = []
+        self._mask_beside: str | None = None  # the name of one that the simulator keeps out of its observations
+        self.left_out: list[str] = []  # wrappers
         self._workers: tuple[int | None, int, float, Callable[[str], None]] = 0, 1, 0.0, print
         try:
             (first,) = self.instances(1)
-            obs = self.reset(first, 0)
+            with self._mended(), restored(), GlobalRandom(0):
+                wrappers.refuse_statistics(first)
+                obs, info = first.reset(seed=0)
+                beside = wrappers.mask_beside(first, mask or USUAL_MASK, info) if mask or finds_mask else None
         except Exception as error:  # it is the simulator's own code
             said = " ".join(str(error).split())[:300] or type(error).__name__
             raise InputError(f"env: cannot make {self.name}: {said} {_advice(name, error)}".strip()) from error
-        if not (limit := first.has_wrapper_attr("_max_episode_steps") and first.get_wrapper_attr("_max_episode_steps")):
+        if not (limit := wrappers.time_limit_of(first)):
             raise InputError(f"env: {self.name} has no time limit. Set env_options.max_steps.")
 
         self.max_steps: int = limit
         self.spec, self._action_space = first.spec, first.action_space
         try:
             self.actions = actions_of(first.action_space)
+            options, name = sum(self.actions.counts), mask or USUAL_MASK
+            if beside is not None and name not in dict(leaves(obs)) and (mask or beside.size == options):
+                self._mask_beside, self._pool = name, [first := wrappers.MaskInObservation(first, name, beside.size)]
+                with restored(), GlobalRandom(0):
+                    obs = self.reset(first, 0)
             self.obs_spec = spec_of(obs, first.observation_space, obs_keys)
         except InputError as error:
             raise InputError(f"env: {self.name} {error}") from None
         self.obs_keys = self.obs_spec.names if isinstance(obs, Mapping) else None
         self.obs_dim, self.action_dim = self.obs_spec.size, action_dim(self.actions)
+        self.mask_name = mask or (usual_mask(self.obs_spec, self.actions) if finds_mask else None)
+        self._mask_at = next((at for part, at in self.obs_spec.places().items() if part.name == self.mask_name), None)
 
     def __getstate__(self) -> dict[str, Any]:
         """What a worker needs."""
@@ -155,15 +179,22 @@ class HostEnv:
         return bench
 
     def make(self) -> Any:
-        gymnasium = import_extra("gymnasium", "gymnasium")
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), self._mended():
-            if not callable(self._source):
-                return gymnasium.make(self._source, self._limit, disable_env_checker=True, **self._kwargs)
-            if not isinstance(made := self._source(**self._kwargs), gymnasium.Env):
-                raise InputError(
-                    f"it gives a {type(made).__name__}. It must be an evorl_ext.Env, or give a gymnasium.Env."
-                )
-            return gymnasium.wrappers.TimeLimit(made, self._limit) if self._limit else made
+        gymnasium, wrappers = import_extra("gymnasium", "gymnasium"), _wrappers()
+        quiet = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        # What it draws as it is made, such as a maze, is the same in every instance and every run.
+        with quiet, self._mended(), restored(), GlobalRandom(0):
+            if callable(self._source):
+                made = self._source(**self._kwargs)
+            else:
+                made = gymnasium.make(self._source, self._limit, disable_env_checker=True, **self._kwargs)
+        if not isinstance(made, gymnasium.Env):
+            raise InputError(f"it gives a {type(made).__name__}. It must be an evorl_ext.Env, or give a gymnasium.Env.")
+        made, self.left_out = wrappers.in_own_units(made)
+        if self._limit:
+            made = wrappers.with_time_limit(made, self._limit)
+        if self._mask_beside:
+            made = wrappers.MaskInObservation(made, self._mask_beside, sum(self.actions.counts))
+        return made
 
     def lent(self) -> Any:
         """A simulator for the caller to keep: one that was made to look at, if there is any."""
@@ -178,6 +209,17 @@ class HostEnv:
         """The first observation, as the simulator gives it."""
         with self._mended():
             return instance.reset(seed=seed)[0]
+
+    def is_stuck(self, obs: np.ndarray) -> bool:
+        """Whether a flattened observation's mask allows no action."""
+        return self._mask_at is not None and bool(has_no_legal_option(obs[self._mask_at], self.actions.counts))
+
+    def legal_or(self, action: np.ndarray, obs: np.ndarray) -> np.ndarray:
+        """Under a mask, each choice's first legal option. Otherwise `action`."""
+        if self._mask_at is None:
+            return action
+        flags = np.split(obs[self._mask_at] > 0, np.cumsum(self.actions.counts)[:-1])
+        return bounds(self.actions)[0] + np.array([each.argmax() for each in flags])
 
     def _mended(self) -> contextlib.AbstractContextManager[Any]:
         """gymnasium-robotics asks if a numpy integer is among MuJoCo's joint types, which MuJoCo 3.17 denies."""
@@ -205,13 +247,20 @@ class HostEnv:
         native = self.native(action)
         with self._mended():
             obs, reward, terminated, truncated, _ = instance.step(native)
-        return self.flatten(obs), np.asarray(reward, float).item(), bool(terminated), bool(truncated)
+        obs = self.flatten(obs)
+        terminated = terminated or (not truncated and self.is_stuck(obs))
+        return obs, np.asarray(reward, float).item(), bool(terminated), bool(truncated)
 
     def native(self, action: np.ndarray) -> Any:
-        """An action in the environment's units, with the type that its space gives."""
+        """An action in the environment's units, as a member of its space."""
         space = self._action_space
+        if not isinstance(self.actions, Box) or is_integer(self.actions.dtype):
+            action = np.round(action)
         if self.actions.kind == "discrete":
             return int(action.item())
         if space.shape is None:  # a tuple of choices
             return tuple(map(int, action))
-        return action.reshape(space.shape).astype(space.dtype if self.actions.counts else action.dtype)
+        action = action.reshape(space.shape)
+        if isinstance(self.actions, Box):
+            action = np.minimum(np.maximum(action, space.low), space.high)
+        return np.asarray(action, space.dtype)

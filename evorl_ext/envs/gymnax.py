@@ -27,7 +27,7 @@ class GymnaxEnv(Env):
         if max_steps is not None:
             self._params = self._params.replace(max_steps_in_episode=max_steps)
         self.max_steps = int(self._params.max_steps_in_episode)
-        self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size
+        self.obs_dim = self.obs_spec.size
 
         space = self._env.action_space(self._params)
         self._action_shape = space.shape
@@ -48,6 +48,9 @@ class GymnaxEnv(Env):
         action = action.reshape(self._action_shape)
         obs, state, reward, terminated, _ = self._env.step_env(key, simulator, action, self._params)
         return state, obs, reward, terminated
+
+    def is_truncated(self, simulator: Tree) -> jax.Array:
+        return self._env.is_truncated(simulator, self._params)
 
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         if self._kind is None:

@@ -33,5 +33,8 @@ class HiddenObs(Env):
         simulator, obs, reward, terminated = self._env.advance(key, simulator, action)
         return simulator, self._env._flat(obs)[self._visible], reward, terminated
 
+    def is_truncated(self, simulator: Tree) -> jax.Array | bool:
+        return self._env.is_truncated(simulator)
+
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         return self._env.sketch(simulator)

@@ -29,7 +29,7 @@ def own_env(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Env:
         low, high = (np.atleast_1d(np.asarray(bound, np.float32)) for bound in (actions.low, actions.high))
         if low.shape != high.shape or not np.all((low < high) & np.isfinite(high - low)):
             raise InputError(f"env: the Box of {name} needs a finite low below a finite high for each entry.")
-        fill("actions", Box(low, high))
+        fill("actions", Box.within(actions.low, actions.high, actions.dtype))
     elif not isinstance(actions, Discrete | MultiDiscrete):
         raise InputError(f"env: {name} needs `actions`: an evorl_ext.Box, Discrete or MultiDiscrete.")
     try:

@@ -29,7 +29,8 @@ class Physics:
     def __init__(self, env: Env) -> None:
         self.env, self._state = env, jax.eval_shape(env.reset, jax.random.key(0))
         self.leaves: Leaves = jax.eval_shape(_leaves, self._state)  # one environment's, as shapes
-        self.action = jax.ShapeDtypeStruct(env.actions.shape, np.int32 if env.actions.counts else np.float32)
+        # Choices go as floats too, so that `Env.step` alone decides what a fraction or a NaN becomes.
+        self.action = jax.ShapeDtypeStruct(env.actions.shape, np.float32)
         self._programs: list[Future[Any]] = []
 
     @classmethod

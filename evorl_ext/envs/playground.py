@@ -33,7 +33,7 @@ class PlaygroundEnv(Env):
         # Jitted so that the physics is traced once, however often it is used.
         self._reset, self._step, self._model = jax.jit(env.reset), jax.jit(env.step), env.mj_model
         self.max_steps = max_steps or suite.get_default_config(name).episode_length
-        self.obs_dim = jax.eval_shape(self.reset, jax.random.key(0)).obs.size
+        self.obs_dim = self.obs_spec.size
         self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
 
     def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:

@@ -5,8 +5,8 @@ script again.
 """
 
 import contextlib
-import multiprocessing
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -14,16 +14,20 @@ import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from multiprocessing.connection import Connection
+from concurrent.futures import Future
+from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
 import cloudpickle
 import numpy as np
+import psutil
 
 from evorl_ext.envs.bench import Bench, Checked
 from evorl_ext.errors import SimulatorError
 
 _TO_START, _TO_CLOSE = 120.0, 2.0  # seconds
+_KEY_BYTES = 32
+_MARK = "EVORL_EXT_WORKERS"  # in the environment of the workers, and so of any processes that their simulators start
 
 
 class Workers:
@@ -32,25 +36,46 @@ class Workers:
     def __init__(self, env: Any, count: int, timeout: float) -> None:
         self._name, self._timeout = env.name, timeout
         self._pipes, self._processes = list[Connection](), list[subprocess.Popen[bytes]]()
-        self.close = weakref.finalize(self, _close, self._pipes, self._processes)
+        self._mark = secrets.token_hex(8)
+        self.close = weakref.finalize(self, _close, self._pipes, self._processes, self._mark)
         self.add(env, count)
 
     def add(self, env: Any, count: int) -> None:
         """Raises `SimulatorError` if a worker cannot make the environment."""
-        environ = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "JAX_PLATFORMS": "cpu"}
         try:
             described = cloudpickle.dumps(env)
         except Exception as error:  # whatever its arguments hold
             raise SimulatorError(f"{type(error).__name__}: {error}") from error
-        for _ in range(count):
-            ours, theirs = multiprocessing.Pipe()
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-            # In a session of its own, Ctrl-C does not reach it, so the run can finish its round and save.
-            started = subprocess.Popen(command, env=environ, pass_fds=[theirs.fileno()], start_new_session=True)
-            theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(started)
+        try:
+            with contextlib.ExitStack() as listeners:
+                for process, connection in [self._launch(listeners) for _ in range(count)]:
+                    self._pipes.append(_connected(process, connection))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise SimulatorError(f"{type(error).__name__}: {error}") from error
+            raise
         self._ask("start", [described] * len(self._pipes), _TO_START)
+
+    def _launch(self, listeners: contextlib.ExitStack) -> tuple[subprocess.Popen[bytes], Future[Connection]]:
+        """It connects over a local socket or a named pipe, with a key that it reads from its standard input."""
+        key, connection = secrets.token_bytes(_KEY_BYTES), Future[Connection]()
+        listener = listeners.enter_context(Listener(authkey=key))
+
+        def accept() -> None:
+            with contextlib.suppress(OSError, EOFError):  # the worker died
+                connection.set_result(listener.accept())
+
+        threading.Thread(target=accept, daemon=True).start()
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        environ = os.environ | {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", _MARK: self._mark}
+        command = [sys.executable, "-P", "-m", __name__, str(listener.address)]
+        # In a session of its own, where there are any, Ctrl-C does not reach what its simulator starts either.
+        process = subprocess.Popen(command, env=environ, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
+        self._processes.append(process)
+        assert process.stdin is not None
+        process.stdin.write(key)
+        return process, connection
 
     def time_step(self, action: np.ndarray) -> float:
         return self._ask("time_step", [action])[0]
@@ -105,26 +130,46 @@ class Workers:
         return answer
 
 
-def _close(pipes: list[Connection], processes: list[subprocess.Popen[bytes]]) -> None:
+def _connected(process: subprocess.Popen[bytes], connection: Future[Connection]) -> Connection:
+    deadline = time.monotonic() + _TO_START
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(TimeoutError):
+            return connection.result(0.1)
+    raise SimulatorError("Its process did not start.")
+
+
+def _close(pipes: list[Connection], processes: list[subprocess.Popen[bytes]], mark: str) -> None:
     for pipe in pipes:
         pipe.close()
+    deadline = time.monotonic() + _TO_CLOSE
     for process in processes:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_TO_CLOSE)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # with any processes of the simulator's own
-        process.wait()
+            process.wait(max(deadline - time.monotonic(), 0))
+        process.kill()
+        process.communicate()
+    _kill_marked(mark)
 
 
-def _follow(parent: int) -> None:
-    """A worker that hangs would outlive a run that was killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)
+def _kill_marked(mark: str) -> None:
+    """A simulator's own processes are no longer among a worker's children once that has died."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and process.environ().get(_MARK) == mark:
+                process.kill()
 
 
-def _serve(pipe: Connection) -> None:
-    threading.Thread(target=_follow, args=(os.getppid(),), daemon=True).start()
+def _follow_the_run() -> None:
+    """A worker that hangs would outlive a run that was killed. Its standard input ends when the run does."""
+    os.read(0, 1)
+    _kill_marked(os.environ[_MARK])
+    os._exit(1)
+
+
+def _serve(address: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # they are for the run, which finishes its round and saves
+        signal.signal(number, lambda *_: None)
+    pipe = Client(address, authkey=os.read(0, _KEY_BYTES))
+    threading.Thread(target=_follow_the_run, daemon=True).start()
     bench = None
     with contextlib.suppress(EOFError, OSError):  # the run is over
         while True:
@@ -144,4 +189,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(sys.argv[1])

@@ -15,6 +15,7 @@ from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
 
 TOLERANCE = 1e-4
+_IN_16_BITS = {":bf16[": 8 * 2**-7, ":f16[": 8 * 2**-10}  # eight roundings, by the type's name in a jaxpr
 Loaded = tuple[bytes, Callable[[Arrays], Any]]
 
 
@@ -28,11 +29,18 @@ class Exported(NamedTuple):
 
 def _onnx(form: Portable) -> Loaded:
     runtime = import_extra("onnxruntime", "onnx")
-    import_extra("onnx", "onnx")
+    onnx = import_extra("onnx", "onnx")
     from evorl_ext.export.onnx_graph import to_onnx
 
     content = to_onnx(form)
-    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    try:
+        onnx.checker.check_model(content, full_check=True)
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    except Exception as error:  # their errors share no other base
+        raise InputError(
+            f"The policy uses an operation on a type that ONNX lacks ({' '.join(str(error).split())[:300]}). "
+            f"Compute it in float32, or set {argument('format')} to stablehlo."
+        ) from None
     return content, lambda inputs: session.run(list(form.outputs), inputs)
 
 
@@ -50,6 +58,12 @@ def _stablehlo(form: Portable) -> Loaded:
 
 _FORMATS = {"onnx": _onnx, "stablehlo": _stablehlo}
 _NEEDS = {"onnx": "an ONNX runtime", "stablehlo": f"jax {jax.__version__} or later; an older one may not read it"}
+
+
+def _tolerance(form: Portable) -> float:
+    """A policy that computes in 16 bits has no one answer: compilers differ in where they round."""
+    program = str(jax.make_jaxpr(form.function)(*form.inputs.values()))
+    return next((tolerance for name, tolerance in _IN_16_BITS.items() if name in program), TOLERANCE)
 
 
 def export_policy(
@@ -70,10 +84,10 @@ def export_policy(
     with jax.default_matmul_precision("highest"):  # an accelerator's default would miss the tolerance
         form = portable(policy)
         content, call = _FORMATS[format](form)
-        error = largest_error(policy, form, call)
-    if not error <= TOLERANCE:
+        error, tolerance = largest_error(policy, form, call), _tolerance(form)
+    if not error <= tolerance:
         raise InputError(
-            f"The {format} file differs from the policy by {error:.2g}, past the {TOLERANCE:g} allowed, so it was not "
-            "written. An agent whose act draws random numbers cannot be exported."
+            f"The {format} file differs from the policy by {error:.2g}, past the {tolerance:.2g} allowed, so it was "
+            "not written. An agent whose act draws random numbers cannot be exported."
         )
     return Exported(write_new(path, content), member, form, error, _NEEDS[format])

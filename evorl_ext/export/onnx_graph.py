@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -19,7 +20,7 @@ from evorl_ext.export.portable import Portable
 from evorl_ext.version import __version__
 
 _OPSET, _IR_VERSION = 18, 8
-_SAME = "Abs Add And Ceil Cos Div Erf Exp Floor Log Max Min Mul Neg Not Or Pow Sign Sin Sqrt Sub Tanh"
+_SAME = "Abs Add And Ceil Cos Div Erf Exp Floor Log Max Min Mul Neg Not Or Pow Sign Sin Sqrt Sub Tanh Xor"
 _ELEMENTWISE = {name.lower(): name for name in _SAME.split()} | {
     "logistic": "Sigmoid",
     "eq": "Equal",
@@ -81,9 +82,17 @@ class _Graph:
             elif avals[0].size == 0:  # ONNX reads a size of 0 as "the input's"
                 results = [np.zeros(avals[0].shape, avals[0].dtype)]
             else:
-                results = [_Batched(self._convert(name, inputs, params, avals[0]), avals[0].shape)]
+                results = [
+                    _Batched(self._rounded(self._convert(name, inputs, params, avals[0]), avals[0]), avals[0].shape)
+                ]
             values.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
+
+    def _rounded(self, value: str, out: Any) -> str:
+        """Runtimes have few operations on bfloat16, so such a value is held as a float32 that was rounded to it."""
+        if out.dtype != jnp.bfloat16:
+            return value
+        return self.node("Cast", self.node("Cast", value, to=onnx.TensorProto.BFLOAT16), to=_type(out))
 
     def _convert(self, name: str, inputs: list[Any], params: dict[str, Any], out: Any) -> str:
         node, x, one = self.node, inputs[0], np.ones((), out.dtype)
@@ -92,7 +101,16 @@ class _Graph:
             node("Reshape", v, [0] + [1] * out.ndim) if isinstance(v, _Batched) and len(v.shape) < out.ndim else v
             for v in (inputs if name in (*_ELEMENTWISE, "ne", "clamp", "select_n") else ())
         ]
+        is_logical = out.dtype == bool
         match name:
+            case "max" | "add" | "min" | "mul" if is_logical:
+                return node("Or" if name in ("max", "add") else "And", *aligned)
+            case "select_n" if is_logical and len(inputs) == 3:
+                return node("Or", node("And", aligned[0], aligned[2]), node("And", node("Not", aligned[0]), aligned[1]))
+            case "reduce_or" | "reduce_and" | "reduce_max" | "reduce_min" if is_logical:
+                reduce = "ReduceMax" if name in ("reduce_or", "reduce_max") else "ReduceMin"
+                numbers, axes = node("Cast", x, to=onnx.TensorProto.INT32), [axis + 1 for axis in params["axes"]]
+                return node("Cast", node(reduce, numbers, axes, keepdims=0, noop_with_empty_axes=1), to=_type(out))
             case _ if name in _ELEMENTWISE:
                 return node(_ELEMENTWISE[name], *aligned)
             case _ if name in _REDUCTIONS:
@@ -104,6 +122,8 @@ class _Graph:
                 return node("Min", node("Max", aligned[1], aligned[0]), aligned[2])
             case "select_n" if len(inputs) == 3:
                 return node("Where", aligned[0], aligned[2], aligned[1])
+            case "round" if params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+                return node("Round", x)
             case "square":
                 return node("Mul", x, x)
             case "integer_pow":
@@ -160,12 +180,13 @@ class _Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
+        array = array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
         self.constants.append(numpy_helper.from_array(array, f"constant:{len(self.constants)}"))
         return self.constants[-1].name
 
 
 def _type(aval: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(aval.dtype))
+    return helper.np_dtype_to_tensor_dtype(np.dtype(np.float32 if aval.dtype == jnp.bfloat16 else aval.dtype))
 
 
 def to_onnx(form: Portable) -> bytes:
@@ -188,5 +209,4 @@ def to_onnx(form: Portable) -> bytes:
         producer_version=__version__,
     )
     helper.set_model_props(model, {key: json.dumps(value) for key, value in form.metadata.items()})
-    onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()

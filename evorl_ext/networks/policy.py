@@ -14,7 +14,7 @@ from evorl_ext.labels import Labels
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import ObsSpec, entry
+from evorl_ext.spaces import ObsSpec, entry, is_integer
 from evorl_ext.trees import Tree
 
 _NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
@@ -74,6 +74,7 @@ class Policy:
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # None leaves the actor's
     labels: Labels | None = field(default=None, metadata={"static": True})
     history: Past | None = field(default=None, metadata={"static": True})
+    action_dtype: str | None = field(default=None, metadata={"static": True})  # of amounts; None is float32
 
     @property
     def obs_dim(self) -> int:
@@ -93,6 +94,13 @@ class Policy:
         if mask and seen and mask.stuck(np.asarray(self._checked(obs))).any():
             raise InputError("The observation's mask allows no action. A policy needs a legal one.")
         return self._act(obs, carry)
+
+    def to_env(self, action: jax.Array) -> jax.Array:
+        """An action of its actor, in the environment's units and type."""
+        action = self.scaling.to_env(action)
+        if self.action_dtype is None:
+            return action
+        return (jnp.round(action) if is_integer(self.action_dtype) else action).astype(self.action_dtype)
 
     def _numbers(self, obs: Any) -> Any:
         """What can be traced. Values that are known must be finite."""
@@ -117,11 +125,11 @@ class Policy:
         obs = self._checked(obs)
         if (history := self.history) is None:
             action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
-            action = self.scaling.to_env(action)
+            action = self.to_env(action)
         elif isinstance(carry, tuple) and carry:
             past = history.recalled(carry[0], obs)
             action, own = self.actor(self.params, self.scaling.to_agent(jnp.concatenate([obs, past])), carry[1])
-            action = self.scaling.to_env(action)
+            action = self.to_env(action)
             carry = history.carry(past, obs, action), own
         else:
             raise InputError(_NEEDS_A_CARRY)
@@ -135,7 +143,9 @@ class Policy:
         obs = jnp.asarray(obs, jnp.float32)
         if self.actor.batched and not self.history:
             if obs.shape[-1:] != (size,):
-                raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.")
+                names = self.obs_spec.names if self.obs_spec else ()
+                parts = f" Give it their parts by name: {', '.join(names)}." if names else ""
+                raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.{parts}")
             return obs
         if obs.size != size:
             raise InputError(
@@ -233,10 +243,10 @@ def acting(network: Network, action_dim: int, softmaxes: Softmaxes | None) -> Fe
     return (Remembering if network.trunk and network.trunk.memory else FeedForward)(network, action_dim, softmaxes)
 
 
-def for_task(policy: Policy, spec: ObsSpec, shape: tuple[int, ...] | None) -> Policy:
-    """With a task's own form of observation, and shape of action."""
+def for_task(policy: Policy, spec: ObsSpec, shape: tuple[int, ...] | None, dtype: str | None = None) -> Policy:
+    """With a task's own form of observation, and shape and type of action."""
     plain = not spec.names and len(spec.parts[0].shape) == 1
-    return replace(policy, obs_spec=None if plain else spec, action_shape=shape)
+    return replace(policy, obs_spec=None if plain else spec, action_shape=shape, action_dtype=dtype)
 
 
 def choices_of(policy: Policy) -> tuple[int, ...]:

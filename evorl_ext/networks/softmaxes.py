@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.errors import InputError, suggest
-from evorl_ext.spaces import ObsSpec
+from evorl_ext.spaces import ObsSpec, has_no_legal_option
 
 _NEVER = -1e9  # an illegal action's logit. An infinity would turn 0 * log 0 into NaN
 
@@ -47,9 +47,9 @@ class Softmaxes:
             return np.ones((*obs.shape[:-1], self.size), bool)
         return obs[..., self.mask_at : self.mask_at + self.size] > 0
 
-    def stuck(self, obs: np.ndarray) -> np.ndarray:
+    def stuck(self, obs: Any) -> Any:
         """Whether an observation leaves some choice with no legal option."""
-        return ~np.all([own.any(axis=-1) for own in self._apart(self.legal(obs))], axis=0)
+        return has_no_legal_option(self.legal(obs), self.counts)
 
     def masked(self, logits: jax.Array, obs: jax.Array) -> jax.Array:
         return logits if self.mask_at is None else jnp.where(self.legal(obs), logits, _NEVER)

@@ -29,6 +29,7 @@ class TaskFacts:
     hides_state: bool = False
     lag: int = 0  # the past steps that it takes to predict a log's next reading
     step_seconds: float = 0.0  # of a simulator on the host that is trained in
+    options: tuple[int, ...] = ()  # of each discrete choice
 
     @property
     def discrete(self) -> bool:

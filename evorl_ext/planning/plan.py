@@ -63,10 +63,20 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     config, notes = load_config(source, overrides, recipe)
     if isinstance(config, PBTRunConfig) and config.race.survivors and len(rungs := config.rungs(1)) > 1:
         sizes = ", ".join(str(size) for size, _ in rungs)
-        reasons.insert(1, f"A race of {sizes} members. Nobody is cut until one of them beats the baselines.")
+        reasons.insert(1, f"A race of {sizes} members. {_first_cut(config, task)}")
     actions = f"{task.action_dim} {task.actions} action(s)"
+    if task.options:
+        actions = f"a choice among {' x '.join(map(str, task.options))} actions"
     data = f", {task.transitions:,} transitions" if task.transitions else ""
     return config, ["\n  ".join([f"Plan, for {task.obs_dim} observation(s), {actions}{data}:", *reasons]), *notes]
+
+
+def _first_cut(config: PBTRunConfig, task: TaskFacts) -> str:
+    if config.fitness.function:
+        return "The baselines say nothing of fitness.function, so the cuts go by the budget alone."
+    if task.simulator is None or config.fitness.method == "fqe":
+        return "If models of the task can be trusted, nobody is cut until one of them beats the log."
+    return "Nobody is cut until one of them beats the baselines."
 
 
 def _section(given: dict[str, Any], name: str) -> dict[str, Any]:

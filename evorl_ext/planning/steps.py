@@ -50,4 +50,5 @@ def thrifty(config: dict[str, Any], task: TaskFacts, budget: BudgetConfig, updat
         "updates_per_round": max(int(per_round // 40), 1) * 40,
         "winner": "playoff" if plays_off else "last",
     }
-    return [f"Steps are scarce, so {size} member(s) are scored on {each} episode(s) a round, and the winner on {test}."]
+    why = "Steps are scarce" if steps_within(task, budget) == budget.env_steps else "The time allows few episodes"
+    return [f"{why}, so {size} member(s) are scored on {each} episode(s) a round, and the winner on {test}."]

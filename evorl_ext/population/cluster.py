@@ -13,7 +13,7 @@ from evorl_ext.population.local_gpus import local_gpus
 
 T = TypeVar("T")
 _EXTRAS = {"k8s": ("kubernetes", "k8s"), "mpi4py": ("mpi4py", "mpi")}
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_DETECTING_SECONDS = 300  # as JAX allows
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None, detect: str | None) -> None:
@@ -22,18 +22,18 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
         import_extra(*_EXTRAS[detect])
     request_cpu_devices()
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
-    bind = None
-    if coordinator and coordinator.rpartition(":")[0] in _LOOPBACK:
-        bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator)  # JAX would listen on every interface
+    method = None if detect == "auto" else detect or "deactivate"
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow a SIGTERM during start-up
     try:
+        coordinator = coordinator or _detected_coordinator(method)
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
             local_device_ids=local_gpus(os.environ) if detect else None,
-            cluster_detection_method=None if detect == "auto" else detect or "deactivate",
-            coordinator_bind_address=bind,
+            cluster_detection_method=method,
+            # JAX would listen on every interface.
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
         )
     except (ValueError, KeyError, ImportError, AttributeError) as error:
         raise InputError(
@@ -45,6 +45,15 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
             f"The processes have from {min(counts)} to {max(counts)} devices, and JAX needs as many in each. "
             f"On CPUs, set JAX_NUM_CPU_DEVICES={min(counts)} for all."
         )
+
+
+def _detected_coordinator(method: str | None) -> str | None:
+    """JAX has no public way to ask which address it would use."""
+    from jax._src.clusters import ClusterEnv
+
+    if method == "deactivate":
+        return None
+    return ClusterEnv.auto_detect_unset_distributed_params(None, None, None, None, method, _DETECTING_SECONDS)[0]
 
 
 def is_distributed() -> bool:

@@ -38,8 +38,11 @@ def idle_accelerator(dev: Path = Path("/dev")) -> str | None:
     """Advice if the machine has a GPU or TPU, and JAX runs on the CPU without having been told to."""
     if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"]:
         return None
-    if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(dev.glob("nvidia[0-9]*")):
+    is_visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    if is_visible and any(dev.glob("nvidia[0-9]*")):
         kind, extra = "an NVIDIA GPU", "cuda"
+    elif is_visible and (dev / "dxg").exists():  # any maker's
+        kind, extra = "a GPU under WSL2 (JAX can use NVIDIA's)", "cuda"
     elif any(dev.glob("accel[0-9]*")) or "TPU_ACCELERATOR_TYPE" in os.environ:
         kind, extra = "a TPU", "tpu"
     else:

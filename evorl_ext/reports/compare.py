@@ -12,6 +12,7 @@ from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.errors import InputError
 from evorl_ext.reports import figures as draw
+from evorl_ext.reports.text import number
 from evorl_ext.runs.stats import over_seeds
 from evorl_ext.schema import Section
 from evorl_ext.storage.history import History
@@ -28,14 +29,34 @@ class Group:
     runs: list[History]
 
     @property
-    def result(self) -> dict[str, Any]:
-        """Over the runs that have ended. A seed that was run twice counts once."""
-        ended = {run.config["seed"]: score_of(run) for run in self.runs if run.summary or run.collapsed}
-        return over_seeds(list(ended.values()))
+    def scores(self) -> dict[str, list[float | None]]:
+        """Each seed's, under the group's label, or for a sweep under a label for each of its settings.
+
+        They are those of the runs that have ended. A seed that was run twice counts once.
+        """
+        ended = {run.config["seed"]: run for run in self.runs if run.summary or run.collapsed}
+        if not (sweeps := [run for run in ended.values() if is_sweep(run)]):
+            return {self.label: list(map(score_of, ended.values()))}
+        scores: dict[str, list[float | None]] = {}
+        for run in sweeps:
+            for row in (run.summary or {})["table"]:
+                setting = ", ".join(f"{name}={number(value)}" for name, value in row["setting"].items())
+                label = f"{self.label}: {setting}" if setting else self.label
+                scores.setdefault(label, []).extend(run.fitness[-1, row["members"]].tolist())
+        return scores
+
+
+def is_sweep(run: History) -> bool:
+    """Whether its members are seeds of one or more settings. The best of them would flatter it."""
+    rows = (run.summary or {}).get("table") or []
+    has_last_round = run.summary is not None and len(run.rounds) > 0 and run.rounds[-1] == run.summary["rounds"]
+    return has_last_round and sum(len(row["members"]) for row in rows) > 1
 
 
 def score_of(run: History) -> float | None:
-    """On fresh episodes, or FQE's estimate where there is no environment."""
+    """On fresh episodes, or FQE's estimate where there is no environment. A sweep's is that of its best setting."""
+    if run.summary is not None and is_sweep(run):
+        return run.summary["table"][0]["iqm"]
     return None if run.summary is None else run.summary["best_fitness" if run.config["env"] is None else "test_return"]
 
 
@@ -124,22 +145,21 @@ def _color(index: int) -> str:
 
 
 def _scores(groups: Sequence[Group]) -> draw.Figure:
-    traces = []
-    for i, group in enumerate(groups):
-        scores, result = np.array([score_of(run) for run in group.runs], float), group.result
-        dots: dict[str, Any] = {
-            "mode": "markers",
-            "showlegend": False,
-            "hovertext": [draw.safe(run.name) for run in group.runs],
-        }
-        traces.append(draw.curve("runs", np.full(len(scores), i + 0.12), scores, _color(i), opacity=0.5, **dots))
-        if result["low"] is not None:
-            middle = result["iqm"]
-            bar = {"array": [result["high"] - middle], "arrayminus": [middle - result["low"]], "color": _color(i)}
-            marker = {"color": _color(i), "size": 11, "symbol": "diamond"}
-            more: dict[str, Any] = {"error_y": bar, "marker": marker, "showlegend": False}
-            traces.append(draw.curve("IQM", np.array([i]), np.array([middle]), _color(i), **more))
-    made = draw.figure("Winners' scores, with the interquartile mean and its 95% interval", traces, "group", "score")
-    ticks = {"tickvals": list(range(len(groups))), "ticktext": [group.label for group in groups]}
-    made["layout"]["xaxis"] |= ticks | {"range": [-0.5, len(groups) - 0.5]}
+    traces, labels = [], list[str]()
+    for index, group in enumerate(groups):
+        color = _color(index)
+        for label, scores in group.scores.items():
+            at, result = len(labels), over_seeds(scores)
+            labels.append(draw.safe(label))
+            dots: dict[str, Any] = {"mode": "markers", "showlegend": False, "opacity": 0.5}
+            traces.append(draw.curve("seeds", np.full(len(scores), at + 0.12), np.array(scores, float), color, **dots))
+            if result["low"] is not None:
+                middle = result["iqm"]
+                bar = {"array": [result["high"] - middle], "arrayminus": [middle - result["low"]], "color": color}
+                marker = {"color": color, "size": 11, "symbol": "diamond"}
+                more: dict[str, Any] = {"error_y": bar, "marker": marker, "showlegend": False}
+                traces.append(draw.curve("IQM", np.array([at]), np.array([middle]), color, **more))
+    made = draw.figure("Each seed's score, with the interquartile mean and its 95% interval", traces, "group", "score")
+    made["layout"]["xaxis"] |= {"tickvals": list(range(len(labels))), "ticktext": labels}
+    made["layout"]["xaxis"]["range"] = [-0.5, len(labels) - 0.5]
     return made

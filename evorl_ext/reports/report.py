@@ -13,6 +13,7 @@ from evorl_ext.reports import compare, page, text
 from evorl_ext.reports.figures import figures, time_label
 from evorl_ext.reports.findings import findings
 from evorl_ext.reports.plots import Figure
+from evorl_ext.runs.stats import over_seeds
 from evorl_ext.storage.files import free_path, write_new, write_whole
 from evorl_ext.storage.folder import REPORT, RunFolder
 from evorl_ext.storage.history import History
@@ -94,12 +95,14 @@ def _several_runs(histories: Sequence[History]) -> bytes:
     results = [["group", "interquartile mean", "95% interval", "seeds"]]
     runs, notes = [["run", "group", "seed", "score", "rounds", "seconds"]], []
     for group in groups:
-        result, seeds = group.result, [run.config["seed"] for run in group.runs if run.summary]
-        results.append([group.label, text.points(result["iqm"]), text.interval(result), text.seeds_text(result)])
+        seeds = [run.config["seed"] for run in group.runs if run.summary]
+        of_settings = {label: over_seeds(scores) for label, scores in group.scores.items()}
+        for label, result in of_settings.items():
+            results.append([label, text.points(result["iqm"]), text.interval(result), text.seeds_text(result)])
         if len(seeds) > len(set(seeds)):
             notes.append(f"Group {group.label} has a seed more than once, which counts once.")
-        if 1 < result["seeds"] < 5:
-            notes.append(f"Group {group.label} has {result['seeds']} seeds; below five, its interval is too narrow.")
+        if 1 < (fewest := min(result["seeds"] for result in of_settings.values())) < 5:
+            notes.append(f"Group {group.label} has {fewest} seeds; below five, its interval is too narrow.")
         for run in group.runs:
             score = text.points(compare.score_of(run)) if run.summary else "diverged" if run.collapsed else "unfinished"
             spent = [f"{len(run.fitness):,}", f"{run.seconds.max(initial=0):.0f}"]
@@ -109,8 +112,11 @@ def _several_runs(histories: Sequence[History]) -> bytes:
         for key, values in compare.differences(groups).items()
     ]
     notes += [f"{run.folder.path}: {finding}" for run in histories for finding in findings(run)]
+    method = f"A run's score is {measure}. Runs that differ only in their seed form a group."
+    if any(map(compare.is_sweep, histories)):
+        method += " In a grid or a seed sweep, each member is a seed, and its score is its last fitness."
     parts = [
-        page.element("p", f"A run's score is {measure}. Runs that differ only in their seed form a group."),
+        page.element("p", method),
         page.table(results),
         page.table([["key", *(group.label for group in groups)], *differing] if differing else []),
         page.plots("Scores", _section(made, ""), wide=True),

@@ -43,7 +43,7 @@ class Assessor:
         fittest, policy = policies.best_member, policies.winner
         measures = self._log or self._measure(policy, True), self._measure(policy, False)
         found = Comparison(self._fitted.estimator, evidence, *cluster.leaders(measures))
-        gain = found.by_models() or found.by_fqe()
+        gain = found.gain()
         doubt, winner = self._doubt(found, gain), fittest
         if gain is not None and doubt is None:
             note = f"It gains {gain_text(gain._asdict())} over the logging controller."

@@ -50,7 +50,7 @@ def planned(
         task = _with_data(task, dataset)
     elif env is not None:
         draft = plan(source, overrides, task, hardware)[0]  # so a task or a budget that cannot be is refused first
-        check_first_masks(draft, env)
+        check_first_masks(env)
         reporter.note("Trying the task with random and constant actions ...")
         with signs_of_life(reporter, "trying it"):
             baselines = baselines_of(draft, env, physics := Physics.of(env))
@@ -67,7 +67,8 @@ def _of_env(env: Env | HostEnv) -> TaskFacts:
     if isinstance(env, Env):
         simulator = "heavy" if bytes_of(jax.eval_shape(env.reset, jax.random.key(0)).simulator) > _HEAVY else "light"
     sizes = env.obs_dim, action_dim(env.actions), env.actions.kind
-    return TaskFacts(*sizes, env.max_steps, simulator, image_size=_image_size(env.obs_spec), step_seconds=seconds)
+    task = TaskFacts(*sizes, env.max_steps, simulator, image_size=_image_size(env.obs_spec), step_seconds=seconds)
+    return replace(task, options=env.actions.counts)
 
 
 def _image_size(spec: ObsSpec) -> int:
@@ -87,6 +88,7 @@ def _with_data(task: TaskFacts, dataset: Dataset) -> TaskFacts:
         task = TaskFacts(
             dataset.obs_dim, dataset.action.shape[1], kind, horizon, None, image_size=_image_size(dataset.obs_spec)
         )
+        task = replace(task, options=dataset.actions.counts if dataset.about.discrete else ())
         task = replace(task, lag=0 if dataset.about.history or dataset.obs_spec.names else lag_of(dataset))
     size = float(np.sqrt(np.mean(np.square(dataset.reward, dtype=np.float64)))) or 1.0
     return replace(task, obs_std=dataset.obs.std(axis=0, dtype=np.float64), transitions=len(dataset), reward_size=size)

@@ -70,12 +70,12 @@ def collect_dataset(
         raise InputError(f"--noise is {noise}; it must be finite, and a chance from 0 to 1 for discrete actions.")
     key = Stream.COLLECT.key(jax.random.key(seed))
     if policy is not None:
-        policy = fitted(policy, env, str(config.env), reporter)
+        policy = fitted(policy, env, str(config.env))
 
     check_room(env, count, "--episodes")
     reporter.note(f"Collecting {count:,} episodes in {config.env} from {source} ...")
     with signs_of_life(reporter, "collecting"):
-        episodes = record_episodes(env, key, count, policy, noise, mask_of(config, env))
+        episodes = record_episodes(env, key, count, policy, noise, mask_of(env))
     returns = np.array([episode.reward.sum(dtype=np.float64) for episode in episodes])
     if not np.isfinite(returns).all():
         raise InputError(

@@ -41,7 +41,7 @@ def policy_in_env(
     if (env := env_of(config)) is None:
         hint = " Name one with --env." if ON_COMMAND_LINE.get() else " Play its policy in one with run_episodes."
         raise InputError(f"The run in {folder.path} has no environment (env: null).{hint}")
-    return fitted(policy, env, str(config.env), reporter), member, config, env
+    return fitted(policy, env, str(config.env)), member, config, env
 
 
 def evaluate_run(

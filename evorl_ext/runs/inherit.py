@@ -1,10 +1,9 @@
 """The keys that a run takes over from the one that it starts from. It imports no JAX."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from evorl_ext.config.changes import leaves
-from evorl_ext.config.layers import AUTO, Overrides, Source, stack
+from evorl_ext.config.layers import AUTO, Overrides, Source, as_layers, stack
 from evorl_ext.errors import InputError
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.migrations import current_config
@@ -30,8 +29,7 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
         taken = {f"agent.{key}": value for key, value in theirs["agent"].items() if key in _NETWORKS}
     if AUTO in given:
         taken = {key: value for key, value in (taken | _task(theirs, own, folder)).items() if key not in own}
-    listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
-    return [taken, *listed]
+    return [taken, *as_layers(overrides)]
 
 
 def _task(theirs: dict[str, Any], own: dict[str, Any], folder: RunFolder) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.signals import Signals
 from evorl_ext.runs.summary import summarize
 from evorl_ext.runs.verdict import simulator_fault, stored_baselines
-from evorl_ext.storage import checkpoints, snapshot
+from evorl_ext.storage import checkpoints, snapshot, trust
 from evorl_ext.storage.checkpoints import Checkpoint, Saver
 from evorl_ext.storage.folder import CHECKPOINTS, CONFIG, GIVEN_DATA, POLICIES, START, SUMMARY, RunFolder
 from evorl_ext.storage.migrations import current_config, migrate
@@ -48,6 +48,7 @@ def start_run(
     folder: RunFolder,
     reporter: Reporter,
     callback: Callback | None,
+    signals: Signals,
     began: float,
     known: Known,
 ) -> None:
@@ -76,7 +77,8 @@ def start_run(
         if writer is not None:
             writer.create(job.config.resolved(), job.fingerprint, given)
         del given
-        with _resumable(job, scorer, folder, writer, reporter, callback, began) as loop:
+        with _resumable(job, scorer, folder, writer, reporter, callback, signals, began) as loop:
+            trust.remember(folder, plugins.names_in([job.config.resolved(), start and start.about]), reporter.note)
             try:
                 state, step = programs.start(scorer, None)
             except Exception:
@@ -91,7 +93,13 @@ def start_run(
 
 
 def resume_run(
-    config: RunConfig, notes: list[str], folder: RunFolder, reporter: Reporter, callback: Callback | None, began: float
+    config: RunConfig,
+    notes: list[str],
+    folder: RunFolder,
+    reporter: Reporter,
+    callback: Callback | None,
+    signals: Signals,
+    began: float,
 ) -> None:
     """Nothing in the folder changes until every check has passed and the step has compiled."""
     reporter = reporter if cluster.is_leader() else Reporter()
@@ -126,7 +134,7 @@ def resume_run(
         scorer.compiler.seconds = found.about["compile_seconds"] if found else 0.0
         programs = plan_minutes(job, programs, scorer, stored, done, began, reporter)
         _check_length(job.config, folder, done)
-        with _resumable(job, scorer, folder, writer, reporter, callback, began) as loop:
+        with _resumable(job, scorer, folder, writer, reporter, callback, signals, began) as loop:
             state, step = programs.start(scorer, stored)
             del found, stored
             cluster.wait_for_all()  # each has read the folder, before the leader changes it
@@ -193,27 +201,31 @@ def _resumable(
     writer: RunWriter | None,
     reporter: Reporter,
     callback: Callback | None,
+    signals: Signals,
     began: float,
 ) -> Iterator[Loop]:
     """However the block ends, the checkpoint under way is finished, and a stop says how to go on."""
     saver = Saver(folder, writer, job.config.checkpoint, PlainReporter() if writer is None else reporter)
     loggers, sharded = Loggers(folder, job.config, reporter), _is_shared(folder, reporter)
     try:
-        with Signals(reporter) as signals:
-            try:
-                yield Loop(job, folder, writer, saver, signals, scorer, reporter, loggers, callback, began, sharded)
-            finally:
-                if not signals.impatient:
-                    saver.wait()
-                    loggers.close()
+        try:
+            yield Loop(job, folder, writer, saver, signals, scorer, reporter, loggers, callback, began, sharded)
+        finally:
+            if not signals.impatient:
+                saver.wait()
+                loggers.close()
+                if signals.agreed:
+                    cluster.wait_for_all()  # a process that left first would end the leader while it writes
     except KeyboardInterrupt:
-        if signals.agreed and not signals.impatient:
-            cluster.wait_for_all()  # a process that left first would end the leader while it writes
         raise KeyboardInterrupt(f"Stopped. {folder.last_saved()} {folder.resume_hint()}") from None
     except SimulatorError as error:
         raise SimulatorError(f"{error} {folder.last_saved()} {folder.resume_hint()}") from error
-    except OSError as error:
-        raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
+    except Exception as error:
+        if isinstance(error, OSError) and not signals.agreed:  # a callback's error stays as it raised it
+            raise OSError(f"The run stopped: {error}. {folder.last_saved()} {folder.resume_hint()}") from error
+        if folder.checkpoint_rounds():
+            error.add_note(f"{folder.last_saved()} {folder.resume_hint()}")
+        raise
 
 
 def _is_shared(folder: RunFolder, reporter: Reporter) -> bool:

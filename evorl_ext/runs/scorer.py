@@ -110,6 +110,6 @@ def baselines_of(config: RunConfig, env: Env | HostEnv, physics: Physics | None)
         env,
         Stream.TEST.key(jax.random.key(config.seed)),
         blind_episodes(config.fitness.test_episodes),
-        mask_of(config, env),
+        mask_of(env),
         physics,
     )

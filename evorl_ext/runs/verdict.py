@@ -52,9 +52,19 @@ def verdict(
     else:
         std = np.nan if test["standard_error"] is None else test["standard_error"] * test["episodes"] ** 0.5
         blind = {"random": baselines.random, "constant": baselines.constant}
-        if unbeaten := [name for name, own in blind.items() if mean <= own.bar(test["episodes"], std)]:
+        unbeaten = [name for name, own in blind.items() if mean <= own.bar(test["episodes"], std)]
+        per_step = mean * test["episodes"] / test["steps"]
+        if not unbeaten and baselines.constant.mean > 0 and mean < baselines.beyond_constant:
+            unbeaten = ["constant"]
+        if unbeaten:
             name = max(unbeaten, key=lambda name: blind[name].mean)
             note = f"{_scores(mean, 'does not clearly beat', name, stored)} {_cause(config, baselines, lines)}"
+        elif baselines.only_survives(per_step):
+            note = (
+                f"The winner's {points(mean)} is {per_step:.3g} a step, and merely staying alive pays "
+                f"{baselines.survival_reward:.3g}, so it probably stands still. That is a common local optimum: "
+                f"{_longer(config)}, or try another seed."
+            )
         elif len(data_returns) and mean < data_returns.mean(dtype=np.float64):
             note = (
                 f"{_scores(mean, 'beats acting blindly, but not', 'dataset', stored)} If the data is an expert's, "

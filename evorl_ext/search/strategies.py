@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from evorl_ext.trees import Tree
 _LEAST_DECAY = 1e-4  # evosax divides by the std, so it must not reach 0
 # These weigh members by their places. Tied ones would share a place, and the weights would no longer sum as they must.
 _BY_ORDER = ("CMA_ES", "Sep_CMA_ES", "SNES", "CR_FM_NES")
+# An accelerator rounds the factors of a product by default, and a covariance matrix would cease to be positive.
+_FULL_PRECISION = partial(jax.default_matmul_precision, "highest")
 Settings = Mapping[str, Any]  # the numbers of a `StrategySettings`
 
 
@@ -39,14 +42,16 @@ class Strategy:
     def ask(self, key: jax.Array, state: Tree, like: Tree, settings: Settings) -> tuple[Tree, Tree]:
         """A population of trees shaped `like`, and the new state."""
         algorithm, params = self._build(like, settings)
-        return algorithm.ask(key, state, params)
+        with _FULL_PRECISION():
+            return algorithm.ask(key, state, params)
 
     def tell(self, key: jax.Array, state: Tree, population: Tree, fitness: jax.Array, settings: Settings) -> Tree:
         algorithm, params = self._build(jax.tree.map(lambda leaf: leaf[0], population), settings)
         cost = cost_of(fitness)
         if self.name in _BY_ORDER:
             cost = jnp.argsort(jnp.lexsort((jax.random.uniform(key, cost.shape), cost))).astype(cost.dtype)
-        return algorithm.tell(key, population, cost, state, params)[0]
+        with _FULL_PRECISION():
+            return algorithm.tell(key, population, cost, state, params)[0]
 
     def mean(self, state: Tree, like: Tree, settings: Settings) -> Tree:
         return self._build(like, settings)[0].get_mean(state)

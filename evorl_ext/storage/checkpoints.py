@@ -64,6 +64,11 @@ class Saver:
         self._pool = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
         self._idle_since = time.monotonic()
+        self.last_round: int | None = None  # that it was given to save
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
 
     @property
     def due(self) -> bool:
@@ -74,7 +79,7 @@ class Saver:
         self, round: int, trees: dict[str, Tree], about: dict[str, Any], rows: Mapping[str, shards.Rows] | None
     ) -> None:
         self.wait()
-        self._idle_since = math.inf
+        self._idle_since, self.last_round = math.inf, round
         self._writing = self._pool.submit(self._write, round, trees, about, rows)
 
     def wait(self) -> None:

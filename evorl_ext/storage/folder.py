@@ -93,7 +93,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """As it is written. Checking it would need the user's own agent, if the run has one."""
-        path, saved = self.path / CONFIG, self._saved_config()
+        path, saved = self.path / CONFIG, self.saved_config()
         text = path.read_bytes() if path.is_file() else b""
         if saved is not None and yaml_text.dump(saved).encode().startswith(text):  # whole, or cut off
             config = saved
@@ -159,13 +159,20 @@ class RunFolder:
     def train_again_hint(self) -> str:
         return f"To make the same run again: evorl-ext train {shlex.quote(str(self.path / CONFIG))}"
 
-    def _saved_config(self) -> dict[str, Any] | None:
-        """From the newest checkpoint that has one. Importing orbax for it would take seconds."""
+    def newest_description(self) -> tuple[Path, dict[str, Any]] | None:
+        """The file that describes the newest checkpoint, and its contents. Importing orbax would take seconds."""
         for round in reversed(self.checkpoint_rounds()):
             with suppress(OSError, ValueError, LookupError, TypeError):
-                described = (shards_in(self.path / CHECKPOINTS / str(round))[0] / "_CHECKPOINT_METADATA").read_bytes()
-                return dict(json.loads(described)["custom_metadata"]["config"])
+                path = shards_in(self.path / CHECKPOINTS / str(round))[0] / "_CHECKPOINT_METADATA"
+                described = json.loads(path.read_bytes())
+                if isinstance(described["custom_metadata"]["config"], dict):
+                    return path, described
         return None
+
+    def saved_config(self) -> dict[str, Any] | None:
+        """The config as the newest checkpoint has it."""
+        found = self.newest_description()
+        return None if found is None else found[1]["custom_metadata"]["config"]
 
     def _versioned(self, name: str) -> dict[str, Any] | None:
         try:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from evorl_ext import plugins
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import PlainReporter
@@ -16,6 +15,7 @@ from evorl_ext.storage import checkpoints, shards
 from evorl_ext.storage.arrays import DamagedError
 from evorl_ext.storage.folder import POLICIES, RunFolder, shards_in
 from evorl_ext.storage.policy_forms import from_stored
+from evorl_ext.storage.trust import opening
 from evorl_ext.trees import Tree, all_finite, take
 
 
@@ -75,11 +75,11 @@ def stored_member(folder: RunFolder, member: int | None, note: Callable[[str], N
     return about, arrays, member
 
 
-def load_policy(path: str | os.PathLike[str], member: int | None = None, *, trust: bool = True) -> Policy:
+def load_policy(path: str | os.PathLike[str], member: int | None = None, *, trust: bool | None = None) -> Policy:
     """The winner of the run in `path`, or another `member`. An unfinished run gives its fittest so far.
 
     Use it as `carry = policy.reset(key)`, then `action, carry = policy(obs, carry)`.
-    A run with your own classes imports their modules, and says so. `trust=False` refuses to.
+    A run of yours with your own classes imports their modules. Someone else's does so only with `trust=True`.
     """
-    with plugins.named_by(path, trust, PlainReporter().note):
+    with opening(path, trust, PlainReporter().note):
         return load_member(RunFolder.open(path), member, lambda text: warnings.warn(text, stacklevel=1))[0]

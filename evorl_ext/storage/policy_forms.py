@@ -52,8 +52,10 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
         kind, structure["agent"] = "own", _settings(agent, isinstance(actor, FeedForward))
         arrays["state"] = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params) if leaf.size}
     spec = policies.obs_spec and asdict(policies.obs_spec)
-    spaces = {"obs_spec": spec, "choices": choices_of(policies), "action_shape": policies.action_shape}
+    spaces: dict[str, Any] = {"obs_spec": spec, "choices": choices_of(policies), "action_shape": policies.action_shape}
     spaces |= {name: asdict(own) for name in ("labels", "history") if (own := getattr(policies, name))}
+    if policies.action_dtype:
+        spaces["action_dtype"] = policies.action_dtype
     about = {"kind": kind, "structure": structure, "spaces": spaces, "best_member": best_member}
     return jax.tree.map(np.asarray, arrays), about
 
@@ -65,7 +67,8 @@ def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
     policy = _policy(about["kind"], about["structure"], arrays, spec, tuple(spaces.get("choices", ())))
     history = Past(past["steps"], tuple(past["first_action"])) if (past := spaces.get("history")) else None
     labels = Labels.from_json(spaces.get("labels"))
-    return replace(policy, obs_spec=spec, action_shape=shape and tuple(shape), labels=labels, history=history)
+    policy = replace(policy, action_shape=shape and tuple(shape), action_dtype=spaces.get("action_dtype"))
+    return replace(policy, obs_spec=spec, labels=labels, history=history)
 
 
 def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choices: tuple[int, ...]) -> Policy:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.errors import InputError
@@ -43,7 +44,7 @@ def check(stored: Named, template: Tree, population: Population) -> None:
     }
     for name in sorted(wanted.keys() | stored.keys()):
         found, needed = (_describe(source.get(name)) for source in (stored, wanted))
-        if found != needed:
+        if found != needed and not _has_widened(name, stored.get(name), wanted.get(name)):
             raise InputError(
                 f"The checkpoint has {found} for {name}, and this run needs {needed}. The agent, the environment or "
                 "a library has changed shape since the run began; go back to that version to resume."
@@ -57,7 +58,7 @@ def to_devices(stored: Named, template: Tree, population: Population) -> Tree:
 
     def place(path: Any, leaf: Any) -> jax.Array:
         form = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
-        array = np.asarray(own[leaf_name(path)]) if leaf.size else np.zeros(form.shape, form.dtype)
+        array = np.asarray(own[leaf_name(path)], form.dtype) if leaf.size else np.zeros(form.shape, form.dtype)
 
         def part(index: Any) -> np.ndarray:
             """Each device gets a copy of its own, as the step will write over it."""
@@ -75,6 +76,13 @@ def _stored_form(path: Any, leaf: Any, population: Population) -> jax.ShapeDtype
     shape = (population.size, *leaf.shape[1:]) if path[0].name == "members" else leaf.shape
     form = jax.ShapeDtypeStruct(shape, leaf.dtype)
     return jax.eval_shape(jax.random.key_data, form) if is_key(leaf) else form
+
+
+def _has_widened(name: str, found: Any, needed: Any) -> bool:
+    """A simulator's state may have been stored in the type that it starts with, such as an integer for a float."""
+    if "simulator" not in name.split(".") or found is None or needed is None:
+        return False
+    return found.shape == needed.shape and jnp.promote_types(found.dtype, needed.dtype) == needed.dtype
 
 
 def _describe(array: Any) -> str:

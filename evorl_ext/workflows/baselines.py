@@ -65,6 +65,7 @@ class Baselines(NamedTuple):
     obs_std: np.ndarray | None = None  # under random actions
     broken: float = 0.0  # the share of episodes whose return is not finite
     hides_state: bool = False  # whether earlier observations say much that the last one does not
+    survival_reward: float | None = None  # what a step pays for not falling, where moving pays more
 
     @property
     def is_sparse(self) -> bool:
@@ -74,10 +75,30 @@ class Baselines(NamedTuple):
 
     def floor(self, episodes: int) -> float:
         """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
-        bars = [own.bar(episodes) for own in (self.random, self.constant)]
-        still = self.constant.mean  # where rewards are costs, no policy can pass 0
-        bars.append(still + _BEYOND_STILL * min(still - self.random.mean, abs(still)))
+        bars = [self.random.bar(episodes), self.constant.bar(episodes), self.beyond_constant]
         return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
+
+    @property
+    def beyond_constant(self) -> float:
+        """A return below this is only a better way to hold still. For 1,000, against 20 at random, it is 1,098."""
+        still = self.constant.mean  # where rewards are costs, no policy can pass 0
+        return still + _BEYOND_STILL * min(still - self.random.mean, abs(still))
+
+    def only_survives(self, reward_per_step: float) -> bool:
+        """Whether a policy earns no more than the bonus for staying alive, as a hopper that stands does."""
+        return self.survival_reward is not None and reward_per_step < (1 + _BEYOND_STILL) * self.survival_reward
+
+
+class _Played(NamedTuple):
+    """The first five are (behaviour, episode). The behaviours are random actions, and then each constant."""
+
+    returns: Any
+    lengths: Any
+    changes: Any  # of the reward, from one step to the next
+    first_rewards: Any
+    best_rewards: Any
+    spread: Any  # of each observed entry, under random actions
+    trace: Any  # the first steps' observations and actions, under random actions
 
 
 @dataclass(frozen=True)
@@ -111,25 +132,39 @@ def measure_baselines(
     policies = Policy(_Blind(env.obs_dim, blind), (np.arange(len(actions)) == 0, actions), Scaling(blank, blank + 1))
     count = int(np.clip(_STEPS // env.max_steps, _FEWEST, _MOST))
     if isinstance(env, HostEnv):
-        returns, lengths, changed, spread, trace = _play_on_host(env, policies, key, on_host)
+        played = _play_on_host(env, policies, key, on_host)
     elif physics and physics.suits(len(actions) * count, env.max_steps):
-        returns, lengths, changed, spread, trace = _play_stepwise(physics, policies, key, count)
+        played = _play_stepwise(physics, policies, key, count)
     else:
         play = jax.jit(
             lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies),
             compiler_options=quick_to_compile(),
         )
-        returns, lengths, changed, (spread, *_), (trace, *_) = jax.device_get(play(policies, key))
-    changes, hides = float(changed[1:].sum() / lengths[1:].sum()), hides_state(trace, lengths[0], env.obs_dim)
+        played = jax.device_get(play(policies, key))
+        played = played._replace(spread=played.spread[0], trace=played.trace[0])
+    returns, lengths = played.returns, played.lengths
+    changes = float(played.changes[1:].sum() / lengths[1:].sum())
+    hides = hides_state(played.trace, lengths[0], env.obs_dim)
     random, *steady = map(Returns.of, returns)
     best = int(np.argmax([own.mean if np.isfinite(own.mean) else -np.inf for own in steady]))
     steps, length = int(np.sum(lengths, dtype=np.int64)), float(lengths[0].mean())
     broken = float(np.mean(~np.isfinite(returns)))
-    return Baselines(random, steady[best], constants[best].tolist(), steps, length, changes, spread, broken, hides)
+    action, survival = constants[best].tolist(), None if env.actions.counts else _survival_reward(played, env.max_steps)
+    return Baselines(random, steady[best], action, steps, length, changes, played.spread, broken, hides, survival)
 
 
-def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) -> tuple[Any, ...]:
-    """As `_play` gives it for all behaviours, but with the spread and the trace of the first alone."""
+def _survival_reward(played: _Played, max_steps: int) -> float | None:
+    """The first reward for doing nothing, if that ends in a fall, and some other action shows that more can be had.
+
+    Where none does, as in balancing a pole, staying alive is the whole task.
+    """
+    idle = 1  # the first constant, which is the middle of each range
+    bonus, peaks = float(np.median(played.first_rewards[idle])), np.median(played.best_rewards, axis=1)
+    falls = np.median(played.lengths[idle]) < max_steps
+    return bonus if bonus > 0 and falls and peaks.max() > (1 + _BEYOND_STILL) * peaks[idle] else None
+
+
+def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) -> _Played:
     rewards: dict[tuple[int, int], list[float]] = defaultdict(list)
     trace, seen = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + env.action_dim), np.float32), list[Any]()
 
@@ -141,12 +176,13 @@ def _play_on_host(env: HostEnv, policies: Policy, key: jax.Array, count: int) ->
         rewards[at].append(reward)
 
     returns, lengths = play_population(env, policies, key, count, record)
-    changed = np.array([np.count_nonzero(np.diff(rewards[at])) for at in np.ndindex(returns.shape)])
-    return returns, lengths, changed.reshape(returns.shape), np.std(seen, axis=0), trace
+    episodes = [rewards[at] for at in np.ndindex(returns.shape)]
+    each = np.array([(np.count_nonzero(np.diff(steps)), steps[0], max(steps)) for steps in episodes])
+    changes, firsts, bests = each.T.reshape(3, *returns.shape)
+    return _Played(returns, lengths, changes, firsts, bests, np.std(seen, axis=0), trace)
 
 
-def _play_stepwise(physics: Physics, policies: Policy, key: jax.Array, count: int) -> tuple[Any, ...]:
-    """As `_play_on_host`."""
+def _play_stepwise(physics: Physics, policies: Policy, key: jax.Array, count: int) -> _Played:
     env, rows = physics.env, []
     trace = np.zeros((traced_steps(env.obs_dim), count, env.obs_dim + action_dim(env.actions)), np.float32)
     centre, squares = 0.0, np.zeros(env.obs_dim)
@@ -159,7 +195,9 @@ def _play_stepwise(physics: Physics, policies: Policy, key: jax.Array, count: in
                 trace[time] = np.column_stack([obs[0], action[0].reshape(count, -1)])
         running, rewards = map(np.array, zip(*rows, strict=True))
         changed, lengths = (running[1:] & (rewards[1:] != rewards[:-1])).sum(axis=0), running.sum(axis=0)
-        return rewards.sum(axis=0), lengths, changed, np.sqrt(squares / lengths[0].sum()).astype(np.float32), trace
+        spread = np.sqrt(squares / lengths[0].sum()).astype(np.float32)
+        bests = rewards.max(axis=0, where=running, initial=-np.inf)
+        return _Played(rewards.sum(axis=0), lengths, changed, rewards[0], bests, spread, trace)
 
 
 class _Probe(NamedTuple):
@@ -170,12 +208,14 @@ class _Probe(NamedTuple):
     lengths: jax.Array
     reward: jax.Array
     changes: jax.Array
+    first_reward: jax.Array
+    best_reward: jax.Array
     squares: jax.Array  # of the observations' distance from their first mean
     trace: jax.Array  # the first steps' observations and actions
 
 
-def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Array, ...]:
-    """Each episode's return, length and changes of reward; the spread of each observed entry; and the trace."""
+def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> _Played:
+    """One behaviour's episodes."""
     reset_key, policy_key, step_key = jax.random.split(key, 3)
     first, zeros = jax.vmap(env.reset)(jax.random.split(reset_key, count)), jnp.zeros(count, jnp.float32)
 
@@ -192,6 +232,8 @@ def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Arr
             probe.lengths + running,
             outcome.reward,
             probe.changes + (running & (probe.lengths > 0) & (outcome.reward != probe.reward)),
+            jnp.where(probe.lengths == 0, outcome.reward, probe.first_reward),
+            jnp.where(running, jnp.maximum(probe.best_reward, outcome.reward), probe.best_reward),
             probe.squares + jnp.where(running[:, None], (probe.env.obs - first.obs.mean(axis=0)) ** 2, 0).sum(axis=0),
             probe.trace.at[probe.env.time[0]].set(
                 jnp.column_stack([probe.env.obs, action.reshape(count, -1)]), mode="drop"
@@ -200,8 +242,8 @@ def _play(env: Env, policy: Policy, key: jax.Array, count: int) -> tuple[jax.Arr
 
     carry, counts = jax.vmap(policy.reset)(jax.random.split(policy_key, count)), zeros.astype(jnp.int32)
     trace = jnp.zeros((traced_steps(env.obs_dim), count, env.obs_dim + action_dim(env.actions)), jnp.float32)
-    start = _Probe(
-        first, carry, jnp.ones(count, bool), zeros, counts, zeros, counts, jnp.zeros_like(first.obs[0]), trace
-    )
+    running, squares = jnp.ones(count, bool), jnp.zeros_like(first.obs[0])
+    start = _Probe(first, carry, running, zeros, counts, zeros, counts, zeros, zeros - jnp.inf, squares, trace)
     last = jax.lax.while_loop(lambda probe: probe.running.any(), step, start)
-    return last.returns, last.lengths, last.changes, jnp.sqrt(last.squares / last.lengths.sum()), last.trace
+    spread = jnp.sqrt(last.squares / last.lengths.sum())
+    return _Played(last.returns, last.lengths, last.changes, last.first_reward, last.best_reward, spread, last.trace)

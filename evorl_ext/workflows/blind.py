@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import Actions, Box, bounds
+from evorl_ext.spaces import Actions, Box, bounds, nearest_member
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Blind:
 
     def random(self, key: jax.Array, obs: jax.Array) -> jax.Array:
         if isinstance(own := self.actions, Box):
-            return jax.random.uniform(key, own.shape, jnp.float32, own.low, own.high)
+            return nearest_member(own, jax.random.uniform(key, own.shape, jnp.float32, own.low, own.high), jnp)
         if self.mask is None:
             return jax.random.randint(key, own.shape, 0, np.reshape(own.counts, own.shape), jnp.int32) + own.start
         return self.mask.best(jax.random.uniform(key, (own.size,)), obs).reshape(own.shape) + own.start
@@ -36,4 +36,5 @@ class Blind:
         actions = (low + shares[:, None] * (high - low)).astype(np.float32)
         if not isinstance(self.actions, Box):
             actions = np.unique(np.round(actions), axis=0).astype(np.int32)
-        return actions.reshape(-1, *self.actions.shape)
+            return actions.reshape(-1, *self.actions.shape)
+        return nearest_member(self.actions, actions.reshape(-1, *self.actions.shape))

@@ -1,6 +1,6 @@
 """Records episodes of a policy, or of random actions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -12,11 +12,12 @@ from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.log import Episode, from_episodes, to_dataset
 from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.masked import under_mask
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import Box, action_dim
+from evorl_ext.spaces import Box, action_dim, nearest_member
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.blind import Blind
 from evorl_ext.workflows.host_episodes import play
@@ -43,8 +44,8 @@ class _Noisy:
         action, inner = policy(obs, carry[1])
         action = action.reshape(box.shape)
         if isinstance(box, Box):
-            action += self.noise * (box.high - box.low) / 2 * jax.random.normal(key, action.shape, action.dtype)
-            return jnp.clip(action, box.low, box.high), (next_key, inner)
+            noise = self.noise * (box.high - box.low) / 2 * jax.random.normal(key, action.shape, jnp.float32)
+            return nearest_member(box, action + noise, jnp), (next_key, inner)
         return jnp.where(jax.random.uniform(coin_key) < self.noise, random, action), (next_key, inner)
 
 
@@ -66,6 +67,9 @@ def collect(
         raise InputError(f"episodes must be 1 or more, not {episodes}.")
     check_room(env, episodes, "episodes")
     about = About("collected", "the environment", bool(env.actions.counts), obs_spec=env.obs_spec)
+    if not isinstance(actions := env.actions, Box):
+        counts, start = np.reshape(actions.counts, actions.shape), np.asarray(actions.start)
+        about = replace(about, action_options={"counts": counts.tolist(), "start": start.tolist()})
     mask = Softmaxes.of(env.actions.counts, env.obs_spec, action_mask) if action_mask else None
     return to_dataset(from_episodes(record_episodes(env, key, episodes, policy, noise, mask), about))
 
@@ -89,7 +93,8 @@ def record_episodes(
     if isinstance(env, HostEnv):
         recorded = _on_host(env, behaviour, key, count)
     else:
-        recorded = _compiled(env, behaviour, key, count)
+        mask = mask or (getattr(policy.actor, "softmaxes", None) if policy else None)
+        recorded = _compiled(under_mask(env, mask), behaviour, key, count)
     return [
         Episode(obs, action.reshape(len(obs), -1).astype(np.float32), reward.astype(np.float32), bool(end[-1]), after)
         for obs, action, reward, after, end in recorded

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import Env, EnvState
+from evorl_ext.envs.masked import under_mask
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.spaces import action_dim
@@ -43,6 +44,7 @@ def run_episodes(
     """
     if not hasattr(policy, "reset"):
         raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
+    env = under_mask(env, getattr(getattr(policy, "actor", None), "softmaxes", None))
     # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
     reset_key, policy_key, step_key = jax.random.split(key, 3)
     flat = () if env.actions.kind == "discrete" else (action_dim(env.actions),)

@@ -14,7 +14,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Past, Policy, for_task
-from evorl_ext.spaces import ObsSpec, policy_shape
+from evorl_ext.spaces import ObsSpec, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, leaf_name
 
 Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
@@ -53,6 +53,7 @@ class Task:
     obs_keys: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
+    action_dtype: str | None = field(default=None, metadata={"static": True})
     rewards: Any = None  # the scale and the shift of the table's, which new ones get too
     start: Origin | None = None
     labels: Labels | None = field(default=None, metadata={"static": True})
@@ -61,7 +62,8 @@ class Task:
     @classmethod
     def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
         """`spaces` is an environment, or has one's `obs_spec` and `actions`."""
-        return cls(scaling, obs_spec=spaces.obs_spec, action_shape=policy_shape(spaces.actions), **rest)
+        shape, dtype = policy_shape(spaces.actions), policy_dtype(spaces.actions)
+        return cls(scaling, obs_spec=spaces.obs_spec, action_shape=shape, action_dtype=dtype, **rest)
 
     def first_state(self, agent: Agent, key: jax.Array, hyperparams: Any) -> Tree:
         state = agent.init(key, hyperparams)
@@ -82,7 +84,7 @@ class Task:
         policy = replace(
             agent.policy(state, self.scaling), obs_keys=self.obs_keys, labels=self.labels, history=self.history
         )
-        return for_task(policy, self.obs_spec or agent.seen, self.action_shape)
+        return for_task(policy, self.obs_spec or agent.seen, self.action_shape, self.action_dtype)
 
 
 class Member(NamedTuple):

@@ -5,6 +5,7 @@ from helpers import KEY
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evorl_ext import Batch, OfflineBuffer, Scaling, load_dataset
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.shared import SharedReplay, sample
 from evorl_ext.envs.base import Outcome
@@ -87,3 +88,16 @@ def test_misuse_of_a_buffer_is_never_silent():
         jax.jit(lambda n_step: buffer.sample(KEY, 4, n_step, 0.9))(3)
     with pytest.raises(InputError, match=r"needs \(\(2, 3\), \(2, 1\)\)"):
         buffer.add(np.zeros(3), np.zeros(1), None)
+
+
+def test_rows_can_be_taken_from_any_batch():
+    obs, flags = np.arange(6, dtype="f")[:, None], np.zeros(6, bool)
+    data = load_dataset({"obs": obs, "actions": obs / 9, "rewards": obs, "timeouts": obs == 5})
+    table = OfflineBuffer.of(data, Scaling.of(data))
+    replay = ReplayBuffer.empty(6, 6, 1, 1).add(*steps_of(np.arange(6), flags, flags))
+    by_hand = Batch(obs, obs, obs[:, 0], obs, flags)
+    for batch in (table.sample(KEY, 4), table.on_host(np.arange(4)), replay.sample(KEY, 4), by_hand):
+        for each in (batch, batch.checked(1, 1)):
+            some = jax.tree.map(lambda leaf: leaf[np.array([0, 2])], each)
+            assert some.steps.tolist() == [1, 1]
+            assert some.has_next_action.shape == (2,)

@@ -4,6 +4,7 @@ import pytest
 
 from evorl_ext import InputError
 from evorl_ext.config import yaml_text
+from evorl_ext.config.extension import schedules_to_stretch
 from evorl_ext.config.load import load_config
 from evorl_ext.config.presets import preset_files
 from evorl_ext.planning.plan import draft
@@ -177,3 +178,45 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "bad.yaml").write_bytes(text)
     with pytest.raises(InputError, match=message):
         load(tmp_path / "bad.yaml")
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        ({"agent.name": "sac", "grid.values.name": ["sac", "ppo"]}, "grid.values.name: a grid .* holds one agent"),
+        ({"agent.tau": 0.1, "grid.values.tau": [0.1, 0.2]}, "agent.tau fixes what grid.values.tau varies"),
+        (["grid.values.name=[sac, ppo]", "agent.name=sac"], "holds one agent"),
+    ],
+)
+def test_a_grid_is_never_dropped_for_a_key_beside_it(layer, message):
+    with pytest.raises(InputError, match=message):
+        load_config(SAC, layer)
+
+
+OFFLINE = {"data.path": "some.h5", "pbt.rounds": 5, "pbt.updates_per_round": 640}
+ONLINE = {"env": "gymnax:Pendulum-v1", "pbt.rounds": 5, "pbt.updates_per_round": 640}
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "ends_at_zero"),
+    [
+        (OFFLINE | {"agent.name": "iql"}, "agent.actor_lr_decay_steps", True),
+        (OFFLINE | {"agent.name": "bc"}, "agent.actor_lr_decay_steps", True),
+        (OFFLINE | {"agent.name": "portfolio"}, "agent.actor_lr_decay_steps", True),
+        (ONLINE | {"agent.name": "ppo"}, "agent.lr_decay_steps", True),
+        (ONLINE | {"agent.name": "sac", "agent.end_lr": 3e-5}, "agent.decay_steps", False),
+        (ONLINE | {"agent.name": "sac", "agent.end_lr": 0}, "agent.decay_steps", True),
+    ],
+)
+def test_every_agents_schedule_follows_an_extension_or_is_refused_at_a_rate_of_zero(config, key, ends_at_zero):
+    def stretched(given, rounds):
+        stored = load(config, given).resolved()
+        return schedules_to_stretch(load(stored), load(stored, {"pbt.rounds": rounds}))
+
+    assert stretched({}, 9) == [key]
+    assert stretched({}, 5) == stretched({key: 10**6}, 9) == []
+    if ends_at_zero:
+        with pytest.raises(InputError, match=f"{key}=null"):
+            stretched({key: 100}, 9)
+    else:
+        assert stretched({key: 100}, 9) == []

@@ -1,5 +1,4 @@
 import sys
-import warnings
 
 import gymnax
 import jax
@@ -9,7 +8,7 @@ import pytest
 from helpers import KEY, Counter
 from numpy.testing import assert_allclose
 
-from evorl_ext import InputError
+from evorl_ext import Box, Discrete, InputError
 from evorl_ext.envs.make import make_env
 
 
@@ -138,10 +137,61 @@ class Tank(Counter):
 
 
 @pytest.mark.parametrize(
-    ("level", "inflow", "cut"), [(0, 0.5, "int32"), (False, 2, "bool"), (0.0, 1, None), (np.uint8(0), 1, None)]
+    ("level", "inflow", "after", "kind"),
+    [(0, 0.5, 1.0, "float32"), (False, 2, 4, "int32"), (0.0, 1, 2.0, "float32"), (np.uint8(0), 1, 2, "uint8")],
 )
-def test_a_state_that_is_cut_to_its_first_type_is_named(level, inflow, cut):
-    env = Tank(level, inflow)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        jax.eval_shape(lambda: env.step(KEY, env.reset(KEY), jnp.zeros(1)))
-    assert [f"state['level'] is {cut} in start" in str(own.message) for own in caught] == [True] * bool(cut)
+def test_a_state_gets_the_widest_type_that_it_ever_has(level, inflow, after, kind):
+    levels = play(Tank(level, inflow), 3, jnp.zeros(1))[0].simulator["level"]
+    assert (levels[-1], levels.dtype) == (after, kind)
+
+
+class Cascade(Counter):
+    """The lower tank becomes a fraction only once the upper one has."""
+
+    def start(self, key):
+        return (0, 0), jnp.zeros(2)
+
+    def advance(self, key, state, action):
+        return (state[0] + 0.25, state[1] + state[0]), jnp.array(state), 0.0, False
+
+
+def test_a_fraction_spreads_through_the_state():
+    assert play(Cascade(9), 4, jnp.zeros(1))[1].next_obs[-1].tolist() == [0.75, 0.75]
+
+
+def test_an_index_that_becomes_a_fraction_is_named():
+    class Shelf(Cascade):
+        def advance(self, key, state, action):
+            return (state[0] + 1.0, state[1]), jnp.eye(2)[state[0]], 0.0, False
+
+    with pytest.raises(InputError, match=r"state\[0\] starts as a whole number"):
+        Shelf().reset(KEY)
+
+
+class Echo(Counter):
+    def __init__(self, actions):
+        super().__init__()
+        self.actions = actions
+
+    def advance(self, key, obs, action):
+        return obs, obs, jnp.sum(action), False
+
+
+@pytest.mark.parametrize(
+    ("actions", "action", "sent"),
+    [
+        (Box(np.zeros(1), np.ones(1)), [65.0], 1),
+        (Box(np.zeros(1), np.full(1, 5), "int32"), [3.75], 4),
+        (Discrete(3, start=1), 1.75, 2),
+        (Discrete(3, start=1), 0, 1),
+    ],
+)
+def test_a_simulator_gets_only_members_of_its_space(actions, action, sent):
+    env = Echo(actions)
+    assert env.step(KEY, env.reset(KEY), jnp.array(action))[1].reward == sent
+
+
+def test_gymnax_is_asked_whether_it_truncates(monkeypatch):
+    env = make_env("gymnax:CartPole-v1", hide_obs=[1])
+    monkeypatch.setattr(type(gymnax.make("CartPole-v1")[0]), "is_truncated", lambda _, state, params: state.time >= 2)
+    assert play(env, 4, jnp.int32(0))[1].truncated.tolist() == [False, True] * 2

@@ -13,7 +13,7 @@ from PIL import Image
 import evorl_ext
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
-from evorl_ext.export import onnx_graph
+from evorl_ext.export import export, onnx_graph
 from evorl_ext.export.portable import Portable
 from evorl_ext.networks.recurrent import RecurrentNet, recurrent_policy
 from evorl_ext.storage.folder import RunFolder
@@ -93,6 +93,37 @@ def test_the_operations_that_an_own_agent_may_use():
     assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
     with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
         onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),), {}))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.where(x > 0, x > 1, x < -1),
+        lambda x: jnp.maximum(x > 0, x < -1) ^ jnp.minimum(x > 0, x < 1),
+        lambda x: jnp.any(x > 1) * x + jnp.all(x > -1),
+        lambda x: jnp.tanh(x.astype(jnp.bfloat16) @ jnp.eye(3, dtype=jnp.bfloat16) * 0.3),
+        lambda x: jnp.tanh(x.astype(jnp.float16)),
+    ],
+)
+def test_booleans_and_short_floats_are_exported(function):
+    form = Portable({"obs": ROW}, ("action",), lambda x: (function(x).astype(jnp.float32),), {})
+    x = np.random.default_rng(0).normal(size=(50, 3)).astype("f")
+    (action,) = export._onnx(form)[1]({"obs": x})
+    assert_allclose(action, jax.vmap(form.function)(x)[0], atol=export._tolerance(form) / 4)
+
+
+def test_what_onnx_lacks_for_a_type_is_named():
+    with pytest.raises(evorl_ext.InputError, match=r"a type that ONNX lacks.*stablehlo"):
+        export._onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.astype(jnp.int32) & 3,), {}))
+
+
+@pytest.mark.parametrize("command", ["evaluate", "render", "data collect --out d"])
+def test_a_policy_is_not_played_in_a_simulator_with_narrower_bounds(runs, command, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = call(capsys, *command.split(), runs("sac").path, "--env", "python:simulators.weak_pendulum")
+    assert status == 2
+    assert "goes from -2 to 2, and python:simulators.weak_pendulum takes -1 to 1" in err
+    assert "names python:" not in err
 
 
 def test_a_file_that_disagrees_is_not_written(runs, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from evorl_ext import planning
 from evorl_ext.config.load import load_config
 from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import draft, plan
-from evorl_ext.reporter import Reporter
+from evorl_ext.reporter import PlainReporter, Reporter
 from evorl_ext.runs.auto import planned
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
@@ -216,3 +216,29 @@ def test_a_run_on_another_task_does_not_inherit_a_description(tmp_path):
     assert description("env=gymnax:Reacher-misc") == ""
     assert description("env=null") == ""
     assert description("env=null", "description=Mine") == "Mine"
+
+
+@pytest.mark.parametrize(
+    ("given", "facts", "said", "unsaid"),
+    [
+        ({}, {"actions": "discrete", "options": (7,)}, "a choice among 7 actions", "1 discrete"),
+        ({}, {"actions": "multi-discrete", "options": (2, 3)}, "a choice among 2 x 3 actions", "action(s)"),
+        ({"fitness.function": "python:racers.on_the_host"}, {}, "by the budget alone", "Nobody is cut until"),
+        ({"budget.minutes": 1}, {"simulator": "host", "step_seconds": 0.01}, "The time allows few", "scarce"),
+        ({"budget.env_steps": 10_000}, {"simulator": "host", "step_seconds": 1e-5}, "Steps are scarce", "The time"),
+    ],
+)
+def test_the_plan_says_what_is_so(given, facts, said, unsaid):
+    text = plan("auto", ONLINE | given, TaskFacts(**facts), Hardware())[1][0]
+    assert said in text
+    assert unsaid not in text
+
+
+def test_the_time_left_in_a_race_falls_though_rounds_differ(capsys):
+    reporter = PlainReporter()
+    reporter.begin(20, 0, 0.0)
+    for round, seconds in enumerate(np.cumsum([10] * 6 + [7, 13] * 7), 1):
+        reporter.round({"round": round, "spent": round / 20, "seconds": seconds, "fitness": [0.0]})
+    left = list(map(int, re.findall(r"(\d+) s left", capsys.readouterr().err)))
+    assert len(left) > 15
+    assert left == sorted(left, reverse=True)

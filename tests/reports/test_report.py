@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import shutil
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 import yaml
 from helpers import TINY_SAC, call, read_lines, unpack_stored
 from playwright.sync_api import sync_playwright
+from racers import PLAIN
 from scipy import stats
 
 import evorl_ext
+from evorl_ext.reporter import points
 from evorl_ext.reports import figures
 from evorl_ext.reports.findings import findings
 from evorl_ext.runs.stats import iqm, over_seeds
@@ -204,3 +207,13 @@ def test_a_run_in_a_notebook(run, evolved):
     assert len(evolved.figures()["fitness"].data) == 6
     with pytest.raises(evorl_ext.InputError, match="no table"):
         _ = run.table
+
+
+def test_grids_are_compared_by_each_settings_seeds_and_not_by_their_best_members(tmp_path):
+    grid = PLAIN | {"grid": {"values": {"peak": [0.2, 1.0]}, "seeds": 3}, "pbt.rounds": 1}
+    runs = [evorl_ext.train(grid, {"agent.rate": rate}, tmp_path / str(rate), quiet=True) for rate in (0.05, 0.5)]
+    text = re.sub("(<[^>]*>)+", "|", evorl_ext.report(runs, tmp_path / "both.html").read_text())
+    assert "one seed" not in text
+    for label, run in zip("AB", runs, strict=True):
+        for row in run.summary["table"]:
+            assert f"|{label}: peak={row['setting']['peak']:g}|{points(row['iqm'])}|" in text

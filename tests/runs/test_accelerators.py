@@ -19,6 +19,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.build import build_job
 from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.spare import Spare
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -194,6 +195,7 @@ def test_the_next_round_is_under_way_while_the_last_is_logged(tmp_path, monkeypa
 
     waiting = evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "a", quiet=True, callback=lambda line: False)
     monkeypatch.setattr(Programs, "start", spied)
+    monkeypatch.setattr(Spare, "due", False)  # it goes by the clock
     monkeypatch.setattr(Reporter, "round", lambda *_: events.append("log"))
     evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "b", quiet=True)
     assert events == ["step", "step", "log", "step", "log", "log"]

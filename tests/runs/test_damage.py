@@ -1,16 +1,15 @@
 """Each file of a run folder is deleted, emptied or cut in half. The result is right, or the message's remedy works."""
 
 import errno
-import json
 import os
 import re
 import shlex
 import shutil
-import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import TINY, call, pendulum_file, read_lines, unpack_stored
+from helpers import TINY, call, pendulum_file, read_lines
 from processes import policy_bytes
 
 import evorl_ext
@@ -186,14 +185,19 @@ def test_changed_data_is_refused_without_run_json_and_moved_data_points_to_the_k
         evorl_ext.resume(run, ["pbt.rounds=6", f"data.path={tmp_path / 'gone.h5'}"])
 
 
-def test_a_run_that_began_on_a_misread_file_goes_on_with_that_reading(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("rules", "header"),
+    [(1, "obs_x,obs_y,obs_z,obs_probe,action,reward,timeout"), (2, "obs_x,obs_y,obs_z,other,action,reward,trunc")],
+)
+def test_a_run_that_began_on_a_misread_file_goes_on_with_that_reading(rules, header, tmp_path, monkeypatch, capsys):
     rows = np.c_[np.random.default_rng(0).uniform(-2, 2, (40, 6)), np.arange(40) % 10 == 9]
-    header = "obs_x,obs_y,obs_z,obs_probe,action,reward,timeout"
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header=header, comments="")
     with monkeypatch.context() as patch:
-        patch.setattr(DataConfig, "VERSION", 1)
+        patch.setattr(DataConfig, "VERSION", rules)
+        patch.setattr(writer, "ReadOptions", SimpleNamespace(VERSION=None))  # those releases recorded none
         run = evorl_ext.train(PRESET, [*SMALL, f"data.path={tmp_path / 'log.csv'}"], tmp_path / "run", quiet=True)
-    assert evorl_ext.load_dataset(tmp_path / "log.csv").obs.shape[1] == 4
+    began_with = writer.RunFolder(run.path).about()["data_fingerprint"]
+    assert evorl_ext.load_dataset(tmp_path / "log.csv").fingerprint() != began_with
     assert len(read_lines(evorl_ext.resume(run, ["pbt.rounds=6"]).path)) == 6
     assert "has since been corrected" in capsys.readouterr().err
 
@@ -209,33 +213,3 @@ def test_a_full_disk_names_the_file(run, monkeypatch):
     monkeypatch.setattr(files.os, "fsync", full)
     with pytest.raises(OSError, match=r"No space left.*page\.html'"):
         files.write_new(run / "page.html", b"text")
-
-
-@pytest.fixture
-def foreign(tmp_path, monkeypatch):
-    """A stored run whose agent's module is on the path, and has not been imported."""
-    monkeypatch.delitem(sys.modules, "own_agent", raising=False)
-    monkeypatch.chdir(unpack_stored(tmp_path))
-    return "own-finished"
-
-
-@pytest.mark.parametrize(
-    "words", ["evaluate", "resume", "replay", "render", "export --out p.stablehlo", "data collect --out d"]
-)
-def test_without_trust_no_command_imports_what_a_run_names(foreign, capsys, words):
-    status, _, err = call(capsys, *words.split(), foreign, "--no-trust")
-    assert status == 2
-    assert "Importing own_agent would run its code, which --no-trust forbids" in err
-    assert "own_agent" not in sys.modules
-
-
-def test_opening_a_run_says_what_it_imports(foreign, capsys):
-    run = evorl_ext.load_run(foreign, trust=False)
-    for attempt in (run.policy, lambda: run.export("p.stablehlo"), lambda: evorl_ext.resume(run, trust=False)):
-        with pytest.raises(InputError, match="trust=False"):
-            attempt()
-    assert run.summary == json.loads((run.path / "summary.json").read_text())
-    assert "own_agent" not in sys.modules
-    evorl_ext.load_policy(foreign)
-    assert capsys.readouterr().err.count("so this imports own_agent.") == 1
-    assert evorl_ext.load_policy("sac-finished", trust=False)(OBS)[0].shape == (1,)

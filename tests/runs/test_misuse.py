@@ -16,7 +16,7 @@ from evorl_ext.config.environment import fitted
 from evorl_ext.config.load import load_config
 from evorl_ext.errors import DivergedError
 from evorl_ext.population.local_gpus import local_gpus
-from evorl_ext.reporter import PlainReporter, Reporter
+from evorl_ext.reporter import Reporter
 from evorl_ext.runs import compiler
 from evorl_ext.runs.verdict import simulator_fault
 from evorl_ext.workflows.baselines import Baselines
@@ -96,13 +96,15 @@ def test_a_rare_nan_is_not_rounded_to_none():
     assert "in under 1% of the episodes" in simulator_fault(Baselines(None, None, None, 0, 0, broken=0.002))
 
 
-@pytest.mark.parametrize(("low", "high", "warned"), [(-1, 1, False), (-2, 2, False), (0, 1, True), (-1, 0.5, True)])
-def test_a_policy_whose_actions_pass_another_environments_bounds_is_warned_of(low, high, warned, policy, capsys):
+@pytest.mark.parametrize(("low", "high", "fits"), [(-1, 1, True), (-2, 2, True), (0, 1, False), (-1, 0.5, False)])
+def test_a_policy_whose_actions_pass_another_environments_bounds_is_refused(low, high, fits, policy):
     env = evorl_ext.make_env("gymnax:Pendulum-v1")
     env.actions = evorl_ext.Box(np.float32([-1, low]), np.float32([1, high]))
-    assert fitted(policy, env, "it", PlainReporter()) is policy
-    err = capsys.readouterr().err
-    assert f"action 1 goes from -1 to 1, and it takes {low} to {high}." in err if warned else not err
+    if fits:
+        assert fitted(policy, env, "it").scaling is policy.scaling
+        return
+    with pytest.raises(evorl_ext.InputError, match=f"action 1 goes from -1 to 1, and it takes {low} to {high}"):
+        fitted(policy, env, "it")
 
 
 def test_a_long_compile_shows_signs_of_life(monkeypatch):

@@ -13,7 +13,7 @@ from processes import ended, free_address, launch, policy_bytes, record
 from structured import Doors, Drift, Panel
 
 import evorl_ext
-from evorl_ext.config.environment import mask_of
+from evorl_ext.config.environment import env_of, mask_of
 from evorl_ext.config.load import load_config
 from evorl_ext.envs.physics import Physics
 from evorl_ext.reporter import Reporter
@@ -53,7 +53,7 @@ def compiled(tmp_path_factory):
 @pytest.mark.parametrize("kind", [Drift, Breaks, Doors, Panel])
 def test_baselines_are_the_same(kind):
     env = evorl_ext.make_env(kind)
-    mask = mask_of(load_config(SAC, MASKED)[0], env) if kind is Doors else None
+    mask = mask_of(env_of(load_config(SAC, MASKED)[0])) if kind is Doors else None
     ours, theirs = (measure_baselines(env, KEY, mask=mask, physics=own) for own in (Physics(env), None))
     assert_close(ours, theirs)
     assert (ours.broken > 0) == (kind is Breaks)

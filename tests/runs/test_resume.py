@@ -116,10 +116,34 @@ def test_a_finished_run_is_left_alone_or_extended(whole, tmp_path, capsys):
     assert "already done 5" in call(capsys, "resume", run, "pbt.rounds=4")[2]
 
     assert evorl_ext.resume(run, ["pbt.rounds=7"]).summary["rounds"] == 7
-    assert "agent.actor_lr_decay_steps=null" in capsys.readouterr().err
-    unbroken = evorl_ext.train(run / "config.yaml", out=tmp_path / "unbroken")
-    assert record(run) == record(unbroken.path)
-    assert policy_bytes(run / "earlier" / "5") == policy_bytes(whole) != policy_bytes(run)
+    assert [line["hyperparams"]["actor_lr_decay_steps"][0] for line in read_lines(run)] == [20] * 5 + [28] * 2
+    assert policy_bytes(run / "earlier" / "5") == policy_bytes(whole)
+    for member in range(3):  # a copy of another member would differ too
+        action = evorl_ext.load_policy(run, member)(np.ones(3))[0]
+        assert all(action != evorl_ext.load_policy(whole, other)(np.ones(3))[0] for other in range(3))
+
+
+def test_an_extended_run_whose_schedules_were_set_is_the_unbroken_one(overrides, tmp_path):
+    run = evorl_ext.train(PRESET, [*overrides, "agent.actor_lr_decay_steps=40"], tmp_path / "run", quiet=True).path
+    evorl_ext.resume(run, ["pbt.rounds=7"], quiet=True)
+    assert record(run) == record(evorl_ext.train(run / "config.yaml", out=tmp_path / "unbroken", quiet=True).path)
+
+
+class Enough(Exception):
+    pass
+
+
+@pytest.mark.parametrize("error", [Enough(), OSError("its own"), SystemExit(3)])
+def test_a_callback_that_raises_loses_no_round(error, overrides, whole, tmp_path):
+    def callback(line):
+        if line["round"] == 3:
+            raise error
+
+    with pytest.raises(type(error)) as caught:
+        evorl_ext.train(PRESET, [*overrides, "checkpoint.every_seconds=600"], tmp_path, quiet=True, callback=callback)
+    assert caught.value is error
+    assert RunFolder(tmp_path).checkpoint_rounds() == [3]
+    assert record(evorl_ext.resume(tmp_path, quiet=True).path) == record(whole)
 
 
 def test_a_schedule_can_be_stretched_for_every_member(run):

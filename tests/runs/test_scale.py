@@ -15,6 +15,7 @@ from racers import RACE
 
 import evorl_ext
 from evorl_ext.config.load import load_config
+from evorl_ext.population import cluster
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs import memory
@@ -261,11 +262,25 @@ def test_an_accelerator_must_hold_the_dataset_too():
         memory.check_memory(job, template)
 
 
-def test_an_unused_gpu_names_its_extra(tmp_path, monkeypatch):
+@pytest.mark.parametrize("device", ["nvidia0", "dxg"])
+def test_an_unused_gpu_names_its_extra(device, tmp_path, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert idle_accelerator(tmp_path) is None
-    (tmp_path / "nvidia0").touch()
+    (tmp_path / device).touch()
     assert "pip install '.[cuda]'" in idle_accelerator(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert idle_accelerator(tmp_path) is None
+
+
+@pytest.mark.parametrize(("given", "detect"), [("127.0.0.2:4321", None), (None, "slurm")])
+def test_the_coordinator_listens_only_on_its_address(given, detect, monkeypatch):
+    slurm = {"JOB_ID": "7", "STEP_NODELIST": "localhost", "NTASKS": "1", "PROCID": "0", "LOCALID": "0"}
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda address, *_, **options: calls.append((address, options)))
+    cluster.join(given, 1, 0, detect)
+    ((address, options),) = calls
+    assert options["coordinator_bind_address"] == address
+    assert address.startswith(given or "localhost:")

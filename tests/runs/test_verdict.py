@@ -1,11 +1,13 @@
+import jax
 import numpy as np
 import pytest
 from helpers import KEY
-from racers import PLAIN
+from racers import PLAIN, Follow
 
 from evorl_ext.config.load import load_config
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.make import make_env
+from evorl_ext.envs.physics import Physics
 from evorl_ext.runs.verdict import verdict
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
@@ -14,7 +16,7 @@ OFFLINE = {"agent.name": "bc", "data.path": "some.h5"}
 
 
 def judged(mean, error=0.0, best=(0,) * 9, data=(), config=PLAIN, **changes):
-    test = {"mean_return": mean, "standard_error": error, "episodes": 100}
+    test = {"mean_return": mean, "standard_error": error, "episodes": 100, "steps": 100_000}
     lines = ({"fitness": [own, None]} for own in best)
     return verdict(load_config(config)[0], test, BASELINES._replace(**changes), np.array(data), lines)
 
@@ -53,3 +55,37 @@ def test_discrete_baselines_are_cartpoles_known_ones(make):
     baselines = measure_baselines(make(), KEY)
     assert baselines.random.mean == pytest.approx(22.2, abs=3 * baselines.random.error)
     assert baselines.constant.mean == pytest.approx(9.4, abs=0.7)
+
+
+@pytest.mark.parametrize(
+    ("task", "standing", "moving"), [("Hopper-v5", 1058, 1500), ("Walker2d-v5", 990, 1500), ("Humanoid-v5", 5100, 6100)]
+)
+def test_a_body_that_only_stays_upright_did_not_learn(task, standing, moving):
+    baselines = measure_baselines(HostEnv(task), KEY)._asdict()
+    assert "probably stands still" in judged(standing, **baselines)["learned_note"]
+    assert judged(moving, **baselines)["learned"]
+
+
+@pytest.mark.parametrize(("task", "balanced"), [("InvertedPendulum-v5", 1000), ("InvertedDoublePendulum-v5", 9350)])
+def test_where_staying_up_is_the_task_it_is_learning(task, balanced):
+    assert judged(balanced, **measure_baselines(HostEnv(task), KEY)._asdict())["learned"]
+
+
+class Stilts(Follow):
+    """It pays 1 a step until it falls, which doing nothing does too, and more for leaning."""
+
+    max_steps = 50
+
+    def advance(self, key, target, action):
+        return *self.start(key), 1 + action[0] / 2, jax.random.bernoulli(key, 0.2)
+
+
+@pytest.mark.parametrize("shared_physics", [False, True])
+def test_a_compiled_task_shows_what_surviving_pays(shared_physics):
+    env = make_env(Stilts)
+    assert measure_baselines(env, KEY, physics=Physics(env) if shared_physics else None).survival_reward == 1
+
+
+def test_a_slightly_better_way_to_hold_still_is_not_learning():
+    baselines = {"random": Returns(20, 5, 100), "constant": Returns(1000, 1, 100)}
+    assert [judged(mean, **baselines)["learned"] for mean in (1058, 1200)] == [False, True]

@@ -79,3 +79,17 @@ def test_flat_fitness_does_not_collapse_the_search(name):
 
     spreads = jax.lax.scan(generation, strategy.init(KEY, LIKE, settings), jax.random.split(KEY, 40))[1]
     assert 0.1 < spreads[-1] / spreads[0] < 10
+
+
+@pytest.mark.parametrize("name", [name for name in STRATEGIES if STRATEGIES[name].EVOSAX in ("CMA_ES", "Open_ES")])
+def test_products_are_at_full_precision_on_any_hardware(name):
+    settings = STRATEGIES[name]().model_dump(exclude_none=True)
+    strategy = Strategy(STRATEGIES[name].EVOSAX, 8, settings.pop("optimizer", None))
+
+    def generation():
+        population, state = strategy.ask(KEY, strategy.init(KEY, LIKE, settings), LIKE, settings)
+        return strategy.tell(KEY, state, population, population["w"].sum(axis=1), settings)
+
+    products = [line for line in jax.jit(generation).lower().as_text().splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)

@@ -1,6 +1,7 @@
 """D4RL's flat layout, in HDF5, npz or memory, with the key names that home-made files use."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _order(columns: Columns, roles: Roles, steps: int, options: ReadOptions) -> 
 
 def _scalars(columns: Columns, keys: tuple[str, ...], steps: int) -> list[str]:
     """Those of the arrays, and of the arrays in groups such as `infos`, that have one number for each step."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key in keys:
         try:
             node = columns.store[key]

@@ -123,7 +123,7 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
         for name in layout.used
         if name in measured
     }
-    (units, skipped), numbers, warnings = _units(layout), [], list[str]()
+    (units, skipped), numbers, warnings = _units(layout), list[np.ndarray](), list[str]()
     suspects: dict[str, list[Any]] = {name: [] for name in layout.suspects}
     chunk: Any
     for chunk, following in itertools.pairwise(itertools.chain(chunks, [None])):

@@ -178,9 +178,9 @@ def _as_a_flag(
 ) -> Iterator[_Suspicion]:
     role, ends = _role_by_name(name), np.flatnonzero(~reading.linked)
     within = flag & reading.linked
-    if role in ("truncated", "terminated") and role not in roles:
-        if not within.any() or _doubts(continuity.after(within), flag.mean() <= 0.5, reading):
-            yield _Suspicion(role, "seems to say why episodes end")
+    may_be_ends = not within.any() or _doubts(continuity.after(within), bool(flag.mean() <= 0.5), reading)
+    if role in ("truncated", "terminated") and role not in roles and may_be_ends:
+        yield _Suspicion(role, "seems to say why episodes end")
     if not within.any():
         lengths, flagged = np.diff(ends, prepend=-1), flag[ends]
         longest = lengths == lengths.max()

@@ -22,7 +22,7 @@ from evorl_ext.networks.recurrent import (
     noise_ahead,
     recurrent_policy,
 )
-from evorl_ext.spaces import Box, ObsSpec, bounds, policy_shape
+from evorl_ext.spaces import Box, ObsSpec, bounds, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, select, take
 from evorl_ext.workflows.evolution.state import START, Settings
 
@@ -68,7 +68,8 @@ class Rollout:
         if not isinstance(actions, Box) and np.any(actions.start):
             policy = replace(policy, scaling=Scaling(None, None, *bounds(actions)))
         # It reads an array of any shape as a vector.
-        return for_task(policy, spec if spec.names else ObsSpec.vector(spec.size), policy_shape(actions))
+        spec = spec if spec.names else ObsSpec.vector(spec.size)
+        return for_task(policy, spec, policy_shape(actions), policy_dtype(actions))
 
     def first_weights(self, inputs: Settings) -> Weights:
         return inputs.get(START) or Weights(self.network.create(self.env.obs_dim), Moments.empty((self.env.obs_dim,)))

@@ -49,12 +49,35 @@ class Comparison:
         """Of the steps that it would take or, with no models, of logged ones."""
         return float(own.share_outside if (own := self.policy.rollouts) else self.policy.tried[2].mean())
 
+    def gain(self) -> Gain | None:
+        """By the models, or else by FQE.
+
+        One model that is stricter than the others about steps outside the data can widen the models' interval past 0,
+        though all predict a gain. Then FQE, which shares none of their errors, is asked to confirm it.
+        """
+        charged, second = self.by_models(), self.by_fqe()
+        if charged is None:
+            return second
+        if charged.low > 0 or charged.mean <= 0 or second is None:
+            return charged
+        believed = self._as_believed()
+        if min(believed.low, second.low) <= 0:
+            return charged
+        low = min(believed.low, second.low, charged.mean)
+        return Gain(charged.mean, low, max(believed.high, second.high))
+
+    def _as_believed(self) -> Gain:
+        """By the models, with no charge for steps outside the data."""
+        assert self.policy.rollouts is not None
+        assert self.log.rollouts is not None
+        return self._gain((self.policy.rollouts.believed - self.log.rollouts.believed) / self.steps)
+
     def by_models(self) -> Gain | None:
         """The interval covers the gain over the modelled controller, and that over the log's own rewards."""
         ours, theirs, starts = self.policy.rollouts, self.log.rollouts, self.evidence.starts
         if ours is None or theirs is None:
             return None
-        charged, believed = (self._gain((own - theirs.believed) / self.steps) for own in (ours.value, ours.believed))
+        charged, believed = self._gain((ours.value - theirs.believed) / self.steps), self._as_believed()
         logged = self._gain((ours.known - starts.returns) / self._weight(starts.known).mean())
         return Gain(charged.mean, min(charged.low, logged.low), max(believed.high, logged.high))
 
