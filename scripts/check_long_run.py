@@ -36,11 +36,12 @@ class Memory(Reporter):
             print(f"after round {line['round']}: peak {peak:.0f} MiB, held {held:.0f} MiB", flush=True)
 
 
-def timed(function: Callable[..., None], seconds: list[float]) -> Callable[..., None]:
-    def wrapper(*args: Any) -> None:
+def timed(function: Callable[..., Any], seconds: list[float]) -> Callable[..., Any]:
+    def wrapper(*args: Any) -> Any:
         start = time.perf_counter()
-        function(*args)
+        result = function(*args)
         seconds.append(time.perf_counter() - start)
+        return result
 
     return wrapper
 

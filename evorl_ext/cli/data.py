@@ -63,6 +63,8 @@ def _info_text(facts: dict[str, Any]) -> str:
         return "mean {:.6g}, from {:.6g} to {:.6g}".format(*(facts[f"{k}_{name}"] for k in ("mean", "min", "max")))
 
     kind = "discrete" if facts["discrete"] else "continuous"
+    if facts["action_options"]:
+        kind += f", with {' x '.join(map(str, facts['action_options']))} declared options"
     low, high = min(facts["action_min"]), max(facts["action_max"])
     rows = {
         "Format": facts["format"],

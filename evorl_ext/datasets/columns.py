@@ -131,10 +131,10 @@ class Columns:
         return values == 1
 
     def labels(self, key: str, steps: int) -> np.ndarray:
-        """A number for each step, in the array's own type, as float32 would round large ones."""
+        """A number or a name for each step, in the array's own type, as float32 would round large ones."""
         array = self._array(key)
-        if array.shape not in ((steps,), (steps, 1)) or array.dtype.kind not in "fiub":
-            raise InputError(f"{self._name(key)} must have one number for each of the {steps:,} steps.")
+        if array.shape not in ((steps,), (steps, 1)) or array.dtype.kind not in "fiubUS":
+            raise InputError(f"{self._name(key)} must have one number or name for each of the {steps:,} steps.")
         return np.ravel(array[()])
 
     def count(self, key: str) -> int:

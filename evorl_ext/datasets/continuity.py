@@ -13,6 +13,7 @@ _SMOOTH = 1 / 3  # an entry is smooth if its usual move is under this share of t
 _CLOSER = 0.8  # a move under this share of another is clearly less, given `_ENOUGH` rows
 _ENOUGH = 200
 _SAMPLE, _MOST_SIMULATORS = 2000, 64
+_NEARBY = 16  # rows
 
 
 class Verdict(enum.Enum):
@@ -92,6 +93,24 @@ def interleaving(obs: np.ndarray, ends: np.ndarray) -> int | None:
         if move < (_CLOSER if unrelated else 0.5) * min(shorter):
             return lag
     return None
+
+
+def has_hidden_order(obs: np.ndarray, ends: np.ndarray) -> bool:
+    """Whether simulators seem to take turns irregularly: rows have a close match nearby, and it is not the next row."""
+    rows = _standardized(obs[:_SAMPLE])
+    if len(rows) < 3 * _NEARBY or Continuity(rows, ~ends[: len(rows)]).is_smooth:
+        return False
+    rows = rows[:, [2 * len(np.unique(entry)) > len(rows) for entry in rows.T]]  # others match by chance
+
+    def to_nearest(rows: np.ndarray) -> tuple[float, float]:
+        """The usual move to the nearest of the following rows, and how often that is the very next."""
+        moves = np.array([np.abs(np.roll(rows, -lag, axis=0) - rows).sum(axis=1) for lag in range(1, _NEARBY + 1)])
+        return float(np.median(moves.min(axis=0))), float(np.mean(moves.argmin(axis=0) == 0))
+
+    (nearest, is_next), (by_chance, _) = to_nearest(rows), to_nearest(np.random.default_rng(0).permutation(rows))
+    to_next = np.median(np.abs(np.diff(rows, axis=0)).sum(axis=1))
+    is_rough = to_next > 0.6 * _move_between_any(rows).sum()
+    return bool(rows.shape[1] > 1 and is_rough and is_next < 0.25 and nearest < 0.6 * by_chance)
 
 
 def _standardized(obs: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
         "obs_dim": dataset.obs.shape[1],
         "action_dim": dataset.action.shape[1],
         "discrete": about.discrete,
+        "action_options": about.action_options and np.ravel(about.action_options["counts"]).tolist(),
         "action_min": dataset.action.min(axis=0).tolist(),
         "action_max": dataset.action.max(axis=0).tolist(),
         "obs_min": dataset.obs.min(axis=0).tolist(),

@@ -7,35 +7,39 @@ import numpy as np
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
-_NINES = re.compile(r"-?9{3,}(\.9+|\.25)?|-99(\.9+)?")
-_LIMITS = (-(2**31), -(2**15), 1 - 2**15, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1)  # of integer registers
+_USUAL = re.compile(r"-?9{3,}(\.9+|\.25)?|-99(\.9+)?|-273\.15")
+_LIMITS = re.compile(r"-?(32767|32768|65535)|-?2147483[67]\d\d|4294967\d{3}")  # of registers, whatever their scale
 _HUGE = 1e20
+_LARGE, _LEAST_LEVEL = 500, 10  # a lesser number is not taken for a code, nor a 0 among lesser readings
 _MOST_CODES = 4  # at each end of a column's range
 
 
 def failure_codes(name: str, values: np.ndarray, options: ReadOptions) -> list[float]:
-    """Those of `data.missing` that a column holds, or else the usual codes that lie far from its other readings.
+    """Those of `data.missing` that a column holds, and the usual codes that lie far from its other readings.
 
     For example, -9999 among readings near 350 is a code, and 999 among readings near 1,000 is not.
-    Raises `InputError` for any other whole number that lies absurdly far out.
+    Raises `InputError` for any other round number that lies absurdly far out.
     """
-    if options.VERSION < 3:
+    if options.VERSION < 3 or options.missing == ():
         return []
-    if options.missing is not None:
-        return [code for code in options.missing if holds(values, [code]).any()]
-    distinct = np.unique(values[np.isfinite(values)])
-    ends = {*distinct[:_MOST_CODES].tolist(), *distinct[-_MOST_CODES:].tolist()}
-    usual = sorted(filter(_is_usual_code, ends))
+    named = [code for code in options.missing or () if holds(values, [code]).any()]
+    distinct = np.unique(values[np.isfinite(values) & ~holds(values, named)])
+    ends = sorted({*distinct[:_MOST_CODES].tolist(), *distinct[-_MOST_CODES:].tolist()})
+    usual = list(filter(_is_usual_code, ends))
     readings = distinct[~np.isin(distinct, usual)]
-    codes = [code for code in usual if _is_far(code, readings)]
-    if len(readings) > 5:
-        for value, others in ((readings[0], readings[1:]), (readings[-1], readings[:-1])):
-            if value % 1 == 0 and abs(value) > max(10 * np.abs(others).max(), 100 * np.ptp(others), 500):
-                raise InputError(
-                    f"{name} holds {value:g}, and its other readings go from {others[0]:g} to {others[-1]:g}. If that "
-                    f"stands for a failed reading, set data.missing=[{value:.10g}]. If it is true, set data.missing=[]."
-                )
-    return codes
+    round_ends = [end for end in ends if end not in usual and _is_round(end)]
+    others = readings[~np.isin(readings, round_ends)]
+    if len(others) > 5 and (doubtful := [end for end in round_ends if _is_absurd(end, others, values)]):
+        raise InputError(
+            f"{name} holds {listed(doubtful)}, and its other readings go from {others[0]:g} to {others[-1]:g}. If that "
+            f"stands for a failed reading, set data.missing=[{listed([*(options.missing or ()), *doubtful])}]. "
+            "If it is true, set data.missing=[]."
+        )
+    return named + [code for code in usual if _is_far(code, readings)]
+
+
+def listed(codes: list[float]) -> str:
+    return ",".join(map(_text, codes))
 
 
 def holds(values: np.ndarray, codes: list[float]) -> np.ndarray:
@@ -46,15 +50,37 @@ def holds(values: np.ndarray, codes: list[float]) -> np.ndarray:
 
 def may_hold_a_code(least: float, most: float, options: ReadOptions) -> bool:
     """A quick test by a column's range, which spares most columns the sorting."""
-    return bool(options.missing) or any(
-        _is_usual_code(end) or (end % 1 == 0 and abs(end) > 500) for end in (least, most)
-    )
+    suspect = any(_is_usual_code(end) or (_is_round(end) and abs(end) > _LARGE) for end in (least, most))
+    return bool(options.missing) or suspect or (least in (0, -1) and most > _LEAST_LEVEL)
+
+
+def _text(value: float) -> str:
+    """The shortest that stands for the same float32."""
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    if abs(value) >= _HUGE or not np.isfinite(single):
+        return f"{value:.8g}"
+    return np.format_float_positional(single, trim="-")
 
 
 def _is_usual_code(value: float) -> bool:
-    if abs(value) >= _HUGE:
-        return True
-    return bool(_NINES.fullmatch(f"{value:.7g}")) or np.float32(value) in np.array(_LIMITS, np.float32)
+    text = _text(value)
+    return abs(value) >= _HUGE or bool(_USUAL.fullmatch(text) or _LIMITS.fullmatch(text.replace(".", "")))
+
+
+def _is_round(value: float) -> bool:
+    """Whole, or one digit repeated, as in 8888.8."""
+    return value % 1 == 0 or len(set(_text(value).strip("-").replace(".", ""))) == 1
+
+
+def _is_absurd(value: float, others: np.ndarray, values: np.ndarray) -> bool:
+    span = float(others[-1] - others[0])
+    if value not in (0, -1):
+        return abs(value) > max(10 * np.abs(others).max(), 100 * span, _LARGE)
+    # A plant that is switched off reads 0 for a while. A sensor that drops out does so for single rows.
+    rows = np.flatnonzero(values == value)
+    are_single = rows[0] > 0 and (np.diff(rows) > 1).all() and len(rows) <= max(len(values) / 20, 1)
+    return bool(others[0] > max(20 * span, _LEAST_LEVEL) and are_single)
 
 
 def _is_far(code: float, readings: np.ndarray) -> bool:

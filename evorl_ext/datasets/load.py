@@ -11,8 +11,9 @@ import h5py
 import numpy as np
 
 from evorl_ext.datasets import archives, arrow, failures, stores
+from evorl_ext.datasets.autoreset import without_reset_rows
 from evorl_ext.datasets.columns import Columns
-from evorl_ext.datasets.continuity import interleaving
+from evorl_ext.datasets.continuity import has_hidden_order, interleaving
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
 from evorl_ext.datasets.formats.unused import UnusedColumnError
@@ -24,13 +25,14 @@ from evorl_ext.validation import validate
 
 DataSource = Any  # a path, a dict of arrays, a DataFrame or a `Dataset`
 _TABLES = ("csv", "xlsx", "parquet", "arrow", "DataFrame")
+_FLAT = ("d4rl", "d3rlpy-1", "arrays", *_TABLES)  # their episodes are not stored apart
 _ONLY_FOR = {
     "columns": ("d4rl", "arrays", *_TABLES),
     **dict.fromkeys(("reward", "where", "time_format", "max_gap", "max_dropped"), _TABLES),
     "decimal": ("csv", "xlsx"),
     "delimiter": ("csv",),
     "sheet": ("xlsx",),
-    "terminals_reset": ("d4rl", "d3rlpy-1", "arrays", *_TABLES),
+    "terminals_reset": _FLAT,
 }
 
 
@@ -53,6 +55,7 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
         if options.VERSION > 2:
             _check_readings(log, options)
+            log = without_reset_rows(log) if log.about.format in _FLAT else log
             _check_order(log, options)
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
@@ -75,14 +78,20 @@ def _with_every_marker(source: DataSource, options: ReadOptions) -> Log | Datase
 
 
 def _check_order(log: Log, options: ReadOptions) -> None:
-    is_flat = log.about.format in ("d4rl", "d3rlpy-1", "arrays", *_TABLES)
     is_vouched_for = options.in_order or log.next_obs is not None or "period" in log.about.timing
-    if is_flat and not is_vouched_for and (count := interleaving(log.obs, ~links(log, options))):
-        raise InputError(
-            f"each row is far more like the one {count} before it than like the last, as when {count} environments "
-            "take turns. If they do, name their column in data.columns.episode, or store their rows one after "
-            "another. If the rows do follow each other, set data.in_order=true."
-        )
+    if log.about.format not in _FLAT or is_vouched_for:
+        return
+    ends = ~links(log, options)
+    if count := interleaving(log.obs, ends):
+        sign = f"each row is far more like the one {count} before it than like the last, as when {count}"
+    elif has_hidden_order(log.obs, ends):
+        sign = "each row is far more like some row near it than like the next, as when several"
+    else:
+        return
+    raise InputError(
+        f"{sign} environments take turns. If they do, name their column in data.columns.episode, or store their rows "
+        "one after another. If the rows do follow each other, set data.in_order=true."
+    )
 
 
 def _check_readings(log: Log, options: ReadOptions) -> None:
@@ -99,9 +108,9 @@ def _check_readings(log: Log, options: ReadOptions) -> None:
             name = f"column '{columns[entry]}'" if len(columns) == values.shape[1] else f"{role} entry {entry}"
             if codes := failures.failure_codes(name, values[:, entry], options):
                 count = np.count_nonzero(failures.holds(values[:, entry], codes))
-                mend = f"To drop them, set data.missing=[{','.join(f'{code:.7g}' for code in codes)}]."
+                mend = f"To drop them, set data.missing=[{failures.listed(codes)}]."
                 raise InputError(
-                    f"{name} holds {codes[0]:g} in {count:,} row(s), which looks like a failed reading. "
+                    f"{name} holds {failures.listed(codes)} in {count:,} row(s), which looks like a failed reading. "
                     f"{mend if columns else 'Mend or remove them.'} If it is true, set data.missing=[]."
                 )
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from evorl_ext import InputError, load_dataset
 
 ROW = np.arange(40)
-VALVE, LEVEL = 40 + ROW % 9 * 1.5, 10.5 + ROW * 7 % 11
+VALVE, LEVEL = 40 + ROW % 13 * 1.5, 10.5 + ROW * 7 % 11
 PLANT = {"columns": {"obs": "level", "action": "valve"}, "reward": "-abs(level - 12)"}
 
 
@@ -23,7 +23,19 @@ def load(tmp_path, text, **keys):
 
 
 @pytest.mark.parametrize(
-    ("form", "unit"), [("{}%", "%"), ("{} %", "%"), ("{} kg/s", "kg/s"), ("{}°C", "°C"), ("${}", "$"), ("{} ft", "ft")]
+    ("form", "unit"),
+    [
+        ("{} 1/min", "1/min"),
+        ("{} [K]", "K"),
+        ("EUR {}", "EUR"),
+        ("tensor({})", None),
+        ("{}%", "%"),
+        ("{} %", "%"),
+        ("{} kg/s", "kg/s"),
+        ("{}°C", "°C"),
+        ("${}", "$"),
+        ("{} ft", "ft"),
+    ],
 )
 @pytest.mark.parametrize("kind", ["plant", "episodes"])
 @pytest.mark.parametrize("saved_as", ["csv", "german csv", "parquet", "frame"])
@@ -58,7 +70,9 @@ def test_a_column_in_two_units_is_refused(cells, message):
         load_dataset(plant(valve=cells * 20), **PLANT)
 
 
-@pytest.mark.parametrize("labels", [["1st", "2nd"], ["1A", "2B"], ["1 Low", "2 High"]])
+@pytest.mark.parametrize(
+    "labels", [["1st", "2nd"], ["1A", "2B"], ["1 Low", "2 High"], ["304L", "316L"], ["Line 1", "Line 2"]]
+)
 def test_labels_that_start_with_a_digit_stay_choices(labels):
     assert load_dataset(plant(valve=labels * 20), **PLANT).about.labels.action[0].categories == tuple(labels)
 
@@ -79,7 +93,7 @@ def test_a_list_whose_commas_could_be_either_is_refused(tmp_path):
     assert load(tmp_path, 'obs,action,reward,done\n"[0,60]",0.5,1,1\n').obs.tolist() == [[0, 60]]
 
 
-@pytest.mark.parametrize("code", [-9999, -999.9, -999.25, 9999, -32768, 65535, 3.4e38])
+@pytest.mark.parametrize("code", [-9999, -999.9, -999.25, 9999, -32768, 65535, 3276.7, -273.15, 3.4e38])
 @pytest.mark.parametrize("column", ["level", "valve"])
 def test_a_code_for_a_failure_is_in_no_transition(code, column, tmp_path):
     table = plant()
@@ -101,6 +115,19 @@ def test_a_plants_own_code_is_asked_about():
     with pytest.raises(InputError, match=r"column 'level' holds -8888.*data.missing=\[-8888\]"):
         load_dataset(table, **PLANT)
     assert load_dataset(table, **PLANT, missing=-8888).obs.min() == LEVEL.min()
+
+
+def test_codes_that_are_named_add_to_the_usual_ones():
+    table = plant(level=np.select([ROW == 10, ROW == 20, ROW == 30], [-8888, -7777, -9999], LEVEL))
+    with pytest.raises(InputError, match=r"data.missing=\[-8888,-7777\]"):
+        load_dataset(table, **PLANT)
+    assert load_dataset(table, **PLANT, missing=[-8888, -7777]).obs.min() == LEVEL.min()
+
+
+def test_a_sensor_that_drops_to_zero_is_asked_about_and_a_plant_that_is_off_is_not():
+    with pytest.raises(InputError, match=r"data.missing=\[0\]"):
+        load_dataset(plant(level=np.where(ROW == 20, 0, 350 + LEVEL / 10)), **PLANT)
+    assert len(load_dataset(plant(level=np.where(ROW // 5 == 4, 0, 350 + LEVEL / 10)), **PLANT)) == 39
 
 
 def test_rows_that_where_drops_count_as_no_loss():

@@ -219,3 +219,67 @@ def test_history_does_not_reach_across_rows_that_do_not_follow():
     obs = np.array([0, 1, 2, 7, 8, 9.0])
     arrays = {"obs": obs, "next_obs": obs + 1, "actions": obs / 10, "rewards": obs, "timeouts": obs == 9}
     assert load_dataset(arrays, history=1).obs[:, 1].tolist() == [0, 0, 1, 7, 7, 8]
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        lambda table: np.select([table.fell, table.done], ["fell", "over"], ""),
+        lambda table: 1.0 - table.fell,  # a discount
+        lambda table: 1 - table.lasted,
+    ],
+)
+def test_any_column_that_sets_the_longest_episodes_apart_is_asked_about(reason):
+    table = only(uneven(), "done").assign(why=reason(uneven()))
+    with pytest.raises(InputError, match=r"column 'why' is not used.*data.time_limit=25"):
+        load_dataset(table)
+    assert load_dataset(table, time_limit=25).episode_terminated.tolist() == [0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("keys", [{}, REWARD])
+def test_a_time_limit_may_be_blank_within_episodes(keys, tmp_path):
+    table = only(uneven(), "done").assign(**{"TimeLimit.truncated": uneven().lasted.where(uneven().done)})
+    assert load_dataset(as_csv(table, tmp_path), **keys).episode_terminated.tolist() == [0, 1, 0, 0, 1, 0]
+
+
+def test_rows_that_are_newest_first_are_asked_about():
+    table = only(simulated(), "done").assign(total=np.arange(150))[::-1]
+    with pytest.raises(InputError, match=r"newest first.*data.columns.step=\[total\]"):
+        load_dataset(table)
+    check(load_dataset(table, columns={"step": "total"}), 6)
+
+
+def test_a_step_that_simulators_share_gives_them_away():
+    table = simulated(envs=3, episodes=1, length=12, keep=0).assign(global_step=np.arange(36) // 3 * 3)
+    with pytest.raises(InputError, match="3 simulators take together"):
+        load_dataset(only(table, "done", "global_step"))
+    check(load_dataset(only(table, "done", "global_step", env_id="env")), 3, keep=0)
+
+
+def test_simulators_that_write_in_chunks_are_told_apart():
+    table = simulated(envs=2, keep=0, resets=False).assign(chunk=np.arange(300) // 20)
+    check(load_dataset(only(table.sort_values(["chunk", "env"], kind="stable"), "done", env_id="env")), 12, keep=0)
+
+
+def test_irregular_turns_that_no_column_names_are_refused():
+    rng = np.random.default_rng(0)
+    obs = rng.normal(0, 0.02, (300, 4, 3)).cumsum(axis=0) + rng.normal(size=(4, 3))
+    order = np.argsort((np.arange(300)[:, None] + rng.random((300, 4))).ravel())
+    arrays = {"obs": obs.reshape(-1, 3)[order], "actions": rng.random(1200), "rewards": np.ones(1200)}
+    with pytest.raises(InputError, match="environments take turns"):
+        load_dataset(arrays, time_limit=1200)
+
+
+@pytest.mark.parametrize("form", [as_csv, as_hdf5])
+def test_a_row_that_was_spent_on_a_reset_is_the_final_state_and_no_step(form, tmp_path):
+    table = simulated(keep=1, length=26)
+    table = table.assign(reward=1.0 * (table.step < 25), timeout=1 * (table.step == 24))
+    data = load_dataset(form(only(table, "timeout"), tmp_path))
+    check(data, 6, keep=1)
+    assert len(data) == 150
+
+
+def test_episode_numbers_that_simulators_share_are_refused():
+    table = simulated(envs=4, episodes=1, length=200, keep=1)
+    with pytest.raises(InputError, match="4 environments seem to take turns, and 'episode' does not tell"):
+        load_dataset(only(table.assign(episode=table.step // (20 + 5 * table.env)), "episode"))

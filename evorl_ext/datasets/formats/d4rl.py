@@ -99,5 +99,5 @@ def _scalars(columns: Columns, keys: tuple[str, ...], steps: int) -> list[str]:
             continue
     shapes = ((steps,), (steps, 1))
     return [
-        key for key, array in arrays.items() if getattr(array, "shape", ()) in shapes and array.dtype.kind in "fiub"
+        key for key, array in arrays.items() if getattr(array, "shape", ()) in shapes and array.dtype.kind in "fiubU"
     ]

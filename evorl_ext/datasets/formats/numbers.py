@@ -69,7 +69,7 @@ class NumberReader:
             return False
         if unit == "%" and bare.any() and np.abs(bare).max() <= 1:
             raise InputError(f"column '{name}' mixes percentages with fractions. Write all its cells in one way.")
-        self.units[name] = unit
+        self.units[name] = unit  # empty for a mere wrapping
         return True
 
     def amount(self, name: str, cell: str) -> float:
@@ -78,7 +78,7 @@ class NumberReader:
 
     def _without_units(self, name: str, cells: np.ndarray) -> np.ndarray:
         with_more = np.strings.strip(cells, "0123456789+-.,eE ") != ""
-        texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell)]
+        texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell) and not is_list(cell)]
         if not texts:
             return cells
         bare = [cell.replace(",", ".") for cell in cells[~with_more].tolist() if re.fullmatch(r"\d+([.,]\d+)?", cell)]

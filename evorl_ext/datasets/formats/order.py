@@ -40,8 +40,12 @@ def falls_by_row(step: np.ndarray, episode: np.ndarray) -> bool:
 
 def is_shuffled(step: np.ndarray) -> bool:
     """Whether it numbers the rows of one run, which are in neither its order nor the reverse."""
-    falls, rises = np.diff(step) < 0, np.diff(np.sort(step))
-    return bool(len(step) > 4 and falls.any() and not falls.all() and rises.all() and np.median(rises) == 1)
+    return _is_unsorted_count(step) and not (np.diff(step) < 0).all()
+
+
+def _is_unsorted_count(step: np.ndarray) -> bool:
+    rises = np.diff(np.sort(step))
+    return bool(len(step) > 4 and (np.diff(step) < 0).any() and rises.all() and np.median(rises) == 1)
 
 
 def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None, options: ReadOptions) -> bool:
@@ -98,7 +102,7 @@ def find_order(
     options: ReadOptions,
 ) -> Order:
     order = np.arange(rows)
-    if episode is None and step is not None and options.VERSION > 2 and is_shuffled(step):
+    if episode is None and step is not None and options.VERSION > 2 and _is_unsorted_count(step):
         order = np.argsort(step)
         breaks, cut_by = np.zeros(rows - 1, bool), []
     elif episode is not None and step is not None and _hold_many_episodes(roles["episode"], step, episode):

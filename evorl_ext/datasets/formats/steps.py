@@ -9,7 +9,7 @@ import numpy as np
 from evorl_ext.datasets.formats.chunks import Column
 from evorl_ext.datasets.formats.order import counts_steps, find_order
 from evorl_ext.datasets.formats.roles import Roles
-from evorl_ext.datasets.formats.table import sums_up
+from evorl_ext.datasets.formats.table import sums_up, with_blanks_unset
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
@@ -161,6 +161,7 @@ def flag_ends(table: Table, steps: Steps, options: ReadOptions) -> np.ndarray:
     flags = dict.fromkeys(FLAGS, np.zeros(len(steps.rows), bool))
     for role in (own for own in FLAGS if own in table.roles):
         values, name = table.scalar(role)[steps.rows], table.roles[role][0]
+        values = with_blanks_unset(role, values) if options.VERSION > 2 else values
         if (wrong := (values != 0) & (values != 1) & ~np.isnan(values)).any():
             where = table.where(steps.rows[wrong.argmax()])
             raise InputError(f"{where}, column '{name}' is {values[wrong][0]:g}; it must be 0 or 1.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evorl_ext.datasets.continuity import interleaving
 from evorl_ext.datasets.dataset import About
 from evorl_ext.datasets.ends import cut_at_jumps, find_ends
 from evorl_ext.datasets.formats import unused
@@ -44,10 +45,14 @@ def read(
     is_step = ~(np.isnan(values["action"]).all(axis=1) & np.isnan(values["reward"]).all(axis=1))
     if not is_step.any():
         raise InputError("no row has an action or a reward.")
+    for role in values.keys() & _ENDS:
+        values[role] = with_blanks_unset(role, values[role])
     _check_values(roles, values, is_step, cells)
 
     step, episode = _step_and_episode(roles, values, cells, options, warnings)
     unused.check_simulators(cells.suspects, episode, roles, options)
+    if episode is not None and options.VERSION > 2 and not options.in_order:
+        _check_turns(roles, values["obs"], episode)
     order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where, options)
     values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
     flags: dict[str, np.ndarray] = {
@@ -101,6 +106,23 @@ def read(
     log = Log(obs, action, values["reward"][is_step, 0], ends, terminated, about, next_obs, next_known, unmarked)
     unused.check(cells.suspects, unused.Reading(order[is_step], obs, links(log, options), terminated), roles, options)
     return log
+
+
+def _check_turns(roles: Roles, obs: np.ndarray, episode: np.ndarray) -> None:
+    """Simulators that take turns may each count their own episodes, so that several share a number."""
+    same = np.diff(episode) == 0
+    comes_back = np.count_nonzero(~same) > 2 * episode.max()
+    if comes_back and same.mean() > 0.2 and (count := interleaving(obs, np.zeros(len(obs), bool))):
+        raise InputError(
+            f"{count} environments seem to take turns, and '{roles['episode'][0]}' does not tell them apart. List "
+            "their column too in data.columns.episode. If it does tell them apart, set data.in_order=true."
+        )
+
+
+def with_blanks_unset(role: str, flag: np.ndarray) -> np.ndarray:
+    """A time limit is often logged only at an episode's end. Any flag may be written only where it is set."""
+    is_sparse = role == "truncated" or ((flag == 1).any() and not (flag == 0).any())
+    return np.where(np.isnan(flag), 0, flag) if is_sparse else flag
 
 
 def are_choices(action: np.ndarray, options: ReadOptions, warnings: list[str]) -> bool:

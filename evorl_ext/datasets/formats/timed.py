@@ -147,7 +147,7 @@ def read(layout: Layout, chunks: Iterable[Any], format: str) -> Log:
     for name in list(gatherers):
         moved = [word for word in gatherers[name].words if word != name and word in names]
         columns[name] = column = gatherers.pop(name).column(named if name in exact else ())
-        if name in layout.reader.units and not column.words:
+        if layout.reader.units.get(name) and not column.words:
             units[name] = layout.reader.units[name]
         if moved and not column.words:
             raise InputError(

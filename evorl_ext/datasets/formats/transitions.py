@@ -144,8 +144,8 @@ def _blank_failed_readings(
                 failed = rows[failures.holds(readings, codes)]
                 entry[failed] = np.nan
                 notes.append(
-                    f"Column '{name}' holds {codes[0]:g} in {len(failed):,} row(s), which are dropped as failed "
-                    "readings. data.missing=[] keeps them."
+                    f"Column '{name}' holds {failures.listed(codes)} in {len(failed):,} row(s), which are dropped "
+                    "as failed readings. data.missing=[] keeps them."
                 )
     return notes
 

@@ -24,16 +24,18 @@ _EPISODE = re.compile(_NUMBERED.format("ep|epi|episode|traj|trajectory|rollout|t
 _SIMULATOR = re.compile(_NUMBERED.format("env|environment|worker|sim|simulator|instance"))
 _TIME_LIMIT = re.compile(r"(.*_)?(trunc|truncated|truncation|timed?_?out|time_?limit)s?(_flag|_reached|_hit)?")
 _TERMINATION = re.compile(r"(.*_)?(term|terminal|terminated|termination)s?(_flag|_state)?")
+_TIME_LIMIT_IN_TEXT = re.compile("trunc|time.?(out|limit|up)|max.?steps")
+_MOST_REASONS = 10
 _FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 class UnusedColumnError(InputError):
     """`keys` are the `data.columns` that would use the column. If `is_certain`, there is no need to ask."""
 
-    def __init__(self, name: str, looks: str, keys: Roles, is_certain: bool) -> None:
+    def __init__(self, name: str, looks: str, keys: Roles, is_certain: bool, mend: str | None = None) -> None:
         settings = " and ".join(f"data.columns.{role}=[{','.join(names)}]" for role, names in keys.items())
         super().__init__(
-            f"column '{name}' is not used, but it {looks}. If so, set {settings}. "
+            f"column '{name}' is not used, but it {looks}. If so, {mend or f'set {settings}'}. "
             f"If it says nothing about that, set data.columns.ignore=[{name}]."
         )
         self.keys, self.is_certain = keys, is_certain
@@ -52,12 +54,17 @@ class Reading(NamedTuple):
 class _Suspicion(NamedTuple):
     role: str
     looks: str  # finishes "it ..."
+    mend: str | None = None  # where naming the column in that role would not do
 
 
 @dataclass(frozen=True)
 class _Column:
     values: np.ndarray  # numbers, or a code for each different text
-    is_text: bool
+    texts: tuple[str, ...] = ()
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.texts)
 
     @property
     def is_discrete(self) -> bool:
@@ -112,7 +119,7 @@ def check(cells: Mapping[str, Any], reading: Reading, roles: Roles, options: Rea
     # A column whose name tells its role may make the others redundant, so it goes first.
     for name in sorted(cells, key=lambda name: _role_by_name(name) is None):
         if (column := _column(cells[name], reading.rows)) is not None:
-            for suspicion in _suspicions(name, column, reading, roles, continuity):
+            for suspicion in _suspicions(name, column, reading, roles, continuity, options):
                 _raise(name, suspicion, roles, options)
 
 
@@ -124,7 +131,8 @@ def _raise(name: str, suspicion: _Suspicion, roles: Roles, options: ReadOptions)
     if role == "terminated" and "done" in roles and "truncated" not in roles:
         keys["truncated"] = roles["done"]  # it still marks the other ends
     is_free = given is None or role == "episode"
-    raise UnusedColumnError(name, suspicion.looks, keys, is_certain=is_free and _role_by_name(name) == role)
+    is_certain = is_free and _role_by_name(name) == role and suspicion.mend is None
+    raise UnusedColumnError(name, suspicion.looks, keys, is_certain, suspicion.mend)
 
 
 def _role_by_name(name: str) -> str | None:
@@ -138,30 +146,31 @@ def _role_by_name(name: str) -> str | None:
 
 
 def _column(cells: Any, rows: np.ndarray | None = None) -> _Column | None:
-    """None for a constant column, and for one of lists or other objects."""
+    """None for a constant column, and for one of lists or images."""
     import pandas as pd
 
     series = pd.Series(cells)
     series = series if rows is None else series.iloc[rows]
     first = series.dropna().head(1).tolist()
-    if not first or not isinstance(first[0], str | int | float | np.number | np.bool):
+    if not first or not isinstance(first[0], dict | str | int | float | np.number | np.bool):
         return None
     if series.dtype.kind in "fiub":
-        values, is_text = np.nan_to_num(series.to_numpy(np.float64, na_value=0), posinf=0, neginf=0), False
+        column = _Column(np.nan_to_num(series.to_numpy(np.float64, na_value=0), posinf=0, neginf=0))
     else:
         codes, texts = series.fillna("").astype(str).factorize()
         texts = pd.Series(texts).str.strip().str.lower().replace(_FLAG_WORDS | {"": "0"})
         numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        is_text = not np.isfinite(numbers).all()
-        values = codes.astype(np.float64) if is_text else numbers[codes]
-    return _Column(values, is_text) if np.ptp(values) else None
+        column = _Column(numbers[codes]) if np.isfinite(numbers).all() else _Column(1.0 * codes, tuple(texts))
+    return column if np.ptp(column.values) else None
 
 
 def _suspicions(
-    name: str, column: _Column, reading: Reading, roles: Roles, continuity: Continuity
+    name: str, column: _Column, reading: Reading, roles: Roles, continuity: Continuity, options: ReadOptions
 ) -> Iterator[_Suspicion]:
     if column.is_flag:
         yield from _as_a_flag(name, column.values == 1, reading, roles, continuity)
+    if column.is_discrete and options.time_limit is None and not roles.keys() & {"terminated", "truncated"}:
+        yield from _as_a_reason(column, reading)
     if column.is_discrete:
         yield from _as_an_episode(name, column, reading, continuity)
     if not column.is_text and "step" not in roles:
@@ -173,6 +182,12 @@ def _doubts(verdict: Verdict, looks_the_part: bool, reading: Reading) -> bool:
     return verdict == Verdict.JUMPS or (verdict == Verdict.UNKNOWN and looks_the_part and not reading.by_clock)
 
 
+def _agrees_with_the_ends(cuts: np.ndarray, reading: Reading) -> bool:
+    """A count of episodes or of their steps would also cut the rows wherever they are cut already."""
+    ends = ~reading.linked[:-1]
+    return not ends.any() or bool(cuts[:-1][ends].mean() > 0.8)
+
+
 def _as_a_flag(
     name: str, flag: np.ndarray, reading: Reading, roles: Roles, continuity: Continuity
 ) -> Iterator[_Suspicion]:
@@ -182,17 +197,9 @@ def _as_a_flag(
     if role in ("truncated", "terminated") and role not in roles and may_be_ends:
         yield _Suspicion(role, "seems to say why episodes end")
     if not within.any():
-        lengths, flagged = np.diff(ends, prepend=-1), flag[ends]
-        longest = lengths == lengths.max()
-        if reading.terminated is None:
-            if not flagged.all() and not longest[flagged].all():
-                yield _Suspicion("terminated", "is set only where episodes end, and may say which ones terminated")
-        elif not roles.keys() & {"terminated", "truncated"}:
-            at_the_limit = longest & reading.terminated[ends]
-            if at_the_limit.sum() > 1 and np.array_equal(flagged, at_the_limit):
-                yield _Suspicion("truncated", "is set where the longest episodes end, and may mark time limits")
-            elif at_the_limit.sum() > 1 and not flagged[at_the_limit].any() and flagged[:-1][~longest[:-1]].all():
-                yield _Suspicion("terminated", "is set where all but the longest episodes end, as for terminations")
+        lengths = np.diff(ends, prepend=-1)
+        if reading.terminated is None and not flag[ends].all() and (lengths[flag[ends]] < lengths.max()).any():
+            yield _Suspicion("terminated", "is set only where episodes end, and may say which ones terminated")
         return
     marks = np.flatnonzero(flag)
     if flag.mean() > 1 / 3 or np.mean(np.diff(marks, prepend=-2) == 1) > 0.2:  # a state that lasts
@@ -208,6 +215,30 @@ def _as_a_flag(
         yield _Suspicion("starts", "seems to mark where episodes start")
 
 
+def _as_a_reason(column: _Column, reading: Reading) -> Iterator[_Suspicion]:
+    """Where `done` makes every end a termination, and a value of this column belongs to the longest episodes."""
+    if reading.terminated is None:
+        return
+    ends = np.flatnonzero(~reading.linked)
+    lengths = np.diff(ends, prepend=-1)[reading.terminated[ends]]
+    values, within = column.values[ends[reading.terminated[ends]]], column.values[reading.linked]
+    longest = lengths == lengths.max(initial=0)
+    if longest.sum() < 2 or len(np.unique(values)) > _MOST_REASONS:
+        return
+    kinds, counts = np.unique(values[longest], return_counts=True)
+    reason = kinds[counts.argmax()]
+    says_so = column.is_text and _TIME_LIMIT_IN_TEXT.search(column.texts[int(reason)])
+    is_quiet = np.unique(within, return_counts=True)[1].max(initial=0) >= 0.8 * len(within)  # until an episode ends
+    tells_apart = is_quiet and not longest.all() and not (values[~longest] == reason).any()
+    if not (says_so or tells_apart):
+        return
+    looks = "seems to tell time limits from terminations"
+    if column.is_flag and not within.any():
+        yield _Suspicion("truncated" if reason else "terminated", looks)
+    else:
+        yield _Suspicion("truncated", looks, f"set data.time_limit={lengths.max()}")
+
+
 def _as_an_episode(name: str, column: _Column, reading: Reading, continuity: Continuity) -> Iterator[_Suspicion]:
     values = column.values
     changes = np.append(np.diff(values) != 0, False)
@@ -218,14 +249,23 @@ def _as_an_episode(name: str, column: _Column, reading: Reading, continuity: Con
     blocks = values[np.append(True, changes[:-1])]
     is_named = _role_by_name(name) == "episode"
     if len(blocks) == different:  # no value comes back
-        counts_up = len(blocks) > 2 and (np.abs(np.diff(blocks)) == 1).all()
+        counts_up = len(blocks) > 2 and np.ptp(np.diff(blocks)) == 0
+        sizes = np.diff(np.flatnonzero(changes))
+        repeats = int(sizes[0]) if counts_up and np.ptp(sizes) == 0 else 0
+        is_a_step = "step" in plain(name) or blocks[1] - blocks[0] == repeats
+        if repeats > 1 and is_a_step and not (is_named or continuity.is_smooth or reading.by_clock):
+            looks = f"seems to count steps that {repeats} simulators take together"
+            yield _Suspicion("episode", looks, "add a column that names them, as data.columns.episode")
+        counts_up = counts_up and _agrees_with_the_ends(changes, reading)
         is_one_switch = len(blocks) == 2 and reading.by_clock
         if is_named or (not is_one_switch and _doubts(continuity.after(crossed), counts_up, reading)):
             yield _Suspicion("episode", "seems to number episodes")
         return
-    is_cycle = len(blocks) >= 3 * different and np.array_equal(blocks[different:], blocks[:-different])
-    by_turns = is_cycle and changes[:-1].all() and not continuity.is_smooth
-    in_chunks = (is_named or (is_cycle and different > 2)) and continuity.after(crossed) == Verdict.JUMPS
+    is_cycle = len(blocks) >= 2 * different and np.array_equal(blocks[different:], blocks[:-different])
+    comes_round = (np.diff(values) < 0)[reading.linked[:-1]].any()  # within an episode, unlike a count of its steps
+    by_turns = is_cycle and comes_round and changes[:-1].all() and not continuity.is_smooth
+    is_regular = is_cycle and (different > 2 or np.ptp(np.diff(np.flatnonzero(changes))) == 0)
+    in_chunks = (is_named or is_regular) and comes_round and _doubts(continuity.after(crossed), is_named, reading)
     if continuity.is_smoother_within(values) or ((by_turns or in_chunks) and not reading.by_clock):
         yield _Suspicion("episode", "seems to name simulators or units that take turns")
 
@@ -241,9 +281,12 @@ def _as_a_step(column: _Column, reading: Reading, continuity: Continuity) -> Ite
     if is_counter and tick > 0:
         restarts, skips = linked & (moves < 0), linked & (moves >= 2 * tick)
         from_the_start = restarts.any() and (values[1:][restarts] <= values.min() + tick).all()
-        if restarts.any() and _doubts(continuity.after(np.append(restarts, False)), from_the_start, reading):
+        looks_the_part = from_the_start and _agrees_with_the_ends(np.append(moves < 0, False), reading)
+        if restarts.any() and _doubts(continuity.after(np.append(restarts, False)), looks_the_part, reading):
             yield _Suspicion("step", "seems to count steps, and starts again within an episode")
         elif skips.any() and tick == 1 and _doubts(continuity.after(np.append(skips, False)), True, reading):
             yield _Suspicion("step", "seems to count steps, and shows that some are missing")
+    elif tick == -1 and (moves < 0).all() and not reading.by_clock:
+        yield _Suspicion("step", "counts down through the whole table, so the rows seem to be newest first")
     elif not (reading.by_clock or is_counter or continuity.is_smooth) and is_shuffled(values):
         yield _Suspicion("step", "seems to number rows that are out of order")
