@@ -78,9 +78,9 @@ def interleaving(obs: np.ndarray, ends: np.ndarray) -> int | None:
     episode = np.cumsum(np.append(False, ends[: len(rows) - 1]))
     between_any = _move_between_any(rows)
     moves: list[np.ndarray] = []  # of each entry, at each lag from 1
-    for lag in range(1, min(len(rows) // 20, _MOST_SIMULATORS) + 1):
+    for lag in range(1, min(len(rows) // 10, _MOST_SIMULATORS) + 1):
         pairs = episode[lag:] == episode[:-lag]
-        if pairs.sum() < 20:
+        if pairs.sum() < 30:
             break
         moves.append(np.abs(rows[lag:] - rows[:-lag])[pairs].mean(axis=0))
         entries = moves[-1] > 1e-6  # one that repeats exactly is a clock or a programme

@@ -279,7 +279,12 @@ def test_a_row_that_was_spent_on_a_reset_is_the_final_state_and_no_step(form, tm
     assert len(data) == 150
 
 
+def test_a_second_flag_at_ends_that_all_come_at_one_length_is_asked_about():
+    with pytest.raises(InputError, match=r"data.columns.truncated=\[cutoff\]"):
+        load_dataset(only(simulated(), "done", cutoff="done"))
+
+
 def test_episode_numbers_that_simulators_share_are_refused():
     table = simulated(envs=4, episodes=1, length=200, keep=1)
-    with pytest.raises(InputError, match="4 environments seem to take turns, and 'episode' does not tell"):
+    with pytest.raises(InputError, match="environments seem to take turns, and 'episode' does not tell"):
         load_dataset(only(table.assign(episode=table.step // (20 + 5 * table.env)), "episode"))

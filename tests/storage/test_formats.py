@@ -21,12 +21,12 @@ NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ppo", "log", "tu
 @pytest.mark.parametrize("name", NAMES)
 def test_this_formats_runs_open(name, tmp_path, monkeypatch):
     monkeypatch.chdir(unpack_stored(tmp_path))
-    policy = evorl_ext.load_policy(f"{name}-finished")
+    policy = evorl_ext.load_policy(f"{name}-finished", trust=True)
     obs = np.linspace(-1, 1, policy.obs_dim)
     assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
         np.loadtxt(f"{name}-action.txt", ndmin=1), abs=1e-5
     )
-    run = evorl_ext.resume(f"{name}-unfinished", ["population.devices=1"])
+    run = evorl_ext.resume(f"{name}-unfinished", ["population.devices=1"], trust=True)
     ours, theirs = read_lines(run.path)[3], read_lines(Path(f"{name}-finished"))[3]
     if name == "log":  # its models are fitted again, to 36 rows, where another compiler's rounding moves them by 8%
         assert_allclose(ours["critic_loss"], theirs["critic_loss"], rtol=1e-3)

@@ -52,7 +52,7 @@ def read(
     step, episode = _step_and_episode(roles, values, cells, options, warnings)
     unused.check_simulators(cells.suspects, episode, roles, options)
     if episode is not None and options.VERSION > 2 and not options.in_order:
-        _check_turns(roles, values["obs"], episode)
+        _check_turns(roles, values, episode)
     order, breaks, cut_by = find_order(roles, len(is_step), step, episode, cells.where, options)
     values, is_step = {role: column[order] for role, column in values.items()}, is_step[order]
     flags: dict[str, np.ndarray] = {
@@ -108,14 +108,17 @@ def read(
     return log
 
 
-def _check_turns(roles: Roles, obs: np.ndarray, episode: np.ndarray) -> None:
+def _check_turns(roles: Roles, values: dict[str, np.ndarray], episode: np.ndarray) -> None:
     """Simulators that take turns may each count their own episodes, so that several share a number."""
     same = np.diff(episode) == 0
-    comes_back = np.count_nonzero(~same) > 2 * episode.max()
-    if comes_back and same.mean() > 0.2 and (count := interleaving(obs, np.zeros(len(obs), bool))):
+    if np.count_nonzero(~same) <= 2 * episode.max() or same.mean() <= 0.2:
+        return
+    ends = sum((values[role][:, 0] == 1 for role in _ENDS if role in values), np.zeros(len(episode)))
+    end_twice = np.mean(np.bincount(episode, ends > 0) > 1) > 0.5 and roles["episode"][0].lower().startswith("ep")
+    if end_twice or interleaving(values["obs"], np.zeros(len(episode), bool)):
         raise InputError(
-            f"{count} environments seem to take turns, and '{roles['episode'][0]}' does not tell them apart. List "
-            "their column too in data.columns.episode. If it does tell them apart, set data.in_order=true."
+            f"environments seem to take turns, and '{roles['episode'][0]}' does not tell them apart. List their "
+            "column too in data.columns.episode. If it does tell them apart, set data.in_order=true."
         )
 
 

@@ -229,7 +229,8 @@ def _as_a_reason(column: _Column, reading: Reading) -> Iterator[_Suspicion]:
     reason = kinds[counts.argmax()]
     says_so = column.is_text and _TIME_LIMIT_IN_TEXT.search(column.texts[int(reason)])
     is_quiet = np.unique(within, return_counts=True)[1].max(initial=0) >= 0.8 * len(within)  # until an episode ends
-    tells_apart = is_quiet and not longest.all() and not (values[~longest] == reason).any()
+    others = within if longest.all() else values[~longest]
+    tells_apart = is_quiet and not (others == reason).any()
     if not (says_so or tells_apart):
         return
     looks = "seems to tell time limits from terminations"
