@@ -58,6 +58,22 @@ def real_data():
     return Path(os.environ["EVORL_EXT_TEST_DATA"])
 
 
+def forget_programs():
+    from evorl_ext.config.environment import _library_env
+    from evorl_ext.runs.programs import _shared
+
+    _library_env.cache_clear()
+    _shared.cache_clear()
+
+
+@pytest.fixture
+def fresh_programs():
+    """For a test that patches what runs are traced with. It gets no earlier run's programs, and leaves none."""
+    forget_programs()
+    yield
+    forget_programs()
+
+
 @pytest.fixture(scope="module")
 def optimised():
     """Compiles as a user's program does, in this process and in those that it starts."""
@@ -73,6 +89,8 @@ def optimised():
         patch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
         jax.config.update("jax_disable_most_optimizations", False)
         jax.clear_caches()  # they do not go by this setting
+        forget_programs()
         yield
         jax.config.update("jax_disable_most_optimizations", True)
         jax.clear_caches()
+        forget_programs()

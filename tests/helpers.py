@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,3 +154,19 @@ def unpack_stored(folder, version=FORMAT_VERSION):
     with tarfile.open(Path(__file__).parent / "stored" / f"format-{version}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@contextmanager
+def compilations():
+    """The names of the programs that are compiled within it, or read from the cache on disk."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

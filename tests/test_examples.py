@@ -3,8 +3,10 @@ import runpy
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+import gymnasium_to_onnx
 import jax
 import jax.numpy as jnp
 import nbformat
@@ -113,25 +115,46 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     )  # random actions earn -1,200
 
 
-@pytest.mark.parametrize("name", ["rebrac_sweep.py", "sac_sweep.py"])
-def test_a_sweep_in_forty_lines_of_public_names_learns(name, monkeypatch):
+SWEEPS = ["rebrac_sweep.py", "sac_sweep.py"]
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_takes_forty_lines_of_public_names(name, monkeypatch):
     source = (EXAMPLES / name).read_text()
     assert len(source.splitlines()) <= 40
     assert set(re.findall(r"from (evorl_ext\S*) import", source)) <= {"evorl_ext", "evorl_ext.agents"}
+    monkeypatch.setattr(sys, "argv", [name, "4"])
+    scores = np.array(runpy.run_path(str(EXAMPLES / name))["scores"])
+    assert np.isfinite(scores).all()
+    assert len(np.unique(scores)) == 8 * 4  # every rate and every seed has its effect
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_sweep_learns(name, monkeypatch):
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     done = subprocess.run([sys.executable, EXAMPLES / name, "1000"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"scores (\S+) on fresh", done.stdout)[1]) > -700  # random actions earn -1,200
 
 
-def test_a_gymnasium_class_and_its_log_go_all_the_way_to_onnx(tmp_path, monkeypatch, optimised):
-    import gymnasium_to_onnx
+SMALL = {"population": {"size": 4, "devices": 1}, "agent.hidden_sizes": [32], "race.survivors": 1}
+SMALL |= {"fitness.fqe": {"discount": 0.9, "updates": 300}}
 
+
+def test_a_gymnasium_class_and_its_log_go_all_the_way_to_onnx(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    short = {"budget.updates": 2400, "population": {"size": 4, "devices": 1}, "agent.hidden_sizes": [32]}
-    short |= {"fitness.fqe": {"discount": 0.9, "updates": 300}, "race.survivors": 1}
-    run = gymnasium_to_onnx.main(short)
-    assert evorl_ext.load_run(run.config["start_from"]).summary["verdict"] == "better"
+    monkeypatch.setattr(gymnasium_to_onnx, "operators_log", partial(gymnasium_to_onnx.operators_log, 600))
+    keys = {"budget.updates": 160, "fitness.fqe": {"discount": 0.9, "updates": 10}, "fitness.test_episodes": 2}
+    run = gymnasium_to_onnx.main(SMALL | keys)
+    assert evorl_ext.load_run(run.config["start_from"]).summary["verdict"] in ("better", "unknown")
     assert run.config["online"]["fine_tune"]
-    assert run.summary["learned"]
     assert (run.path / "heater.onnx").is_file()
+
+
+@pytest.mark.long
+def test_that_log_gives_a_better_policy_which_goes_on_learning(tmp_path, monkeypatch, optimised):
+    monkeypatch.chdir(tmp_path)
+    run = gymnasium_to_onnx.main(SMALL | {"budget.updates": 2400})
+    assert evorl_ext.load_run(run.config["start_from"]).summary["verdict"] == "better"
+    assert run.summary["learned"]

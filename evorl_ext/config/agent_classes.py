@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -45,7 +46,18 @@ def build_agent(config: AgentConfig, obs_spec: ObsSpec, action_dim: int, choices
         raise InputError(f"agent.{error}" if str(error).startswith(config.PARTS) else str(error)) from error
 
 
-def as_hyperparams(config: AgentConfig, off: Mapping[str, Any], numbers: Mapping[str, Any]) -> Any:
+@dataclass(frozen=True)
+class HyperparamTypes:
+    """`as_hyperparams` as a value, so that runs of the same agent can share a compiled program."""
+
+    config: type[AgentConfig]
+    off: tuple[tuple[str, Any], ...]
+
+    def __call__(self, numbers: Mapping[str, Any]) -> Any:
+        return as_hyperparams(self.config, dict(self.off), numbers)
+
+
+def as_hyperparams(config: AgentConfig | type[AgentConfig], off: Mapping[str, Any], numbers: Mapping[str, Any]) -> Any:
     """What the agent takes, from the search's float32 `numbers`. Those in `off` have that value for every member."""
     if not issubclass(config.CLASS, Agent):
         return numbers

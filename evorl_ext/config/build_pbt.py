@@ -1,14 +1,13 @@
 """Builds a PBT workflow, and its inputs, from a config."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from evorl_ext.agents import Agent
-from evorl_ext.config.agent_classes import as_hyperparams
+from evorl_ext.config.agent_classes import HyperparamTypes, as_hyperparams
 from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.data import dataset_of
 from evorl_ext.config.environment import check_first_masks, env_of, settle, with_mask_of
@@ -84,7 +83,7 @@ def build_pbt(
         reporter.note(note)
     row_bytes = 4 * (2 * agent.obs_dim + agent.action_dim + 3) - 6 * agent.pixels
     config = config.on_devices(population.mesh.size, row_bytes, resuming)
-    trainer = config.trainer(agent, partial(as_hyperparams, config.agent, _off(config)), env)
+    trainer = config.trainer(agent, HyperparamTypes(type(config.agent), tuple(_off(config).items())), env)
     fitness, host_fitness = _fitness(config, env, agent, task, reporter)
     evidence, flaw = None, None
     if isinstance(fitness, FQE) and config.fitness.guards:

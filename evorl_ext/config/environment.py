@@ -1,5 +1,6 @@
 """A config's environment, and what its dataset says about it."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +41,10 @@ def env_of(config: RunConfig, reporter: Reporter | None = None) -> Env | HostEnv
     mask, finds_mask = getattr(getattr(config, "agent", None), "action_mask", None), _leaves_the_mask_open(config)
     if not (config.on_host or makes_one):
         settings = options.model_dump(exclude={"workers", "timeout", "kwargs"})
-        compiled = make_env(config.env, **settings, kwargs=options.kwargs)
+        if own or options.kwargs:
+            compiled = make_env(config.env, **settings, kwargs=options.kwargs)
+        else:
+            compiled = _library_env(config.env, **settings)
         mask = usual_mask(compiled.obs_spec, compiled.actions) if finds_mask else mask
         softmaxes = Softmaxes.of(compiled.actions.counts, compiled.obs_spec, mask) if mask else None
         return MaskedEnv(compiled, softmaxes, mask) if softmaxes else compiled
@@ -57,6 +61,12 @@ def env_of(config: RunConfig, reporter: Reporter | None = None) -> Env | HostEnv
     count = options.workers if env.trains else options.workers or 0
     env.use_workers(count, min(usable_cores(), _MOST_WORKERS), options.timeout, (reporter or Reporter()).note)
     return env
+
+
+@functools.lru_cache(maxsize=8)
+def _library_env(name: str, **settings: Any) -> Env:
+    """The same object for every run, so that they can share what was traced and compiled for it."""
+    return make_env(name, **settings)
 
 
 def _leaves_the_mask_open(config: RunConfig) -> bool:

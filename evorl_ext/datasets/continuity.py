@@ -56,17 +56,21 @@ class Continuity:
         crossing = self._linked & (np.diff(group) != 0)
         if crossing.sum() < 20 or np.median(sizes) < 5:
             return False
-        # Without its group's mean, or a column that merely follows the observation would pass.
-        means = np.zeros((len(sizes), self._obs.shape[1]))
-        np.add.at(means, group, self._obs)
-        centred = self._obs - (means / sizes[:, None])[group]
         order = np.argsort(group, kind="stable")
         resumed = (np.diff(group[order]) == 0) & (np.diff(order) > 1)
-        if not resumed.any():
+        readings = self._obs[:, ~_repeats_exactly(self._obs[:_SAMPLE])]
+        if not (resumed.any() and readings.size):
             return False
-        within = np.abs(np.diff(centred[order], axis=0))[resumed].sum(axis=1).mean()
-        across = np.abs(np.diff(centred, axis=0))[crossing].sum(axis=1).mean()
-        return bool(within < (_CLOSER if crossing.sum() >= _ENOUGH else 0.5) * across)
+
+        def is_closer(obs: np.ndarray) -> bool:
+            within = np.abs(np.diff(obs[order], axis=0))[resumed].sum(axis=1).mean()
+            across = np.abs(np.diff(obs, axis=0))[crossing].sum(axis=1).mean()
+            return bool(within < (_CLOSER if crossing.sum() >= _ENOUGH else 0.5) * across)
+
+        # Also without each group's mean, or a column that merely follows the observation would pass.
+        sums = np.zeros((len(sizes), readings.shape[1]))
+        np.add.at(sums, group, readings)
+        return is_closer(readings) and is_closer(readings - (sums / sizes[:, None])[group])
 
     def _smooth_entries(self, pairs: np.ndarray) -> np.ndarray:
         return self._moves[pairs].mean(axis=0) < _SMOOTH * self._between_any
@@ -75,24 +79,28 @@ class Continuity:
 def interleaving(obs: np.ndarray, ends: np.ndarray) -> int | None:
     """How many simulators seem to take turns, as when a row is far more like the one that many before."""
     rows = _standardized(obs[:_SAMPLE])
-    episode = np.cumsum(np.append(False, ends[: len(rows) - 1]))
-    between_any = _move_between_any(rows)
-    moves: list[np.ndarray] = []  # of each entry, at each lag from 1
+    rows = rows[:, ~_repeats_exactly(rows)]
+    if not rows.size:
+        return None
+    episode, between_any = np.cumsum(np.append(False, ends[: len(rows) - 1])), _move_between_any(rows).mean()
+    moves: list[float] = []  # at each lag from 1
     for lag in range(1, min(len(rows) // 10, _MOST_SIMULATORS) + 1):
         pairs = episode[lag:] == episode[:-lag]
-        if pairs.sum() < 30:
+        if pairs.sum() < 30 or pairs.sum() * rows.shape[1] < 50:  # or chance could do as much
             break
-        moves.append(np.abs(rows[lag:] - rows[:-lag])[pairs].mean(axis=0))
-        entries = moves[-1] > 1e-6  # one that repeats exactly is a clock or a programme
-        if lag == 1 or not entries.any():
+        shorter, moves = moves, [*moves, np.abs(rows[lag:] - rows[:-lag])[pairs].mean()]
+        if lag == 1 or (lag > 4 and shorter[0] < 0.6 * max(shorter)):  # a smooth swing, which comes round again
             continue
-        *shorter, move = (each[entries].mean() for each in moves)
-        if lag > 4 and shorter[0] < 0.6 * max(shorter):  # a smooth swing, which comes round again
-            continue
-        unrelated = pairs.sum() >= _ENOUGH and np.allclose(shorter, between_any[entries].mean(), rtol=0.15)
-        if move < (_CLOSER if unrelated else 0.5) * min(shorter):
+        unrelated = pairs.sum() >= _ENOUGH and np.allclose(shorter, between_any, rtol=0.15)
+        if moves[-1] < (_CLOSER if unrelated else 0.5) * min(shorter):
             return lag
     return None
+
+
+def _repeats_exactly(rows: np.ndarray) -> np.ndarray:
+    """The entries that are a clock or a programme, and no reading."""
+    lags = range(1, min(len(rows) // 2, _MOST_SIMULATORS) + 1)
+    return np.any([np.zeros(rows.shape[1], bool), *((rows[lag:] == rows[:-lag]).all(axis=0) for lag in lags)], axis=0)
 
 
 def has_hidden_order(obs: np.ndarray, ends: np.ndarray) -> bool:

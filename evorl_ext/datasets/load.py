@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from evorl_ext.datasets import archives, arrow, failures, stores
+from evorl_ext.datasets import archives, arrow, stores
 from evorl_ext.datasets.autoreset import without_reset_rows
+from evorl_ext.datasets.checks import check_order, check_readings
 from evorl_ext.datasets.columns import Columns
-from evorl_ext.datasets.continuity import has_hidden_order, interleaving
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
 from evorl_ext.datasets.formats.unused import UnusedColumnError
 from evorl_ext.datasets.history import with_history
-from evorl_ext.datasets.log import Log, links, to_dataset
+from evorl_ext.datasets.log import Log, to_dataset
 from evorl_ext.datasets.options import MINARI_ID, ReadOptions
 from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.validation import validate
@@ -54,9 +53,10 @@ def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
             if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
                 raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
         if options.VERSION > 2:
-            _check_readings(log, options)
-            log = without_reset_rows(log) if log.about.format in _FLAT else log
-            _check_order(log, options)
+            check_readings(log, options)
+        if options.VERSION > 2 and log.about.format in _FLAT:
+            log = without_reset_rows(log)
+            check_order(log, options)
         if options.discrete is not None:
             log = replace(log, about=replace(log.about, discrete=options.discrete))
         return _stacked(to_dataset(log, options), options)
@@ -75,44 +75,6 @@ def _with_every_marker(source: DataSource, options: ReadOptions) -> Log | Datase
         if not found.is_certain or columns == options.columns:
             raise
     return _with_every_marker(source, options.model_copy(update={"columns": columns}))
-
-
-def _check_order(log: Log, options: ReadOptions) -> None:
-    is_vouched_for = options.in_order or log.next_obs is not None or "period" in log.about.timing
-    if log.about.format not in _FLAT or is_vouched_for:
-        return
-    ends = ~links(log, options)
-    if count := interleaving(log.obs, ends):
-        sign = f"each row is far more like the one {count} before it than like the last, as when {count}"
-    elif has_hidden_order(log.obs, ends):
-        sign = "each row is far more like some row near it than like the next, as when several"
-    else:
-        return
-    raise InputError(
-        f"{sign} environments take turns. If they do, name their column in data.columns.episode, or store their rows "
-        "one after another. If the rows do follow each other, set data.in_order=true."
-    )
-
-
-def _check_readings(log: Log, options: ReadOptions) -> None:
-    """A plant's log has dropped its failed readings already. In whole episodes, one is refused as a NaN would be."""
-    if log.about.timing:
-        return
-    for role, values in (("obs", log.obs), ("next_obs", log.next_obs), ("action", log.action)):
-        if values is None:
-            continue
-        columns = log.about.columns.get(role, [])
-        for entry, (least, most) in enumerate(zip(values.min(axis=0), values.max(axis=0), strict=True)):
-            if not failures.may_hold_a_code(float(least), float(most), options):
-                continue
-            name = f"column '{columns[entry]}'" if len(columns) == values.shape[1] else f"{role} entry {entry}"
-            if codes := failures.failure_codes(name, values[:, entry], options):
-                count = np.count_nonzero(failures.holds(values[:, entry], codes))
-                mend = f"To drop them, set data.missing=[{failures.listed(codes)}]."
-                raise InputError(
-                    f"{name} holds {failures.listed(codes)} in {count:,} row(s), which looks like a failed reading. "
-                    f"{mend if columns else 'Mend or remove them.'} If it is true, set data.missing=[]."
-                )
 
 
 def _stacked(dataset: Dataset, options: ReadOptions) -> Dataset:

@@ -1,18 +1,20 @@
 """A job's compiled programs: its first state, and a call of one or more rounds."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from evorl_ext.backend.compiling import quick_to_compile
-from evorl_ext.runs.job import Job
+from evorl_ext.runs.job import Job, Workflow
 from evorl_ext.runs.memory import check_memory
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.storage import snapshot
 from evorl_ext.trees import Tree
+from evorl_ext.workflows.warm_up import WarmUp
 
 Step = Callable[..., tuple[Tree, Tree]]  # of a state and, optionally, other inputs than the job's
 
@@ -26,31 +28,21 @@ class Programs:
         self.rounds_per_call = rounds_per_call(job, done)
         self._compiled: tuple[Any, Any] | None = None
         self._played: Tree = None  # the warm-up, from when it is played until the first state takes it
-
-        def init(seed: jax.Array, inputs: Tree, played: Tree) -> Tree:
-            inputs = inputs._replace(warmed=job.warm_up.opened(played)) if job.warm_up else inputs
-            return workflow.init(jax.random.key(seed), inputs)._replace(inputs=None)
+        # A user's own code may read variables that have changed since an earlier run, so it is traced anew.
+        if job.scores_on_host or job.warm_up or job.config.own_objects:
+            init, self._step = _jitted(workflow, job.on_devices, job.warm_up, self.rounds_per_call)
+        else:
+            init, self._step = _shared(cast(Any, workflow), self.rounds_per_call)
 
         self._seed = np.int32(job.config.seed)
         self._inputs = _shapes(job.host_inputs, jax.tree.map(lambda _: workflow.population.everywhere, job.host_inputs))
         played = job.warm_up and job.warm_up.shapes
-        self._init = jax.jit(init, compiler_options=quick_to_compile()).trace(self._seed, self._inputs, played)
+        self._init = init.trace(self._seed, self._inputs, played)
         self.template = _shapes(self._init.out_info, workflow.population.shardings(self._init.out_info))
         check_memory(job, self.template, resuming=done > 0)
 
     def trace_step(self) -> jax.stages.Traced:
-        """The program reuses its argument's memory."""
-        workflow = self._job.workflow
-
-        def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
-            def one(state: Tree, _: None) -> tuple[Tree, Tree]:
-                state, metrics = self._job.on_devices(state._replace(inputs=inputs))
-                return state._replace(inputs=None), metrics
-
-            state, metrics = jax.lax.scan(one, state, length=self.rounds_per_call)
-            return workflow.population.pin(state), workflow.population.replicate(metrics)
-
-        return jax.jit(step, donate_argnums=0).trace(self.template, self._inputs)
+        return self._step.trace(self.template, self._inputs)
 
     def start(self, scorer: Scorer, stored: snapshot.Named | None) -> tuple[Tree, Step]:
         """The state to go on from, which is `stored` if there is one, and the step."""
@@ -79,6 +71,30 @@ class Programs:
         if (analysis := step.memory_analysis()) is not None:
             check_memory(job, self.template, analysis.temp_size_in_bytes, resumes)
         return first and first.result(), step
+
+
+def _jitted(workflow: Workflow, one_round: Step, warm_up: WarmUp | None, rounds: int) -> tuple[Any, Any]:
+    """The first state, and a call of so many `rounds`, which reuses its argument's memory."""
+
+    def init(seed: jax.Array, inputs: Tree, played: Tree) -> Tree:
+        inputs = inputs._replace(warmed=warm_up.opened(played)) if warm_up else inputs
+        return workflow.init(jax.random.key(seed), inputs)._replace(inputs=None)
+
+    def step(state: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+        def one(state: Tree, _: None) -> tuple[Tree, Tree]:
+            state, metrics = one_round(state._replace(inputs=inputs))
+            return state._replace(inputs=None), metrics
+
+        state, metrics = jax.lax.scan(one, state, length=rounds)
+        return workflow.population.pin(state), workflow.population.replicate(metrics)
+
+    return jax.jit(init, compiler_options=quick_to_compile()), jax.jit(step, donate_argnums=0)
+
+
+@functools.lru_cache(maxsize=8)
+def _shared(workflow: Any, rounds: int) -> tuple[Any, Any]:
+    """Workflows are equal if they differ only in their inputs, so another seed or a resumed run compiles nothing."""
+    return _jitted(workflow, workflow.step, None, rounds)
 
 
 def rounds_per_call(job: Job, done: int) -> int:

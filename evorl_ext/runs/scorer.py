@@ -1,5 +1,6 @@
 """Plays a policy on fresh episodes, with one compiled program however many policies it is given."""
 
+import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.backend.compiling import quick_to_compile
+from evorl_ext.backend.compiling import ByIdentity, quick_to_compile
 from evorl_ext.config.environment import mask_of
 from evorl_ext.config.run import RunConfig, blind_episodes
 from evorl_ext.datasets.budget import free_memory
@@ -47,14 +48,8 @@ class Scorer:
             self._physics.compile()
         if not isinstance(env, Env) or self._program or self._physics:
             return
-
-        def episodes(policy: Policy, seed: jax.Array, stream: jax.Array, least_steps: jax.Array) -> Episodes:
-            key = Stream.key(stream, jax.random.key(seed))  # type: ignore[arg-type]
-            return run_episodes(env, policy, key, self._episodes, least_steps=least_steps)
-
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), policy)
-        jitted = jax.jit(episodes, compiler_options=quick_to_compile())
-        self._program = submit(jitted.lower(shapes, *np.zeros(3, np.int32)))
+        self._program = submit(_test_episodes(ByIdentity(env), self._episodes).lower(shapes, *np.zeros(3, np.int32)))
 
     def check_memory(self) -> None:
         """Once it has compiled. The episodes are played side by side."""
@@ -103,6 +98,15 @@ class Scorer:
             self.check_memory()
         assert self._program is not None
         return jax.device_get(self._program.result()(policy, *np.array([self._seed, stream, least_steps], np.int32)))
+
+
+@functools.lru_cache(maxsize=8)
+def _test_episodes(env: ByIdentity[Env], count: int) -> Any:
+    def episodes(policy: Policy, seed: jax.Array, stream: jax.Array, least_steps: jax.Array) -> Episodes:
+        key = Stream.key(stream, jax.random.key(seed))  # type: ignore[arg-type]
+        return run_episodes(env.value, policy, key, count, least_steps=least_steps)
+
+    return jax.jit(episodes, compiler_options=quick_to_compile())
 
 
 def baselines_of(config: RunConfig, env: Env | HostEnv, physics: Physics | None) -> Baselines:

@@ -1,5 +1,6 @@
 """What a task pays for no learning at all: random actions, and the best constant one."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.backend.compiling import quick_to_compile
+from evorl_ext.backend.compiling import ByIdentity, quick_to_compile
 from evorl_ext.envs.base import Env, EnvState
 from evorl_ext.envs.gymnasium import HostEnv
 from evorl_ext.envs.physics import Physics
@@ -136,11 +137,7 @@ def measure_baselines(
     elif physics and physics.suits(len(actions) * count, env.max_steps):
         played = _play_stepwise(physics, policies, key, count)
     else:
-        play = jax.jit(
-            lambda policies, key: jax.lax.map(lambda own: _play(env, own, key, count), policies),
-            compiler_options=quick_to_compile(),
-        )
-        played = jax.device_get(play(policies, key))
+        played = jax.device_get(_playing(ByIdentity(env), count)(policies, key))
         played = played._replace(spread=played.spread[0], trace=played.trace[0])
     returns, lengths = played.returns, played.lengths
     changes = float(played.changes[1:].sum() / lengths[1:].sum())
@@ -198,6 +195,14 @@ def _play_stepwise(physics: Physics, policies: Policy, key: jax.Array, count: in
         spread = np.sqrt(squares / lengths[0].sum()).astype(np.float32)
         bests = rewards.max(axis=0, where=running, initial=-np.inf)
         return _Played(rewards.sum(axis=0), lengths, changed, rewards[0], bests, spread, trace)
+
+
+@functools.lru_cache(maxsize=8)
+def _playing(env: ByIdentity[Env], count: int) -> Any:
+    def play(policies: Policy, key: jax.Array) -> _Played:
+        return jax.lax.map(lambda policy: _play(env.value, policy, key, count), policies)
+
+    return jax.jit(play, compiler_options=quick_to_compile())
 
 
 class _Probe(NamedTuple):

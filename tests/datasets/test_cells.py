@@ -144,3 +144,17 @@ def test_whole_episodes_with_a_code_are_refused_but_a_penalty_is_believed():
     with pytest.raises(InputError, match=r"column 'obs' holds -9999.*data.missing=\[-9999\]"):
         load_dataset(pd.DataFrame(arrays))
     assert load_dataset(pd.DataFrame(arrays), missing=[-9999]).next_obs.min() == LEVEL.min()
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "<0.1", "about 12.5", "12.5 (estimated)"])
+def test_a_remark_with_a_digit_among_readings_is_no_reading(cell, tmp_path):
+    table = plant(level=[*LEVEL[:5], cell, *LEVEL[6:]])
+    assert_allclose(load(tmp_path, table.to_csv(index=False), **PLANT).obs[:, 0], np.delete(LEVEL, [4, 5, 39]))
+    episodes = table.drop(columns="time").assign(reward=1, done=ROW == 39).to_csv(index=False)
+    with pytest.raises(InputError, match="line 7, column 'level'"):
+        load(tmp_path, episodes, columns=PLANT["columns"])
+
+
+def test_a_plants_log_with_only_its_header_is_named(tmp_path):
+    with pytest.raises(InputError, match="a header and no rows"):
+        load(tmp_path, "time,level,valve\n", **PLANT)

@@ -52,7 +52,7 @@ def lowered(name, *more):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_sharded_step_lowers_with_no_trip_to_the_host_and_reuses_its_state(name, monkeypatch):
+def test_a_sharded_step_lowers_with_no_trip_to_the_host_and_reuses_its_state(name, monkeypatch, fresh_programs):
     programs = lowered(name, "population.devices=2")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # networks have a form of their own on a CPU
     traced = programs.trace_step()

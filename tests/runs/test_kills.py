@@ -14,8 +14,6 @@ from racers import RACE
 import evorl_ext
 from evorl_ext.storage.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 SAC = ["pbt-sac-pendulum", *TINY_SAC, "pbt.rounds=40"]
 GA = ["ga-rnn-cartpole", "population.size=5", "agent.hidden_size=4", "evolution.generations=80"]
 GA += ["evolution.generations_per_call=2", "evolution.eval_steps=20", "evolution.env_transfer=true"]
@@ -32,8 +30,7 @@ def assert_same_as_unbroken(out, preset, *overrides):
     assert seconds == sorted(seconds)
 
 
-@pytest.mark.parametrize("kind", ["sac", "rebrac", "ga", "race"])
-def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
+def assert_resumes_after_a_kill(kind, tmp_path, capsys):
     offline = ["pbt-rebrac-pendulum", *TINY_REBRAC, "pbt.rounds=40", f"data.path={pendulum_file(tmp_path / 'd.h5')}"]
     (tmp_path / "race.yaml").write_text(json.dumps(RACE))
     args, out = {"sac": SAC, "rebrac": offline, "ga": GA, "race": [tmp_path / "race.yaml"]}[kind], tmp_path / "run"
@@ -51,6 +48,11 @@ def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
     evorl_ext.resume(out, [RARELY], quiet=True)
     assert not list(out.rglob("*tmp*"))
     assert_same_as_unbroken(out, *args)
+
+
+@pytest.mark.parametrize("kind", ["sac", "rebrac", "ga"])
+def test_a_run_killed_during_a_save_resumes_bit_for_bit(kind, tmp_path, capsys):
+    assert_resumes_after_a_kill(kind, tmp_path, capsys)
 
 
 def test_sigterm_finishes_the_round_saves_and_says_how_to_go_on(tmp_path):
@@ -79,3 +81,8 @@ def test_a_second_sigint_does_not_wait_for_the_round(tmp_path):
     status, _, err = ended(victim, 60)
     assert status == 1
     assert "no checkpoint yet" in err
+
+
+def test_a_race_that_is_compiled_as_a_users_is_resumes_bit_for_bit_after_a_kill(tmp_path, capsys, optimised):
+    """It comes last, as the fixture lasts until the end of the file."""
+    assert_resumes_after_a_kill("race", tmp_path, capsys)

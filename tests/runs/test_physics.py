@@ -104,7 +104,7 @@ def test_a_score_is_timed_as_if_no_episode_ended(compiled, monkeypatch):
     assert Scorer(env, 0, 40, Compiler(Reporter()), Physics(env)).seconds(compiled.policy()) == 300
 
 
-def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypatch):
+def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypatch, fresh_programs):
     programs, compile = [], jax.stages.Lowered.compile
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
     monkeypatch.setattr("evorl_ext.workflows.baselines._play", None)

@@ -7,14 +7,13 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, call, read_lines
+from helpers import KEY, call, compilations, read_lines
 from processes import policy_bytes, record
 from racers import PEAKS, PLAIN, RACE
 
 import evorl_ext
 from evorl_ext.config.load import load_config
 from evorl_ext.runs import pace
-from evorl_ext.runs.programs import Programs
 from evorl_ext.runs.replay import replay_config
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
@@ -56,11 +55,14 @@ def test_a_run_length_is_the_survivors_own(race):
     assert set(race.history["length"]) == {10 * race.summary["rounds"]}
 
 
-def test_one_program_serves_every_size(race, tmp_path, monkeypatch):
-    traces, trace = [], Programs.trace_step
-    monkeypatch.setattr(Programs, "trace_step", lambda self: traces.append(self) or trace(self))
-    again = evorl_ext.train(race.path / "config.yaml", out=tmp_path)
-    assert len(traces) == 1
+def test_nothing_is_compiled_as_the_race_shrinks(race, tmp_path):
+    with compilations() as compiled:
+        so_far = []
+        again = evorl_ext.train(
+            race.path / "config.yaml", out=tmp_path, callback=lambda _: so_far.append(len(compiled))
+        )
+    assert so_far[0] > 0
+    assert so_far[-1] - so_far[0] <= 1  # the policies, for a spare checkpoint
     assert record(again.path) == record(race.path)
 
 

@@ -4,7 +4,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, TINY_REBRAC, pendulum_file, read_lines
+from helpers import KEY, TINY, TINY_REBRAC, TINY_SAC, compilations, pendulum_file, read_lines
 from numpy.testing import assert_allclose
 
 import evorl_ext
@@ -120,3 +120,20 @@ def test_a_published_preset_trains_without_an_environment(tmp_path):
     assert run.summary["fitness_method"] == "fqe"
     assert "estimate" in run.summary["fitness_note"]
     assert run.policy()(np.zeros(3), ())[0].shape == (2,)
+
+
+def test_a_run_that_differs_only_in_values_shares_the_last_ones_programs(tmp_path, fresh_programs):
+    def train(name, *overrides):
+        with compilations() as compiled:
+            run = evorl_ext.train("pbt-sac-pendulum", [*TINY_SAC, *overrides], tmp_path / name, quiet=True)
+        return run.summary["test_return"], [
+            name for name in compiled if name[4:-1] in ("step", "init", "episodes", "play")
+        ]
+
+    (first, compiled), (again, _) = train("first"), train("again")
+    assert len(compiled) == 4
+    assert again == first
+    other, compiled = train("other", "seed=1", "agent.tau=0.5")
+    assert (other != first, compiled) == (True, [])
+    heavier, compiled = train("heavier", "env_options.kwargs.g=20.0")
+    assert (heavier != first, len(compiled)) == (True, 4)

@@ -13,6 +13,7 @@ from evorl_ext.errors import InputError
 
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(["", "na", "n/a", "null", "none"], np.nan)
 _SPACES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
+_SAMPLE = 500  # cells of a column, by which it is seen to have no units
 _MARKS = {"point": ".", "comma": ","}
 
 
@@ -64,7 +65,9 @@ class NumberReader:
 
     def find_unit(self, name: str, texts: Collection[str], bare: np.ndarray) -> bool:
         """Whether a column's different `texts` are amounts in one unit. `bare` are its numbers that have none."""
-        unit = unit_of(name, texts) if self.version > 2 else None
+        unit = (
+            unit_of(name, texts, among_numbers=int(np.count_nonzero(bare)) > len(texts)) if self.version > 2 else None
+        )
         if unit is None:
             return False
         if unit == "%" and bare.any() and np.abs(bare).max() <= 1:
@@ -77,6 +80,8 @@ class NumberReader:
         return self.cell(name, without_unit(cell), lambda: f"in '{cell}'")[0]
 
     def _without_units(self, name: str, cells: np.ndarray) -> np.ndarray:
+        if not any(map(is_text, cells[:: len(cells) // _SAMPLE + 1].tolist())):
+            return cells
         with_more = np.strings.strip(cells, "0123456789+-.,eE ") != ""
         texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell) and not is_list(cell)]
         if not texts:

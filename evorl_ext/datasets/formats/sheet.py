@@ -83,6 +83,8 @@ def read(
             chunk = []
     if short and not closed:
         raise InputError(f"the file is cut off in line {number}. Remove that line, or get a whole copy.")
+    if not numbers:
+        raise InputError("it has a header and no rows.")
     parts.append(np.array(chunk, _TEXT).reshape(-1, len(names)).T)
     columns = [np.concatenate([part[i] for part in parts]) for i in range(len(names))]
     del parts, chunk

@@ -9,7 +9,7 @@ from evorl_ext.errors import InputError
 _NUMBER = r"[-+\u2212]?(?:\d[\d.,']*\d(?:\s\d{3}(?:[.,]\d+)?)*|\d(?:\s\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:[eE][-+]?\d+)?"
 # What follows the number must not go on as a date, a time or a list would.
 _QUANTITY = re.compile(
-    rf"(?P<before>[^\[]{{0,12}}?)(?<![\w.,])(?P<number>(?>{_NUMBER}))(?P<after>(?![-/:;,]).{{0,16}})"
+    rf"(?P<before>[^\[#<>]{{0,12}}?)(?<![\w.,])(?P<number>(?>{_NUMBER}))(?P<after>(?![-/:;,]).{{0,16}})"
 )
 _KNOWN = re.compile(
     r"[%‰°$€£¥℃℉].*|.+/.+|[kMGmcµμuh]?(m|g|s|A|V|W|Wh|J|N|Nm|K|Pa|bar|Hz|[lL]|t|Ω)|C|F|psi|rpm|ppm|ppb|min|h|dB|deg.*"
@@ -43,10 +43,11 @@ def without_unit(cell: str) -> str:
     return found.number if found else cell
 
 
-def unit_of(name: str, texts: Collection[str]) -> str | None:
+def unit_of(name: str, texts: Collection[str], among_numbers: bool) -> str | None:
     """The unit of a column whose different texts are mostly quantities. None for labels such as `1st` or `316L`.
 
-    Raises `InputError` if it mixes units, as in `950 W` and `1.2 kW`.
+    `among_numbers` says that it also has bare numbers. Then a text such as `<0.1` is a failed reading, unless its unit
+    is a known one. Raises `InputError` if it mixes units, as in `950 W` and `1.2 kW`.
     """
     quantities = {text: found for text in texts if (found := quantity(text))}
     if not quantities or 2 * len(quantities) < len(texts):
@@ -54,6 +55,8 @@ def unit_of(name: str, texts: Collection[str]) -> str | None:
     examples = {(found.before.strip(), found.after.strip()): text for text, found in quantities.items()}
     units = {found.unit for found in quantities.values()}
     are_known = all(map(_KNOWN.fullmatch, units))
+    if among_numbers and not are_known:
+        return None
     has_fractions = any(re.search("[.,]", found.number) for found in quantities.values())
     are_many = len(quantities) > _MOST_LABELS
     is_a_grade = all(re.fullmatch(r"\d+[A-Z]", text) for text in quantities)

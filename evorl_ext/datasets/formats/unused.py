@@ -267,7 +267,7 @@ def _as_an_episode(name: str, column: _Column, reading: Reading, continuity: Con
     by_turns = is_cycle and comes_round and changes[:-1].all() and not continuity.is_smooth
     is_regular = is_cycle and (different > 2 or np.ptp(np.diff(np.flatnonzero(changes))) == 0)
     in_chunks = (is_named or is_regular) and comes_round and _doubts(continuity.after(crossed), is_named, reading)
-    if continuity.is_smoother_within(values) or ((by_turns or in_chunks) and not reading.by_clock):
+    if (comes_round and continuity.is_smoother_within(values)) or ((by_turns or in_chunks) and not reading.by_clock):
         yield _Suspicion("episode", "seems to name simulators or units that take turns")
 
 
