@@ -79,7 +79,7 @@ gymnasium.register("Faulty-v0", Faulty, max_episode_steps=4)
 
 
 class Kiln(gymnasium.Env):
-    """It draws from both global generators, and no step pays more than -50."""
+    """It draws from both global generators and from its own space, and no step pays more than -50."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
 
@@ -88,7 +88,7 @@ class Kiln(gymnasium.Env):
         self.ambient = 900 + np.random.normal()
 
     def reset(self, *, seed=None, options=None):
-        self.heat = self.ambient + 10 * random.random()
+        self.heat = self.ambient + 10 * random.random() + float(self.action_space.sample()[0])
         return np.float32([self.heat]), {}
 
     def step(self, action):

@@ -25,6 +25,9 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
     def __init__(self, env: Any) -> None:
         self._env, self.inner, self._time = env, env.lent(), 0
         self._random = GlobalRandom(0)
+        # A simulator may draw its first state from its own space, which has a generator too.
+        spaces = (getattr(self.inner.unwrapped, name, None) for name in ("observation_space", "action_space"))
+        self._spaces = [space for space in spaces if isinstance(space, gymnasium.Space)]
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.obs_dim,))
         self.action_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.action_dim,))
 
@@ -32,6 +35,8 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
         self._time = 0
         if seed is not None:
             self._random = GlobalRandom(seed)
+            for space in self._spaces:
+                space.seed(seed)
         try:
             with self._random:
                 obs = self._env.flatten(self._env.reset(self.inner, seed))
