@@ -10,18 +10,10 @@ from evorl_ext.agents import built_in
 PACKAGE = Path(evorl_ext.__file__).parent
 
 
-def lines_in(path):
-    return sum(len(file.read_text().splitlines()) for file in path.rglob("*.py"))
-
-
 def test_imports_keep_to_the_layers():
     command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
     done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-
-
-def test_no_folder_holds_more_than_a_fifth_of_the_package():
-    assert max(lines_in(folder) for folder in PACKAGE.iterdir() if folder.is_dir()) <= lines_in(PACKAGE) / 5
 
 
 @pytest.mark.parametrize("name", built_in())

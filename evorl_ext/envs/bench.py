@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from evorl_ext.envs.global_random import GlobalRandom, restored
+from evorl_ext.envs.gymnasium_wrappers import seed_spaces
 from evorl_ext.errors import InputError, SimulatorError
 
 _FRAMES = 3  # of the simulator's own traceback
@@ -25,9 +26,6 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
     def __init__(self, env: Any) -> None:
         self._env, self.inner, self._time = env, env.lent(), 0
         self._random = GlobalRandom(0)
-        # A simulator may draw its first state from its own space, which has a generator too.
-        spaces = (getattr(self.inner.unwrapped, name, None) for name in ("observation_space", "action_space"))
-        self._spaces = [space for space in spaces if isinstance(space, gymnasium.Space)]
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.obs_dim,))
         self.action_space = gymnasium.spaces.Box(-np.inf, np.inf, (env.action_dim,))
 
@@ -35,8 +33,7 @@ class Checked(gymnasium.Env[np.ndarray, np.ndarray]):
         self._time = 0
         if seed is not None:
             self._random = GlobalRandom(seed)
-            for space in self._spaces:
-                space.seed(seed)
+            seed_spaces(self.inner, seed)
         try:
             with self._random:
                 obs = self._env.flatten(self._env.reset(self.inner, seed))

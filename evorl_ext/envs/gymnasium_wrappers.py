@@ -39,6 +39,13 @@ def _without(env: Any, unwanted: list[Any]) -> Any:
     return env.env if env in unwanted else env
 
 
+def seed_spaces(env: Any, seed: int) -> None:
+    """A simulator may draw from its own spaces, which have generators that its reset does not seed."""
+    for name in ("observation_space", "action_space"):
+        if isinstance(space := getattr(env.unwrapped, name, None), gymnasium.Space):
+            space.seed(seed)
+
+
 def time_limit_of(env: Any) -> int | None:
     """The shortest, as that is the one that ends episodes."""
     limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
@@ -85,8 +92,9 @@ def refuse_statistics(env: Any) -> None:
         has_noise_of_its_own = any(isinstance(value, generators) for value in vars(layer).values())
         if type(layer).__module__.startswith("gymnasium") or has_noise_of_its_own:
             continue
+        # The two that are compared follow the same steps, as a wrapper may harmlessly carry its last action over.
+        _, (given, made), _, _, (given_again, made_again) = (_first_steps(layer, seed) for seed in (0, 0, 1, 0, 0))
         # What goes into it must repeat, or it may be a curriculum, which changes the simulator itself.
-        (given, made), (given_again, made_again) = _first_steps(layer), _first_steps(layer)
         if data_equivalence(given, given_again) and not data_equivalence(made, made_again):
             raise InputError(
                 f"its wrapper {type(layer).__name__} changes observations or rewards by what it saw in earlier "
@@ -114,14 +122,15 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         return getattr(self.env, name)
 
 
-def _first_steps(layer: Any) -> tuple[list[Any], list[Any]]:
+def _first_steps(layer: Any, seed: int) -> tuple[list[Any], list[Any]]:
     """The observations and rewards that go into a wrapper, and those that come out, under one seed."""
     inner, outer = _Recorder(layer.env), _Recorder(layer)
     layer.env = inner
     try:
-        with restored(), GlobalRandom(0):
-            layer.action_space.seed(0)
-            info = outer.reset(seed=0)[1]
+        with restored(), GlobalRandom(seed):
+            seed_spaces(layer, seed)
+            layer.action_space.seed(seed)
+            info = outer.reset(seed=seed)[1]
             for _ in range(_PROBE_STEPS):
                 if mask_beside(layer, USUAL_MASK, info) is not None:  # a random action may be illegal
                     break

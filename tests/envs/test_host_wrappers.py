@@ -72,6 +72,15 @@ class Noisy(gymnasium.ObservationWrapper):
         return obs + self.generator.normal()
 
 
+class WithLastAction(gymnasium.Wrapper):
+    last = 0.0
+
+    def step(self, action):
+        obs, *rest = self.env.step(action)
+        shown, self.last = obs + self.last, action[0]
+        return shown, *rest
+
+
 class Curriculum(gymnasium.Wrapper):
     def reset(self, **arguments):
         self.unwrapped.ambient += 1
@@ -84,7 +93,7 @@ def test_a_users_wrapper_is_refused_only_if_it_keeps_statistics():
     with pytest.raises(InputError, match="wrapper Noisy works on normalised observations"):
         host(lambda: Noisy(wrappers.NormalizeObservation(Kiln())))
     assert_array_equal(episode(host(lambda: Halved(Kiln())))[:, 1], episode(host(Kiln))[:, 1] / 2)
-    assert host(lambda: Curriculum(Noisy(Kiln()))).obs_dim == 1
+    assert host(lambda: Curriculum(Noisy(Kiln()))).obs_dim == host(lambda: WithLastAction(Kiln())).obs_dim == 1
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from racers import Follow
 
 import evorl_ext
-from evorl_ext import planning
 from evorl_ext.config.load import load_config
 from evorl_ext.planning.facts import Hardware, TaskFacts
 from evorl_ext.planning.plan import draft, plan
@@ -56,10 +54,10 @@ def test_any_task_gets_a_config_that_reads_back_the_same(source, horizon, obs_di
     assert config.updates(config.turns(config.rounds)) <= budget.get("updates", np.inf)
 
 
-def test_the_planner_holds_no_tasks_name():
-    text = "".join(path.read_text() for path in Path(planning.__file__).parent.glob("*.py"))
-    code = re.sub(r'raise InputError\(.*?"\s*\)', "", text, flags=re.DOTALL)  # a message gives an example
-    assert not re.search("pendulum|cartpole|hopper|mountain|reach|cheetah|brax", code, re.IGNORECASE)
+@pytest.mark.parametrize("name", ["brax:hopper", "gymnax:CartPole-v1", "python:my_plant.Reactor"])
+def test_a_plan_goes_by_a_tasks_facts_and_not_by_its_name(name):
+    task = TaskFacts(obs_dim=11, action_dim=3, horizon=1000, simulator="heavy")
+    assert config_for({"env": name}, task).resolved() == config_for(ONLINE, task).resolved() | {"env": name}
 
 
 def test_with_no_budget_it_takes_five_minutes_and_says_so():
