@@ -102,8 +102,13 @@ def grouped(runs: Sequence[History]) -> list[Group]:
         if run.summary:  # a callback may have ended it early
             settings["evolution.generations" if run.evolves else "pbt.rounds"] = run.summary["rounds"]
         by_settings.setdefault(json.dumps(settings | {"dataset": _dataset(run)}, sort_keys=True), []).append(run)
-    letters = (chr(ord("A") + i % 26) * (1 + i // 26) for i in range(len(by_settings)))
-    return [Group(label, json.loads(key), own) for label, (key, own) in zip(letters, by_settings.items(), strict=True)]
+    return [Group(_letters(i), json.loads(key), members) for i, (key, members) in enumerate(by_settings.items())]
+
+
+def _letters(index: int) -> str:
+    """A to Z, and then AA to ZZ."""
+    laps, letter = divmod(index, 26)
+    return chr(ord("A") + letter) * (laps + 1)
 
 
 def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
@@ -133,11 +138,11 @@ def figures(groups: Sequence[Group]) -> dict[str, draw.Figure]:
         return curves(values, shape="hv")
 
     best = curves(lambda run: draw.percentile(run.fitness, 100))
-    made = {"scores": _scores(groups), "fitness": draw.figure("Best fitness of each run", best, "round", "fitness")}
+    plots = {"scores": _scores(groups), "fitness": draw.figure("Best fitness of each run", best, "round", "fitness")}
     for name in dict.fromkeys(name for *_, run in begun for name in run.varied):
         log = any(run.config.get("pbt", {}).get("space", {}).get(name, {}).get("scale") == "log" for *_, run in begun)
-        made[f"hyperparams/{name}"] = draw.figure(name, schedule(name), "round", type="log" if log else "-")
-    return made
+        plots[f"hyperparams/{name}"] = draw.figure(name, schedule(name), "round", type="log" if log else "-")
+    return plots
 
 
 def _color(index: int) -> str:
@@ -159,7 +164,7 @@ def _scores(groups: Sequence[Group]) -> draw.Figure:
                 marker = {"color": color, "size": 11, "symbol": "diamond"}
                 more: dict[str, Any] = {"error_y": bar, "marker": marker, "showlegend": False}
                 traces.append(draw.curve("IQM", np.array([at]), np.array([middle]), color, **more))
-    made = draw.figure("Each seed's score, with the interquartile mean and its 95% interval", traces, "group", "score")
-    made["layout"]["xaxis"] |= {"tickvals": list(range(len(labels))), "ticktext": labels}
-    made["layout"]["xaxis"]["range"] = [-0.5, len(labels) - 0.5]
-    return made
+    plot = draw.figure("Each seed's score, with the interquartile mean and its 95% interval", traces, "group", "score")
+    plot["layout"]["xaxis"] |= {"tickvals": list(range(len(labels))), "ticktext": labels}
+    plot["layout"]["xaxis"]["range"] = [-0.5, len(labels) - 0.5]
+    return plot

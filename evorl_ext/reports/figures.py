@@ -1,20 +1,50 @@
-"""One run's plots, as Plotly's figure dicts."""
+"""One run's plots, and the look that all plots share, as Plotly's figure dicts."""
 
+import html
 import warnings
 from typing import Any
 
 import numpy as np
 
 from evorl_ext.reporter import BASELINES
-from evorl_ext.reports.actions import action_figures
-from evorl_ext.reports.plots import CROWD, MEDIAN, WINNER, Figure, curve, figure, safe
 from evorl_ext.storage.history import History
 
-BASELINE, _DASHES = "#009e73", {"random": "dot", "constant": "dash", "dataset": "dashdot"}
+Figure = dict[str, Any]
+WINNER, MEDIAN, BASELINE, CROWD = "#d55e00", "#0072b2", "#009e73", "rgba(90,100,115,{})"
+_DASHES = {"random": "dot", "constant": "dash", "dataset": "dashdot"}
 _FEW = 24  # members that can each have a line; more are drawn as a band
 _MOST_POINTS = 400_000  # of fitness, which is drawn for every member
 _MOST_ROUNDS = 2000
 _MOST_COPIES = 300  # that can be told apart
+
+
+def safe(text: object) -> str:
+    """Plotly reads tags in its labels."""
+    return html.escape(str(text), quote=False)
+
+
+def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_axis: Any) -> Figure:
+    axis = {"gridcolor": "#e8eaed", "zeroline": False, "automargin": True}
+    layout = {
+        "title": {"text": safe(title), "x": 0, "xref": "paper", "y": 0.96, "yanchor": "top", "font": {"size": 15}},
+        "xaxis": axis | {"title": {"text": x}},
+        "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete", "tickformat": "~g"} | y_axis,
+        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
+        "margin": {"l": 55, "r": 15, "t": 72, "b": 45},
+        "hovermode": "closest",
+        "plot_bgcolor": "white",
+    }
+    return {"data": traces, "layout": layout}
+
+
+def curve(name: str, x: np.ndarray, y: np.ndarray, color: str, width: float = 2, **more: Any) -> dict[str, Any]:
+    """A trace. `shape` and `dash` go to its line, and the rest of `more` to the trace itself."""
+    line = {"color": color, "width": width, "shape": more.pop("shape", "linear")}
+    if "dash" in more:
+        line["dash"] = more.pop("dash")
+    mode = "lines" if len(x) > 1 else "markers"
+    trace = {"type": "scatter", "mode": mode, "name": safe(name), "x": x, "y": y, "line": line}
+    return trace | {"marker": {"color": color}} | more
 
 
 def thinned(count: int, most: int = _MOST_ROUNDS) -> np.ndarray:
@@ -30,7 +60,9 @@ def percentile(values: np.ndarray, q: float) -> np.ndarray:
 
 def fitness_label(history: History) -> str:
     fitness = history.config["fitness"]
-    return "estimated return" if fitness["method"] == "fqe" else "fitness" if fitness.get("function") else "return"
+    if fitness["method"] == "fqe":
+        return "estimated return"
+    return "fitness" if fitness.get("function") else "return"
 
 
 def time_label(history: History) -> str:
@@ -38,17 +70,21 @@ def time_label(history: History) -> str:
 
 
 def figures(history: History) -> dict[str, Figure]:
+    """By name. What comes before a slash is the report's section."""
     if not history.present.any():
         return {}
-    made = {"fitness": _fitness(history)} if np.isfinite(history.fitness).any() else {}
+    plots = {"fitness": _fitness(history)} if np.isfinite(history.fitness).any() else {}
     if history.has_parents and (history.parent[:-1] != np.arange(history.parent.shape[1])).any():
-        made["family_tree"] = _family_tree(history)
+        plots["family_tree"] = _family_tree(history)
     space = history.config.get("pbt", {}).get("space", {})
     for name in history.varied:
-        made[f"hyperparams/{name}"] = _hyperparam(history, name, space.get(name, {}))
+        plots[f"hyperparams/{name}"] = _hyperparam(history, name, space.get(name, {}))
     for name, values in history.metrics.items():
-        made[f"losses/{name}"] = figure(name, _population(history, values), "round")
-    return made | action_figures(history.folder.actions() if history.summary else None)
+        plots[f"losses/{name}"] = figure(name, _population(history, values), "round")
+    if history.summary and (actions := history.folder.actions()):
+        for column in actions["columns"]:
+            plots[f"actions/{column['name']}"] = _actions(column, actions["outside"])
+    return plots
 
 
 def _members(history: History, values: np.ndarray, at: np.ndarray, **style: Any) -> list[dict[str, Any]]:
@@ -94,7 +130,7 @@ def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
     round, member = np.nonzero(history.cut)
     last = np.maximum.accumulate(np.where(history.present, history.rounds[:, None] - 1, 0))[round, member]
     marks = {"mode": "markers", "marker": {"color": "#444", "symbol": "x", "size": 8}}
-    names = [f"member {own}" for own in member]
+    names = [f"member {index}" for index in member]
     return [curve("cut", round + 1, values[last, member], "#444", text=names) | marks] if len(round) else []
 
 
@@ -103,10 +139,10 @@ def _baselines(history: History) -> list[dict[str, Any]]:
     evolution, traces = history.config.get("evolution", {}), []
     if fitness_label(history) != "return" or evolution.get("eval_steps") or evolution.get("fit_transfer"):
         return []
-    for name, own in ((history.summary or {}).get("baselines") or {}).items():
-        if own["mean_return"] is not None:
-            trace = curve(BASELINES[name], history.rounds[[0, -1]], np.full(2, own["mean_return"]), BASELINE, 1.2)
-            traces.append(trace | {"line": trace["line"] | {"dash": _DASHES[name]}})
+    for name, baseline in ((history.summary or {}).get("baselines") or {}).items():
+        if baseline["mean_return"] is not None:
+            level = np.full(2, baseline["mean_return"])
+            traces.append(curve(BASELINES[name], history.rounds[[0, -1]], level, BASELINE, 1.2, dash=_DASHES[name]))
     return traces
 
 
@@ -115,16 +151,29 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
     if values.dtype == object:
         labels = np.vectorize(safe, otypes=[object])(values)
         return figure(name, _population(history, labels, shape="hv"), "round", type="category")
-    log = entry.get("scale") == "log" or (
-        not entry and np.nanmin(values) > 0 and np.nanmax(values / np.nanmin(values)) > 30
-    )
-    made = figure(name, _population(history, values, shape="hv"), "round", type="log" if log else "linear")
-    ends = np.array([1, len(values)])
+    if entry:
+        is_log = entry.get("scale") == "log"
+    else:  # a grid's values have no scale, so go by how far apart they are
+        is_log = np.nanmin(values) > 0 and np.nanmax(values / np.nanmin(values)) > 30
+    traces, ends = _population(history, values, shape="hv"), np.array([1, len(values)])
     for end in ("low", "high"):
         if end in entry:
-            bound = curve(f"range's {end} end", ends, np.full(2, entry[end]), "#444", 1, showlegend=False)
-            made["data"].append(bound | {"line": bound["line"] | {"dash": "dot"}})
-    return made
+            level = np.full(2, entry[end])
+            traces.append(curve(f"range's {end} end", ends, level, "#444", 1, dash="dot", showlegend=False))
+    return figure(name, traces, "round", type="log" if is_log else "linear")
+
+
+def _actions(column: dict[str, Any], outside: list[int]) -> Figure:
+    """The fittest policy's actions against the logged ones, for a run with no simulator."""
+    x, logged, policy = (np.array(column[key], float) for key in ("reading", "logged", "policy"))
+    stray = np.isin(np.arange(len(x)), outside)
+
+    def dots(name: str, x: np.ndarray, y: np.ndarray, color: str, symbol: str = "circle") -> dict[str, Any]:
+        return curve(name, x, y, color, mode="markers", marker={"color": color, "size": 5, "symbol": symbol})
+
+    traces = [dots("logged", x, logged, CROWD.format(0.45)), dots("policy", x[~stray], policy[~stray], MEDIAN)]
+    traces.append(dots("policy, outside the data", x[stray], policy[stray], WINNER, "x"))
+    return figure(column["name"], traces, safe(column["against"]))
 
 
 def _branches(parent: np.ndarray) -> np.ndarray:
@@ -154,9 +203,8 @@ def _family_tree(history: History) -> Figure:
     x = np.column_stack([round + 1, round + 2, gap]).ravel()
     y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
     traces = [curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"), *_winner(history, height)]
+    x_label = time_label(history)
     if large:
-        return figure(
-            f"Family tree of {time_label(history)} {rounds + 1:,}", traces, time_label(history), visible=False
-        )
+        return figure(f"Family tree of {x_label} {rounds + 1:,}", traces, x_label, visible=False)
     ticks = {"dtick": 1} if size <= 12 else {}
-    return figure("Family tree", traces, time_label(history), "member", showgrid=False, **ticks)
+    return figure("Family tree", traces, x_label, "member", showgrid=False, **ticks)

@@ -11,9 +11,8 @@ _SATURATED = 0.1  # of the target's mass
 
 
 def findings(history: History) -> list[str]:
-    damaged = [
-        f"{name} is damaged. {history.folder.resume_hint()}" for name in history.folder.damaged() if name == SUMMARY
-    ]
+    folder = history.folder
+    damaged = [f"{SUMMARY} is damaged. {folder.resume_hint()}"] if SUMMARY in folder.damaged() else []
     if history.lost:  # advice from a part of the record would mislead
         return [*damaged, f"{gaps_text(history.lost)}, so the plots have a gap.", *_divergence(history)]
     if not len(history.fitness):
@@ -26,6 +25,7 @@ def _late(values: np.ndarray) -> np.ndarray:
 
 
 def _edges(history: History) -> list[str]:
+    """The hyperparameters that the search has pushed to an end of their range."""
     found: list[str] = []
     if "race" in history.config:  # its survivors are too few to say where a range should lie
         return found

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.reports.plots import Figure
+from evorl_ext.reports.figures import Figure
 from evorl_ext.reports.text import Rows
 
 MARK = '<meta name="generator" content="evorl-ext">'
@@ -42,7 +42,8 @@ def table(rows: Rows, heading: bool = True) -> str:
     """The first row heads the columns, or else the first column heads the rows."""
 
     def cell(row: int, column: int, text: str) -> str:
-        tag = "th" if (row if heading else column) == 0 else "td"
+        is_heading = row == 0 if heading else column == 0
+        tag = "th" if is_heading else "td"
         return f"<{tag} {_CELL}>{escape(text)}</{tag}>"
 
     body = "".join(f"<tr>{''.join(cell(r, c, text) for c, text in enumerate(row))}</tr>" for r, row in enumerate(rows))
@@ -61,7 +62,8 @@ def plots(title: str, figures: Iterable[Figure], wide: bool = False) -> str:
         + "</script>"
         for figure in figures
     )
-    return f'{element("h2", title)}<div class="plots{" wide" * wide}">{holders}</div>' if holders else ""
+    classes = "plots wide" if wide else "plots"
+    return f'{element("h2", title)}<div class="{classes}">{holders}</div>' if holders else ""
 
 
 def document(title: str, parts: Iterable[str]) -> bytes:

@@ -10,9 +10,8 @@ import numpy as np
 from evorl_ext.config import yaml_text
 from evorl_ext.errors import InputError, argument
 from evorl_ext.reports import compare, page, text
-from evorl_ext.reports.figures import figures, time_label
+from evorl_ext.reports.figures import Figure, figures, time_label
 from evorl_ext.reports.findings import findings
-from evorl_ext.reports.plots import Figure
 from evorl_ext.runs.stats import over_seeds
 from evorl_ext.storage.files import free_path, write_new, write_whole
 from evorl_ext.storage.folder import REPORT, RunFolder
@@ -23,9 +22,18 @@ PathLike = str | os.PathLike[str]
 
 
 def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None) -> Path:
-    """Write a page on one run, or on several side by side, and return its path.
+    """Write a page on one run, or on several side by side.
 
-    Without `out`, one run's own report.html is brought up to date, and several go to comparison.html.
+    Args:
+        runs: A run folder, or several. Runs that differ only in their seed form a group.
+        out: The file to write, which must not exist yet. Without it, one run's own report.html is brought up to
+            date, and several go to comparison.html.
+
+    Returns:
+        The page's path.
+
+    Raises:
+        InputError: If a folder holds no run, or the runs' scores mean different things.
     """
     folders = [RunFolder.open(path) for path in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not folders:
@@ -61,24 +69,27 @@ def facts(history: History) -> list[tuple[str, str]]:
     if done and np.isfinite(best := history.fitness[history.winning_round - 1, history.winner]):
         when = f"{time_label(history)} {history.winning_round:,}"
         rows.append(("Fittest so far", f"member {history.winner} in {when}, at {text.points(best)}"))
-    return rows + ([("Cut", text.cuts_text(history.cuts))] if history.cuts else [])
+    if history.cuts:
+        rows.append(("Cut", text.cuts_text(history.cuts)))
+    return rows
 
 
-def _section(made: dict[str, Figure], prefix: str) -> list[Figure]:
-    return [figure for name, figure in made.items() if name.rpartition("/")[0].partition("/")[0] == prefix]
+def _section(plots: dict[str, Figure], prefix: str) -> list[Figure]:
+    """The plots whose names start with `prefix` and a slash, or with no prefix, those that have no slash."""
+    return [figure for name, figure in plots.items() if name.rpartition("/")[0].partition("/")[0] == prefix]
 
 
 def _one_run(history: History) -> bytes:
-    made = figures(history)
+    plots = figures(history)
     parts = [
         page.element("p", history.config.get("description", "")),
         page.table(facts(history), heading=False),
         page.notices(findings(history)),
         page.table(text.sweep_rows(history.summary or {})),
-        page.plots("The fittest policy's actions, at logged states", _section(made, "actions"), wide=True),
-        page.plots("The population", _section(made, ""), wide=True),
-        page.plots("Hyperparameters, and the winner's schedule", _section(made, "hyperparams")),
-        page.plots("Losses", _section(made, "losses")),
+        page.plots("The fittest policy's actions, at logged states", _section(plots, "actions"), wide=True),
+        page.plots("The population", _section(plots, ""), wide=True),
+        page.plots("Hyperparameters, and the winner's schedule", _section(plots, "hyperparams")),
+        page.plots("Losses", _section(plots, "losses")),
         page.element("h2", "Config"),
         page.element("pre", yaml_text.dump(history.config)),
     ]
@@ -87,11 +98,11 @@ def _one_run(history: History) -> bytes:
 
 def _several_runs(histories: Sequence[History]) -> bytes:
     groups = compare.grouped(histories)
-    made, env = compare.figures(groups), histories[0].config["env"]
+    plots, env = compare.figures(groups), histories[0].config["env"]
     measure = "its winner's test return"
     if env is None:
-        own = histories[0].config["fitness"].get("function")
-        measure = "its winner's fitness" if own else "the estimate for its fittest member, not a measurement"
+        function = histories[0].config["fitness"].get("function")
+        measure = "its winner's fitness" if function else "the estimate for its fittest member, not a measurement"
     results = [["group", "interquartile mean", "95% interval", "seeds"]]
     runs, notes = [["run", "group", "seed", "score", "rounds", "seconds"]], []
     for group in groups:
@@ -104,7 +115,8 @@ def _several_runs(histories: Sequence[History]) -> bytes:
         if 1 < (fewest := min(result["seeds"] for result in of_settings.values())) < 5:
             notes.append(f"Group {group.label} has {fewest} seeds; below five, its interval is too narrow.")
         for run in group.runs:
-            score = text.points(compare.score_of(run)) if run.summary else "diverged" if run.collapsed else "unfinished"
+            status = "diverged" if run.collapsed else "unfinished"
+            score = text.points(compare.score_of(run)) if run.summary else status
             spent = [f"{len(run.fitness):,}", f"{run.seconds.max(initial=0):.0f}"]
             runs.append([str(run.folder.path), group.label, str(run.config["seed"]), score, *spent])
     differing = [
@@ -119,8 +131,8 @@ def _several_runs(histories: Sequence[History]) -> bytes:
         page.element("p", method),
         page.table(results),
         page.table([["key", *(group.label for group in groups)], *differing] if differing else []),
-        page.plots("Scores", _section(made, ""), wide=True),
-        page.plots("The winners' schedules", _section(made, "hyperparams")),
+        page.plots("Scores", _section(plots, ""), wide=True),
+        page.plots("The winners' schedules", _section(plots, "hyperparams")),
         page.element("h2", "Runs"),
         page.table(runs),
         page.notices(notes),

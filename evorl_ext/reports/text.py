@@ -12,7 +12,9 @@ _VERDICTS = {"better": "better than the log.", "unknown": "cannot tell from this
 
 
 def number(value: Any, digits: int = 4) -> str:
-    return "unset" if value is None else f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "unset"
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
 def interval(result: dict[str, Any]) -> str:
@@ -39,20 +41,13 @@ def normalized_text(result: dict[str, Any]) -> str:
 
 
 def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    member, ranked = summary.get("fittest_member", summary["best_member"]), summary["fitness_method"] != "none"
-    winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
-    if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
-        winner = f"{winner}, as it was in round {round:,}" if round else "the policy that the run started from"
-    if "algorithm" in summary["hyperparams"] and "agent" in summary:
-        winner += f", by {summary['hyperparams']['algorithm']}"
-    if summary.get("playoff"):
-        winner += f", from a play-off of {len(summary['playoff'])}"
-    rows = [("Result", f"DID NOT LEARN. {summary['learned_note']}")] if summary.get("learned") is False else []
+    """The results of a run that has ended, as (label, text)."""
+    rows = []
+    if summary.get("learned") is False:
+        rows.append(("Result", f"DID NOT LEARN. {summary['learned_note']}"))
     if verdict := summary.get("verdict"):
         rows.append(("Verdict", f"{_VERDICTS[verdict]} {summary['verdict_note']}"))
-    if member != summary["best_member"]:
-        winner = f"member {summary['best_member']}, the clone. What follows is about {winner}"
-    rows += [("Winner", winner + (", the mean of the search distribution" if summary.get("best_is_mean") else ""))]
+    rows.append(("Winner", _winner(summary)))
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
@@ -73,18 +68,33 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Record", gaps_text(summary["lost_rounds"])))
     if summary["divergences"]:
         rows.append(("Broken", f"members diverged {summary['divergences']} time(s); see 'diverged' in metrics.jsonl"))
-    time = (
-        f"{summary['seconds']:.1f} s for {summary['rounds']:,} {'generations' if 'strategy' in summary else 'rounds'}"
-    )
+    unit = "generations" if "strategy" in summary else "rounds"
+    time = f"{summary['seconds']:.1f} s for {summary['rounds']:,} {unit}"
     return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
 
 
+def _winner(summary: dict[str, Any]) -> str:
+    member, ranked = summary.get("fittest_member", summary["best_member"]), summary["fitness_method"] != "none"
+    winner = f"member {member}" if ranked else f"members were not ranked; member {member} is the default"
+    if (round := summary.get("best_round", summary["rounds"])) < summary["rounds"]:
+        winner = f"{winner}, as it was in round {round:,}" if round else "the policy that the run started from"
+    if "algorithm" in summary["hyperparams"] and "agent" in summary:
+        winner += f", by {summary['hyperparams']['algorithm']}"
+    if summary.get("playoff"):
+        winner += f", from a play-off of {len(summary['playoff'])}"
+    if member != summary["best_member"]:
+        winner = f"member {summary['best_member']}, the clone. What follows is about {winner}"
+    if summary.get("best_is_mean"):
+        winner += ", the mean of the search distribution"
+    return winner
+
+
 def _basis(found: dict[str, Any]) -> str:
-    def pair(estimates: dict[str, float | None]) -> str:
-        policy, log = (
-            "a failed fit" if own is None else f"{own:.3g}" for own in (estimates["policy"], estimates["log"])
-        )
-        return f"{policy} for the policy, {log} for the logging controller"
+    def estimate(value: float | None) -> str:
+        return "a failed fit" if value is None else f"{value:.3g}"
+
+    def pair(values: dict[str, float | None]) -> str:
+        return f"{estimate(values['policy'])} for the policy, {estimate(values['log'])} for the logging controller"
 
     check, models = found["model_check"], "none for observations of this kind"
     if check:
@@ -107,19 +117,11 @@ def sweep_rows(summary: dict[str, Any]) -> Rows:
     table = summary.get("table") or []
     if sum(row["seeds"] for row in table) < 2:
         return []
-    return [
-        [*table[0]["setting"], "last fitness (IQM)", "95% interval", "worst", "seeds"],
-        *(
-            [
-                *map(number, row["setting"].values()),
-                points(row["iqm"]),
-                interval(row),
-                points(row["worst"]),
-                seeds_text(row),
-            ]
-            for row in table
-        ),
-    ]
+    rows = [[*table[0]["setting"], "last fitness (IQM)", "95% interval", "worst", "seeds"]]
+    for row in table:
+        setting = map(number, row["setting"].values())
+        rows.append([*setting, points(row["iqm"]), interval(row), points(row["worst"]), seeds_text(row)])
+    return rows
 
 
 def seeds_text(result: dict[str, Any]) -> str:
