@@ -19,9 +19,13 @@ _MOST_CATEGORIES = 10_000  # in one part
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """Continuous actions of any shape, with a bound for each entry.
+    """Continuous actions of any shape.
 
-    With an integer `dtype` they are amounts that come in whole numbers, and each is rounded before it is sent.
+    Attributes:
+        low: The least value of each entry.
+        high: The greatest value of each entry.
+        dtype: Their type. With an integer one they are amounts that come in whole numbers, and each is rounded
+            before it is sent.
     """
 
     low: np.ndarray
@@ -53,7 +57,12 @@ class Box:
 
 @dataclass(frozen=True)
 class Discrete:
-    """One action out of `size`, as a scalar integer from `start`."""
+    """One action out of several, as a scalar integer.
+
+    Attributes:
+        size: How many there are.
+        start: The number of the first.
+    """
 
     size: int
     start: int = 0
@@ -66,7 +75,12 @@ class Discrete:
 
 
 class MultiDiscrete:
-    """Several choices at once, as an array of integers. `options` says how many each has, from `start`."""
+    """Several choices at once, as an array of integers.
+
+    Args:
+        options: How many options each choice has, in the action's shape.
+        start: The number of the first option, for all choices or for each.
+    """
 
     kind: ClassVar[str] = "multi-discrete"
 
@@ -102,7 +116,7 @@ def beyond(low: Any, high: Any, actions: Actions) -> np.ndarray:
 
 def action_dim(actions: Actions) -> int:
     """The numbers in one action."""
-    return len(actions.counts) or actions.size
+    return actions.size if isinstance(actions, Box) else len(actions.counts)
 
 
 def policy_shape(actions: Actions) -> tuple[int, ...] | None:
@@ -172,7 +186,8 @@ class Part:
     @property
     def sides(self) -> int:
         """The first of the two axes of an image's height and width. The other axes are channels."""
-        return len(self.shape) - 2 - (len(self.shape) > 2 and self.shape[-3] >= min(self.shape[-2:]))
+        channels_last = len(self.shape) > 2 and self.shape[-3] >= min(self.shape[-2:])
+        return len(self.shape) - (3 if channels_last else 2)
 
     @property
     def is_image(self) -> bool:
@@ -213,7 +228,7 @@ class ObsSpec:
         """The reverse of `dataclasses.asdict`."""
         if stored is None:
             return None
-        parts = (Part(**own | {key: tuple(own[key]) for key in ("shape", "options")}) for own in stored["parts"])
+        parts = (Part(**part | {key: tuple(part[key]) for key in ("shape", "options")}) for part in stored["parts"])
         return cls(tuple(parts))
 
     @property
@@ -304,10 +319,12 @@ def leaves(obs: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """An observation's arrays by their paths, in sorted order. A list of numbers is one array."""
     children = None if isinstance(obs, list) and all(map(np.isscalar, obs)) else _children(obs)
     if children is None:
-        yield from [] if obs is None else [(path, obs)]
-    elif path.count("/") > _DEEPEST:
+        if obs is not None:
+            yield path, obs
+        return
+    if path.count("/") > _DEEPEST:
         raise InputError(f"the observation '{path}' is nested too deeply.")
-    for name, child in (children or {}).items():
+    for name, child in children.items():
         yield from leaves(child, f"{path}/{name}" if path else name)
 
 

@@ -69,14 +69,17 @@ def _tolerance(form: Portable) -> float:
 def export_policy(
     run: str | os.PathLike[str], out: str | os.PathLike[str], format: str | None, member: int | None, reporter: Reporter
 ) -> Exported:
+    """Write the winner of `run`, or another `member`, to `out`. With no `format`, the suffix of `out` tells it."""
     folder, path = RunFolder.open(run), free_path(out)
-    if format is None and path.suffix[1:] not in _FORMATS:
+    suffix = path.suffix.removeprefix(".")
+    if format is None and suffix not in _FORMATS:
         raise InputError(
             f"{argument('format')} is needed, as the name {path.name} does not tell it. Choose onnx or stablehlo."
         )
-    if (format := format or path.suffix[1:]) not in _FORMATS:
+    format = format or suffix
+    if format not in _FORMATS:
         raise InputError(f"{argument('format')}: unknown format '{format}'. {suggest(format, _FORMATS)}")
-    if path.suffix[1:] in _FORMATS.keys() - {format}:
+    if suffix in _FORMATS and suffix != format:
         raise InputError(
             f"{argument('format')} is {format}, but the name {path.name} says otherwise. Change one of them."
         )

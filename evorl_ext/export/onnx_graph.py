@@ -49,7 +49,7 @@ class _Graph:
 
     def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
         """An input is a name, a batched value, a constant, or a list of sizes or axes."""
-        names = [x.name if isinstance(x, _Batched) else x if isinstance(x, str) else self._constant(x) for x in inputs]
+        names = [self._name(value) for value in inputs]
         self.nodes.append(helper.make_node(op, names, [f"node:{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
@@ -59,6 +59,7 @@ class _Graph:
         return self.node("Expand", value, self.node("Concat", self._batch, list(np.shape(value)), axis=0))
 
     def run(self, closed: Any, arguments: list[Any]) -> list[Any]:
+        """Add a jaxpr's equations to the graph, and return its results."""
         jaxpr = getattr(closed, "jaxpr", closed)
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*getattr(closed, "consts", ()), *arguments], strict=True))
 
@@ -82,9 +83,8 @@ class _Graph:
             elif avals[0].size == 0:  # ONNX reads a size of 0 as "the input's"
                 results = [np.zeros(avals[0].shape, avals[0].dtype)]
             else:
-                results = [
-                    _Batched(self._rounded(self._convert(name, inputs, params, avals[0]), avals[0]), avals[0].shape)
-                ]
+                converted = self._convert(name, inputs, params, avals[0])
+                results = [_Batched(self._rounded(converted, avals[0]), avals[0].shape)]
             values.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
@@ -95,12 +95,14 @@ class _Graph:
         return self.node("Cast", self.node("Cast", value, to=onnx.TensorProto.BFLOAT16), to=_type(out))
 
     def _convert(self, name: str, inputs: list[Any], params: dict[str, Any], out: Any) -> str:
+        """The nodes for the primitive `name`, whose result for one row is like `out`. Returns the last one's name."""
         node, x, one = self.node, inputs[0], np.ones((), out.dtype)
         # jaxprs let a scalar meet an array; with a batch axis in front, it needs the array's rank.
-        aligned = [
-            node("Reshape", v, [0] + [1] * out.ndim) if isinstance(v, _Batched) and len(v.shape) < out.ndim else v
-            for v in (inputs if name in (*_ELEMENTWISE, "ne", "clamp", "select_n") else ())
-        ]
+        aligned = list(inputs)
+        if name in (*_ELEMENTWISE, "ne", "clamp", "select_n"):
+            for i, value in enumerate(inputs):
+                if isinstance(value, _Batched) and len(value.shape) < out.ndim:
+                    aligned[i] = node("Reshape", value, [0] + [1] * out.ndim)
         is_logical = out.dtype == bool
         match name:
             case "max" | "add" | "min" | "mul" if is_logical:
@@ -144,9 +146,8 @@ class _Graph:
                 return node("Reshape", x, [0, *out.shape])
             case "broadcast_in_dim":
                 sizes = dict(zip(params["broadcast_dimensions"], x.shape, strict=True))
-                return node(
-                    "Expand", node("Reshape", x, [0, *(sizes.get(i, 1) for i in range(out.ndim))]), [1, *out.shape]
-                )
+                reshaped = node("Reshape", x, [0, *(sizes.get(i, 1) for i in range(out.ndim))])
+                return node("Expand", reshaped, [1, *out.shape])
             case "transpose":
                 return node("Transpose", x, perm=[0, *(axis + 1 for axis in params["permutation"])])
             case "slice":
@@ -175,10 +176,16 @@ class _Graph:
         for i, j in zip((*left_sum, *left_batch), (*right_sum, *right_batch), strict=True):
             b[j] = a[i]
         kept = [a[i] for i in left_batch] + [k for k in a if k not in b] + [k for k in b if k not in a]
-        terms = ["z" * isinstance(value, _Batched) + "".join(axes) for value, axes in ((left, a), (right, b))]
+        # The batch's axis is z.
+        terms = ["".join(["z", *axes] if isinstance(x, _Batched) else axes) for x, axes in ((left, a), (right, b))]
         return self.node("Einsum", left, right, equation=f"{','.join(terms)}->z{''.join(kept)}")
 
-    def _constant(self, value: Any) -> str:
+    def _name(self, value: Any) -> str:
+        """A constant is stored in the graph, under a new name."""
+        if isinstance(value, _Batched):
+            return value.name
+        if isinstance(value, str):
+            return value
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
         array = array.astype(np.float32) if array.dtype == jnp.bfloat16 else array
         self.constants.append(numpy_helper.from_array(array, f"constant:{len(self.constants)}"))

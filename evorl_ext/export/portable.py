@@ -40,13 +40,14 @@ def _row(width: int) -> jax.ShapeDtypeStruct:
 
 def portable(policy: Any) -> Portable:
     """It has an input for each part of the observation."""
-    spec, (more, outputs, act) = _spec(policy), _acting(policy)
+    spec = _spec(policy)
+    more, outputs, act = _acting(policy)
     if taken := [name for name in spec.names if name in (*more, *outputs)]:
         raise InputError(f"The observation has a part named '{taken[0]}', and the file needs that name. Rename it.")
 
     def function(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         parts, rest = arrays[: len(spec.parts)], arrays[len(spec.parts) :]
-        return act(jnp.concatenate([own.astype(jnp.float32).ravel() for own in parts]), *rest)
+        return act(jnp.concatenate([part.astype(jnp.float32).ravel() for part in parts]), *rest)
 
     inputs = {part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)) for part in spec.parts}
     return Portable(inputs | more, outputs, function, _metadata(policy))
@@ -56,8 +57,9 @@ def _metadata(policy: Any) -> dict[str, Any]:
     """An observed column's range is the log's, and an action's is the policy's bounds."""
     if (labels := policy.labels) is None:
         return {}
-    low, high = ([float(str(end)) for end in np.asarray(own)] for own in policy.scaling[2:])
-    actions = [asdict(own) | {"low": low[i], "high": high[i]} for i, own in enumerate(labels.action)]
+    # By way of `str`, a float32's 0.1 stays 0.1.
+    low, high = ([float(str(end)) for end in np.asarray(bound)] for bound in policy.scaling[2:])
+    actions = [asdict(label) | {"low": low[i], "high": high[i]} for i, label in enumerate(labels.action)]
     described = {"obs_columns": list(map(asdict, labels.obs)), "obs_entries": labels.entries, "action_columns": actions}
     return described | {"history": policy.history.steps if policy.history else 0}
 
@@ -122,8 +124,8 @@ def _probe(policy: Any) -> tuple[Arrays, Arrays]:
     """Inputs, and what the policy makes of them, over some steps of a few episodes."""
     spec, actor = _spec(policy), policy.actor
 
-    def step(carry: Any, turn: tuple[jax.Array, jax.Array]) -> tuple[Any, tuple[Arrays, Arrays]]:
-        time, obs = turn
+    def step(carry: Any, given: tuple[jax.Array, jax.Array]) -> tuple[Any, tuple[Arrays, Arrays]]:
+        time, obs = given
         action, after = policy(obs, carry)
         inputs, outputs = spec.unflatten(obs), {"action": action}
         if isinstance(actor, Recurrent | Remembering) or policy.history:
@@ -149,14 +151,14 @@ def largest_error(policy: Any, form: Portable, run: Callable[[Arrays], Any]) -> 
         results = run({name: inputs[name][rows].astype(row.dtype) for name, row in form.inputs.items()})
         for name, result in zip(form.outputs, results, strict=True):
             wanted = expected[name][rows]
-            fits = np.shape(result) == wanted.shape
-            errors.append(
-                _error(np.asarray(result), wanted, policy.action_dtype and name == "action") if fits else np.inf
-            )
+            is_rounded = name == "action" and policy.action_dtype is not None
+            errors.append(_error(np.asarray(result), wanted, is_rounded))
     return float(np.max(errors))
 
 
-def _error(result: np.ndarray, wanted: np.ndarray, is_rounded: Any) -> float:
+def _error(result: np.ndarray, wanted: np.ndarray, is_rounded: bool) -> float:
     """An amount that is rounded to a coarser type may, seldom, fall on the other side of a rounding."""
+    if result.shape != wanted.shape:
+        return np.inf
     errors = np.abs(result.astype(np.float64) - wanted) / (1 + np.abs(wanted.astype(np.float64)))
     return float(np.quantile(errors, 0.98, method="higher") if is_rounded else errors.max())

@@ -22,7 +22,7 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
         import_extra(*_EXTRAS[detect])
     request_cpu_devices()
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
-    method = None if detect == "auto" else detect or "deactivate"
+    method = None if detect == "auto" else (detect or "deactivate")
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow a SIGTERM during start-up
     try:
         coordinator = coordinator or _detected_coordinator(method)
@@ -71,8 +71,8 @@ def is_leader() -> bool:
 
 def largest(*numbers: int) -> list[int]:
     """Each number's maximum over the processes, which all wait here. For flags, that is whether any is set."""
-    own = np.array(numbers, np.int32)
-    return (multihost_utils.process_allgather(own).max(axis=0) if is_distributed() else own).tolist()
+    local = np.array(numbers, np.int32)
+    return (multihost_utils.process_allgather(local).max(axis=0) if is_distributed() else local).tolist()
 
 
 def wait_for_all() -> None:

@@ -14,8 +14,8 @@ def local_gpus(environ: Mapping[str, str]) -> list[int] | None:
     rank, processes = place
     if "SLURM_GPUS_PER_TASK" in environ or count < processes:  # the scheduler shows each process its own
         return list(range(count))
-    each = count // processes
-    return list(range(rank * each, (rank + 1) * each))
+    per_process = count // processes
+    return list(range(rank * per_process, (rank + 1) * per_process))
 
 
 def _place(environ: Mapping[str, str]) -> tuple[int, int] | None:
