@@ -14,7 +14,7 @@ from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.optim import Learner, Step, half_cosine
-from evorl_ext.buffers.packed import unpacked
+from evorl_ext.buffers.batch import unpacked
 from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.errors import InputError
 from evorl_ext.networks.distributions import gaussian_log_prob

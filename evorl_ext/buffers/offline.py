@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.buffers.batch import Batch
-from evorl_ext.buffers.packed import Packed, numbers, observations
+from evorl_ext.buffers.batch import Batch, Packed, numbers, observations
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.trees import Tree
+from evorl_ext.trees import Tree, take
 
 _SLACK = 0.025  # as a share of an action's range
 _ALIGNMENT = 64  # JAX's CPU devices share host memory, without a copy, only on this boundary
@@ -49,7 +48,12 @@ def _columns(obs_dim: int, action_dim: int) -> dict[str, slice | int]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class OfflineBuffer:
-    """A dataset in an agent's units, to draw batches from. It is a pytree: pass it to `jit` as an argument."""
+    """A dataset in an agent's units, to draw batches from. It is a pytree: pass it to `jit` as an argument.
+
+    Attributes:
+        obs_dim: The numbers in an observation.
+        action_dim: The numbers in an action.
+    """
 
     rows: Tree
     obs_dim: int = field(metadata={"static": True})
@@ -65,9 +69,21 @@ class OfflineBuffer:
         clip_actions: bool = False,
         pixels: int = 0,
     ) -> "OfflineBuffer":
-        """Rewards are scaled, then shifted. Actions well past the bounds are an error, unless `clip_actions`.
+        """Bring a dataset into an agent's units.
 
-        `pixels` is the agent's: so many entries at the end of an observation are kept as bytes.
+        Args:
+            dataset: From `load_dataset` or `collect`.
+            scaling: The maps to the agent's units. Give the same one to `Agent.policy`.
+            reward_scale: Multiplies each reward.
+            reward_shift: Is then added to it.
+            clip_actions: Whether actions well past the bounds are clipped, and not refused.
+            pixels: The agent's `pixels`. So many entries at the end of an observation are kept as bytes.
+
+        Returns:
+            The buffer.
+
+        Raises:
+            InputError: If the dataset's actions do not fit `scaling`, or its images are not bytes.
         """
         obs_dim, action_dim, discrete = dataset.obs.shape[1], dataset.action.shape[1], dataset.about.discrete
         mean, std, low, high = map(np.asarray, scaling.checked(obs_dim, action_dim))
@@ -88,8 +104,10 @@ class OfflineBuffer:
             obs -= mean[:kept]
             obs /= std[:kept]
         for action in (view["action"], view["next_action"]):
-            action -= low if discrete else (high + low) / 2
-            if not discrete:
+            if discrete:
+                action -= low
+            else:
+                action -= (high + low) / 2
                 action /= np.where(high > low, (high - low) / 2, np.inf)
                 np.clip(action, -1, 1, out=action)
         view["reward"] *= reward_scale
@@ -114,7 +132,15 @@ class OfflineBuffer:
         return numbers(self.rows)[:, _columns(0, 0)["reward"]]
 
     def sample(self, key: jax.Array, batch_size: int) -> Batch:
-        """Draw uniformly, with replacement."""
+        """Draw transitions uniformly, with replacement.
+
+        Args:
+            key: A random key.
+            batch_size: How many.
+
+        Returns:
+            A `Batch`.
+        """
         return self.at(self.draw(key, batch_size))
 
     def draw(self, key: jax.Array, batch_size: int) -> jax.Array:
@@ -123,17 +149,13 @@ class OfflineBuffer:
 
     def at(self, index: jax.Array | np.ndarray) -> Batch:
         """Those rows."""
-        obs, next_obs, rest = observations(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), self.obs_dim)
-        batch = Batch(**{name: rest[:, at] for name, at in _columns(0, self.action_dim).items()})
-        return batch._replace(obs=obs, next_obs=next_obs)
+        return self._batch(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), jnp)
 
     def on_host(self, index: np.ndarray) -> Any:
         """Those rows as a batch of numpy arrays, with no program to compile."""
-        kept = numbers(self.rows)[index]
-        width = (kept.shape[1] - 3) // 2 - self.action_dim
-        batch = Batch(**{name: kept[:, at] for name, at in _columns(width, self.action_dim).items()})
-        if not isinstance(self.rows, Packed):
-            return batch
-        now, after = np.split(self.rows[1][index], 2, axis=1)
-        whole: Any = {"obs": np.hstack([batch.obs, now]), "next_obs": np.hstack([batch.next_obs, after])}
-        return batch._replace(**whole)
+        return self._batch(take(self.rows, index), np)
+
+    def _batch(self, rows: Tree, xp: Any) -> Batch:
+        obs, next_obs, rest = observations(rows, self.obs_dim, xp)
+        batch = Batch(**{name: rest[:, at] for name, at in _columns(0, self.action_dim).items()})
+        return batch._replace(obs=obs, next_obs=next_obs)

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.buffers.batch import Batch
-from evorl_ext.buffers.packed import Packed, numbers, observations, with_numbers
+from evorl_ext.buffers.batch import Batch, Packed, numbers, observations, with_numbers
 from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree, select, take
 
@@ -23,10 +22,13 @@ def empty_rows(shape: tuple[int, ...], obs_dim: int, action_dim: int, pixels: in
 
 def pack(obs: jax.Array, action: jax.Array, outcome: Any, pixels: int = 0) -> Tree:
     """A row for each of the leading axes. The last `pixels` entries of an observation stay bytes."""
-    scalars, both = jnp.stack([outcome.reward, outcome.terminated, outcome.done], axis=-1), (obs, outcome.next_obs)
-    kept, action = obs.shape[-1] - pixels, action.reshape(*obs.shape[:-1], math.prod(action.shape[obs.ndim - 1 :]))
-    rows = jnp.concatenate([*(own[..., :kept] for own in both), action, scalars], axis=-1, dtype=jnp.float32)
-    return Packed(rows, jnp.concatenate([own[..., kept:] for own in both], -1).astype(jnp.uint8)) if pixels else rows
+    scalars = jnp.stack([outcome.reward, outcome.terminated, outcome.done], axis=-1)
+    action = action.reshape(*obs.shape[:-1], math.prod(action.shape[obs.ndim - 1 :]))
+    next_obs, kept = outcome.next_obs, obs.shape[-1] - pixels
+    rows = jnp.concatenate([obs[..., :kept], next_obs[..., :kept], action, scalars], axis=-1, dtype=jnp.float32)
+    if not pixels:
+        return rows
+    return Packed(rows, jnp.concatenate([obs[..., kept:], next_obs[..., kept:]], axis=-1).astype(jnp.uint8))
 
 
 def summed(rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int) -> Batch:
@@ -48,15 +50,44 @@ def summed(rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: in
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ReplayBuffer:
-    """The latest steps of some environments that run side by side. It is a pytree, and `add` returns a new one."""
+    """The latest steps of some environments that run side by side. It is a pytree, and `add` returns a new one.
+
+    Attributes:
+        steps: How many each environment has added so far.
+        obs_dim: The numbers in an observation.
+
+    Example:
+        >>> from types import SimpleNamespace
+        >>> import jax
+        >>> import numpy as np
+        >>> from evorl_ext import ReplayBuffer
+        >>> obs, action, no = np.zeros((2, 3)), np.zeros((2, 1)), np.zeros(2, bool)
+        >>> outcome = SimpleNamespace(next_obs=obs, reward=np.ones(2), terminated=no, done=no)  # as from `Env.step`
+        >>> buffer = ReplayBuffer.empty(capacity=100, num_envs=2, obs_dim=3, action_dim=1).add(obs, action, outcome)
+        >>> int(buffer.size)
+        2
+        >>> jax.jit(lambda key: buffer.sample(key, batch_size=4))(jax.random.key(0)).reward.tolist()
+        [1.0, 1.0, 1.0, 1.0]
+    """
 
     rows: Tree  # (environment, step, column), a ring along the steps
-    steps: jax.Array  # added so far, to each environment
+    steps: jax.Array
     obs_dim: int = field(metadata={"static": True})
 
     @classmethod
     def empty(cls, capacity: int, num_envs: int, obs_dim: int, action_dim: int, pixels: int = 0) -> "ReplayBuffer":
-        """Room for `capacity` transitions, shared evenly by `num_envs` environments. `pixels` is the agent's."""
+        """Make a buffer that holds nothing yet.
+
+        Args:
+            capacity: The most transitions that it holds, shared evenly by the environments.
+            num_envs: The environments that run side by side.
+            obs_dim: The numbers in an observation.
+            action_dim: The numbers in an action.
+            pixels: The agent's `pixels`. So many entries at the end of an observation are kept as bytes.
+
+        Returns:
+            The buffer.
+        """
         if not 1 <= num_envs <= capacity:
             raise InputError(f"capacity ({capacity}) must be at least num_envs ({num_envs}), and that at least 1.")
         rows = empty_rows((num_envs, capacity // num_envs), obs_dim, action_dim, pixels)
@@ -69,7 +100,16 @@ class ReplayBuffer:
         return num_envs * jnp.minimum(self.steps, length)
 
     def add(self, obs: jax.Array, action: jax.Array, outcome: Any) -> "ReplayBuffer":
-        """A step of every environment: what the agent saw, its action, and the step's outcome."""
+        """Add a step of every environment. Once the buffer is full, it replaces the oldest.
+
+        Args:
+            obs: What the agent saw, a row per environment.
+            action: What it did.
+            outcome: What the step returned: `next_obs`, `reward`, `terminated` and `done`.
+
+        Returns:
+            The new buffer.
+        """
         num_envs, length, width = numbers(self.rows).shape
         pixels = self.rows.pixels.shape[-1] // 2 if isinstance(self.rows, Packed) else 0
         action = action[:, None] if jnp.ndim(action) == 1 and jnp.issubdtype(action.dtype, jnp.integer) else action
@@ -83,9 +123,17 @@ class ReplayBuffer:
     def sample(
         self, key: jax.Array, batch_size: int, n_step: Any = 1, discount: Any = None, max_n_step: int | None = None
     ) -> Batch:
-        """Draw uniformly, and sum up to `n_step` rewards within the episode with `discount`.
+        """Draw transitions uniformly, with replacement.
 
-        A traced `n_step` needs `max_n_step`, its largest value. An empty buffer gives NaN.
+        Args:
+            key: A random key.
+            batch_size: How many.
+            n_step: The most rewards that a transition sums. No sum crosses an episode's end.
+            discount: The agent's, which a sum of several rewards needs.
+            max_n_step: The largest value of `n_step`, if that is traced.
+
+        Returns:
+            A `Batch`. An empty buffer gives NaN.
         """
         if max_n_step is None and isinstance(n_step, jax.core.Tracer):
             raise InputError("n_step is traced, so give its largest value as max_n_step.")

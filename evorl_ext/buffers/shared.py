@@ -12,8 +12,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.buffers.batch import Batch
-from evorl_ext.buffers.packed import numbers, with_numbers
+from evorl_ext.buffers.batch import Batch, numbers, with_numbers
 from evorl_ext.buffers.replay import LAST, ReplayBuffer, empty_rows, summed
 from evorl_ext.trees import Tree, select, take
 
@@ -32,16 +31,16 @@ class SharedReplay(NamedTuple):
     def add(self, rows: Tree, keep: jax.Array) -> "SharedReplay":
         """Append `rows` (member, environment, step, column) of the members marked in `keep`."""
         chex.assert_rank([numbers(rows), keep], [4, 1])
-        capacity, each = len(numbers(self.rows)), math.prod(numbers(rows).shape[1:3])
-        if each == 0:
+        capacity, per_member = len(numbers(self.rows)), math.prod(numbers(rows).shape[1:3])
+        if per_member == 0:
             return self
         # The next row in the ring belongs to another environment, so sums must stop here.
         rows = with_numbers(rows, numbers(rows).at[:, :, -1, LAST].set(1))
-        chex.assert_scalar_in(len(keep) * each, 1, capacity)
-        start = self.cursor + each * (jnp.cumsum(keep, dtype=jnp.int32) - 1)
-        past_the_end = capacity + jnp.arange(len(keep) * each).reshape(-1, each)
-        position = jnp.where(keep[:, None], (start[:, None] + jnp.arange(each)) % capacity, past_the_end)
-        added = each * keep.sum(dtype=jnp.int32)
+        chex.assert_scalar_in(len(keep) * per_member, 1, capacity)
+        start = self.cursor + per_member * (jnp.cumsum(keep, dtype=jnp.int32) - 1)
+        past_the_end = capacity + jnp.arange(len(keep) * per_member).reshape(-1, per_member)
+        position = jnp.where(keep[:, None], (start[:, None] + jnp.arange(per_member)) % capacity, past_the_end)
+        added = per_member * keep.sum(dtype=jnp.int32)
 
         def written(ring: jax.Array, new: jax.Array) -> jax.Array:
             return ring.at[position].set(new.reshape(*position.shape, -1), mode="drop", unique_indices=True)
@@ -82,7 +81,7 @@ def sample(
     """Draw uniformly from both stores, and sum up to `n_step` rewards within the episode."""
     index = jax.random.randint(key, (batch_size, 1), 0, shared.size + recent.size, jnp.int32)
     is_shared = index < shared.size
-    own, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
-    common = shared.window(index + jnp.arange(max_n_step))
-    window = select(is_shared[..., None], common, own)
+    from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
+    from_shared = shared.window(index + jnp.arange(max_n_step))
+    window = select(is_shared[..., None], from_shared, from_recent)
     return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)
