@@ -22,9 +22,10 @@ def when(condition: Any, change: Callable[[T], T], value: T) -> T:
 
     def looped(condition: jax.Array, value: T) -> T:
         # Under `vmap`, `lax.cond` always runs both branches. This runs only when some lane needs it.
-        return jax.lax.while_loop(
-            lambda own: own[0], lambda own: (jnp.zeros((), bool), once(own[1])), (condition, value)
-        )[1]
+        def run_and_stop(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+            return jnp.zeros((), bool), once(carry[1])
+
+        return jax.lax.while_loop(lambda carry: carry[0], run_and_stop, (condition, value))[1]
 
     def selected(condition: jax.Array, value: T) -> T:
         return select(condition, once(value), value)
@@ -37,7 +38,7 @@ def until_done(going: Callable[[T], jax.Array], step: Callable[[T], T], start: T
     once = jax.jit(step)
 
     def stretch(carry: T) -> T:
-        return jax.lax.fori_loop(0, min(most, _STRETCH), lambda _, own: once(own), carry)
+        return jax.lax.fori_loop(0, min(most, _STRETCH), lambda _, state: once(state), carry)
 
     def fixed(start: T) -> T:
         return stretch(start) if most <= _STRETCH else jax.lax.while_loop(going, stretch, start)

@@ -1,6 +1,7 @@
-"""Products, biases and LayerNorm for a CPU, with gradients written out so that they make few passes over a batch.
+"""Sums, products, biases and LayerNorm, in the forms that a CPU is fastest at.
 
-`product`, `add`, `stored`, `relu` and `layer_norm` have no forward-mode derivative.
+`product`, `add`, `stored`, `relu` and `layer_norm` have their gradients written out, so that they make few passes over
+a batch. They have no forward-mode derivative.
 """
 
 from typing import Any
@@ -20,6 +21,23 @@ def weighted_sum(x: jax.Array, weights: jax.Array | None = None) -> jax.Array:
     if not on_cpu():
         return jnp.sum(x if weights is None else x * weights, axis=-1)
     return jnp.matmul(x, jnp.ones(x.shape[-1], x.dtype) if weights is None else weights, precision="highest")
+
+
+def scatter(probs: jax.Array, position: jax.Array) -> jax.Array:
+    """Split each mass between the two whole numbers around its `position`. Both are (sample, atom).
+
+    This is `spread` of `networks/heads.py` as a scatter, which is fastest on a CPU and not repeatable on a GPU.
+    """
+    atoms = probs.shape[1]
+    # Keeping `below` under the top atom makes an exact hit an ordinary case.
+    below = jnp.clip(position.astype(jnp.int32), 0, atoms - 2)
+    upper = probs * (position - below)
+    index = (below + atoms * jnp.arange(len(probs))[:, None]).ravel()
+
+    def summed_at_index(mass: jax.Array) -> jax.Array:
+        return jnp.zeros(probs.size, probs.dtype).at[index].add(mass.ravel(), mode="promise_in_bounds")
+
+    return (summed_at_index(probs - upper) + jnp.pad(summed_at_index(upper)[:-1], (1, 0))).reshape(probs.shape)
 
 
 def _batch_sum(rows: jax.Array) -> jax.Array:
@@ -74,11 +92,16 @@ def _norm_backward(saved: Any, grad: jax.Array) -> tuple[jax.Array, ...]:
     return x_grad, _batch_sum(x_grad), _batch_sum(along), _batch_sum(grad)
 
 
+def _relu_forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    output = _stored(jnp.maximum(x, 0))
+    return output, output
+
+
 stored = jax.custom_vjp(lambda x: x)
 stored.defvjp(lambda x: (_stored(x), None), lambda _, grad: (grad,))
 # The sign is a mask: with a select there, XLA does not vectorise the loop.
 relu = jax.custom_vjp(lambda x: jnp.maximum(x, 0))
-relu.defvjp(lambda x: (_stored(jnp.maximum(x, 0)),) * 2, lambda output, grad: (grad * jnp.sign(output),))
+relu.defvjp(_relu_forward, lambda output, grad: (grad * jnp.sign(output),))
 product = jax.custom_vjp(_product, nondiff_argnums=(2,))
 product.defvjp(lambda x, kernel, dtype: (_product(x, kernel, dtype), (x, kernel)), _product_backward)
 add = jax.custom_vjp(lambda x, bias: x + bias)

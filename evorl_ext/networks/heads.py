@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.backend.layers import weighted_sum
-from evorl_ext.backend.projection import scatter
+from evorl_ext.backend.layers import scatter, weighted_sum
 
 
 class Backup(NamedTuple):
