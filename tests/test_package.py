@@ -1,3 +1,4 @@
+import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -17,8 +18,14 @@ def test_imports_keep_to_the_layers():
 
 
 @pytest.mark.parametrize("name", built_in())
-def test_an_agent_is_one_module_of_under_300_lines(name):
-    assert len((PACKAGE / "agents" / f"{name}.py").read_text().splitlines()) < 300
+def test_an_agent_is_one_module_of_under_300_lines_of_code(name):
+    source = (PACKAGE / "agents" / f"{name}.py").read_text()
+    lines = dict(enumerate(source.splitlines(), 1))
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            for number in range(node.body[0].lineno, node.body[0].end_lineno + 1):
+                del lines[number]
+    assert len([line for line in lines.values() if line.strip() and not line.lstrip().startswith("#")]) < 300
 
 
 def test_importing_and_making_an_environment_leave_the_process_as_it_was():

@@ -1,9 +1,9 @@
 """What the built-in agents share: an actor network, an optimiser, and the hyperparameters of their steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import ArrayLike
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt
 
 from evorl_ext.agents.base import Agent
-from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import Hyperparams, hyperparam
 from evorl_ext.agents.optim import Optimizer, Step
 from evorl_ext.errors import InputError
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Network, Variables
+from evorl_ext.networks.network import Network, Twins, Variables
 from evorl_ext.networks.normalize import Moments, Scaling, spread
 from evorl_ext.networks.policy import FeedForward, Policy, acting
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -28,7 +28,13 @@ from evorl_ext.spaces import ObsSpec
 from evorl_ext.trees import Tree
 
 Widths = tuple[PositiveInt, ...]
-_SETTLED = 1e5  # the samples that inherited statistics weigh, at the least
+_INHERITED_SAMPLES = 1e5  # the least that inherited statistics weigh, so that the first batches do not replace them
+
+
+def _refuse_bfloat16(precision: object) -> object:
+    if precision == "bfloat16":
+        raise ValueError("bfloat16 is not a precision. Set compute_dtype to bfloat16 instead")
+    return precision
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +47,8 @@ class ActorAgent(Agent):
     compute_dtype: Literal["float32", "bfloat16"] = setting(
         "float32", "Of the products between hidden layers in training. Weights and policies stay float32."
     )
-    precision: Literal["default", "high", "highest", "bfloat16"] = setting(
-        "default", "Of the networks' products in training, as JAX names it; `bfloat16` is that `compute_dtype`."
+    precision: Annotated[Literal["default", "high", "highest"], BeforeValidator(_refuse_bfloat16)] = setting(
+        "default", "Of the networks' float32 products in training, as JAX names it."
     )
     encoder: Literal["auto", "flat"] = setting(
         "auto", "`auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount."
@@ -51,7 +57,7 @@ class ActorAgent(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self.softmaxes
+        _ = self.softmaxes  # making them checks `action_mask`
         self.check_networks()
         self.optim.check()
 
@@ -73,29 +79,35 @@ class ActorAgent(Agent):
         return self.softmaxes.size if self.softmaxes else self.action_dim
 
     @property
-    def dtype(self) -> str:
-        return "bfloat16" if self.precision == "bfloat16" else self.compute_dtype
-
-    @property
     def hidden_state(self) -> int:
         """The size of the actor's memory."""
         return 0
 
     def check_networks(self) -> None:
+        """Raise `InputError` if a module of the user's does not fit its role."""
         self.actor_net.check("actor", {self.outputs: "a logit per option" if self.choices else "an output per action"})
-        if abs(factor := self.actor_net.tanh_factor or 1) > 1 and not self.choices:
+        factor = self.actor_net.tanh_factor
+        if factor is not None and abs(factor) > 1 and not self.choices:
             raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
 
     def default_actor(self) -> nn.Module:
-        return MLP(self.hidden_sizes, self.outputs, dtype=self.dtype)
+        return MLP(self.hidden_sizes, self.outputs, dtype=self.compute_dtype)
 
-    def network_of(self, own: Any, default: nn.Module, *inputs: int) -> Network:
-        """A module of the user's is given the observation's vector as it is."""
-        encodes = own is None and self.seen.needs_encoding
+    def network_of(self, custom: Any, default: nn.Module, *inputs: int) -> Network:
+        """The user's module `custom`, which is given the observation's vector as it is, or else `default`."""
+        encodes = custom is None and self.seen.needs_encoding
         spec = self.seen if encodes else ObsSpec.vector(self.obs_dim)
         trunk = Trunk(spec, self.hidden_state) if encodes or self.hidden_state else None
-        precision = self.precision if self.precision in ("high", "highest") else None
-        return Network(default if own is None else own, inputs, not self.differentiable, trunk, precision)
+        precision = None if self.precision == "default" else self.precision
+        return Network(default if custom is None else custom, inputs, not self.differentiable, trunk, precision)
+
+    def twin_critics(self, custom: Any, default: nn.Module) -> Twins:
+        """Two critics. They are given a continuous action, and have outputs for every discrete one."""
+        inputs = (self.obs_dim,) if self.choices else (self.obs_dim, self.action_dim)
+        return Twins(self.network_of(custom, default, *inputs))
+
+    def critic_inputs(self, obs: jax.Array, action: Any) -> tuple[jax.Array, ...]:
+        return (obs,) if self.choices else (obs, action)
 
     @cached_property
     def actor_net(self) -> Network:
@@ -112,21 +124,6 @@ class ActorAgent(Agent):
     def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
         return self._policy(self._acting, self.actor_variables(state), scaling)
 
-    def standardized(self, stats: Moments | None, obs: jax.Array, epsilon: float) -> jax.Array:
-        if stats is None:
-            return obs
-        mean, std = self._shift_and_scale(stats, epsilon)
-        return (obs - mean) / std
-
-    def standardizing(self, scaling: Scaling | None, stats: Moments | None, epsilon: float) -> Scaling | None:
-        """`scaling`, followed by `standardized`."""
-        return scaling if stats is None else self._or_unit(scaling).then(*self._shift_and_scale(stats, epsilon))
-
-    def _shift_and_scale(self, stats: Moments, epsilon: float) -> tuple[jax.Array, jax.Array]:
-        if self.measured.all():
-            return stats.mean, spread(stats, epsilon)
-        return jnp.where(self.measured, stats.mean, 0), jnp.where(self.measured, spread(stats, epsilon), 1)
-
     def actor_variables(self, state: Tree) -> Variables:
         return state.actor.variables
 
@@ -135,11 +132,6 @@ class ActorAgent(Agent):
         return state._replace(actor=state.actor._replace(variables=variables))
 
     def with_policy(self, state: Tree, params: Tree, scaling: Scaling) -> Tree:
-        if self.standardizes:
-            std = jnp.maximum(scaling.obs_std - vars(self)["obs_epsilon"], 0)
-            state = state._replace(
-                obs_stats=Moments(jnp.maximum(state.obs_stats.samples, _SETTLED), scaling.obs_mean, std**2)
-            )
         return self.with_actor(state, params)
 
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
@@ -150,25 +142,60 @@ class ActorAgent(Agent):
         return acting(self.actor_net.for_policy(), self.action_dim, self.softmaxes)
 
 
+class StandardizingAgent(ActorAgent):
+    """An online agent that can standardise observations. Its state has `obs_stats`, which is None if it does not."""
+
+    obs_epsilon: float  # a setting of each subclass
+
+    def init_obs_stats(self) -> Moments | None:
+        return Moments.empty((self.obs_dim,)) if self.standardizes else None
+
+    def standardized(self, stats: Moments | None, obs: jax.Array) -> jax.Array:
+        if stats is None:
+            return obs
+        mean, std = self._shift_and_scale(stats)
+        return (obs - mean) / std
+
+    def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
+        if state.obs_stats is not None:
+            scaling = self._or_unit(scaling).then(*self._shift_and_scale(state.obs_stats))
+        return super().policy(state, scaling)
+
+    def with_policy(self, state: Tree, params: Tree, scaling: Scaling) -> Tree:
+        if self.standardizes:
+            std = jnp.maximum(scaling.obs_std - self.obs_epsilon, 0)
+            samples = jnp.maximum(state.obs_stats.samples, _INHERITED_SAMPLES)
+            state = state._replace(obs_stats=Moments(samples, scaling.obs_mean, std**2))
+        return self.with_actor(state, params)
+
+    def _shift_and_scale(self, stats: Moments) -> tuple[jax.Array, jax.Array]:
+        """Images, categories and masks are left as they are."""
+        if self.measured.all():
+            return stats.mean, spread(stats, self.obs_epsilon)
+        return jnp.where(self.measured, stats.mean, 0), jnp.where(self.measured, spread(stats, self.obs_epsilon), 1)
+
+
 DATA_SHARE = "With both a dataset and a simulator, the dataset's share of a batch; unset is its share of all steps."
 NEW_STEPS = "In a simulator, the rewards of new steps that are summed before bootstrapping."
 
 
 class ActorCriticHyperparams(Hyperparams):
-    discount: float = hyperparam(0.99, "Discount; a config can give it as `discount_g`, for 1 - exp(-g).", ge=0, le=1)
+    discount: float = hyperparam(0.99, "The discount of future rewards.", ge=0, le=1)
     data_share: float | None = hyperparam(0.5, DATA_SHARE, ge=0, le=1)
     actor_loss_weight: float = hyperparam(1.0, "Weight of the actor's loss.", ge=0)
     critic_loss_weight: float = hyperparam(1.0, "Weight of the critics' loss.", ge=0)
     loss_weighting: Literal["update", "loss"] = hyperparam(
-        "update",
-        "Whether a loss weight multiplies the optimiser's step or the loss.",
-        read_if=(
-            "a loss weight is not 1",
-            lambda actor_loss_weight, critic_loss_weight: actor_loss_weight != 1 or critic_loss_weight != 1,
-        ),
+        "update", "Whether a loss weight multiplies the optimiser's step or the loss."
     )
     actor_grad_clip: float | None = hyperparam(None, "Largest norm of the actor's gradient.", gt=0, skips_work=True)
     critic_grad_clip: float | None = hyperparam(None, "Largest norm of a critic gradient.", gt=0, skips_work=True)
+
+    READ_IF: ClassVar[Mapping[str, ReadIf]] = {
+        "loss_weighting": (
+            "a loss weight is not 1",
+            lambda actor_loss_weight, critic_loss_weight: actor_loss_weight != 1 or critic_loss_weight != 1,
+        ),
+    }
 
     def actor_step(self, lr: ArrayLike) -> Step:
         return self._weighted(Step(lr, self.actor_grad_clip), self.actor_loss_weight)
@@ -177,5 +204,6 @@ class ActorCriticHyperparams(Hyperparams):
         return self._weighted(Step(lr, self.critic_grad_clip, l2), self.critic_loss_weight)
 
     def _weighted(self, step: Step, weight: ArrayLike) -> Step:
+        # Adam cancels a factor on the loss, so by default the weight goes on the learning rate.
         on_loss = self.loss_weighting == "loss"
         return replace(step, lr=step.lr * jnp.where(on_loss, 1.0, weight), loss_weight=jnp.where(on_loss, weight, 1.0))

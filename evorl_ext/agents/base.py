@@ -26,17 +26,24 @@ OF_THE_TASK = ("choices", "obs_spec")  # fields that no config sets
 
 @dataclass(frozen=True)
 class Needs:
-    """What an agent learns from, and the actions that it can take. Its trainer follows from this."""
+    """What an agent learns from, and the actions that it can take. Its trainer follows from this.
+
+    Attributes:
+        experience: `dataset` for batches of a log, `replay` for batches of its own steps, or `rollout` for its
+            latest steps in order.
+        actions: Any of `continuous`, `discrete` and `multi-discrete`.
+    """
 
     experience: Literal["dataset", "replay", "rollout"]
-    actions: tuple[str, ...] = ("continuous",)  # any of `continuous`, `discrete` and `multi-discrete`
+    actions: tuple[str, ...] = ("continuous",)
 
     def require(self, who: str, kind: str) -> None:
         """Raise `InputError`, with the agents that fit, unless it takes actions of that kind."""
         if kind in self.actions:
             return
         offline = self.experience == "dataset"
-        fit = [name for name, own in _NAMED.items() if kind in own.actions and (own.experience == "dataset") == offline]
+        alike = {name: needs for name, needs in _NAMED.items() if (needs.experience == "dataset") == offline}
+        fit = [name for name, needs in alike.items() if kind in needs.actions]
         raise InputError(
             f"The task has {kind} actions, and {who} needs {' or '.join(self.actions)} ones. "
             f"Use {' or '.join(f'agent.name={name}' for name in fit)}."
@@ -52,12 +59,22 @@ class Agent(ABC):
 
     It declares `needs` and a `Hyperparams` class, and writes `init`, `update` and `act`.
     Continuous actions are in [-1, 1], and discrete ones count from 0.
+
+    Attributes:
+        obs_dim: The numbers in an observation.
+        action_dim: The numbers in an action. A single discrete choice is one.
+        differentiable: Whether `grad` and `jacfwd` pass through `update`. False is faster on a CPU.
+        choices: The options of each discrete action; empty where actions are continuous.
+        obs_spec: The observation's parts; None is a plain vector.
+        needs: What the class learns from, and the actions that it can take.
+        Hyperparams: The class of its hyperparameters, which are traced and so can be searched.
+        variants: Named sets of hyperparameter values.
     """
 
     name: ClassVar[str]  # only a built-in agent needs one
     needs: ClassVar[Needs]
     Hyperparams: ClassVar[Any]
-    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # named sets of hyperparameter values
+    variants: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     obs_dim: int
     action_dim: int
@@ -72,7 +89,15 @@ class Agent(ABC):
 
     @classmethod
     def of(cls, task: Any, **settings: Any) -> Self:
-        """The agent for an environment or a dataset, which gives its sizes, choices and images."""
+        """Make the agent for a task.
+
+        Args:
+            task: An environment or a dataset, which gives the sizes, choices and images.
+            **settings: The agent's other fields.
+
+        Returns:
+            The agent.
+        """
         spaces = {"choices": task.actions.counts, "obs_spec": task.obs_spec}
         return cls(task.obs_dim, action_dim(task.actions), **spaces, **settings)
 
@@ -84,7 +109,8 @@ class Agent(ABC):
         if self.choices and len(self.choices) != self.action_dim:
             raise InputError(f"choices needs an entry for each of the {self.action_dim} action(s), not {self.choices}.")
         if self.choices:
-            self.needs.require(getattr(self, "name", type(self).__name__), ANY_ACTIONS[min(len(self.choices), 2)])
+            kind = "discrete" if len(self.choices) == 1 else "multi-discrete"
+            self.needs.require(getattr(self, "name", type(self).__name__), kind)
 
     @property
     def seen(self) -> ObsSpec:
@@ -111,22 +137,57 @@ class Agent(ABC):
 
     @abstractmethod
     def init(self, key: jax.Array, hyperparams: Any) -> Tree:
-        """A fresh state: a pytree of arrays."""
+        """Start learning afresh.
+
+        Args:
+            key: A random key.
+            hyperparams: An instance of the agent's `Hyperparams`.
+
+        Returns:
+            The state, a pytree of arrays.
+        """
 
     @abstractmethod
     def update(self, key: jax.Array, state: Tree, batch: Batch, hyperparams: Any) -> tuple[Tree, Metrics]:
-        """One step of learning. It returns the new state and a dict of scalars."""
+        """Take one step of learning.
+
+        Args:
+            key: A random key.
+            state: From `init`, or from the last update.
+            batch: A `Batch`, or a `Rollout` for an agent that needs one.
+            hyperparams: An instance of the agent's `Hyperparams`.
+
+        Returns:
+            The new state, and a dict of scalars such as losses. One that this update did not compute is NaN.
+        """
 
     @abstractmethod
     def act(self, key: jax.Array, state: Tree, obs: jax.Array) -> jax.Array:
-        """The action to be scored on, with no exploration. `obs` may have leading axes."""
+        """Act as when being scored, with no exploration.
+
+        Args:
+            key: A random key.
+            state: The agent's state.
+            obs: An observation in the agent's units. It may have leading axes.
+
+        Returns:
+            The action, with the same leading axes.
+        """
 
     def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
-        """What `load_policy` would return. Without `scaling`, it sees and acts in the agent's own units."""
+        """Take the policy out of a state.
+
+        Args:
+            state: The agent's state.
+            scaling: The task's units. Without it, the policy sees and acts in the agent's own.
+
+        Returns:
+            A `Policy`, as `load_policy` would return.
+        """
         leaves, structure = jax.tree.flatten(state)
-        keys = tuple(map(is_key, leaves))
-        numbers = [jax.random.key_data(leaf) if key else leaf for leaf, key in zip(leaves, keys, strict=True)]
-        return self._policy(_Acting(self, keys), jax.tree.unflatten(structure, numbers), scaling)
+        numbers = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in leaves]
+        actor = _Acting(self, tuple(map(is_key, leaves)))
+        return self._policy(actor, jax.tree.unflatten(structure, numbers), scaling)
 
     def with_policy(self, state: Tree, params: Tree, scaling: Scaling) -> Tree:
         """The state, made to act as a policy with those `params` does. It reads `scaling` only if it `standardizes`."""
@@ -138,19 +199,48 @@ class Agent(ABC):
         return False
 
     def init_carry(self, num_envs: int) -> Tree:
-        """What an online agent remembers of each environment. It is not inherited by a copy."""
+        """Start what an online agent remembers of each environment. A copy does not inherit it.
+
+        Args:
+            num_envs: The environments that it acts in side by side.
+
+        Returns:
+            The first carry, for `explore` and `observe`.
+        """
         return ()
 
     def explore(
         self, key: jax.Array, state: Tree, carry: Tree, obs: jax.Array, hyperparams: Any
     ) -> tuple[jax.Array, Tree]:
-        """An online agent's actions for gathering data, a row per environment, and the next carry."""
+        """Act to gather data. Only an online agent needs this.
+
+        Args:
+            key: A random key.
+            state: The agent's state.
+            carry: From `init_carry`, or from the last `observe`.
+            obs: A row per environment, in the agent's units.
+            hyperparams: An instance of the agent's `Hyperparams`.
+
+        Returns:
+            The actions, a row per environment, and the next carry.
+        """
         raise InputError(f"{type(self).__name__} has no explore method, which an online agent needs.")
 
     def observe(
         self, state: Tree, carry: Tree, reward: jax.Array, done: jax.Array, hyperparams: Any
     ) -> tuple[Tree, Tree]:
-        """An online agent's state and carry after a step of its environments."""
+        """Take note of a step of an online agent's environments.
+
+        Args:
+            state: The agent's state.
+            carry: From `explore`.
+            reward: The step's reward in each environment.
+            done: Whether each episode ended, by termination or at its time limit.
+            hyperparams: An instance of the agent's `Hyperparams`.
+
+        Returns:
+            The state and the carry after the step.
+        """
         return state, carry
 
     @classmethod
@@ -167,19 +257,31 @@ class Agent(ABC):
         return batch.checked(self.obs_dim, self.action_dim)
 
     def when(self, condition: Any, change: Callable[[T], T], value: T) -> T:
-        """`change(value)` if `condition`, else `value`."""
+        """Branch on a traced condition, as for an actor that steps on every second update.
+
+        Args:
+            condition: A scalar boolean.
+            change: A function that keeps the structure, shapes and types of `value`.
+            value: Any pytree.
+
+        Returns:
+            `change(value)` if `condition`, else `value`.
+        """
         if not self.differentiable:
             return control.when(condition, change, value)
         return jax.lax.cond(condition, change, lambda same: same, value)
 
     def _policy(self, actor: Any, params: Tree, scaling: Scaling | None) -> Policy:
-        return for_task(Policy(actor, params, self._or_unit(scaling)), self.obs_spec or self.seen, None)
+        return for_task(Policy(actor, params, self._or_unit(scaling)), self.obs_spec or self.seen, shape=None)
 
     def _or_unit(self, scaling: Scaling | None) -> Scaling:
         if scaling is not None:
             return scaling.checked(self.obs_dim, self.action_dim)
-        unit, counts = Scaling.unit(self.obs_dim, self.action_dim), np.array(self.choices, np.float32)
-        return unit._replace(action_low=0 * counts, action_high=counts - 1) if self.choices else unit
+        unit = Scaling.unit(self.obs_dim, self.action_dim)
+        if not self.choices:
+            return unit
+        counts = np.array(self.choices, np.float32)
+        return unit._replace(action_low=np.zeros_like(counts), action_high=counts - 1)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Behaviour cloning."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,27 @@ from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.optim import Learner, Step, half_cosine
 from evorl_ext.buffers.batch import Batch
-from evorl_ext.networks.network import Variables
+from evorl_ext.networks.network import Variables, WithStats
+from evorl_ext.networks.softmaxes import Softmaxes
+
+
+def actor_loss(
+    outputs: jax.Array, batch: Batch, softmaxes: Softmaxes | None, squash: Callable[[jax.Array], jax.Array] = jnp.tanh
+) -> jax.Array:
+    """How far the actor is from the logged actions.
+
+        continuous actions:  mean ||pi(s) - a||^2
+        discrete actions:    -mean log pi(a | s)
+
+    Args:
+        outputs: The actor's at `batch.obs`, as (sample, output).
+        batch: The logged steps.
+        softmaxes: Those of discrete actions, or None for continuous ones.
+        squash: Makes a continuous action of the outputs.
+    """
+    if softmaxes:
+        return -softmaxes.log_prob(outputs, batch.obs, batch.action).mean()
+    return jnp.mean(jnp.sum((squash(outputs) - batch.action) ** 2, axis=-1))
 
 
 class BCState(NamedTuple):
@@ -22,7 +43,19 @@ class BCState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class BC(ActorAgent):
-    """Offline: an actor fitted to the dataset's actions, by least squares or cross-entropy. It reads no reward."""
+    """Behaviour cloning: an actor fitted to a dataset's actions, by least squares or cross-entropy.
+
+    It reads no reward. The other agents that come with the package have these settings too.
+
+    Attributes:
+        actor: Your own Flax module, in place of the built-in actor.
+        optimizer: Makes an optax optimiser from a learning rate.
+        hidden_sizes: Widths of the hidden layers.
+        compute_dtype: `float32` or `bfloat16`, for the products between hidden layers in training.
+        precision: `default`, `high` or `highest`, for the float32 products in training.
+        encoder: `auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount.
+        action_mask: The part of the observation that is above 0 for each legal action.
+    """
 
     name = "bc"
     needs = Needs("dataset", ANY_ACTIONS)
@@ -40,13 +73,10 @@ class BC(ActorAgent):
     def update(self, key: jax.Array, state: BCState, batch: Batch, hyperparams: Hyperparams) -> tuple[BCState, Metrics]:
         batch = self.checked(batch, hyperparams)
         lr = hyperparams.actor_lr * half_cosine(state.step, hyperparams.actor_lr_decay_steps)
-        actor, loss = self.optim.minimize(
-            lambda actor: self.actor_loss(actor, key, batch), state.actor, Step(lr, hyperparams.actor_grad_clip)
-        )
-        return BCState(state.step + 1, actor), {"actor_loss": loss}
 
-    def actor_loss(self, actor: Variables, key: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
-        outputs, statistics = self.actor_net.train(actor, key, batch.obs)
-        if own := self.softmaxes:
-            return -own.taken(own.log_probs(outputs, batch.obs), batch.action).mean(), statistics
-        return jnp.mean(jnp.sum((self.squash(outputs) - batch.action) ** 2, axis=-1)), statistics
+        def objective(actor: Variables) -> WithStats:
+            outputs, statistics = self.actor_net.train(actor, key, batch.obs)
+            return actor_loss(outputs, batch, self.softmaxes, self.squash), statistics
+
+        actor, loss = self.optim.minimize(objective, state.actor, Step(lr, hyperparams.actor_grad_clip))
+        return BCState(state.step + 1, actor), {"actor_loss": loss}

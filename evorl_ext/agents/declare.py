@@ -12,13 +12,17 @@ from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import Section, options_of
 from evorl_ext.validation import validate
 
+# When an agent reads a value: in words, and as a test of the settings and hyperparameters that its arguments name.
+ReadIf = tuple[str, Callable[..., Any]]
+
 
 class Declared(NamedTuple):
+    """All that is known of one setting or hyperparameter."""
+
     doc: str = ""
     bounds: Any = None  # pydantic's `gt`, `ge`, `lt`, `le` and `min_length`
     part: bool = False  # it may be an object of the user's
-    # When the agent reads it: in words, and as a test of the settings and hyperparameters that its arguments name.
-    read_if: tuple[str, Callable[..., Any]] | None = None
+    read_if: ReadIf | None = None
     run_length: bool = False  # a run sets it to its own length when it is unset
     ends_at: float | str | None = None  # the last rate of a schedule of that length, or the field that holds it
     skips_work: bool = False  # the agent leaves work out while it is `is_off`
@@ -27,9 +31,12 @@ class Declared(NamedTuple):
 
     def field(self, **more: Any) -> tuple[Any, Any]:
         """For pydantic's `create_model`."""
-        doc = self.doc + (f" It is read only if {self.read_if[0]}." if self.read_if else "")
-        doc += " Unset is the run's length, and in a loop of your own, never." * self.run_length
-        return self.annotation, Field(self.default, description=doc, **self.bounds or {}, **more)
+        doc = self.doc
+        if self.read_if:
+            doc += f" It is read only if {self.read_if[0]}."
+        if self.run_length:
+            doc += " Unset is the run's length, and in a loop of your own, never."
+        return self.annotation, Field(self.default, description=doc, **(self.bounds or {}), **more)
 
     @property
     def optional(self) -> bool:
@@ -74,15 +81,16 @@ def _declarations(cls: type) -> dict[str, Declared]:
 
 @functools.cache
 def _model(cls: type) -> type[BaseModel]:
-    fields: Any = {name: own.field() for name, own in declarations(cls).items() if not own.part}
+    fields: Any = {name: declared.field() for name, declared in declarations(cls).items() if not declared.part}
     return create_model(cls.__name__, __base__=Section, __config__={"arbitrary_types_allowed": True}, **fields)
 
 
 def check_fields(instance: Any) -> dict[str, Any]:
     """Check the fields that hold plain Python values, give them their declared types, and return them."""
-    for name, own in declarations(type(instance)).items():
-        if own.part and own.names and isinstance(value := getattr(instance, name), str) and value not in own.names:
-            raise InputError(f"{name}: unknown value {value!r}. {suggest(value, own.names)}")
+    for name, declared in declarations(type(instance)).items():
+        value = getattr(instance, name)
+        if declared.part and declared.names and isinstance(value, str) and value not in declared.names:
+            raise InputError(f"{name}: unknown value {value!r}. {suggest(value, declared.names)}")
     model = _model(type(instance))  # type: ignore[arg-type]
     given = {name: getattr(instance, name) for name in model.model_fields}
     given = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}

@@ -1,13 +1,13 @@
 """Typed hyperparameters, as a pytree whose structure does not depend on their values."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Self, dataclass_transform
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, replace
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.declare import Declared, check_fields, declarations, declare
+from evorl_ext.agents.declare import Declared, ReadIf, check_fields, declarations, declare
 from evorl_ext.errors import InputError, suggest
 
 
@@ -15,7 +15,7 @@ def hyperparam(
     default: Any,
     doc: str,
     *,
-    read_if: tuple[str, Callable[..., Any]] | None = None,
+    read_if: ReadIf | None = None,
     run_length: bool = False,
     ends_at: float | str | None = None,
     skips_work: bool = False,
@@ -23,15 +23,22 @@ def hyperparam(
 ) -> Any:
     """Declare a field of a `Hyperparams` class: a `float`, `int`, `bool` or `Literal`, and optionally `None`.
 
-    `bounds` are any of `gt`, `ge`, `lt` and `le`.
-    `read_if` says when the agent reads it, in words and as a function of the values that its arguments name.
-    With `run_length`, a run sets it to its number of updates when it is unset.
-    `ends_at` is the learning rate after that many, or the name of its field. A run is not extended at a rate of 0.
-    With `skips_work`, a run in which it is always 0 or unset passes that as a Python value, to be tested by `if`.
+    Args:
+        default: Its value when none is given.
+        doc: What it means, for the docs and the config.
+        read_if: When the agent reads it, in words and as a function of the settings and hyperparameters that the
+            function's arguments name. A search over a value that is never read is refused.
+        run_length: Whether a run sets it to its number of updates when it is unset.
+        ends_at: The learning rate after that many updates, or the name of the field that holds it.
+            A run is not extended at a rate of 0.
+        skips_work: Whether a run in which it is always 0 or unset passes that as a Python value, to be tested by `if`.
+        **bounds: Any of `gt`, `ge`, `lt` and `le`.
+
+    Returns:
+        A dataclass field.
     """
-    return declare(
-        default, Declared(doc, bounds, read_if=read_if, run_length=run_length, ends_at=ends_at, skips_work=skips_work)
-    )
+    declared = Declared(doc, bounds, read_if=read_if, run_length=run_length, ends_at=ends_at, skips_work=skips_work)
+    return declare(default, declared)
 
 
 @jax.tree_util.register_dataclass
@@ -63,11 +70,20 @@ class Maybe:
 
 
 def is_given(optional: Any) -> Any:
+    """Whether an optional hyperparameter is set. The answer is traced if the hyperparameter is."""
     return optional.given if isinstance(optional, Maybe) else optional is not None
 
 
 def given_or(optional: Any, fallback: Any) -> Any:
-    """An optional hyperparameter's value, or `fallback` where it is unset."""
+    """Read an optional hyperparameter. `is None` cannot, as members of a population may differ in whether it is set.
+
+    Args:
+        optional: A field of `Hyperparams` whose type allows `None`.
+        fallback: What stands in where it is unset.
+
+    Returns:
+        Its value, or `fallback`.
+    """
     if isinstance(optional, Maybe):
         return jnp.where(optional.given, optional.value, fallback)
     return fallback if optional is None else optional
@@ -82,13 +98,36 @@ def is_off(value: Any) -> bool:
 class Hyperparams:
     """The base of an agent's hyperparameters. A subclass is a frozen dataclass, and a pytree.
 
-    Any number may be a traced array. Sets that differ in any value, a name or None included, can be stacked.
-    A wrong name raises `TypeError`, and a value out of bounds `InputError`.
+    Declare each field with `hyperparam`, and give values by keyword. Any number may be a traced array.
+    Sets that differ in any value, a name or None included, can be stacked.
+
+    Attributes:
+        READ_IF: The `read_if` of `hyperparam` by field, for a class that keeps these rules in one place.
+
+    Raises:
+        TypeError: If a name is not one of its fields.
+        InputError: If a value is out of bounds.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> from evorl_ext.agents import Hyperparams, hyperparam
+        >>> class Descent(Hyperparams):
+        ...     lr: float = hyperparam(0.5, "The step size.", gt=0)
+        >>> population = jax.tree.map(lambda *values: np.array(values), Descent(), Descent(lr=0.25))
+        >>> population.lr.tolist()
+        [0.5, 0.25]
     """
 
+    READ_IF: ClassVar[Mapping[str, ReadIf]] = {}
+
     def __init_subclass__(cls) -> None:
+        for name, rule in vars(cls).get("READ_IF", {}).items():
+            if not isinstance(plain := vars(cls).get(name), Field):
+                raise TypeError(f"{cls.__qualname__}.READ_IF names '{name}', which is not a hyperparam of that class.")
+            setattr(cls, name, declare(plain.default, plain.metadata["declared"]._replace(read_if=rule)))
         dataclass(frozen=True, kw_only=True)(cls)
-        described = (f"{name}: {own.field()[1].description}" for name, own in declarations(cls).items())
+        described = (f"{name}: {declared.field()[1].description}" for name, declared in declarations(cls).items())
         cls.__doc__ = "\n".join([f"{cls.__qualname__}, by keyword.\n", *described])
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
@@ -99,31 +138,41 @@ class Hyperparams:
 
     def __post_init__(self) -> None:
         self.check_values({name: [value] for name, value in check_fields(self).items()})
-        for name, own in declarations(type(self)).items():
-            if own.names and not isinstance(getattr(self, name), str | Choice):
-                raise InputError(f"{name} must be one of {', '.join(own.names)}. To vary it, stack whole Hyperparams.")
+        for name, declared in declarations(type(self)).items():
+            if declared.names and not isinstance(getattr(self, name), str | Choice):
+                raise InputError(
+                    f"{name} must be one of {', '.join(declared.names)}. To vary it, stack whole Hyperparams."
+                )
 
     @classmethod
     def check_values(cls, possible: Mapping[str, Any]) -> None:
         """Raise `InputError` if values can clash. `possible` lists the extremes of each value that is known."""
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some values changed."""
+        """Change some values.
+
+        Args:
+            **changes: The new values, by name. They are checked as the first ones were.
+
+        Returns:
+            A copy with those values.
+        """
         return replace(self, **changes)  # type: ignore[type-var]
 
     def _flatten(self) -> tuple[list[tuple[Any, Any]], None]:
-        def traceable(value: Any, own: Declared) -> Any:
-            if own.names and isinstance(value, str):
-                return Choice(own.names.index(value), own.names)
-            if own.optional and not isinstance(value, Maybe):
-                return Maybe(own.annotation.__args__[0](1) if value is None else value, value is not None)
-            return value
-
-        fields = declarations(type(self)).items()
-        return [(jax.tree_util.GetAttrKey(name), traceable(getattr(self, name), own)) for name, own in fields], None
+        children = []
+        for name, declared in declarations(type(self)).items():
+            value = getattr(self, name)
+            if declared.names and isinstance(value, str):
+                value = Choice(declared.names.index(value), declared.names)
+            elif declared.optional and not isinstance(value, Maybe):
+                number_type = declared.annotation.__args__[0]
+                value = Maybe(number_type(1), False) if value is None else Maybe(value, True)
+            children.append((jax.tree_util.GetAttrKey(name), value))
+        return children, None
 
     @classmethod
     def _unflatten(cls, _: None, values: Any) -> Self:
-        made = object.__new__(cls)  # JAX fills pytrees with all kinds of things, so nothing is checked
-        vars(made).update(zip(declarations(cls), values, strict=True))
-        return made
+        instance = object.__new__(cls)  # JAX fills pytrees with all kinds of things, so nothing is checked
+        vars(instance).update(zip(declarations(cls), values, strict=True))
+        return instance

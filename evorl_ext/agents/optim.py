@@ -38,6 +38,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Optimizer:
+    """An optax optimiser that is made anew for each step, so that its learning rate can be traced."""
+
     make: Callable[..., optax.GradientTransformation] = optax.adam
 
     def init(self, variables: Variables) -> Learner:
@@ -57,7 +59,7 @@ class Optimizer:
 
         params = learner.variables["params"]
         (value, (changed, *rest)), grads = jax.value_and_grad(of_params, has_aux=True)(params)
-        grads = tuple(_clipped(own, step) for own in grads) if clip_each else _clipped(grads, step)
+        grads = tuple(_clipped(twin, step) for twin in grads) if clip_each else _clipped(grads, step)
         if not is_off(step.l2):
             grads = jax.tree.map(lambda grad, param: grad + step.l2 * param, grads, params)
         updates, opt_state = self._at(step.lr).update(grads, learner.opt_state, params)
@@ -65,6 +67,7 @@ class Optimizer:
         return Learner(variables, opt_state), value, *rest
 
     def check(self) -> None:
+        """Raise `InputError` unless `make` is a function of the learning rate."""
         if hasattr(self.make, "update") or not callable(self.make):
             raise InputError(
                 "optimizer must be a function of the learning rate, which is a hyperparameter: "
@@ -76,7 +79,7 @@ class Optimizer:
             return self.minimize(lambda v: (optax.tree.sum(v["params"]), {}), learner, Step(lr))
 
         arguments = inspect.signature(self.make).parameters
-        if "learning_rate" not in arguments and not any(own.default is own.empty for own in arguments.values()):
+        if "learning_rate" not in arguments and not any(arg.default is arg.empty for arg in arguments.values()):
             raise InputError("optimizer must be a function of the learning rate, and this one takes none.")
         try:
             jaxpr = jax.make_jaxpr(one_step)(jax.ShapeDtypeStruct((), jnp.float32)).jaxpr
@@ -84,7 +87,7 @@ class Optimizer:
             raise InputError(f"optimizer cannot step from a gradient and a traced rate alone: {error}") from error
         except (ValueError, KeyError):  # as from a mask that is made for the real parameters
             return
-        if not any(own is jaxpr.invars[0] for eqn in jaxpr.eqns for own in eqn.invars):
+        if not any(operand is jaxpr.invars[0] for eqn in jaxpr.eqns for operand in eqn.invars):
             raise InputError("optimizer ignores the learning rate that it is given, so no search could change it.")
 
     def _at(self, lr: ArrayLike) -> optax.GradientTransformation:
@@ -102,6 +105,8 @@ def _clipped(grads: Tree, step: Step) -> Tree:
 
 
 def polyak(target: Tree, online: Tree, tau: ArrayLike) -> Tree:
+    """(1 - tau) * target + tau * online. Leaves that are not floats are copied."""
+
     def mixed(old: jax.Array, new: jax.Array) -> jax.Array:
         return (tau * new + (1 - tau) * old).astype(new.dtype) if jnp.issubdtype(new.dtype, jnp.floating) else new
 
@@ -116,9 +121,9 @@ def half_cosine(step: ArrayLike, steps: Any) -> jax.Array:
 
 def warmup_cosine(step: jax.Array, first: Any, peak: Any, last: Any, warmup: Any, end: Any) -> jax.Array:
     """Rises to `peak` by step `warmup`, and falls to `last` by step `end`. Where `end` is unset, it stays at `peak`."""
-    left = jnp.where(is_given(end), half_cosine(step - warmup, given_or(end, 0) - warmup), 1)
+    remaining = jnp.where(is_given(end), half_cosine(step - warmup, given_or(end, 0) - warmup), 1)
     rising = first + (peak - first) * step / jnp.maximum(warmup, 1)
-    return jnp.where(step < warmup, rising, last + (peak - last) * left)
+    return jnp.where(step < warmup, rising, last + (peak - last) * remaining)
 
 
 def is_due(step: jax.Array, period: ArrayLike) -> jax.Array:

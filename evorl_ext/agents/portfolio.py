@@ -31,7 +31,13 @@ class PortfolioState(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Portfolio(ActorAgent):
-    """Offline: ReBRAC, IQL or cloning, as the hyperparameter `algorithm` says. Their actors have the same shape."""
+    """ReBRAC, IQL or cloning, as the hyperparameter `algorithm` says. Their actors have the same shape.
+
+    It has the settings of `BC`, and this one.
+
+    Attributes:
+        critic: Your own Flax module, in place of each built-in critic.
+    """
 
     name = "portfolio"
     needs = Needs("dataset", ANY_ACTIONS)
@@ -50,21 +56,21 @@ class Portfolio(ActorAgent):
 
     @cached_property
     def agents(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in declarations(type(self))} | {
-            "actor_hidden_sizes": self.hidden_sizes
-        }
-        return {
-            name: agent(self.obs_dim, self.action_dim, **{k: v for k, v in own.items() if k in declarations(agent)})
-            for name, agent in _AGENTS.items()
-            if not self.choices or "discrete" in agent.needs.actions
-        }
+        """Those that can take the task's actions, each with the settings that it has."""
+        agents, settings = {}, {key: getattr(self, key) for key in declarations(type(self))}
+        settings["actor_hidden_sizes"] = self.hidden_sizes
+        for name, agent in _AGENTS.items():
+            if not self.choices or "discrete" in agent.needs.actions:
+                given = {key: settings[key] for key in declarations(agent) if key in settings}
+                agents[name] = agent(self.obs_dim, self.action_dim, **given)
+        return agents
 
     def check_search(self, possible: Mapping[str, Any]) -> None:
         if unfit := [name for name in possible["algorithm"] if name not in self.agents]:
             raise InputError(f"algorithm: {unfit[0]} needs continuous actions. Use {' or '.join(self.agents)}.")
 
     def check_networks(self) -> None:
-        _ = self.agents
+        _ = self.agents  # each checks its own as it is made
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> PortfolioState:
         if isinstance(hyperparams.algorithm, str):
@@ -80,8 +86,8 @@ class Portfolio(ActorAgent):
         for name, agent in self.agents.items():
 
             def step(carry: tuple[Tree, Metrics], agent: Any = agent) -> tuple[Tree, Metrics]:
-                own, losses = agent.update(key, carry[0], batch, hyperparams)
-                return own, carry[1] | losses
+                updated, losses = agent.update(key, carry[0], batch, hyperparams)
+                return updated, carry[1] | losses
 
             states[name], metrics = self.when(hyperparams.algorithm == name, step, (states[name], metrics))
         return PortfolioState(_index(hyperparams), states), metrics
@@ -91,8 +97,8 @@ class Portfolio(ActorAgent):
     ) -> tuple[jax.Array, Any]:
         action = self.agents["bc"].act(key, state.states["bc"], obs)
         for name in sorted(self.agents.keys() - {"bc"}):
-            own, _ = self.agents[name].explore(key, state.states[name], carry, obs, hyperparams)
-            action = jnp.where(hyperparams.algorithm == name, own, action)
+            explored, _ = self.agents[name].explore(key, state.states[name], carry, obs, hyperparams)
+            action = jnp.where(hyperparams.algorithm == name, explored, action)
         return action, carry
 
     def with_actor(self, state: PortfolioState, variables: Variables) -> PortfolioState:
@@ -100,10 +106,11 @@ class Portfolio(ActorAgent):
         return state._replace(states=states)
 
     def actor_variables(self, state: PortfolioState) -> Variables:
-        (_, first), *others = ((name, own.actor_variables(state.states[name])) for name, own in self.agents.items())
+        actors = {name: agent.actor_variables(state.states[name]) for name, agent in self.agents.items()}
+        (_, chosen), *others = actors.items()
         for name, other in others:
-            first = select(state.acting == list(_AGENTS).index(name), other, first)
-        return first
+            chosen = select(state.acting == list(_AGENTS).index(name), other, chosen)
+        return chosen
 
 
 def _index(hyperparams: Portfolio.Hyperparams) -> jax.Array:

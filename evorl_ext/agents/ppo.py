@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.actor_critic import ActorAgent, Widths
+from evorl_ext.agents.actor_critic import StandardizingAgent, Widths
 from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
@@ -20,13 +20,61 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.distributions import gaussian_log_prob
 from evorl_ext.networks.mlp import MLP, orthogonal
 from evorl_ext.networks.network import Network, Variables
-from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.normalize import Moments, ReturnStats
 from evorl_ext.networks.softmaxes import entropy
 from evorl_ext.trees import Tree, select, take
 
 _LARGEST_RETURN = 10.0  # once rewards are scaled
 _RETURN_MEMORY = 20_000.0  # steps of each environment
+
+
+def actor_loss(ratio: jax.Array, advantage: jax.Array, clip: float) -> jax.Array:
+    """The clipped surrogate objective, negated (Schulman et al. 2017).
+
+        -mean min(ratio * A, clip(ratio, 1 - clip, 1 + clip) * A)
+
+    Args:
+        ratio: Each action's probability now, over its probability under the policy that acted.
+        advantage: A, standardised over the minibatch.
+        clip: How far from 1 a ratio may still pay.
+    """
+    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
+
+
+def value_loss(value: jax.Array, target: jax.Array) -> jax.Array:
+    """Half of V's squared error (Schulman et al. 2017).
+
+        1/2 * mean (V(s) - target)^2
+
+    Args:
+        value: V(s) for each sample.
+        target: The advantage plus V(s) as it was when the agent acted.
+    """
+    return 0.5 * jnp.mean((value - target) ** 2)
+
+
+def advantages(rollout: Rollout, value: jax.Array, next_value: jax.Array, discount: Any, gae_lambda: Any) -> jax.Array:
+    """Generalised advantage estimation. A time limit bootstraps, and no sum crosses an episode's end.
+
+        delta = r + (1 - terminated) * discount * V(s') - V(s)
+        A = delta + (1 - done) * discount * gae_lambda * A'
+
+    Args:
+        rollout: Gives the rewards and the flags.
+        value: V(s), as (step, environment).
+        next_value: V(s'), of the true final observation at an episode's end.
+        discount: Of future rewards.
+        gae_lambda: At 0, A is one step's delta; at 1, the whole return less V(s).
+    """
+    deltas = rollout.reward + discount * jnp.where(rollout.terminated, 0, next_value) - value
+    decays = jnp.where(rollout.terminated | rollout.truncated, 0, discount * gae_lambda)
+
+    def step_back(next_advantage: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        delta, decay = step
+        advantage = delta + decay * next_advantage
+        return advantage, advantage
+
+    return jax.lax.scan(step_back, jnp.zeros_like(deltas[0]), (deltas, decays), reverse=True)[1]
 
 
 class PPOState(NamedTuple):
@@ -52,31 +100,50 @@ class Samples(NamedTuple):
     value_target: jax.Array
 
 
-def advantages(rollout: Rollout, value: jax.Array, next_value: jax.Array, discount: Any, gae_lambda: Any) -> jax.Array:
-    """Generalised advantage estimation. A time limit bootstraps, and no sum crosses an episode's end."""
-    delta = rollout.reward + discount * jnp.where(rollout.terminated, 0, next_value) - value
-    decay = jnp.where(rollout.terminated | rollout.truncated, 0, discount * gae_lambda)
-
-    def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return (step[0] + step[1] * later,) * 2
-
-    return jax.lax.scan(back, jnp.zeros_like(delta[0]), (delta, decay), reverse=True)[1]
+def _forget(hidden: jax.Array | None, done: jax.Array) -> jax.Array | None:
+    """The memory, cleared where an episode has ended."""
+    return None if hidden is None else jnp.where(done[:, None], 0, hidden)
 
 
-def minibatches(key: jax.Array, count: int, each: int, epochs: int) -> jax.Array:
-    """A row of indices for each. Every run of `each` neighbours is dealt out to an epoch's minibatches, at random.
+def minibatches(key: jax.Array, count: int, per_epoch: int, epochs: int) -> jax.Array:
+    """A row of indices for each. Every run of `per_epoch` neighbours is dealt out at random to an epoch's rows.
 
     A full shuffle is a sort, which would take a quarter of a CPU's time.
     """
-    size = count // each
+    size = count // per_epoch
     draws = jax.random.randint(key, (epochs, 1, size + 1), 0, count, jnp.int32)
-    dealt = each * jnp.arange(size) + (jnp.arange(each)[:, None] + draws[..., 1:]) % each
+    dealt = per_epoch * jnp.arange(size) + (jnp.arange(per_epoch)[:, None] + draws[..., 1:]) % per_epoch
     return ((dealt + draws[..., :1]) % count).reshape(-1, size)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPO(ActorAgent):
-    """Online, for any actions: a few epochs of clipped policy gradients on each fresh `Rollout`."""
+class PPO(StandardizingAgent):
+    """Proximal policy optimisation, online. A few epochs of clipped policy gradients on each fresh `Rollout`.
+
+    It takes any kind of action. It has the settings of `BC`, and these.
+
+    Attributes:
+        critic: Your own Flax module, in place of the built-in V.
+        memory: `gru` gives the actor and the critic a shared recurrent layer; `none` does not.
+        memory_size: That layer's width.
+        epochs: Passes over each rollout.
+        batch_size: Steps in a minibatch. With memory, it is made of whole sequences.
+        normalize_obs: Whether it standardises observations.
+        obs_epsilon: What `normalize_obs` adds to each std.
+
+    Example:
+        One choice out of three, in each of eight environments:
+
+        >>> import jax
+        >>> import numpy as np
+        >>> from evorl_ext.agents import PPO
+        >>> agent, hyperparams = PPO(obs_dim=4, action_dim=1, choices=(3,), hidden_sizes=(4,)), PPO.Hyperparams()
+        >>> key, obs = jax.random.key(0), np.ones((8, 4))
+        >>> state = jax.jit(agent.init)(key, hyperparams)
+        >>> action, carry = jax.jit(agent.explore)(key, state, agent.init_carry(8), obs, hyperparams)
+        >>> action.shape, action.dtype.name
+        ((8,), 'int32')
+    """
 
     name = "ppo"
     needs = Needs("rollout", ANY_ACTIONS)
@@ -91,7 +158,7 @@ class PPO(ActorAgent):
     obs_epsilon: float = setting(1e-2, "What `normalize_obs` adds to each std.", gt=0)
 
     class Hyperparams(BaseHyperparams):
-        discount: float = hyperparam(0.99, "Discount, or in a config `discount_g`, for 1 - exp(-g).", ge=0, le=1)
+        discount: float = hyperparam(0.99, "The discount of future rewards.", ge=0, le=1)
         gae_lambda: float = hyperparam(0.95, "How far advantages trust later rewards over V.", ge=0, le=1)
         clip: float = hyperparam(0.2, "How far the ratio of new to old probability may pay.", gt=0)
         value_weight: float = hyperparam(0.5, "Weight of V's loss.", ge=0)
@@ -105,12 +172,13 @@ class PPO(ActorAgent):
 
     @classmethod
     def updates_per_rollout(cls, settings: Mapping[str, Any], steps: int, num_envs: int) -> int:
-        most = num_envs if settings["memory"] != "none" else steps * num_envs
-        return settings["epochs"] * min(max(steps * num_envs // settings["batch_size"], 1), most)
+        sequences = steps * num_envs if settings["memory"] == "none" else num_envs
+        per_epoch = max(steps * num_envs // settings["batch_size"], 1)
+        return settings["epochs"] * min(per_epoch, sequences)
 
     @property
     def hidden_state(self) -> int:
-        return self.memory_size * (self.memory != "none")
+        return 0 if self.memory == "none" else self.memory_size
 
     @property
     def standardizes(self) -> bool:
@@ -119,14 +187,15 @@ class PPO(ActorAgent):
     @cached_property
     def value_net(self) -> Network:
         """It reads the same features as the actor's perceptron."""
-        module = MLP(self.hidden_sizes, 1, dtype=self.dtype) if self.critic is None else self.critic
+        module = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype) if self.critic is None else self.critic
         return Network(module, self.actor_net.body.inputs, tuned=not self.differentiable)
 
     def check_networks(self) -> None:
         super().check_networks()
         self.value_net.check("critic", {1: "a value"})
-        for role, own, network in (("actor", self.actor, self.actor_net), ("critic", self.critic, self.value_net)):
-            if own is not None and len(jax.eval_shape(network.init, jax.random.key(0))) > 1:
+        for role, network in (("actor", self.actor_net), ("critic", self.value_net)):
+            is_custom = getattr(self, role) is not None
+            if is_custom and len(jax.eval_shape(network.init, jax.random.key(0))) > 1:
                 raise InputError(f"{role} keeps batch statistics, which would spoil PPO's ratios. Use LayerNorm.")
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> PPOState:
@@ -135,8 +204,10 @@ class PPO(ActorAgent):
         params = {
             "actor": orthogonal(keys[2], actor, last_gain=0.01) if self.actor is None else actor,
             "critic": orthogonal(keys[3], critic, last_gain=1.0) if self.critic is None else critic,
-        } | ({} if self.choices else {"log_std": jnp.full(self.action_dim, -0.5, jnp.float32)})
-        obs_stats = Moments.empty((self.obs_dim,)) if self.standardizes else None
+        }
+        if not self.choices:
+            params["log_std"] = jnp.full(self.action_dim, -0.5, jnp.float32)
+        obs_stats = self.init_obs_stats()
         return PPOState(jnp.int32(0), self.optim.init({"params": params}), ReturnStats.empty(), obs_stats)
 
     def actor_variables(self, state: PPOState) -> Variables:
@@ -145,9 +216,6 @@ class PPO(ActorAgent):
     def with_actor(self, state: PPOState, variables: Variables) -> PPOState:
         params = state.learner.variables["params"] | {"actor": variables["params"]}
         return state._replace(learner=state.learner._replace(variables={"params": params}))
-
-    def policy(self, state: PPOState, scaling: Scaling | None = None) -> Policy:
-        return super().policy(state, self.standardizing(scaling, state.obs_stats, self.obs_epsilon))
 
     def init_carry(self, num_envs: int) -> Carry:
         hidden = jnp.zeros((num_envs, self.hidden_state), jnp.float32) if self.hidden_state else None
@@ -160,16 +228,17 @@ class PPO(ActorAgent):
         params = state.learner.variables["params"]
         outputs, _, hidden = self.forward(params, state.obs_stats, obs, carry.hidden)
         if self.softmaxes:
-            action = self.softmaxes.best(outputs + jax.random.gumbel(key, outputs.shape, jnp.float32), obs)
+            action = self.softmaxes.sample(key, outputs, obs)
         else:
-            action = self.squash(outputs) + jnp.exp(params["log_std"]) * jax.random.normal(key, outputs.shape, "f")
+            mean, std = self.squash(outputs), jnp.exp(params["log_std"])
+            action = mean + std * jax.random.normal(key, outputs.shape, jnp.float32)
         return action, carry._replace(hidden=hidden)
 
     def observe(
         self, state: PPOState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
     ) -> tuple[PPOState, Carry]:
         returns = hyperparams.discount * carry.returns + reward
-        hidden = None if carry.hidden is None else jnp.where(done[:, None], 0, carry.hidden)
+        hidden = _forget(carry.hidden, done)
         state = state._replace(returns=state.returns.add(returns, _RETURN_MEMORY))
         return state, Carry(hidden, jnp.where(done, 0, returns))
 
@@ -186,16 +255,16 @@ class PPO(ActorAgent):
             acted = acted._replace(obs_stats=select(old.samples > 0, old, state.obs_stats))
         samples = self.samples(acted, rollout, first_hidden, hyperparams)
         if not self.hidden_state:
-            samples = jax.tree.map(lambda own: own.reshape(1, rollout.reward.size, *own.shape[2:]), samples)
+            samples = jax.tree.map(lambda leaf: leaf.reshape(1, rollout.reward.size, *leaf.shape[2:]), samples)
 
         def learn(state: PPOState, index: jax.Array) -> tuple[PPOState, Metrics]:
-            def loss(variables: Variables) -> tuple[jax.Array, Variables, Metrics]:
-                chosen = take(samples, (slice(None), index)), take(first_hidden, index)
-                total, metrics = self.loss(variables["params"], state.obs_stats, *chosen, hyperparams)
+            def objective(variables: Variables) -> tuple[jax.Array, Variables, Metrics]:
+                minibatch, hidden = take(samples, (slice(None), index)), take(first_hidden, index)
+                total, metrics = self.loss(variables["params"], state.obs_stats, minibatch, hidden, hyperparams)
                 return total, {}, metrics
 
             lr = hyperparams.lr * half_cosine(state.step, hyperparams.lr_decay_steps)
-            learner, _, metrics = self.optim.minimize(loss, state.learner, Step(lr, hyperparams.grad_clip))
+            learner, _, metrics = self.optim.minimize(objective, state.learner, Step(lr, hyperparams.grad_clip))
             return state._replace(step=state.step + 1, learner=learner), metrics
 
         updates, count = self.updates_per_rollout(vars(self), *rollout.reward.shape), samples.advantage.shape[1]
@@ -206,7 +275,7 @@ class PPO(ActorAgent):
         self, params: Tree, stats: Moments | None, obs: Any, hidden: jax.Array | None, restart: Any = None
     ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         """The actor's outputs, V, and the memory. With `restart`, `obs` holds several steps."""
-        actor, obs = {"params": params["actor"]}, self.standardized(stats, unpacked(obs), self.obs_epsilon)
+        actor, obs = {"params": params["actor"]}, self.standardized(stats, unpacked(obs))
         features, hidden = self.actor_net.features(actor, obs, hidden, restart)
         value = self.value_net.apply({"params": params["critic"]}, features)[..., 0]
         return self.actor_net.body.apply(actor, features), value, hidden
@@ -221,27 +290,26 @@ class PPO(ActorAgent):
         return log_prob, -gaussian_log_prob(jnp.ones_like(log_std), log_std)
 
     def samples(self, state: PPOState, rollout: Rollout, hidden: jax.Array | None, hyperparams: Hyperparams) -> Samples:
+        """The rollout with its log-densities, advantages and value targets, under the `state` that acted."""
         params, stats = state.learner.variables["params"], state.obs_stats
         done = rollout.terminated | rollout.truncated
         cut = jnp.asarray(rollout.truncated).at[-1].set(True)  # where the next row is not what followed
 
-        def step(hidden: jax.Array | None, turn: tuple[Rollout, jax.Array, jax.Array]) -> tuple[Any, Any]:
-            own, done, cut = turn
-            outputs, value, hidden = self.forward(params, stats, own.obs, hidden)
-            final = self.when(cut.any(), lambda _: self.forward(params, stats, own.next_obs, hidden)[1], value)
-            log_prob, _ = self.density(params, outputs, own.obs, own.action)
-            return None if hidden is None else jnp.where(done[:, None], 0, hidden), (log_prob, value, final)
+        def evaluate(hidden: jax.Array | None, inputs: tuple[Rollout, jax.Array, jax.Array]) -> tuple[Any, Any]:
+            step, done, cut = inputs
+            outputs, value, hidden = self.forward(params, stats, step.obs, hidden)
+            final_value = self.when(cut.any(), lambda _: self.forward(params, stats, step.next_obs, hidden)[1], value)
+            log_prob, _ = self.density(params, outputs, step.obs, step.action)
+            return _forget(hidden, done), (log_prob, value, final_value)
 
-        turns = rollout._replace(carry=None), done, cut
-        if hidden is None and not self.pixels:  # images would all be unpacked at once
-            log_prob, value, final = step(None, turns)[1]
+        inputs = rollout._replace(carry=None), done, cut
+        if hidden is None and not self.pixels:  # all steps at once, which for images would unpack too much
+            _, (log_prob, value, final_value) = evaluate(None, inputs)
         else:
-            log_prob, value, final = jax.lax.scan(step, hidden, turns)[1]
+            _, (log_prob, value, final_value) = jax.lax.scan(evaluate, hidden, inputs)
         scale = jnp.where(hyperparams.scale_rewards, state.returns.scale(_LARGEST_RETURN), 1)
-        scaled, next_value = (
-            rollout._replace(reward=rollout.reward / scale),
-            jnp.where(cut, final, jnp.roll(value, -1, 0)),
-        )
+        scaled = rollout._replace(reward=rollout.reward / scale)
+        next_value = jnp.where(cut, final_value, jnp.roll(value, -1, 0))
         advantage = advantages(scaled, value, next_value, hyperparams.discount, hyperparams.gae_lambda)
         restart = jnp.roll(done, 1, 0).at[0].set(False)
         return Samples(rollout.obs, rollout.action, restart, log_prob, advantage, advantage + value)
@@ -249,12 +317,16 @@ class PPO(ActorAgent):
     def loss(
         self, params: Tree, stats: Moments | None, samples: Samples, hidden: jax.Array | None, hyperparams: Hyperparams
     ) -> tuple[jax.Array, Metrics]:
+        """actor_loss + value_weight * value_loss - entropy_weight * entropy, and its parts."""
         outputs, value, _ = self.forward(params, stats, samples.obs, hidden, samples.restart)
-        log_prob, spread = self.density(params, outputs, samples.obs, samples.action)
-        ratio, clip = jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20)), hyperparams.clip
+        log_prob, entropies = self.density(params, outputs, samples.obs, samples.action)
+        ratio = jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20))  # the cap keeps it finite
         advantage = (samples.advantage - samples.advantage.mean()) * jax.lax.rsqrt(samples.advantage.var() + 1e-16)
-        actor_loss = -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
-        critic_loss, spread = 0.5 * jnp.mean((value - samples.value_target) ** 2), spread.mean()
-        metrics = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": spread}
-        metrics["clipped"] = jnp.mean(jnp.abs(ratio - 1) > clip)
-        return actor_loss + hyperparams.value_weight * critic_loss - hyperparams.entropy_weight * spread, metrics
+        metrics = {
+            "actor_loss": actor_loss(ratio, advantage, hyperparams.clip),
+            "critic_loss": value_loss(value, samples.value_target),
+            "entropy": entropies.mean(),
+            "clipped": jnp.mean(jnp.abs(ratio - 1) > hyperparams.clip),
+        }
+        total = metrics["actor_loss"] + hyperparams.value_weight * metrics["critic_loss"]
+        return total - hyperparams.entropy_weight * metrics["entropy"], metrics

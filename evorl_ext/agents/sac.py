@@ -4,32 +4,110 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.agents.actor_critic import ActorAgent, ActorCriticHyperparams, Widths
+from evorl_ext.agents.actor_critic import ActorCriticHyperparams, StandardizingAgent, Widths
 from evorl_ext.agents.base import Metrics, Needs
-from evorl_ext.agents.declare import part, setting
+from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
-from evorl_ext.agents.novelty import novelty
-from evorl_ext.agents.optim import Learner, is_due, polyak, warmup_cosine
+from evorl_ext.agents.optim import Learner, Optimizer, Step, is_due, polyak, warmup_cosine
 from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
-from evorl_ext.agents.sac_temperature import first_log_alpha, learns_alpha, next_log_alpha
+from evorl_ext.backend.layers import weighted_sum
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.distributions import HeldNoise
 from evorl_ext.networks.flash import Flash
-from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead
+from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead, shifted_rows
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Twins, Variables, train_jointly
-from evorl_ext.networks.normalize import Moments, ReturnStats, Scaling
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.network import Twins, Variables, WithStats, train_jointly
+from evorl_ext.networks.normalize import Moments, ReturnStats
 
-OBS_MEMORY = 1000  # batches
-_DISCRETE = ("actions are discrete", lambda choices: choices)
+_OBS_MEMORY = 1000  # batches
+_INITIAL_LOG_ALPHA = math.log(0.01)
+_MOST_NOVELTY = 4.0  # so that one outlier does not outweigh a batch
+
+
+def critic_loss(logits: jax.Array, target: jax.Array) -> jax.Array:
+    """The cross-entropy of categorical critics, averaged over both (Kim et al. 2026).
+
+        -mean sum_z target(z) * log softmax(logits)(z)
+
+    Args:
+        logits: For the action that was taken, as (critic, sample, atom).
+        target: The backed-up distribution, as (sample, atom). Each row sums to 1.
+    """
+    shifted = shifted_rows(logits)
+    weighted = (shifted.reshape(logits.shape) * target).reshape(shifted.shape)
+    return jnp.mean(jnp.log(weighted_sum(jnp.exp(shifted))) - weighted_sum(weighted))
+
+
+def scalar_critic_loss(q: jax.Array, target: jax.Array) -> jax.Array:
+    """The squared error of plain Q heads, averaged over both.
+
+        mean (Q_i(s, a) - y)^2
+
+    Args:
+        q: As (critic, sample, 1).
+        target: y = r + (1 - terminated) * discount * (Q(s', a') - alpha * log pi(a' | s')), as (sample, 1).
+    """
+    return jnp.mean((q - target) ** 2)
+
+
+def actor_loss(log_prob: jax.Array, q: jax.Array, alpha: jax.Array) -> jax.Array:
+    """Climb Q, with a bonus for entropy (Kim et al. 2026).
+
+        mean E_a[alpha * log pi(a | s) - Q(s, a)]
+
+    Args:
+        log_prob: Of one drawn action for each sample, or of every discrete action as (sample, action).
+        q: The values of the same actions.
+        alpha: The temperature.
+    """
+    return _policy_mean(alpha * log_prob - q, log_prob)
+
+
+def temperature_loss(log_alpha: jax.Array, excess_entropy: jax.Array) -> jax.Array:
+    """Lowers alpha while the policy has more entropy than its target, and else raises it (Kim et al. 2026).
+
+        alpha * (entropy - target entropy)
+
+    Args:
+        log_alpha: The log of the temperature, which is what is learned.
+        excess_entropy: The entropy less its target, held fixed.
+    """
+    return jnp.exp(log_alpha) * excess_entropy
+
+
+def _policy_mean(values: jax.Array, log_prob: jax.Array) -> jax.Array:
+    """Over the batch and the policy. A drawn action stands for the policy; discrete ones are weighted exactly."""
+    if log_prob.ndim > 1:
+        values = jnp.sum(jnp.exp(log_prob) * values, axis=-1)
+    return values.mean()
+
+
+def novelty(reached: jax.Array) -> jax.Array:
+    """A reward for reaching states unlike those seen (Liu and Abbeel 2021, arXiv 2103.04551).
+
+    It is each row's distance from the nearest other, as a share of the mean one, and centred.
+    A batch is a sample of all that has been seen, so nothing need be counted or stored.
+    A mean of 0 gives no reason to end an episode, nor to draw it out.
+    """
+    rows = (reached - reached.mean(axis=0)) / (reached.std(axis=0) + 1e-3)
+    sizes = jnp.sum(rows**2, axis=1)
+    squares = sizes[:, None] + sizes - 2 * jnp.matmul(rows, rows.T, precision="highest")
+    nearest = jnp.where(jnp.eye(len(rows), dtype=bool), squares.max(), squares).min(axis=1)
+    distance = jnp.log1p(jnp.sqrt(jnp.maximum(nearest, 0)))
+    share = jnp.minimum(distance / (distance.mean() + 1e-6), _MOST_NOVELTY)
+    return share - share.mean()
+
+
+def learns_alpha(learn_alpha: Any, log_alpha: Any) -> Any:
+    """Unless `learn_alpha` says, the temperature is learned where `log_alpha` is unset."""
+    return given_or(learn_alpha, jnp.logical_not(is_given(log_alpha)))
 
 
 class SACState(NamedTuple):
@@ -48,8 +126,31 @@ class Carry(NamedTuple):  # an entry per environment
 
 
 @dataclass(frozen=True, kw_only=True)
-class SAC(ActorAgent):
-    """Online: a tanh-Gaussian or softmax actor, and two critics that each give a distribution over returns."""
+class SAC(StandardizingAgent):
+    """Soft actor-critic, online. A tanh-Gaussian or softmax actor, and two critics of the distribution of returns.
+
+    It has the settings of `BC`, and these.
+
+    Attributes:
+        actor_hidden_sizes: The actor's widths; None is `hidden_sizes`, or half of them with `flash`.
+        network: `mlp` for Dense, LayerNorm and ReLU layers, or `flash` for residual blocks.
+        normalize_obs: Whether it standardises observations; `flash` always does.
+        obs_epsilon: What `normalize_obs` adds to each std.
+        critic: `categorical`, `scalar` for a plain Q head, or your own Flax module of either kind.
+        num_bins: Atoms of the categorical critic.
+        noise_repeat_max: Most steps for which exploration noise is held.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> from evorl_ext.agents import SAC
+        >>> agent, hyperparams = SAC(obs_dim=3, action_dim=2, hidden_sizes=(4,)), SAC.Hyperparams(discount=0.98)
+        >>> key, obs = jax.random.key(0), np.ones((8, 3))
+        >>> state = jax.jit(agent.init)(key, hyperparams)
+        >>> action, carry = jax.jit(agent.explore)(key, state, agent.init_carry(8), obs, hyperparams)
+        >>> action.shape
+        (8, 2)
+    """
 
     name = "sac"
     needs = Needs("replay", ("continuous", "discrete"))
@@ -69,44 +170,22 @@ class SAC(ActorAgent):
 
     class Hyperparams(ActorCriticHyperparams):
         n_step: int = hyperparam(1, "Rewards that the buffer sums before bootstrapping.", ge=1)
-        v_min: float = hyperparam(-5.0, "The lowest atom.", read_if=("the critic is categorical", lambda atoms: atoms))
-        v_max: float = hyperparam(
-            5.0,
-            "The highest atom.",
-            read_if=(
-                "the critic is categorical, rewards are scaled or novelty is above 0",
-                lambda atoms, scale_rewards, novelty: atoms or scale_rewards or novelty > 0,
-            ),
-        )
+        v_min: float = hyperparam(-5.0, "The lowest atom.")
+        v_max: float = hyperparam(5.0, "The highest atom.")
         scale_rewards: bool = hyperparam(True, "Divide rewards so that observed returns stay within `v_max`.")
         reward_memory: float = hyperparam(
-            2000.0,
-            "Steps of each environment in which that divisor forgets a return by a factor of e.",
-            ge=2,
-            read_if=("scale_rewards is on", lambda scale_rewards: scale_rewards),
+            2000.0, "Steps of each environment in which that divisor forgets a return by a factor of e.", ge=2
         )
         tau: float = hyperparam(0.01, "Polyak rate.", ge=0, le=1)
         actor_period: int = hyperparam(2, "Updates per actor and temperature step.", ge=1)
         log_alpha: float | None = hyperparam(None, "Log of the temperature; unset starts at log 0.01.", le=80)
         learn_alpha: bool | None = hyperparam(None, "Learn the temperature; unset does unless `log_alpha` is set.")
-        target_entropy: float | None = hyperparam(
-            None, "The entropy to aim for; unset uses the next.", read_if=("the temperature is learned", learns_alpha)
-        )
-        target_sigma: float = hyperparam(
-            0.15,
-            "Aim for the entropy of a Gaussian with this std.",
-            ge=0,
-            read_if=(
-                "actions are continuous, the temperature is learned and target_entropy is unset",
-                lambda choices, learn_alpha, log_alpha, target_entropy: (
-                    not choices and learns_alpha(learn_alpha, log_alpha) and target_entropy is None
-                ),
-            ),
-        )
+        target_entropy: float | None = hyperparam(None, "The entropy to aim for; unset uses the next.")
+        target_sigma: float = hyperparam(0.15, "Aim for the entropy of a Gaussian with this std.", ge=0)
         entropy_share: float = hyperparam(
-            0.3, "Without `target_entropy`, aim for this share of the most there can be.", ge=0, le=1, read_if=_DISCRETE
+            0.3, "Without `target_entropy`, aim for this share of the most there can be.", ge=0, le=1
         )
-        twin_q: Literal["min", "mean"] = hyperparam("mean", "How the two critics are combined.", read_if=_DISCRETE)
+        twin_q: Literal["min", "mean"] = hyperparam("mean", "How the two critics are combined.")
         noise_stretch: int = hyperparam(1, "Multiplies the steps for which exploration noise is held.", ge=1)
         noise_floor: float = hyperparam(
             0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
@@ -116,12 +195,7 @@ class SAC(ActorAgent):
             None, "The share of `decay_steps` over which the three above fade; unset never.", gt=0
         )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
-        init_lr: float | None = hyperparam(
-            None,
-            "The first learning rate; unset is `peak_lr`.",
-            ge=0,
-            read_if=("warmup_steps is above 0", lambda warmup_steps: warmup_steps > 0),
-        )
+        init_lr: float | None = hyperparam(None, "The first learning rate; unset is `peak_lr`.", ge=0)
         end_lr: float | None = hyperparam(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
         warmup_steps: int = hyperparam(0, "Updates from `init_lr` to `peak_lr`.", ge=0)
         decay_steps: int | None = hyperparam(None, "Updates until `end_lr`.", ge=0, run_length=True, ends_at="end_lr")
@@ -136,6 +210,25 @@ class SAC(ActorAgent):
             length = given_or(self.explore_share, jnp.inf) * jnp.maximum(given_or(self.decay_steps, jnp.inf), 1)
             return jnp.maximum(1 - step / length, 0)
 
+        READ_IF: ClassVar[Mapping[str, ReadIf]] = {
+            "v_min": ("the critic is categorical", lambda atoms: atoms > 0),
+            "v_max": (
+                "the critic is categorical, rewards are scaled or novelty is above 0",
+                lambda atoms, scale_rewards, novelty: atoms > 0 or scale_rewards or novelty > 0,
+            ),
+            "reward_memory": ("scale_rewards is on", lambda scale_rewards: scale_rewards),
+            "target_entropy": ("the temperature is learned", learns_alpha),
+            "target_sigma": (
+                "actions are continuous, the temperature is learned and target_entropy is unset",
+                lambda choices, learn_alpha, log_alpha, target_entropy: (
+                    not choices and learns_alpha(learn_alpha, log_alpha) and target_entropy is None
+                ),
+            ),
+            "entropy_share": ("actions are discrete", lambda choices: bool(choices)),
+            "twin_q": ("actions are discrete", lambda choices: bool(choices)),
+            "init_lr": ("warmup_steps is above 0", lambda warmup_steps: warmup_steps > 0),
+        }
+
         @classmethod
         def check_values(cls, possible: Mapping[str, Any]) -> None:
             v_min, v_max = max(possible.get("v_min", [-math.inf])), min(possible.get("v_max", [math.inf]))
@@ -147,8 +240,10 @@ class SAC(ActorAgent):
                 raise InputError("novelty is a share of v_max: raise v_max above 0, or set novelty to 0.")
 
     def default_actor(self) -> nn.Module:
-        usual = tuple(-(-size // 2) for size in self.hidden_sizes) if self.network == "flash" else self.hidden_sizes
-        return self._built_in(self.actor_hidden_sizes or usual, self.outputs if self.choices else 2 * self.action_dim)
+        sizes = self.hidden_sizes
+        if self.network == "flash":
+            sizes = tuple(math.ceil(size / 2) for size in sizes)
+        return self._built_in(self.actor_hidden_sizes or sizes, self.outputs if self.choices else 2 * self.action_dim)
 
     @cached_property
     def actions(self) -> OneSample | EveryAction:
@@ -156,18 +251,18 @@ class SAC(ActorAgent):
 
     @cached_property
     def critics(self) -> Twins:
-        default = self._built_in(
-            self.hidden_sizes, math.prod(self.choices, start=1 if self.critic == "scalar" else self.num_bins)
-        )
-        own = None if self.critic in ("categorical", "scalar") else self.critic
-        return Twins(self.network_of(own, default, self.obs_dim, *() if self.choices else (self.action_dim,)))
+        per_action = 1 if self.critic == "scalar" else self.num_bins
+        default = self._built_in(self.hidden_sizes, math.prod(self.choices) * per_action)
+        return self.twin_critics(None if self.critic in ("categorical", "scalar") else self.critic, default)
 
     @cached_property
     def atoms(self) -> int:
-        """0 for a scalar critic."""
-        n, each = math.prod(self.choices), " per action" * bool(self.choices)
-        widths = {n: f"a value{each}", n * self.num_bins: f"a logit for each of num_bins{each}"}
-        return self.num_bins * (self.critics.network.check("critic", widths) > n)
+        """0 for a scalar critic. The width of a user's module says which kind it is."""
+        actions = math.prod(self.choices)  # 1 for continuous ones
+        each = " per action" if self.choices else ""
+        widths = {actions: f"a value{each}", actions * self.num_bins: f"a logit for each of num_bins{each}"}
+        is_categorical = self.critics.network.check("critic", widths) > actions
+        return self.num_bins if is_categorical else 0
 
     @property
     def standardizes(self) -> bool:
@@ -179,18 +274,18 @@ class SAC(ActorAgent):
     def check_networks(self) -> None:
         gaussian = {2 * self.action_dim: "the actions' means and then their raw log stds"}
         self.actor_net.check("actor", {self.outputs: "a logit per action"} if self.choices else gaussian)
-        _ = self.atoms
+        _ = self.atoms  # counting them checks the critic
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
         actor, critics = self.actor_net.init(actor_key), self.critics.init(critic_keys)
-        log_alpha = first_log_alpha(hyperparams)
-        obs_stats = Moments.empty((self.obs_dim,)) if self.standardizes else None
+        # Only a temperature that is learned starts from `log_alpha`. A fixed one is read from the hyperparameters.
+        given = given_or(hyperparams.log_alpha, _INITIAL_LOG_ALPHA)
+        first = jnp.where(given_or(hyperparams.learn_alpha, False), given, _INITIAL_LOG_ALPHA)
+        log_alpha = Optimizer().init({"params": first.astype(jnp.float32)})
+        obs_stats = self.init_obs_stats()
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
-
-    def policy(self, state: SACState, scaling: Scaling | None = None) -> Policy:
-        return super().policy(state, self.standardizing(scaling, state.obs_stats, self.obs_epsilon))
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(HeldNoise.empty(num_envs, self.outputs), jnp.zeros(num_envs, jnp.float32))
@@ -198,10 +293,10 @@ class SAC(ActorAgent):
     def explore(
         self, key: jax.Array, state: SACState, carry: Carry, obs: jax.Array, hyperparams: Hyperparams
     ) -> tuple[jax.Array, Carry]:
-        left = hyperparams.exploring(state.step)
-        held = carry.held.advance(key, self.noise_repeat_max, jnp.ceil(1 + left * (hyperparams.noise_stretch - 1)))
-        outputs = self.actor_net.apply(state.actor.variables, self.standardized(state.obs_stats, obs, self.obs_epsilon))
-        return self.actions.explore(outputs, obs, held.noise, left * hyperparams.noise_floor), carry._replace(held=held)
+        fade = hyperparams.exploring(state.step)
+        held = carry.held.advance(key, self.noise_repeat_max, jnp.ceil(1 + fade * (hyperparams.noise_stretch - 1)))
+        outputs = self.actor_net.apply(state.actor.variables, self.standardized(state.obs_stats, obs))
+        return self.actions.explore(outputs, obs, held.noise, fade * hyperparams.noise_floor), carry._replace(held=held)
 
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
@@ -213,33 +308,35 @@ class SAC(ActorAgent):
     def update(
         self, key: jax.Array, state: SACState, batch: Batch, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
+        """Step the actor and the temperature on every `actor_period`-th update, and then the critics."""
         batch = self.checked(batch, hyperparams)
         if state.obs_stats is not None:
-            stats = state.obs_stats.of_last(OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
+            stats = state.obs_stats.of_last(_OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
             state = state._replace(obs_stats=stats)
-            obs, next_obs = (self.standardized(stats, own, self.obs_epsilon) for own in (batch.obs, batch.next_obs))
+            obs, next_obs = self.standardized(stats, batch.obs), self.standardized(stats, batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)
         noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
         actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
-        lr, head = hyperparams.learning_rate(state.step), self.head(hyperparams)
+        lr = hyperparams.learning_rate(state.step)
         state, metrics = self.when(
             is_due(state.step + 1, hyperparams.actor_period),
             lambda carry: self._update_actor(actor_key, carry[0], batch, noise, lr, hyperparams),
             (state._replace(step=state.step + 1), dict.fromkeys(("actor_loss", "entropy"), jnp.float32(jnp.nan))),
         )
 
-        actions, outputs = self.actions, self.actor_net.apply(state.actor.variables, batch.next_obs)
-        action, log_prob = actions.consider(outputs, batch.next_obs, next_noise)
-        now, after = actions.inputs(batch.obs, batch.action), actions.inputs(batch.next_obs, action)
-        outputs, target_statistics = train_jointly(self.critics, state.critic_targets, target_key, after, now)
-        backup = self.backup(state, batch, log_prob, hyperparams)
-        target, target_metrics = actions.target(head, outputs, backup, log_prob, hyperparams.twin_q)
+        outputs = self.actor_net.apply(state.actor.variables, batch.next_obs)
+        action, log_prob = self.actions.candidates(outputs, batch.next_obs, next_noise)
+        inputs, next_inputs = self.critic_inputs(batch.obs, batch.action), self.critic_inputs(batch.next_obs, action)
+        outputs, target_statistics = train_jointly(self.critics, state.critic_targets, target_key, next_inputs, inputs)
+        backup, head = self.backup(state, batch, log_prob, hyperparams), self.head(hyperparams)
+        target, target_metrics = self.actions.target(head, outputs, backup, log_prob, hyperparams.twin_q)
 
-        def critic_loss(critics: Variables) -> tuple[jax.Array, Variables]:
-            outputs, statistics = train_jointly(self.critics, critics, critic_key, now, after)
-            return head.loss(actions.taken(outputs, batch.action), target), statistics
+        def objective(critics: Variables) -> WithStats:
+            outputs, statistics = train_jointly(self.critics, critics, critic_key, inputs, next_inputs)
+            taken = self.actions.taken(outputs, batch.action)
+            return critic_loss(taken, target) if self.atoms else scalar_critic_loss(taken, target), statistics
 
-        critics, loss = self.optim.minimize(critic_loss, state.critics, hyperparams.critic_step(lr))
+        critics, loss = self.optim.minimize(objective, state.critics, hyperparams.critic_step(lr))
         critics = critics._replace(variables=self.critics.constrain(critics.variables))
         targets = polyak(state.critic_targets, critics.variables, hyperparams.tau) | target_statistics
         metrics = metrics | target_metrics | {"critic_loss": loss, "alpha": self.temperature(state, hyperparams)}
@@ -255,44 +352,43 @@ class SAC(ActorAgent):
         return jnp.where(is_fixed, fixed, jnp.exp(state.log_alpha.variables["params"]))
 
     def target_entropy(self, hyperparams: Hyperparams, obs: jax.Array | None = None) -> jax.Array:
-        return given_or(hyperparams.target_entropy, self.actions.usual_entropy(obs, hyperparams))
+        return given_or(hyperparams.target_entropy, self.actions.default_entropy(obs, hyperparams))
 
     def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
         reward = batch.reward / self.reward_scale(state, hyperparams)
         if not is_off(hyperparams.novelty):
             weight = hyperparams.novelty * hyperparams.exploring(state.step) * hyperparams.v_max
             reward += weight * (1 - hyperparams.discount**batch.steps) * novelty(batch.next_obs)
-        return Backup(
-            reward=reward,
-            discount=(1 - batch.terminated) * hyperparams.discount**batch.steps,
-            alpha_log_prob=self.temperature(state, hyperparams) * next_log_prob,
-        )
+        discount = (1 - batch.terminated) * hyperparams.discount**batch.steps
+        return Backup(reward, discount, alpha_log_prob=self.temperature(state, hyperparams) * next_log_prob)
 
     def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array, hyperparams: Hyperparams) -> jax.Array:
         """As (critic, sample)."""
-        outputs = self.critics.apply(critics, *self.actions.inputs(obs, action))
+        outputs = self.critics.apply(critics, *self.critic_inputs(obs, action))
         return self.head(hyperparams).q(self.actions.taken(outputs, action))
 
     def _update_actor(
         self, key: jax.Array, state: SACState, batch: Batch, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
-        actions = self.actions
-
-        def actor_loss(actor: Variables) -> tuple[jax.Array, Variables, jax.Array]:
+        def objective(actor: Variables) -> tuple[jax.Array, Variables, jax.Array]:
             outputs, statistics = train_jointly(self.actor_net, actor, key, (batch.obs,), (batch.next_obs,))
-            action, log_prob = actions.consider(outputs, batch.obs, noise)
-            outputs = self.critics.apply(state.critics.variables, *actions.inputs(batch.obs, action))
-            q = actions.q(self.head(hyperparams), outputs, hyperparams.twin_q)
-            loss = actions.expected(self.temperature(state, hyperparams) * log_prob - q, log_prob).mean()
-            return loss, statistics, -actions.expected(log_prob, log_prob).mean()
+            action, log_prob = self.actions.candidates(outputs, batch.obs, noise)
+            outputs = self.critics.apply(state.critics.variables, *self.critic_inputs(batch.obs, action))
+            q = self.actions.q(self.head(hyperparams), outputs, hyperparams.twin_q)
+            loss = actor_loss(log_prob, q, self.temperature(state, hyperparams))
+            return loss, statistics, -_policy_mean(log_prob, log_prob)
 
-        actor, loss, entropy = self.optim.minimize(actor_loss, state.actor, hyperparams.actor_step(lr))
+        actor, loss, entropy = self.optim.minimize(objective, state.actor, hyperparams.actor_step(lr))
         actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
+
         excess = entropy - self.target_entropy(hyperparams, batch.obs)
-        log_alpha = next_log_alpha(state.log_alpha, excess, lr, hyperparams)
+        step = Step(lr * learns_alpha(hyperparams.learn_alpha, hyperparams.log_alpha))  # a rate of 0 if it is fixed
+        log_alpha, _ = Optimizer().minimize(
+            lambda variables: (temperature_loss(variables["params"], excess), {}), state.log_alpha, step
+        )
         return state._replace(actor=actor, log_alpha=log_alpha), {"actor_loss": loss, "entropy": entropy}
 
     def _built_in(self, sizes: Widths, outputs: int) -> nn.Module:
         if self.network == "flash":
-            return Flash.of_sizes(sizes, outputs, self.dtype)
-        return MLP(sizes, outputs, "before_relu", self.dtype)
+            return Flash.of_sizes(sizes, outputs, self.compute_dtype)
+        return MLP(sizes, outputs, "before_relu", self.compute_dtype)

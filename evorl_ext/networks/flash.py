@@ -14,10 +14,19 @@ _WIDENING = 4
 
 
 class Flash(nn.Module):
+    """BatchNorm, a linear embedding, residual blocks, RMSNorm and a linear head.
+
+    Attributes:
+        width: Of the embedding. Each block widens it four times, and narrows it again.
+        blocks: How many residual blocks there are.
+        outputs: The head's width.
+        dtype: Of the blocks' products.
+    """
+
     width: int
     blocks: int
     outputs: int
-    dtype: str = "float32"  # of the blocks' products
+    dtype: str = "float32"
 
     @classmethod
     def of_sizes(cls, sizes: tuple[int, ...], outputs: int, dtype: str) -> Self:
@@ -29,8 +38,8 @@ class Flash(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         def dense(name: str, features: int, x: jax.Array, bias: bool = False, dtype: str = "float32") -> jax.Array:
-            own = nn.Dense(features, bias, dtype, kernel_init=nn.initializers.orthogonal(), name=name)
-            return own(x).astype(jnp.float32)
+            layer = nn.Dense(features, bias, dtype, kernel_init=nn.initializers.orthogonal(), name=name)
+            return layer(x).astype(jnp.float32)
 
         def norm(name: str, x: jax.Array) -> jax.Array:
             return nn.BatchNorm(not train, momentum=0.99, epsilon=1e-5, use_fast_variance=False, name=name)(x)
@@ -45,10 +54,10 @@ class Flash(nn.Module):
 def unit_norms(params: Tree) -> Tree:
     """Each unit's incoming weights at norm 1, and each norm layer's scale and bias at norm sqrt(width)."""
 
-    def layer(own: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        if "kernel" in own:
-            return own | {"kernel": own["kernel"] * jax.lax.rsqrt(jnp.sum(own["kernel"] ** 2, axis=0) + 1e-16)}
-        factor = math.sqrt(len(own["scale"])) * jax.lax.rsqrt(sum(jnp.sum(v**2) for v in own.values()) + 1e-16)
-        return {name: factor * value for name, value in own.items()}
+    def rescaled(layer: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        if "kernel" in layer:
+            return layer | {"kernel": layer["kernel"] * jax.lax.rsqrt(jnp.sum(layer["kernel"] ** 2, axis=0) + 1e-16)}
+        factor = math.sqrt(len(layer["scale"])) * jax.lax.rsqrt(sum(jnp.sum(v**2) for v in layer.values()) + 1e-16)
+        return {name: factor * value for name, value in layer.items()}
 
-    return {name: own if name == "trunk" else layer(own) for name, own in params.items()}
+    return {name: layer if name == "trunk" else rescaled(layer) for name, layer in params.items()}

@@ -1,4 +1,4 @@
-"""What a critic's outputs mean, and how they are trained. Outputs are (critic, sample, output)."""
+"""What a critic's outputs mean, and their Bellman targets. Outputs are (critic, sample, output)."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -39,14 +39,16 @@ def spread(probs: jax.Array, position: jax.Array) -> jax.Array:
     return jnp.sum(probs[:, None, :] * share, axis=-1)
 
 
-def _shifted(logits: jax.Array) -> jax.Array:
-    """As rows, with the largest of each at 0."""
+def shifted_rows(logits: jax.Array) -> jax.Array:
+    """As rows, with the largest of each at 0, so that their exponentials cannot overflow."""
     rows = logits.reshape(-1, logits.shape[-1])
     return rows - jax.lax.stop_gradient(rows.max(axis=-1, keepdims=True))
 
 
 @dataclass(frozen=True)
 class CategoricalHead:
+    """A critic's outputs are logits over `atoms` evenly spaced returns from `v_min` to `v_max`."""
+
     v_min: Any
     v_max: Any
     atoms: int
@@ -56,32 +58,28 @@ class CategoricalHead:
         return jnp.linspace(self.v_min, self.v_max, self.atoms, dtype=jnp.float32)
 
     def q(self, logits: jax.Array) -> jax.Array:
-        odds = jnp.exp(_shifted(logits))
+        odds = jnp.exp(shifted_rows(logits))
         return (weighted_sum(odds, self.support) / weighted_sum(odds)).reshape(logits.shape[:-1])
 
     def target(self, logits: jax.Array, backup: Backup, of_mean: Any = None) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The backed-up distribution of the more pessimistic critic or, if `of_mean`, of both mixed."""
         support = self.support
         q = self.q(logits)
-        odds = jnp.exp(_shifted(logits)).reshape(logits.shape)
+        odds = jnp.exp(shifted_rows(logits)).reshape(logits.shape)
         chosen = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
         if of_mean is not None:
-            chosen = jnp.where(of_mean, sum(own / weighted_sum(own)[:, None] for own in odds), chosen)
+            chosen = jnp.where(of_mean, sum(twin / weighted_sum(twin)[:, None] for twin in odds), chosen)
         target = project(chosen / weighted_sum(chosen)[:, None], backup.of_atoms(support), support)
         return target, self.metrics(target)
 
     def metrics(self, target: jax.Array) -> dict[str, jax.Array]:
         return {"edge_mass": jnp.mean(target[:, 0] + target[:, -1])}
 
-    def loss(self, logits: jax.Array, target: jax.Array) -> jax.Array:
-        """Cross-entropy. Each row of `target` sums to 1."""
-        shifted = _shifted(logits)
-        hit = (shifted.reshape(logits.shape) * target).reshape(shifted.shape)
-        return jnp.mean(jnp.log(weighted_sum(jnp.exp(shifted))) - weighted_sum(hit))
-
 
 @dataclass(frozen=True)
 class ScalarHead:
+    """A critic's one output is Q."""
+
     def q(self, values: jax.Array) -> jax.Array:
         return values[..., 0]
 
@@ -90,6 +88,3 @@ class ScalarHead:
 
     def metrics(self, target: jax.Array) -> dict[str, jax.Array]:
         return {}
-
-    def loss(self, values: jax.Array, target: jax.Array) -> jax.Array:
-        return jnp.mean((values - target) ** 2)

@@ -11,12 +11,19 @@ from evorl_ext.backend.layers import EPSILON
 
 
 class MLP(nn.Module):
-    """Dense and ReLU layers with a linear head. Kernels and biases start uniform in +-1/sqrt(fan_in)."""
+    """Dense and ReLU layers with a linear head. Kernels and biases start uniform in +-1/sqrt(fan_in).
+
+    Attributes:
+        hidden_sizes: Widths of the hidden layers.
+        outputs: The head's width.
+        norm: Where each hidden layer has a LayerNorm.
+        dtype: Of the products between hidden layers. The first layer and the head stay float32.
+    """
 
     hidden_sizes: tuple[int, ...]
     outputs: int
-    norm: Literal["none", "before_relu", "after_relu"] = "none"  # where each hidden layer has a LayerNorm
-    dtype: str = "float32"  # of the products between hidden layers
+    norm: Literal["none", "before_relu", "after_relu"] = "none"
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, x: jax.Array, dropout: Any = None) -> jax.Array:
@@ -26,11 +33,11 @@ class MLP(nn.Module):
             def uniform(key: jax.Array, shape: Any, dtype: Any = jnp.float32, *_: Any) -> jax.Array:
                 return jax.random.uniform(key, shape, dtype, -1, 1) / math.sqrt(x.shape[-1])
 
-            own = nn.Dense(width, dtype=dtype, kernel_init=uniform, bias_init=uniform, name=f"dense{layer}")
-            return own(x).astype(jnp.float32)
+            linear = nn.Dense(width, dtype=dtype, kernel_init=uniform, bias_init=uniform, name=f"dense{layer}")
+            return linear(x).astype(jnp.float32)
 
         for layer, width in enumerate(self.hidden_sizes):
-            x = dense(layer, width, x, self.dtype if layer else "float32")
+            x = dense(layer, width, x, "float32" if layer == 0 else self.dtype)
             if self.norm == "none":
                 x = nn.relu(x)
             else:

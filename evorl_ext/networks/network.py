@@ -20,6 +20,7 @@ from evorl_ext.networks.trunk import Trunk
 from evorl_ext.trees import Tree, take
 
 Variables = dict[str, Tree]  # Flax's collections: "params", and "batch_stats" where there are any
+WithStats = tuple[jax.Array, Variables]  # a result of training mode, and the batch statistics that changed
 
 # The names that modules give their mode, with its value in training.
 _MODES = {"train": True, "training": True, "is_training": True, "deterministic": False, "use_running_average": False}
@@ -51,10 +52,11 @@ class Network:
             return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart)
 
     def init(self, key: jax.Array) -> Variables:
-        if (trunk := self.trunk) is not None:
-            body, (key, _) = self.body.init(key), jax.random.split(jax.random.fold_in(key, 1))
-            own = trunk.init(key, jnp.zeros((1, self.inputs[0])), trunk.first_hidden(1)).get("params")
-            return body | {"params": body["params"] | ({"trunk": own} if own else {})}
+        if self.trunk is not None:
+            body = self.body.init(key)
+            trunk_key, _ = jax.random.split(jax.random.fold_in(key, 1))
+            trunk = self.trunk.init(trunk_key, jnp.zeros((1, self.inputs[0])), self.trunk.first_hidden(1))
+            return body | {"params": body["params"] | {"trunk": trunk["params"]}} if trunk.get("params") else body
         if isinstance(mlp := self.module, MLP):
             return {"params": tuned_mlp.init(key, (sum(self.inputs), *mlp.hidden_sizes, mlp.outputs), mlp.norm)}
         keys, rows = dict.fromkeys(("params", "dropout"), key), [jnp.zeros((2, n)) for n in self.inputs]
@@ -65,14 +67,13 @@ class Network:
         with self._precision():
             return self._call(variables, inputs, None, None)[0]
 
-    def train(
-        self, variables: Variables, key: jax.Array, *inputs: jax.Array, dropout: Any = None
-    ) -> tuple[jax.Array, Variables]:
+    def train(self, variables: Variables, key: jax.Array, *inputs: jax.Array, dropout: Any = None) -> WithStats:
         """In training mode. It also gives the collections that changed."""
         with self._precision():
             return self._call(variables, inputs, key, dropout)
 
     def constrain(self, variables: Variables) -> Variables:
+        """What must follow each step: the flash network's weights go back to unit norm."""
         return variables | {"params": unit_norms(variables["params"])} if isinstance(self.module, Flash) else variables
 
     def for_policy(self) -> "Network":
@@ -86,8 +87,10 @@ class Network:
     @cached_property
     def tanh_factor(self) -> float | None:
         """If the outputs are those of a tanh times a number, that number."""
-        if self._built_in or self.trunk:
-            return None if self._built_in else self.body.tanh_factor
+        if self._built_in:
+            return None
+        if self.trunk:
+            return self.body.tanh_factor
         variables = jax.eval_shape(lambda: self.init(jax.random.key(0)))
         rows = [jax.ShapeDtypeStruct((2, width), jnp.float32) for width in self.inputs]
         traced = jax.make_jaxpr(lambda v, *x: self.module.apply(v, *self._rows(x), **self._mode(False)))
@@ -120,11 +123,11 @@ class Network:
         shape = getattr(found, "shape", None)
         if shape not in [(rows, width) for width in widths] and not (shape == (rows,) and 1 in widths):
             wanted = " or ".join(f"({rows}, {width}), {meaning}" for width, meaning in widths.items())
-            mend = " Concatenate an actor's outputs. Give one critic, of which two are made." * isinstance(found, tuple)
             got = f"shape {shape}" if shape is not None else f"a {type(found).__name__}"
-            raise InputError(
-                f"{name} returns {got} for a batch of {rows}. It must return one array of shape {wanted}.{mend}"
-            )
+            message = f"{name} returns {got} for a batch of {rows}. It must return one array of shape {wanted}."
+            if isinstance(found, tuple):
+                message += " Concatenate an actor's outputs. Give one critic, of which two are made."
+            raise InputError(message)
         return found.size // rows
 
     @property
@@ -142,14 +145,13 @@ class Network:
         return {name: train == in_training for name, in_training in _MODES.items() if self.takes(name)}
 
     def _rows(self, inputs: Any) -> list[jax.Array]:
+        """The inputs as batches: apart if the module's call takes the action as a second array, and else joined."""
         rows = [jnp.reshape(x, (-1, width)) for x, width in zip(inputs, self.inputs, strict=True)]
-        second = [p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in _MODES][
-            1:2
-        ]
-        apart = any(p.default is p.empty or p.name.startswith("act") for p in second)
-        return rows if apart else [jnp.concatenate(rows, axis=-1)]
+        arrays = [p for p in self._arguments.values() if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in _MODES]
+        takes_action = len(arrays) > 1 and (arrays[1].default is arrays[1].empty or arrays[1].name.startswith("act"))
+        return rows if takes_action else [jnp.concatenate(rows, axis=-1)]
 
-    def _call(self, variables: Variables, inputs: Any, key: Any, dropout: Any) -> tuple[jax.Array, Variables]:
+    def _call(self, variables: Variables, inputs: Any, key: Any, dropout: Any) -> WithStats:
         if self.trunk is not None:
             return self.body._call(variables, (self.features(variables, inputs[0])[0], *inputs[1:]), key, dropout)
         module, rows = self.module, self._rows(inputs)
@@ -161,8 +163,7 @@ class Network:
             outputs = module.apply(variables, *rows, **self._mode(False))
         else:
             options = self._mode(True) | ({} if dropout is None else {"dropout": dropout})
-            keys = {"dropout": key}
-            outputs, changed = module.apply(variables, *rows, **options, rngs=keys, mutable="batch_stats")
+            outputs, changed = module.apply(variables, *rows, **options, rngs={"dropout": key}, mutable="batch_stats")
         return outputs.astype(jnp.float32).reshape(*jnp.shape(inputs[0])[:-1], -1), dict(changed)
 
 
@@ -176,15 +177,15 @@ class Twins:
         return _paired([self.network.init(key) for key in keys])
 
     def apply(self, variables: Variables, *inputs: jax.Array) -> jax.Array:
-        return self._both(lambda own, _: (self.network.apply(own, *inputs), {}), variables)[0]
+        return self._both(lambda twin, _: (self.network.apply(twin, *inputs), {}), variables)[0]
 
-    def train(self, variables: Variables, key: jax.Array, *inputs: jax.Array) -> tuple[jax.Array, Variables]:
-        return self._both(lambda own, i: self.network.train(own, jax.random.fold_in(key, i), *inputs), variables)
+    def train(self, variables: Variables, key: jax.Array, *inputs: jax.Array) -> WithStats:
+        return self._both(lambda twin, i: self.network.train(twin, jax.random.fold_in(key, i), *inputs), variables)
 
     def constrain(self, variables: Variables) -> Variables:
-        return _paired([self.network.constrain(own) for own in _apart(variables)])
+        return _paired([self.network.constrain(twin) for twin in _apart(variables)])
 
-    def _both(self, function: Any, variables: Variables) -> tuple[jax.Array, Variables]:
+    def _both(self, function: Any, variables: Variables) -> WithStats:
         if on_cpu():  # where a batched product is slower than two in turn
             outputs, changed = zip(*map(function, _apart(variables), range(2)), strict=True)
             return jnp.stack(outputs), _paired(changed)
@@ -195,7 +196,7 @@ class Twins:
 
 def train_jointly(
     network: Network | Twins, variables: Variables, key: jax.Array, inputs: Any, others: Any
-) -> tuple[jax.Array, Variables]:
+) -> WithStats:
     """`network.train` on `inputs`, whose batch statistics take in the rows of `others` too."""
     if "batch_stats" not in variables:
         return network.train(variables, key, *inputs)
@@ -205,10 +206,10 @@ def train_jointly(
 
 def _tanh_factor(jaxpr: Any, output: Any) -> float | None:
     """Follows `output` back through what only scales, clips or reshapes it."""
-    maker = next((eqn for eqn in jaxpr.eqns if any(own is output for own in eqn.outvars)), None)
+    maker = next((eqn for eqn in jaxpr.eqns if any(result is output for result in eqn.outvars)), None)
     if maker is None:
         return None
-    name, arrays = maker.primitive.name, [own for own in maker.invars if not hasattr(own, "val")]
+    name, arrays = maker.primitive.name, [operand for operand in maker.invars if not hasattr(operand, "val")]
     if name == "tanh":
         return 1.0
     if name == "jit" and maker.params["name"] != "clip":
@@ -217,13 +218,13 @@ def _tanh_factor(jaxpr: Any, output: Any) -> float | None:
     if name not in ("jit", "mul", "reshape", "squeeze", "convert_element_type") or len(arrays) != 1:
         return None
     factor = _tanh_factor(jaxpr, arrays[0])
-    return factor and factor * math.prod(
-        float(own.val) for own in maker.invars if name == "mul" and hasattr(own, "val")
-    )
+    if factor is None or name != "mul":
+        return factor
+    return factor * math.prod(float(operand.val) for operand in maker.invars if hasattr(operand, "val"))
 
 
 def _paired(variables: Any) -> Variables:
-    return {name: tuple(own[name] for own in variables) for name in variables[0]}
+    return {name: tuple(twin[name] for twin in variables) for name in variables[0]}
 
 
 def _apart(variables: Variables) -> list[Variables]:

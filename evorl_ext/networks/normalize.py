@@ -53,7 +53,7 @@ class Moments(NamedTuple):
         return self.merge(Moments(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0)))
 
 
-def spread(stats: Moments, epsilon: float = 1e-2) -> jax.Array:
+def spread(stats: Moments, epsilon: float) -> jax.Array:
     """What observations are divided by."""
     return jnp.where(stats.samples > 0, _root(stats.variance) + epsilon, 1)
 
@@ -85,11 +85,27 @@ class ReturnStats(NamedTuple):
 
 
 class Scaling(NamedTuple):
-    """The maps between a task's units and an agent's, which sees standardised observations and acts in [-1, 1]."""
+    """The maps between a task's units and an agent's, which sees standardised observations and acts in [-1, 1].
 
-    obs_mean: Any = None  # None leaves observations as they are
+    Attributes:
+        obs_mean: Taken from each observation. None leaves observations as they are.
+        obs_std: What each is then divided by.
+        action_low: The task's least action, for which -1 stands. None leaves actions as they are.
+        action_high: Its greatest, for which 1 stands.
+
+    Example:
+        >>> import numpy as np
+        >>> from evorl_ext import Scaling
+        >>> scaling = Scaling(obs_mean=np.array([20.0]), obs_std=np.array([5.0]), action_low=[0.0], action_high=[10.0])
+        >>> scaling.to_agent(np.array([30.0])).tolist()
+        [2.0]
+        >>> scaling.to_env(np.array([0.5])).tolist()
+        [7.5]
+    """
+
+    obs_mean: Any = None
     obs_std: Any = None
-    action_low: Any = None  # None leaves actions as they are
+    action_low: Any = None
     action_high: Any = None
 
     @classmethod
@@ -99,37 +115,58 @@ class Scaling(NamedTuple):
 
     @classmethod
     def of(cls, env: Any, obs: Any = None) -> "Scaling":
-        """The action bounds of an environment or a dataset. The rows `obs`, if given, standardise observations."""
+        """Take a task's units.
+
+        Args:
+            env: An environment or a dataset, which gives the bounds of the actions.
+            obs: Rows whose mean and std standardise observations. Without them, observations stay as they are.
+
+        Returns:
+            The scaling.
+        """
         scaling = cls(*cls.unit(env.obs_dim, 1)[:2], *bounds(env.actions))
         return scaling if obs is None else scaling.standardizing(obs, only=env.obs_spec.measured())
 
     def standardizing(self, obs: Any, epsilon: float = 1e-3, only: np.ndarray | None = None) -> "Scaling":
         """With the mean of the rows `obs`, and their std plus `epsilon`, for all entries or `only` some."""
-        at: Any = slice(None) if only is None or only.all() else only
-        mean, std, obs = np.zeros(np.shape(obs)[1], np.float32), np.ones(np.shape(obs)[1], np.float32), np.asarray(obs)
-        mean[at], std[at] = (
-            obs[:, at].mean(axis=0, dtype=np.float64),
-            obs[:, at].std(axis=0, dtype=np.float64) + epsilon,
-        )
+        obs = np.asarray(obs)
+        columns: Any = slice(None) if only is None or only.all() else only  # a slice makes no copy
+        mean, std = np.zeros(obs.shape[1], np.float32), np.ones(obs.shape[1], np.float32)
+        mean[columns] = obs[:, columns].mean(axis=0, dtype=np.float64)
+        std[columns] = obs[:, columns].std(axis=0, dtype=np.float64) + epsilon
         return self._replace(obs_mean=mean, obs_std=std)
 
     def checked(self, obs_dim: int, action_dim: int) -> "Scaling":
         """With lists as arrays. Sizes and values that would give wrong actions raise `InputError`."""
-        own = Scaling(*(value if isinstance(value, jax.Array) else np.asarray(value, np.float32) for value in self))
-        if (shapes := [value.shape for value in own]) != [(obs_dim,)] * 2 + [(action_dim,)] * 2:
+        arrays = Scaling(*(value if isinstance(value, jax.Array) else np.asarray(value, np.float32) for value in self))
+        if (shapes := [value.shape for value in arrays]) != [(obs_dim,)] * 2 + [(action_dim,)] * 2:
             raise InputError(f"scaling needs two vectors of size {obs_dim} and two of size {action_dim}, not {shapes}.")
-        known = not any(isinstance(value, jax.Array) for value in own)
-        span = own.action_high - own.action_low  # an entry with none is held
-        if known and not (np.all(own.obs_std > 0) and np.all(span >= 0) and np.any(span > 0)):
+        known = not any(isinstance(value, jax.Array) for value in arrays)
+        span = arrays.action_high - arrays.action_low  # an entry with none is held
+        if known and not (np.all(arrays.obs_std > 0) and np.all(span >= 0) and np.any(span > 0)):
             raise InputError("scaling needs each obs_std above 0, and each action_low below its action_high.")
-        return own
+        return arrays
 
     def to_agent(self, obs: jax.Array) -> jax.Array:
-        """A raw observation, as the agent sees it."""
+        """Standardise an observation.
+
+        Args:
+            obs: In the task's units. It may have leading axes.
+
+        Returns:
+            The observation as the agent sees it.
+        """
         return obs if self.obs_mean is None else (obs - self.obs_mean) / self.obs_std
 
     def to_env(self, action: jax.Array) -> jax.Array:
-        """An agent's action, in the environment's units. A discrete one counts on from `action_low`."""
+        """Map an agent's action to the task's bounds.
+
+        Args:
+            action: Floats in [-1, 1], or integers that count options from 0.
+
+        Returns:
+            The action in the task's units. A discrete one counts on from `action_low`.
+        """
         if self.action_low is None:
             return action
         if jnp.issubdtype(jnp.result_type(action), jnp.integer):

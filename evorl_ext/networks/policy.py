@@ -17,7 +17,7 @@ from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.spaces import ObsSpec, entry, is_integer
 from evorl_ext.trees import Tree
 
-_NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
+NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
 
 
 class Actor(Protocol):
@@ -51,9 +51,8 @@ class Past:
         return jnp.where(carry[0] > 0, carry[1:], first)
 
     def carry(self, past: jax.Array, obs: jax.Array, action: jax.Array) -> jax.Array:
-        return jnp.concatenate([jnp.ones(1, jnp.float32), obs, action.ravel().astype(jnp.float32), past])[
-            : len(past) + 1
-        ]
+        longer = jnp.concatenate([jnp.ones(1, jnp.float32), obs, action.ravel().astype(jnp.float32), past])
+        return longer[: len(past) + 1]  # the oldest step drops out
 
 
 @jax.tree_util.register_dataclass
@@ -62,8 +61,13 @@ class Policy:
     """Takes an observation as the environment gives it, and gives an action in the environment's units.
 
     `carry = policy.reset(key)` starts an episode, and `action, carry = policy(obs, carry)` acts.
-    One that was learned from a table also takes a dict or a DataFrame by the names in its `labels`.
-    It is a pytree, and works under `jit`, `vmap` and `grad`.
+    It is a pytree, and works under `jit`, `vmap` and `grad`. Get one from `load_policy` or `Agent.policy`.
+
+    Attributes:
+        params: The actor's weights.
+        scaling: The maps between the environment's units and the actor's.
+        labels: The names of the columns, if it was learned from a table. It then also takes a dict or a
+            DataFrame by those names.
     """
 
     actor: Actor = field(metadata={"static": True})
@@ -82,16 +86,34 @@ class Policy:
         return self.history.readings(self.actor.obs_dim) if self.history else self.actor.obs_dim
 
     def reset(self, key: jax.Array) -> Tree:
-        """The carry that starts an episode."""
+        """Start an episode.
+
+        Args:
+            key: A random key, for a policy that samples its actions.
+
+        Returns:
+            The first carry.
+        """
         carry = self.actor.reset(self.params, key)
         return (jnp.zeros(1 + self.actor.obs_dim - self.obs_dim, jnp.float32), carry) if self.history else carry
 
     def __call__(self, obs: Any, carry: Tree = ()) -> tuple[jax.Array, Tree]:
-        """The action and the next carry. A policy with no memory also takes a batch."""
+        """Act on an observation.
+
+        Args:
+            obs: As the environment gives it. A policy with no memory also takes a batch.
+            carry: From `reset`, or from the last call. A policy with no memory needs none.
+
+        Returns:
+            The action and the next carry.
+
+        Raises:
+            InputError: If the observation has the wrong form, is not finite, or allows no action.
+        """
         obs = self._numbers(obs)
-        mask = getattr(self.actor, "softmaxes", None)
-        seen = mask and mask.mask_at is not None and not isinstance(obs, jax.core.Tracer)
-        if mask and seen and mask.stuck(np.asarray(self._checked(obs))).any():
+        softmaxes: Any = getattr(self.actor, "softmaxes", None)
+        has_mask = softmaxes is not None and softmaxes.mask_at is not None
+        if has_mask and not isinstance(obs, jax.core.Tracer) and softmaxes.stuck(np.asarray(self._checked(obs))).any():
             raise InputError("The observation's mask allows no action. A policy needs a legal one.")
         return self._act(obs, carry)
 
@@ -105,7 +127,7 @@ class Policy:
     def _numbers(self, obs: Any) -> Any:
         """What can be traced. Values that are known must be finite."""
         spec, keys = self.obs_spec, self.obs_keys
-        is_tuple = spec is not None and spec.names and "0" in {name.partition("/")[0] for name in spec.names}
+        is_tuple = spec is not None and any(name.partition("/")[0] == "0" for name in spec.names)
         if isinstance(obs, tuple) and obs and isinstance(obs[-1], Mapping) and not is_tuple:
             raise InputError("This is all that Gymnasium's reset or step returned. Give only its first part, obs.")
         if self.labels and (self.labels.are_in(obs) or (isinstance(obs, Mapping) and not keys)):
@@ -113,7 +135,7 @@ class Policy:
         if spec is not None and not _is_vector(obs, spec):
             parts = {name: _finite(entry(obs, name, spec.names), f"The observation's '{name}'") for name in spec.names}
             whole = parts or _finite(obs, "The observation")
-            return spec.flatten(whole, jnp if any(isinstance(own, jax.Array) for own in jax.tree.leaves(whole)) else np)
+            return spec.flatten(whole, _numpy_for(whole))
         if isinstance(obs, Mapping):
             if keys is None:
                 raise InputError(f"This policy was trained on plain vectors of size {self.obs_dim}, not on a dict.")
@@ -128,11 +150,11 @@ class Policy:
             action = self.to_env(action)
         elif isinstance(carry, tuple) and carry:
             past = history.recalled(carry[0], obs)
-            action, own = self.actor(self.params, self.scaling.to_agent(jnp.concatenate([obs, past])), carry[1])
+            action, actor_carry = self.actor(self.params, self.scaling.to_agent(jnp.concatenate([obs, past])), carry[1])
             action = self.to_env(action)
-            carry = history.carry(past, obs, action), own
+            carry = history.carry(past, obs, action), actor_carry
         else:
-            raise InputError(_NEEDS_A_CARRY)
+            raise InputError(NEEDS_A_CARRY)
         return action if self.action_shape is None else action.reshape(*obs.shape[:-1], *self.action_shape), carry
 
     def _checked(self, obs: Any) -> jax.Array:
@@ -155,22 +177,28 @@ class Policy:
         return obs.ravel()
 
 
+def _numpy_for(arrays: Tree) -> Any:
+    """numpy, which compiles nothing, unless one of the arrays is JAX's."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(arrays)) else np
+
+
 def _by_name(labels: Labels, obs: Any) -> Any:
     parts = [
-        label.encoded(own if label.categories else _finite(own, f"The observation's '{label.name}'"))
-        for label, own in labels.cells(obs).items()
+        label.encoded(cells if label.categories else _finite(cells, f"The observation's '{label.name}'"))
+        for label, cells in labels.cells(obs).items()
     ]
-    if len({own.shape[:-1] for own in parts}) > 1:
+    if len({part.shape[:-1] for part in parts}) > 1:
         raise InputError("The observation's columns differ in length.")
-    return (jnp if any(isinstance(own, jax.Array) for own in parts) else np).concatenate(parts, axis=-1)
+    return _numpy_for(parts).concatenate(parts, axis=-1)
 
 
 def _is_vector(obs: Any, spec: ObsSpec) -> bool:
     """Whether it is flattened already, as in an `EnvState`."""
     if spec.names:
         return hasattr(obs, "shape") or (isinstance(obs, list) and all(map(np.isscalar, obs)))
-    shape, own = np.shape(obs), spec.parts[0].shape
-    return isinstance(obs, Mapping) or (shape[-1:] == (spec.size,) and (not own or shape[-len(own) :] != own))
+    shape, part_shape = np.shape(obs), spec.parts[0].shape
+    has_part_shape = bool(part_shape) and shape[-len(part_shape) :] == part_shape
+    return isinstance(obs, Mapping) or (shape[-1:] == (spec.size,) and not has_part_shape)
 
 
 def _finite(obs: Any, what: str) -> Any:
@@ -230,17 +258,18 @@ class Remembering(FeedForward):
     batched: ClassVar[bool] = False
 
     def reset(self, params: Tree, key: jax.Array) -> Tree:
-        return self.network.trunk and self.network.trunk.first_hidden()
+        return self.network.trunk.first_hidden() if self.network.trunk else None
 
     def outputs(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         if not hasattr(carry, "shape"):
-            raise InputError(_NEEDS_A_CARRY)
+            raise InputError(NEEDS_A_CARRY)
         features, carry = self.network.features(params, obs, carry)
         return self.network.body.apply(params, features), carry
 
 
 def acting(network: Network, action_dim: int, softmaxes: Softmaxes | None) -> FeedForward:
-    return (Remembering if network.trunk and network.trunk.memory else FeedForward)(network, action_dim, softmaxes)
+    actor = Remembering if network.trunk and network.trunk.memory else FeedForward
+    return actor(network, action_dim, softmaxes)
 
 
 def for_task(policy: Policy, spec: ObsSpec, shape: tuple[int, ...] | None, dtype: str | None = None) -> Policy:

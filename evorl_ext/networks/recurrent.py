@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Moments, Scaling
-from evorl_ext.networks.policy import Policy
+from evorl_ext.networks.policy import NEEDS_A_CARRY, Policy
 from evorl_ext.trees import Tree
 
 Kind = Literal["rnn", "gru", "mlp"]
@@ -110,7 +110,7 @@ class Recurrent:
 
     @property
     def choices(self) -> tuple[int, ...]:
-        return (self.network.outputs,) * self.discrete
+        return (self.network.outputs,) if self.discrete else ()
 
     def reset(self, params: Weights, key: jax.Array) -> Memory:
         return Memory(self.network.first_hidden(), params.stats, key)
@@ -118,7 +118,7 @@ class Recurrent:
     def outputs(self, weights: Weights, obs: jax.Array, carry: Memory) -> tuple[jax.Array, Memory]:
         """The network's raw outputs."""
         if not isinstance(carry, Memory):
-            raise InputError("This policy has a memory. Start with carry = policy.reset(key), and pass each carry on.")
+            raise InputError(NEEDS_A_CARRY)
         params, stats = weights.params, carry.stats.add(obs)
         step: Any = params.apply if isinstance(params, _Joined) else partial(self.network.apply, {"params": params})
         with jax.default_matmul_precision("highest"):  # so that an accelerator acts as a CPU does
@@ -154,7 +154,7 @@ def recurrent_policy(
 ) -> Policy:
     """With no `bounds`, its actions are discrete."""
     actor = Recurrent(network, stats.mean.shape[-1], bounds is None)
-    return Policy(actor, Weights(params, stats), Scaling(None, None, *bounds or ()))
+    return Policy(actor, Weights(params, stats), Scaling() if bounds is None else Scaling(None, None, *bounds))
 
 
 def for_loop(policy: Policy) -> Policy:

@@ -27,7 +27,7 @@ class Softmaxes:
             return cls(counts) if counts else None
         if not counts:
             raise InputError("agent.action_mask is for discrete actions, and these are continuous. Unset it.")
-        at = next((at for part, at in spec.places().items() if part.name == mask != ""), None)
+        at = next((at for part, at in spec.places().items() if part.name and part.name == mask), None)
         if at is None:
             hint = suggest(mask, spec.names) if spec.names else "It is one array: make it a dict that holds the mask."
             raise InputError(f"agent.action_mask: the observation has no '{mask}'. {hint}")
@@ -56,22 +56,33 @@ class Softmaxes:
 
     def log_probs(self, logits: jax.Array, obs: jax.Array) -> jax.Array:
         """Of every option."""
-        return jnp.concatenate([jax.nn.log_softmax(own) for own in self._apart(self.masked(logits, obs))], axis=-1)
+        return jnp.concatenate(
+            [jax.nn.log_softmax(part) for part in self._by_choice(self.masked(logits, obs))], axis=-1
+        )
+
+    def log_prob(self, logits: jax.Array, obs: jax.Array, action: jax.Array) -> jax.Array:
+        """Of one action."""
+        return self.taken(self.log_probs(logits, obs), action)
+
+    def sample(self, key: jax.Array, logits: jax.Array, obs: jax.Array) -> jax.Array:
+        """A legal action, drawn by the Gumbel-max trick."""
+        return self.best(logits + jax.random.gumbel(key, logits.shape, jnp.float32), obs)
 
     def best(self, scores: jax.Array, obs: jax.Array) -> jax.Array:
         """The legal action with the highest scores."""
-        each = [own.argmax(axis=-1).astype(jnp.int32) for own in self._apart(self.masked(scores, obs))]
+        each = [part.argmax(axis=-1).astype(jnp.int32) for part in self._by_choice(self.masked(scores, obs))]
         return each[0] if len(each) == 1 else jnp.stack(each, axis=-1)
 
     def one_hot(self, action: jax.Array) -> jax.Array:
         """`action` has a last axis with an entry per choice."""
-        return jnp.concatenate([action[..., i, None] == jnp.arange(n) for i, n in enumerate(self.counts)], -1, "f")
+        flags = [action[..., i, None] == jnp.arange(count) for i, count in enumerate(self.counts)]
+        return jnp.concatenate(flags, axis=-1, dtype=jnp.float32)
 
     def taken(self, values: jax.Array, action: jax.Array) -> jax.Array:
         """The sum of the chosen options' values, such as their log-probabilities."""
         return jnp.sum(values * self.one_hot(action), axis=-1)
 
-    def _apart(self, values: Any) -> list[Any]:
+    def _by_choice(self, values: Any) -> list[Any]:
         return [values[..., end - count : end] for count, end in zip(self.counts, np.cumsum(self.counts), strict=True)]
 
 

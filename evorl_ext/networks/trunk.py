@@ -67,11 +67,12 @@ class GRU(nn.Module):
             keep = nn.sigmoid(x_keep + keep)
             return keep * hidden + (1 - keep) * jnp.tanh(x_new + nn.sigmoid(x_reset + reset) * new)
 
-        def turn(hidden: jax.Array, given: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            hidden = step(jnp.where(given[1][:, None], 0, hidden), given[0])
+        def restarting_step(hidden: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            seen, restart = inputs
+            hidden = step(jnp.where(restart[:, None], 0, hidden), seen)
             return hidden, hidden
 
-        return step(hidden, seen) if restart is None else jax.lax.scan(turn, hidden, (seen, restart))[1]
+        return step(hidden, seen) if restart is None else jax.lax.scan(restarting_step, hidden, (seen, restart))[1]
 
 
 class Trunk(nn.Module):

@@ -6,6 +6,7 @@ from helpers import KEY, Rig, flat, random_batch
 from numpy.testing import assert_allclose
 
 from evorl_ext.agents import IQL
+from evorl_ext.agents.iql import advantage_weights
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def test_actions_are_clipped_just_inside_the_bounds(rig):
             "log_std": np.zeros(2, "f"),
         }
         batch = random_batch(1)._replace(action=np.full((1, 2), value, "f"))
-        return float(rig.agent.actor_loss({"params": params}, KEY, batch, 1.0, 0)[0])
+        return float(rig.agent.actor_objective({"params": params}, KEY, batch, 1.0, 0)[0])
 
     assert loss(3) == loss(1) == loss(1 - 1e-6) == loss(-3)
     assert loss(1) == pytest.approx(1 + np.log(2 * np.pi), abs=1e-5)
@@ -61,8 +62,8 @@ def test_dropout_acts_in_training_only(rig):
 
 
 def test_weights_are_capped_and_a_constant_advantage_whitens_to_one(rig):
-    assert rig.agent.advantage_weights(np.float32([0, 1e4]), 1, rig.hyperparams()).tolist() == [1, 100]
-    assert rig.agent.advantage_weights(np.float32([7, 7]), 1, rig.hyperparams(adv_norm="whiten")).tolist() == [1, 1]
+    assert advantage_weights(np.float32([0, 1e4]), 1, rig.hyperparams()).tolist() == [1, 100]
+    assert advantage_weights(np.float32([7, 7]), 1, rig.hyperparams(adv_norm="whiten")).tolist() == [1, 1]
 
 
 def test_default_layers():

@@ -18,7 +18,7 @@ def target(rig, batch, key=KEY, **changes):
 
 def actor_loss(rig, batch, step=1, **changes):
     state = rig.state._replace(step=np.int32(step))
-    return float(rig.agent.actor_loss(state.actor.variables, KEY, state, batch, rig.hyperparams(**changes))[0])
+    return float(rig.agent.actor_objective(state.actor.variables, KEY, state, batch, rig.hyperparams(**changes))[0])
 
 
 def test_the_default_actor_climbs_the_lower_critic_per_sample(rig):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from evorl_ext.agents import SAC
-from evorl_ext.agents.novelty import novelty
+from evorl_ext.agents.sac import novelty
 from evorl_ext.networks import heads
 from evorl_ext.networks.distributions import HeldNoise
 from evorl_ext.networks.heads import Backup, ScalarHead, project
