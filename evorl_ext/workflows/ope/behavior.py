@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Network, Variables
+from evorl_ext.networks.network import Network, Variables, WithStats
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
@@ -42,16 +42,16 @@ class Behavior:
     def network(self) -> Network:
         outputs = self.softmaxes.size if self.softmaxes else _GAUSSIANS * (1 + 2 * self.action_dim)
         trunk = Trunk(self.spec) if self.spec.needs_encoding else None
-        return Network(MLP((self.width, self.width), outputs), (self.spec.size,), True, trunk)
+        return Network(MLP((self.width, self.width), outputs), (self.spec.size,), tuned=True, trunk=trunk)
 
     def fit(self, key: jax.Array, table: OfflineBuffer, units: Scaling, fold: Fold, updates: int) -> Support:
-        def loss(variables: Variables, _: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
+        def loss(variables: Variables, _: jax.Array, batch: Batch) -> WithStats:
             return -self.log_density(variables, units, batch.obs, batch.action).mean(), {}
 
-        first, key = jax.random.split(key)
-        variables = fitted(key, loss, self.network.init(first), table, jnp.asarray(fold.fitted), updates)
-        held = table.at(jnp.asarray(fold.checked))
-        usual = self.log_density(variables, units, held.obs, held.action)
+        init_key, key = jax.random.split(key)
+        variables = fitted(key, loss, self.network.init(init_key), table, jnp.asarray(fold.fitted), updates)
+        held_out = table.at(jnp.asarray(fold.checked))
+        usual = self.log_density(variables, units, held_out.obs, held_out.action)
         return Support(variables, jnp.percentile(usual, _PERCENTILE) - _MARGIN)
 
     def is_outside(self, support: Support, units: Scaling, obs: jax.Array, action: jax.Array) -> jax.Array:
@@ -59,21 +59,24 @@ class Behavior:
 
     def log_density(self, variables: Variables, units: Scaling, obs: jax.Array, action: jax.Array) -> jax.Array:
         outputs = self.network.apply(variables, units.to_agent(obs))
-        if own := self.softmaxes:
-            return own.taken(own.log_probs(outputs, obs), action)
+        if self.softmaxes:
+            return self.softmaxes.log_prob(outputs, obs, action)
         weights, mean, std = self._mixture(outputs)
-        each = -0.5 * ((action[:, None] - mean) / std) ** 2 - jnp.log(std * math.sqrt(2 * math.pi))
-        return jax.nn.logsumexp(weights + each.sum(axis=-1), axis=-1)
+        log_probs = -0.5 * ((action[:, None] - mean) / std) ** 2 - jnp.log(std * math.sqrt(2 * math.pi))
+        return jax.nn.logsumexp(weights + log_probs.sum(axis=-1), axis=-1)
 
     def sample(self, key: jax.Array, support: Support, units: Scaling, obs: jax.Array) -> jax.Array:
         outputs = self.network.apply(support.variables, units.to_agent(obs))
-        if own := self.softmaxes:
-            return own.best(outputs + jax.random.gumbel(key, outputs.shape), obs).reshape(len(obs), -1).astype("f")
-        (weights, mean, std), (choice, noise) = self._mixture(outputs), jax.random.split(key)
-        drawn = mean + std * jax.random.normal(noise, mean.shape)
-        return jnp.clip(drawn[jnp.arange(len(obs)), jax.random.categorical(choice, weights)], -1, 1)
+        if self.softmaxes:
+            action = self.softmaxes.best(outputs + jax.random.gumbel(key, outputs.shape), obs)
+            return action.reshape(len(obs), -1).astype(jnp.float32)
+        weights, mean, std = self._mixture(outputs)
+        choice_key, noise_key = jax.random.split(key)
+        drawn = mean + std * jax.random.normal(noise_key, mean.shape)
+        return jnp.clip(drawn[jnp.arange(len(obs)), jax.random.categorical(choice_key, weights)], -1, 1)
 
     def _mixture(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The Gaussians' log-weights, means and stds. The means start apart, so that they learn different modes."""
         parts = outputs.reshape(len(outputs), _GAUSSIANS, -1)
         mean, raw = jnp.split(parts[..., 1:], 2, axis=-1)
         apart = jnp.linspace(-0.5, 0.5, _GAUSSIANS)[:, None]

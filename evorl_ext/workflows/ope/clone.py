@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 
+from evorl_ext.agents.bc import actor_loss
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.offline import OfflineBuffer
-from evorl_ext.networks.network import Variables
+from evorl_ext.networks.network import Variables, WithStats
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import FeedForward, Policy
 from evorl_ext.workflows.ope.fitting import fitted, updates_for
@@ -24,11 +24,9 @@ def clone(key: jax.Array, like: Policy, table: OfflineBuffer, rows: jax.Array, u
 def _fit(
     actor: FeedForward, updates: int, key: jax.Array, table: OfflineBuffer, rows: jax.Array, units: Scaling
 ) -> Variables:
-    def loss(variables: Variables, key: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
+    def loss(variables: Variables, key: jax.Array, batch: Batch) -> WithStats:
         outputs, statistics = actor.network.train(variables, key, units.to_agent(batch.obs))
-        if own := actor.softmaxes:
-            return -own.taken(own.log_probs(outputs, batch.obs), batch.action).mean(), statistics
-        return jnp.sum((actor.squash(outputs) - batch.action) ** 2, axis=-1).mean(), statistics
+        return actor_loss(outputs, batch, actor.softmaxes, actor.squash), statistics
 
-    first, key = jax.random.split(key)
-    return fitted(key, loss, actor.network.init(first), table, rows, updates, 2e-3)
+    init_key, key = jax.random.split(key)
+    return fitted(key, loss, actor.network.init(init_key), table, rows, updates, lr=2e-3)

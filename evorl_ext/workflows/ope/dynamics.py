@@ -12,7 +12,7 @@ import optax
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Network, Variables
+from evorl_ext.networks.network import Network, Variables, WithStats
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.trees import take
@@ -21,11 +21,12 @@ from evorl_ext.workflows.ope.split import AHEAD, MODELS, Fold
 
 _RIDGE, _FINEST = 1e-6, 1e-3
 _WORTH_IT = 0.98  # of the squared error of the linear fit
-_DISAGREEMENT = 3.0, 0.05  # times its 99th percentile on held-out steps, and the least in stds of a reading
+_DISAGREEMENT = 3.0  # allowed between two models, as a multiple of its 99th percentile on held-out steps
+_LEAST_DISAGREEMENT = 0.05  # that is always allowed, in stds of a reading
 _OVERCONFIDENT, _SMALL = 3.0, 0.05  # squared error against the models' own spread, and against a reading's variance
 
 
-class Line(NamedTuple):
+class LinearFit(NamedTuple):
     """A linear fit, of which a network learns the rest. It keeps a reading that follows from others in step."""
 
     weights: Any
@@ -34,7 +35,7 @@ class Line(NamedTuple):
 
 
 class Model(NamedTuple):
-    line: Line
+    line: LinearFit
     variables: Variables
     share: Any  # of the network's part in each reading: as much as held-out steps bear out
     noise: jax.Array  # held-out errors in units of the predicted std; whole rows keep their correlations
@@ -51,7 +52,7 @@ class Ensemble(NamedTuple):
         return bool(np.all(self.error <= _OVERCONFIDENT * self.spread + _SMALL))
 
 
-class Guess(NamedTuple):
+class Prediction(NamedTuple):
     obs: jax.Array  # standardised
     std: jax.Array
     reward: jax.Array  # in the table's units
@@ -68,12 +69,12 @@ class Dynamics:
     @cached_property
     def network(self) -> Network:
         inputs = self.obs_dim + (self.softmaxes.size if self.softmaxes else self.action_dim)
-        return Network(MLP((self.width, self.width), 2 * self.obs_dim + 2), (inputs,), True)
+        return Network(MLP((self.width, self.width), 2 * self.obs_dim + 2), (inputs,), tuned=True)
 
-    def lines(self, table: OfflineBuffer, units: Scaling, fold: Fold) -> Line:
+    def lines(self, table: OfflineBuffer, units: Scaling, fold: Fold) -> LinearFit:
         """On the host, as these need float64."""
 
-        def line(rows: np.ndarray) -> Line:
+        def line(rows: np.ndarray) -> LinearFit:
             batch: Any = table.on_host(rows[: 1 << 14])
             action = batch.action
             if self.softmaxes:
@@ -85,58 +86,60 @@ class Dynamics:
             rewards = np.std(batch.reward) or 1.0
             scale = np.maximum((y - x @ weights).std(axis=0), np.append([_FINEST] * self.obs_dim, 0.3 * rewards))
             ends = np.clip(1 - goes_on.mean(), 1e-12, 1 - 1e-6)
-            return Line(weights, scale, np.log(ends / (1 - ends)))
+            return LinearFit(weights, scale, np.log(ends / (1 - ends)))
 
-        return jax.tree.map(lambda *own: np.array(own, np.float32), *map(line, fold.resampled))
+        return jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *map(line, fold.resampled))
 
-    def guess(self, model: Model, obs: jax.Array, action: jax.Array) -> Guess:
+    def predict(self, model: Model, obs: jax.Array, action: jax.Array) -> Prediction:
         """`obs` is standardised."""
         x = jnp.concatenate([obs, self.softmaxes.one_hot(action) if self.softmaxes else action], axis=-1)
         line, outputs, size = model.line, self.network.apply(model.variables, x), self.obs_dim
         mean = jnp.matmul(x, line.weights[:-1], precision="highest") + line.weights[-1]
         mean += line.scale * model.share * outputs[:, : size + 1]
         std = line.scale[:size] * (0.01 + jax.nn.softplus(outputs[:, size + 1 : -1]))
-        return Guess(mean[:, :size], std, mean[:, size], line.end_odds + 3 * outputs[:, -1])
+        return Prediction(mean[:, :size], std, mean[:, size], line.end_odds + 3 * outputs[:, -1])
 
     def fit(
-        self, key: jax.Array, table: OfflineBuffer, units: Scaling, fold: Fold, lines: Line, updates: int
+        self, key: jax.Array, table: OfflineBuffer, units: Scaling, fold: Fold, lines: LinearFit, updates: int
     ) -> Ensemble:
         held = table.at(jnp.asarray(fold.checked))
 
-        def one(given: tuple[jax.Array, Line, jax.Array]) -> tuple[Model, jax.Array]:
+        def fit_one(given: tuple[jax.Array, LinearFit, jax.Array]) -> tuple[Model, jax.Array]:
             key, line, rows = given
 
-            def loss(variables: Variables, _: jax.Array, batch: Batch) -> tuple[jax.Array, Variables]:
-                guess = self.guess(Model(line, variables, 1.0, jnp.zeros(0)), units.to_agent(batch.obs), batch.action)
-                error = guess.obs - units.to_agent(batch.next_obs)
+            def loss(variables: Variables, _: jax.Array, batch: Batch) -> WithStats:
+                model = Model(line, variables, share=1.0, noise=jnp.zeros(0))
+                predicted = self.predict(model, units.to_agent(batch.obs), batch.action)
+                error = predicted.obs - units.to_agent(batch.next_obs)
                 # The std is fitted apart, or the mean would give up wherever it is hard.
-                surprise = jnp.log(guess.std) + optax.huber_loss(jax.lax.stop_gradient(error) / guess.std, delta=4)
+                surprise = jnp.log(predicted.std)
+                surprise += optax.huber_loss(jax.lax.stop_gradient(error) / predicted.std, delta=4)
                 of_state = optax.huber_loss(error / line.scale[:-1], delta=3) + 0.02 * surprise
-                of_reward = optax.huber_loss((guess.reward - batch.reward) / line.scale[-1], delta=10)
-                of_end = optax.sigmoid_binary_cross_entropy(guess.end, batch.terminated)
+                of_reward = optax.huber_loss((predicted.reward - batch.reward) / line.scale[-1], delta=10)
+                of_end = optax.sigmoid_binary_cross_entropy(predicted.end, batch.terminated)
                 return jnp.mean((1 - batch.terminated) * of_state.sum(axis=-1) + of_reward + 3 * of_end), {}
 
-            first, key = jax.random.split(key)
-            model = Model(line, fitted(key, loss, self.network.init(first), table, rows, updates), 1.0, jnp.zeros(0))
+            init_key, key = jax.random.split(key)
+            variables = fitted(key, loss, self.network.init(init_key), table, rows, updates)
+            model = Model(line, variables, share=1.0, noise=jnp.zeros(0))
             model = model._replace(share=self._borne_out(model, units, held))
-            guess = self.guess(model, units.to_agent(held.obs), held.action)
-            noise = jnp.clip((units.to_agent(held.next_obs) - guess.obs) / guess.std, -5, 5)
+            predicted = self.predict(model, units.to_agent(held.obs), held.action)
+            noise = jnp.clip((units.to_agent(held.next_obs) - predicted.obs) / predicted.std, -5, 5)
             noise *= 1 - held.terminated[:, None]
-            return model._replace(noise=noise - noise.mean(axis=0)), guess.obs
+            return model._replace(noise=noise - noise.mean(axis=0)), predicted.obs
 
-        models, guesses = jax.lax.map(one, (jax.random.split(key, MODELS), lines, fold.resampled))
-        usual = jnp.percentile(distance(guesses, jnp.roll(guesses, 1, axis=0)).max(axis=0), 99)
-        most_apart = jnp.maximum(_DISAGREEMENT[0] * usual, _DISAGREEMENT[1])
+        models, predictions = jax.lax.map(fit_one, (jax.random.split(key, MODELS), lines, fold.resampled))
+        usual = jnp.percentile(distance(predictions, jnp.roll(predictions, 1, axis=0)).max(axis=0), 99)
+        most_apart = jnp.maximum(_DISAGREEMENT * usual, _LEAST_DISAGREEMENT)
         return Ensemble(models, most_apart, *self._errors(jax.random.fold_in(key, 1), models, table, units, fold))
 
     def _borne_out(self, model: Model, units: Scaling, held: Batch) -> jax.Array:
         """Where a reading is linear but for its noise, a network learns only the noise, and would make it drift."""
-        linear, whole = (
-            self.guess(model._replace(share=own), units.to_agent(held.obs), held.action).obs for own in (0, 1)
-        )
-        left, added = (
-            (1 - held.terminated[:, None]) * (own - linear) for own in (units.to_agent(held.next_obs), whole)
-        )
+        linear = self.predict(model._replace(share=0), units.to_agent(held.obs), held.action).obs
+        whole = self.predict(model._replace(share=1), units.to_agent(held.obs), held.action).obs
+        real = units.to_agent(held.next_obs)
+        left = (1 - held.terminated[:, None]) * (real - linear)
+        added = (1 - held.terminated[:, None]) * (whole - linear)
         share = jnp.clip(jnp.sum(left * added, axis=0) / (jnp.sum(added**2, axis=0) + 1e-20), 0, 1)
         helps = jnp.sum((left - share * added) ** 2, axis=0) < _WORTH_IT * jnp.sum(left**2, axis=0)
         return jnp.append(share * helps, 1)
@@ -144,19 +147,20 @@ class Dynamics:
     def _errors(
         self, key: jax.Array, models: Model, table: OfflineBuffer, units: Scaling, fold: Fold
     ) -> tuple[jax.Array, jax.Array]:
+        """For each reading, the squared error after `AHEAD` logged actions, and the models' variance there."""
         rows, steps = jnp.asarray(fold.checked), jnp.asarray(fold.checked_steps)
 
-        def step(carry: tuple[jax.Array, jax.Array], turn: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
-            (obs, real), (ahead, draws) = carry, turn
+        def step(carry: tuple[jax.Array, jax.Array], inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+            (obs, real), (ahead, draws) = carry, inputs
             batch = table.at(rows + jnp.minimum(ahead, steps - 1))
-            guess = jax.vmap(self.guess, (0, 0, None))(models, obs, batch.action)
+            predicted = jax.vmap(self.predict, (0, 0, None))(models, obs, batch.action)
             moves = ((ahead < steps) & (batch.terminated == 0))[:, None]
-            obs = jnp.where(moves, guess.obs + guess.std * jax.vmap(take)(models.noise, draws), obs)
+            obs = jnp.where(moves, predicted.obs + predicted.std * jax.vmap(take)(models.noise, draws), obs)
             return (obs, jnp.where(moves, units.to_agent(batch.next_obs), real)), None
 
         first = units.to_agent(table.at(rows).obs)
-        turns = jnp.arange(AHEAD), jax.random.randint(key, (AHEAD, MODELS, len(rows)), 0, len(rows))
-        obs, real = jax.lax.scan(step, (jnp.broadcast_to(first, (MODELS, *first.shape)), first), turns)[0]
+        all_inputs = jnp.arange(AHEAD), jax.random.randint(key, (AHEAD, MODELS, len(rows)), 0, len(rows))
+        obs, real = jax.lax.scan(step, (jnp.broadcast_to(first, (MODELS, *first.shape)), first), all_inputs)[0]
         return jnp.mean((obs.mean(axis=0) - real) ** 2, axis=0), obs.var(axis=0, ddof=1).mean(axis=0)
 
 

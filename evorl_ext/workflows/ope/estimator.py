@@ -91,8 +91,8 @@ class Estimator:
         low, high = evidence.bounds
         if self.by_models:
             rollouts = self.rollouts(key, act, table, evidence)
-            each, share = rollouts.value.mean(axis=1), rollouts.share_outside
-            value, low = each.mean() - each.std(ddof=1), low * (1 - evidence.fqe.discount**self.horizon)
+            by_model, share = rollouts.value.mean(axis=1), rollouts.share_outside
+            value, low = by_model.mean() - by_model.std(ddof=1), low * (1 - evidence.fqe.discount**self.horizon)
         else:
             value = self.fitted_values(key, agent, act, table, evidence).mean()
             value = jnp.where(is_possible(value, low, high), jnp.minimum(value, high), low)  # else the fit has failed
@@ -118,20 +118,14 @@ class Estimator:
         def is_outside(obs: jax.Array, action: jax.Array) -> jax.Array:
             return self.behavior.is_outside(evidence.support, evidence.units, obs, action)
 
-        guard = Guard(
-            evidence.rows, evidence.units, first.action, is_outside, limits.mean - limits.worst, evidence.bounds
-        )
+        charge = limits.mean - limits.worst
+        guard = Guard(evidence.rows, evidence.units, first.action, is_outside, charge, evidence.bounds)
         return self.fqe.values(key, agent, act, table, evidence.fqe._replace(first_obs=first.obs), guard)
 
     def rollouts(self, key: jax.Array, act: Act, table: OfflineBuffer, evidence: Evidence) -> Rollouts:
         """Each model plays from every start, and the next model checks each of its steps."""
-        dynamics, ensemble, limits, units, inputs = (
-            self.dynamics,
-            evidence.ensemble,
-            evidence.limits,
-            evidence.units,
-            evidence.fqe,
-        )
+        dynamics, ensemble = self.dynamics, evidence.ensemble
+        limits, units, inputs = evidence.limits, evidence.units, evidence.fqe
         assert dynamics is not None
         assert ensemble is not None
         first = units.to_agent(table.at(evidence.starts.rows).obs)
@@ -139,24 +133,24 @@ class Estimator:
         draws = jax.random.randint(noise_key, (self.horizon, len(first)), 0, ensemble.models.noise.shape[1])
 
         def play(pair: tuple[Model, Model]) -> Rollouts:
-            model, critic = pair
+            model, checker = pair
 
             def step(carry: Any, turn: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
                 (state, weight, sums), (time, draw) = carry, turn
                 obs = state * units.obs_std + units.obs_mean
                 action = act(jax.random.fold_in(act_key, time), obs)
-                guess = dynamics.guess(model, state, action)
+                predicted = dynamics.predict(model, state, action)
                 outside = self.behavior.is_outside(evidence.support, units, obs, action)
-                outside |= ~(distance(guess.obs, dynamics.guess(critic, state, action).obs) <= ensemble.most_apart)
+                apart = distance(predicted.obs, dynamics.predict(checker, state, action).obs)
+                outside |= ~(apart <= ensemble.most_apart)  # a NaN is outside too
                 outside |= jnp.any(jnp.any((state[:, None] == limits.obs) & limits.strays, axis=1), axis=-1)
-                believed = jnp.clip(
-                    (guess.reward - inputs.reward_shift) / inputs.reward_scale, limits.worst, limits.best
-                )
-                reward, ends = jnp.where(outside, limits.worst, believed), jax.nn.sigmoid(guess.end)
+                unscaled = (predicted.reward - inputs.reward_shift) / inputs.reward_scale
+                believed = jnp.clip(unscaled, limits.worst, limits.best)
+                reward, ends = jnp.where(outside, limits.worst, believed), jax.nn.sigmoid(predicted.end)
                 ends *= ~(outside & (limits.worst < 0))  # where going on costs, a guessed end would be a way out
                 earned = Rollouts(reward, believed, reward * (time < evidence.starts.known), outside, jnp.ones(()))
-                state = jnp.clip(guess.obs + guess.std * model.noise[draw], *limits.obs)
-                sums = jax.tree.map(lambda total, own: total + weight * own, sums, earned)
+                state = jnp.clip(predicted.obs + predicted.std * model.noise[draw], *limits.obs)
+                sums = jax.tree.map(lambda total, term: total + weight * term, sums, earned)
                 return (state, weight * inputs.discount * (1 - ends), sums), None
 
             zeros = jnp.zeros(len(first), jnp.float32)
@@ -164,4 +158,5 @@ class Estimator:
             turns: Any = np.arange(self.horizon, dtype=np.int32), draws
             return jax.lax.scan(step, carry, turns)[0][2]
 
-        return jax.lax.map(play, (ensemble.models, jax.tree.map(lambda own: jnp.roll(own, 1, axis=0), ensemble.models)))
+        checkers = jax.tree.map(lambda leaf: jnp.roll(leaf, 1, axis=0), ensemble.models)
+        return jax.lax.map(play, (ensemble.models, checkers))

@@ -1,7 +1,6 @@
 """Fits what the estimators need, twice: once for selection, and afresh for the verdict."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,17 +46,19 @@ def fit_evidence(
     obs = table.on_host(np.arange(0, len(dataset), len(dataset) * table.obs_dim // 2**22 + 1)).obs
     units = Scaling().standardizing(obs, 0, agent.measured)
     units = units._replace(obs_std=np.where(np.ptp(obs, axis=0) > 0, units.obs_std, 1))
-    rewards = [dataset.reward.min(), dataset.reward.max(), *[0] * int(dataset.terminated.any())]
-    of_rewards = np.array([min(rewards), max(rewards), dataset.reward.mean(dtype=float)], np.float32)
-    ends: Any = (*of_rewards, *_range(np.asarray(units.to_agent(obs))))
-    limits = Limits(*ends)
+    rewards = [dataset.reward.min(), dataset.reward.max()]
+    if dataset.terminated.any():
+        rewards.append(0)  # what every step after a termination earns
+    worst, best, mean = np.array([min(rewards), max(rewards), dataset.reward.mean(dtype=float)], np.float32)
+    limits = Limits(worst, best, mean, *_range(np.asarray(units.to_agent(obs))))
 
     def support_of(key: jax.Array, fold: Fold) -> Any:
-        return _fit_behavior(behavior, updates, key, table, units, _rows_of(fold))
+        return _fit(behavior, updates, key, table, units, _rows_of(fold))
 
     def ensemble_of(key: jax.Array, fold: Fold) -> Any:
-        lines = dynamics and dynamics.lines(table, units, fold)
-        return dynamics and _fit_dynamics(dynamics, updates, key, table, units, _rows_of(fold), lines)
+        if dynamics is None:
+            return None
+        return _fit(dynamics, updates, key, table, units, _rows_of(fold), dynamics.lines(table, units, fold))
 
     def on_both(fit: Any, stream: int, device: Any) -> Any:
         with jax.default_device(device):
@@ -68,13 +69,11 @@ def fit_evidence(
         devices = jax.local_devices()
         fits = list(pool.map(on_both, (support_of, ensemble_of), range(2), (devices[0], devices[-1])))
     selection, final = (
-        Evidence(inputs, units, limits, fold.fitted, fold.starts, *own)
-        for fold, *own in zip(both, *cluster.leaders(fits), strict=True)
+        Evidence(inputs, units, limits, fold.fitted, fold.starts, support, ensemble)
+        for fold, support, ensemble in zip(both, *cluster.leaders(fits), strict=True)
     )
-    estimator = Estimator(behavior, dynamics, fqe, horizon(dataset, discount))
-    return Fitted(
-        replace(estimator, by_models=bool(selection.ensemble and selection.ensemble.is_trusted)), selection, final
-    )
+    by_models = selection.ensemble is not None and selection.ensemble.is_trusted
+    return Fitted(Estimator(behavior, dynamics, fqe, horizon(dataset, discount), by_models), selection, final)
 
 
 def _rows_of(fold: Any) -> Any:
@@ -85,15 +84,10 @@ def _rows_of(fold: Any) -> Any:
 def _range(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An end at which the log often is, as a cosine's or a full tank's, is a wall. Any other is a frontier."""
     ends, span = np.array([obs.min(axis=0), obs.max(axis=0)]), np.ptp(obs, axis=0)
-    strays = np.array([np.mean(np.abs(obs - own) <= span / 100, axis=0) < _AT_A_WALL for own in ends])
+    strays = np.array([np.mean(np.abs(obs - end) <= span / 100, axis=0) < _AT_A_WALL for end in ends])
     return (ends + strays * _BEYOND * span * np.array([[-1], [1]])).astype(np.float32), strays
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _fit_behavior(behavior: Behavior, updates: int, *arguments: Any) -> Any:
-    return behavior.fit(*arguments, updates=updates)  # type: ignore[misc]
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _fit_dynamics(dynamics: Dynamics, updates: int, *arguments: Any) -> Any:
-    return dynamics.fit(*arguments, updates=updates)  # type: ignore[misc]
+def _fit(model: Any, updates: int, *arguments: Any) -> Any:
+    return model.fit(*arguments, updates=updates)

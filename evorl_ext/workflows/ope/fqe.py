@@ -12,7 +12,7 @@ from evorl_ext.agents.base import Agent
 from evorl_ext.agents.optim import Learner, Optimizer, Step, half_cosine, polyak
 from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Network, Twins, Variables
+from evorl_ext.networks.network import Network, Twins, Variables, WithStats
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
@@ -75,7 +75,8 @@ class FQE:
         """Of each first state, for a policy that is `act(key, obs)`."""
         module, optimizer = MLP(self.hidden_sizes, 1, "after_relu"), Optimizer()
         trunk = Trunk(agent.seen) if agent.seen.needs_encoding else None
-        twins = Twins(Network(module, (table.obs_dim, sum(agent.choices) or table.action_dim), True, trunk))
+        action_width = sum(agent.choices) if agent.choices else table.action_dim
+        twins = Twins(Network(module, (table.obs_dim, action_width), tuned=True, trunk=trunk))
         unit = inputs.reward_size / (1 - inputs.discount) / _TYPICAL_Q
 
         def q(critics: Variables, obs: jax.Array, action: jax.Array) -> jax.Array:
@@ -98,11 +99,11 @@ class FQE:
                 batch = table.at(guard.rows[jax.random.randint(keys[0], (self.batch_size,), 0, len(guard.rows))])
             reward = (batch.reward - inputs.reward_shift) / (inputs.reward_scale * unit)
             logged = jnp.where(batch.has_next_action[:, None] > 0, batch.next_action, batch.action)
-            ahead = policy_value(keys[1], targets, batch.next_obs, logged)
-            ahead = jnp.clip(ahead, guard.bounds[0] / unit, guard.bounds[1] / unit) if guard else ahead
-            target = reward + (1 - batch.terminated) * inputs.discount * ahead
+            next_value = policy_value(keys[1], targets, batch.next_obs, logged)
+            next_value = jnp.clip(next_value, guard.bounds[0] / unit, guard.bounds[1] / unit) if guard else next_value
+            target = reward + (1 - batch.terminated) * inputs.discount * next_value
 
-            def loss(critics: Variables) -> tuple[jax.Array, Variables]:
+            def loss(critics: Variables) -> WithStats:
                 return jnp.mean((q(critics, batch.obs, batch.action) - target) ** 2), {}
 
             # The falling rate quiets the last steps, whose noise would otherwise decide the ranking.
@@ -113,6 +114,5 @@ class FQE:
         fresh = twins.init(critic_keys)
         turns = (jnp.arange(self.updates), jax.random.split(train_key, (self.updates, 2)))
         critics = jax.lax.scan(update, (optimizer.init(fresh), fresh), turns)[0][0]
-        return jnp.multiply(
-            unit, policy_value(act_key, critics.variables, inputs.first_obs, guard and guard.first_action)
-        )
+        first_action = guard.first_action if guard else None
+        return jnp.multiply(unit, policy_value(act_key, critics.variables, inputs.first_obs, first_action))

@@ -47,7 +47,8 @@ class Comparison:
     @property
     def share_outside(self) -> float:
         """Of the steps that it would take or, with no models, of logged ones."""
-        return float(own.share_outside if (own := self.policy.rollouts) else self.policy.tried[2].mean())
+        rollouts = self.policy.rollouts
+        return float(rollouts.share_outside if rollouts else self.policy.tried[2].mean())
 
     def gain(self) -> Gain | None:
         """By the models, or else by FQE.
@@ -55,16 +56,16 @@ class Comparison:
         One model that is stricter than the others about steps outside the data can widen the models' interval past 0,
         though all predict a gain. Then FQE, which shares none of their errors, is asked to confirm it.
         """
-        charged, second = self.by_models(), self.by_fqe()
+        charged, by_fqe = self.by_models(), self.by_fqe()
         if charged is None:
-            return second
-        if charged.low > 0 or charged.mean <= 0 or second is None:
+            return by_fqe
+        if charged.low > 0 or charged.mean <= 0 or by_fqe is None:
             return charged
         believed = self._as_believed()
-        if min(believed.low, second.low) <= 0:
+        if min(believed.low, by_fqe.low) <= 0:
             return charged
-        low = min(believed.low, second.low, charged.mean)
-        return Gain(charged.mean, low, max(believed.high, second.high))
+        low = min(believed.low, by_fqe.low, charged.mean)
+        return Gain(charged.mean, low, max(believed.high, by_fqe.high))
 
     def _as_believed(self) -> Gain:
         """By the models, with no charge for steps outside the data."""
@@ -92,8 +93,8 @@ class Comparison:
         return Gain(gain.mean, gain.low - (max(miss, 0) if ends else abs(miss)), gain.high + abs(miss))
 
     def fqe_value(self, measures: Measures) -> float | None:
-        each, bounds = measures.fitted.mean(axis=1), self.evidence.bounds
-        return float(np.clip(each.mean(), *bounds)) if is_possible(each, *bounds).all() else None
+        by_fit, bounds = measures.fitted.mean(axis=1), self.evidence.bounds
+        return float(np.clip(by_fit.mean(), *bounds)) if is_possible(by_fit, *bounds).all() else None
 
     @property
     def logged_reward(self) -> float:
@@ -103,14 +104,14 @@ class Comparison:
         discount = np.float64(self.evidence.fqe.discount)  # type: ignore[arg-type]
         return (1 - discount**steps) / (1 - discount)
 
-    def _gain(self, each: Any) -> Gain:
-        """Fits differ as the data might have, so their spread does not shrink with their number."""
+    def _gain(self, gains: Any) -> Gain:
+        """From (fit, start). Fits differ as the data might have, so their spread does not shrink with their number."""
         _, block = np.unique(self.evidence.starts.block, return_inverse=True)
-        mean, blocks = float(each.mean()), block.max() + 1
-        of_starts = (
-            np.sum(np.bincount(block, each.mean(axis=0) - mean) ** 2) / len(block) ** 2 * blocks / max(blocks - 1, 1)
-        )
-        error = _ERRORS * float(np.sqrt(of_starts + each.mean(axis=1).var(ddof=len(each) > 1)))
+        mean, blocks = float(gains.mean()), block.max() + 1
+        by_block = np.bincount(block, gains.mean(axis=0) - mean)
+        variance_of_starts = np.sum(by_block**2) / len(block) ** 2 * blocks / max(blocks - 1, 1)
+        variance_of_fits = gains.mean(axis=1).var(ddof=1 if len(gains) > 1 else 0)
+        error = _ERRORS * float(np.sqrt(variance_of_starts + variance_of_fits))
         return Gain(mean, mean - error, mean + error)
 
 
@@ -124,10 +125,9 @@ def measure(
     of_log: bool,
 ) -> Measures:
     """Of `policy` or, in the same program and on the same random numbers, of the logging controller."""
-    trusted = bool(estimator.by_models and evidence.ensemble and evidence.ensemble.is_trusted)
-    return jax.device_get(
-        _measure(estimator, agent, policy.actor, trusted, key, table, evidence, policy.params, of_log)
-    )
+    trusted = estimator.by_models and evidence.ensemble is not None and evidence.ensemble.is_trusted
+    measures = _measure(estimator, agent, policy.actor, trusted, key, table, evidence, policy.params, of_log)
+    return jax.device_get(measures)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -150,6 +150,6 @@ def _measure(
         )
 
     keys = jax.random.split(key, 1 if trusted else _FITS)
-    fitted = jax.lax.map(lambda own: estimator.fitted_values(own, agent, act, table, evidence), keys)
+    fitted = jax.lax.map(lambda fit_key: estimator.fitted_values(fit_key, agent, act, table, evidence), keys)
     rollouts = estimator.rollouts(key, act, table, evidence) if trusted else None
     return Measures(rollouts, fitted, estimator.at_logged_states(key, act, table, evidence))

@@ -1,5 +1,6 @@
 """Parts a log into what is fitted, what checks a fit, and what selection never sees."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def folds(dataset: Dataset, discount: float, starts: tuple[int, int], seed: int)
     rng, size, steps = np.random.default_rng(seed), len(dataset), horizon(dataset, discount)
     firsts = np.flatnonzero(dataset.starts)
     whole = len(firsts) >= _FEWEST_EPISODES and not dataset.about.continuing
-    edges = np.append(firsts if whole else np.arange(0, size, -(-size // _PIECES)), size)
+    edges = np.append(firsts if whole else np.arange(0, size, math.ceil(size / _PIECES)), size)
     lengths, ends = np.diff(edges), np.append(firsts[1:], size)
     final, check, *rest = np.array_split(rng.permutation(len(lengths)), 5)
     fit = np.concatenate(rest)
@@ -49,18 +50,19 @@ def folds(dataset: Dataset, discount: float, starts: tuple[int, int], seed: int)
         fit = check = final
 
     def rows_of(blocks: np.ndarray, count: int) -> np.ndarray:
+        """`count` rows spread evenly over those blocks, in a random order."""
         total = np.cumsum(lengths[blocks])
         at = rng.permutation((np.arange(count) + 0.5) * total[-1] // count).astype(np.int64)
         which = np.searchsorted(total, at, "right")
         return (edges[blocks[which] + 1] - (total[which] - at)).astype(np.int32)
 
-    def left(rows: np.ndarray) -> np.ndarray:
+    def steps_left(rows: np.ndarray) -> np.ndarray:
         return ends[np.searchsorted(firsts, rows, "right") - 1] - rows
 
     def starts_of(blocks: np.ndarray, count: int) -> Starts:
         rows = np.resize(edges[rng.permutation(blocks)], count) if whole else rows_of(blocks, count)
         ahead = np.minimum(rows[:, None] + np.arange(steps), size - 1)
-        logged = np.arange(steps) < left(rows)[:, None]
+        logged = np.arange(steps) < steps_left(rows)[:, None]
         stops = dataset.terminated[ahead] & logged
         counted = logged & (np.cumsum(stops, axis=1) - stops == 0)
         returns = (dataset.reward[ahead] * counted) @ discount ** np.arange(steps)
@@ -70,7 +72,8 @@ def folds(dataset: Dataset, discount: float, starts: tuple[int, int], seed: int)
     def fold(fit: np.ndarray, check: np.ndarray, starts: Starts) -> Fold:
         resampled = np.stack([rows_of(rng.choice(fit, len(fit)), _ROWS) for _ in range(MODELS)])
         checked = rows_of(check, _CHECKED)
-        return Fold(rows_of(fit, _ROWS), resampled, checked, np.minimum(left(checked), AHEAD).astype(np.int32), starts)
+        checked_steps = np.minimum(steps_left(checked), AHEAD).astype(np.int32)
+        return Fold(rows_of(fit, _ROWS), resampled, checked, checked_steps, starts)
 
     seen = np.concatenate([fit, check])
     return fold(fit, check, starts_of(seen, starts[0])), fold(seen, final, starts_of(final, starts[1]))
