@@ -16,8 +16,9 @@ _SUFFIXES |= {"pct": "%", "percent": "%", "degC": "°C", "degF": "°F"}
 
 def unit_in(name: str) -> str | None:
     """Of `feed (kg/s)` or `temp_K`."""
-    found = _IN_BRACKETS.fullmatch(name.strip())
-    return found[1] if found else _SUFFIXES.get(name.rpartition("_")[2]) if "_" in name else None
+    if found := _IN_BRACKETS.fullmatch(name.strip()):
+        return found[1]
+    return _SUFFIXES.get(name.rpartition("_")[2]) if "_" in name else None
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Labels:
         if stored is None:
             return None
         obs, action = (
-            tuple(Label(**own | {"categories": tuple(own["categories"])}) for own in stored[role])
+            tuple(Label(**fields | {"categories": tuple(fields["categories"])}) for fields in stored[role])
             for role in ("obs", "action")
         )
         return cls(obs, action)
@@ -73,15 +74,15 @@ class Labels:
     @property
     def entries(self) -> list[str]:
         """A name for each entry of the observation's vector."""
-        return [f"{own.name}={word}" if word else own.name for own in self.obs for word in own.categories or [""]]
+        return [f"{each.name}={word}" if word else each.name for each in self.obs for word in each.categories or [""]]
 
     def are_in(self, obs: Any) -> bool:
         """Whether it is a dict, a Series or a DataFrame that is to be read by name."""
-        return hasattr(obs, "keys") and any(own.name in obs for own in self.obs)
+        return hasattr(obs, "keys") and any(label.name in obs for label in self.obs)
 
     def cells(self, obs: Any) -> dict[Label, Any]:
-        for own in self.obs:
-            if own.name not in obs:
-                needed = ", ".join(own.name for own in self.obs)
-                raise InputError(f"The observation has no '{own.name}'; it needs {needed}.")
-        return {own: obs[own.name] for own in self.obs}
+        for label in self.obs:
+            if label.name not in obs:
+                needed = ", ".join(label.name for label in self.obs)
+                raise InputError(f"The observation has no '{label.name}'; it needs {needed}.")
+        return {label: obs[label.name] for label in self.obs}

@@ -1,11 +1,17 @@
-"""What a log's observations show about which rows follow each other.
+"""Which rows of a flat log follow each other, and where its episodes end, by its flags and its observations.
 
 A move is the mean distance between pairs of rows, in standard deviations of each entry.
 """
 
 import enum
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+
+from evorl_ext.datasets.log import Log, jumps, links
+from evorl_ext.datasets.rules import Options
+from evorl_ext.errors import InputError
 
 _WIDEST = 64  # entries that are looked at
 _JUMP, _STEP = 3.0, 2.0  # in usual moves: one past the first is a jump, and one below the second is none
@@ -13,7 +19,7 @@ _SMOOTH = 1 / 3  # an entry is smooth if its usual move is under this share of t
 _CLOSER = 0.8  # a move under this share of another is clearly less, given `_ENOUGH` rows
 _ENOUGH = 200
 _SAMPLE, _MOST_SIMULATORS = 2000, 64
-_NEARBY = 16  # rows
+_NEARBY, _LOOKED_AT = 16, 2**17  # rows
 
 
 class Verdict(enum.Enum):
@@ -103,7 +109,7 @@ def _repeats_exactly(rows: np.ndarray) -> np.ndarray:
     return np.any([np.zeros(rows.shape[1], bool), *((rows[lag:] == rows[:-lag]).all(axis=0) for lag in lags)], axis=0)
 
 
-def has_hidden_order(obs: np.ndarray, ends: np.ndarray) -> bool:
+def _has_hidden_order(obs: np.ndarray, ends: np.ndarray) -> bool:
     """Whether simulators seem to take turns irregularly: rows have a close match nearby, and it is not the next row."""
     rows = _standardized(obs[:_SAMPLE])
     if len(rows) < 3 * _NEARBY or Continuity(rows, ~ends[: len(rows)]).is_smooth:
@@ -132,3 +138,129 @@ def _move_between_any(obs: np.ndarray) -> np.ndarray:
     count = len(obs)
     weights = 2 * np.arange(count) - count + 1
     return 2 * (weights @ np.sort(obs - obs[0], axis=0)) / max(count * (count - 1), 1)
+
+
+class Ends(NamedTuple):
+    ends: np.ndarray
+    terminated: np.ndarray | None  # None where no flag says why episodes end
+    warnings: tuple[str, ...] = ()
+
+
+def find_ends(
+    obs: np.ndarray, flags: dict[str, np.ndarray], marked: np.ndarray, marks_all: bool, options: Options
+) -> Ends:
+    """`flags` may have `terminated`, `done` and `truncated`.
+
+    `marked` is the ends that the format itself shows, and `marks_all` is whether it should show every one.
+    """
+    none = np.zeros(len(obs), bool)
+    terminal, done, truncated = (flags.get(name, none) for name in ("terminated", "done", "truncated"))
+    marked = marked | truncated
+    terminated = None
+    if flags:
+        terminated = terminal if "terminated" in flags else done & ~truncated
+    inner = (terminal | done) & ~marked
+    inner[-1] = False
+    every = marked | terminal | done
+    if options.terminals_reset or not inner.any():
+        return Ends(every, terminated)
+    if options.terminals_reset is not None:
+        return Ends(marked, terminated)
+    if not (passed := _without_a_reset(obs, inner, every, marked, marks_all)).any():
+        return Ends(every, terminated)
+    warning = (
+        f"{passed.sum():,} terminal rows seem to have no reset after them, as when a flag marks every step at a goal. "
+        "They stop the bootstrap, and end no episode. If each does end one, set data.terminals_reset=true."
+    )
+    return Ends(every & ~passed, terminated, (warning,))
+
+
+def _without_a_reset(
+    obs: np.ndarray, inner: np.ndarray, every: np.ndarray, marked: np.ndarray, marks_all: bool
+) -> np.ndarray:
+    """Those of the `inner` terminal rows after which the same episode goes on."""
+    passed = np.zeros(len(obs), bool)
+    if not marked[:-1].any():  # then nothing else would end an episode
+        return passed
+    scale = obs[:: len(obs) // _SAMPLE + 1].std(axis=0, dtype=np.float64)
+
+    def move(rows: np.ndarray) -> float:
+        at = np.flatnonzero(rows[:-1])
+        at = at[:: len(at) // _SAMPLE + 1]
+        moves = np.abs(obs[at + 1].astype(np.float64) - obs[at]) / np.where(scale > 0, scale, 1)
+        return float(moves.mean()) if len(at) else np.nan
+
+    usual, repeats = move(~every), inner & np.roll(every, -1)
+    exits = inner & ~repeats
+    # A flag that stays on is far likelier after a flag than after none. An episode of one step is not.
+    after_flag, after_none = repeats.sum() / inner.sum(), (every[1:] & ~every[:-1]).sum() / max((~every).sum(), 1)
+    stays_on = repeats.sum() > 1 and after_flag > max(1 / 3, 2 * after_none) and move(repeats) <= _JUMP * usual
+    if marks_all:
+        return passed if move(inner) > _JUMP * usual and not stays_on else inner
+    on_a_clock = np.ptp(np.diff(np.flatnonzero(marked), prepend=-1)) <= 1
+    smooth = move(marked) > _JUMP * usual and move(exits) < _STEP * usual
+    if smooth or (stays_on and on_a_clock and not move(exits) > _JUMP * usual):
+        return inner
+    return repeats if stays_on else passed
+
+
+def cut_at_jumps(ends: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> bool:
+    """Mark the time limits that a log left unflagged. If most rows jump, it is shuffled instead."""
+    unflagged = jumps(obs, next_obs) & ~ends
+    if not 0 < unflagged.mean() < 0.4:
+        return False
+    ends |= unflagged
+    return True
+
+
+def without_reset_rows(log: Log) -> Log:
+    """Leaves out the rows that a vector environment spent on a reset.
+
+    By default, Gymnasium's resets in the step after an episode's end. A log of it then has a row whose observation is
+    the final one, whose action is ignored and whose reward is 0. It gives the step before it its next observation.
+    """
+    flagged = log.ends if log.terminated is None else log.ends | log.terminated
+    after_an_end = np.append(False, flagged[:-1])
+    resets = after_an_end & (log.reward == 0) & ~np.append(False, (flagged & after_an_end)[:-1])
+    if resets.sum() < 3 or resets.sum() < 0.6 * after_an_end.sum():
+        return log
+    last_steps, first = np.roll(resets, -1), slice(_LOOKED_AT)
+    continuity = Continuity(log.obs[first], ~(flagged | resets)[first])
+    if continuity.after(resets[first]) != Verdict.JUMPS or continuity.after(last_steps[first]) == Verdict.JUMPS:
+        return log
+
+    ends, next_obs, known = log.ends | last_steps, log.next_obs, log.next_known
+    if next_obs is None:
+        next_obs, known = np.roll(log.obs, -1, axis=0), ~ends | last_steps
+        known[-1] = False
+    note = f"{resets.sum():,} rows were spent on resets, as in Gymnasium's vector environments, and are no steps."
+    warnings = (*(text for text in log.about.warnings if "data.terminals_reset" not in text), note)
+    steps = ~resets
+    return replace(
+        log,
+        obs=log.obs[steps],
+        action=log.action[steps],
+        reward=log.reward[steps],
+        ends=ends[steps],
+        terminated=None if log.terminated is None else log.terminated[steps],
+        about=replace(log.about, warnings=warnings),
+        next_obs=next_obs[steps],
+        next_known=None if known is None else known[steps],
+    )
+
+
+def check_order(log: Log, options: Options) -> None:
+    """Next observations or timestamps vouch for the order. Otherwise the observations must not belie it."""
+    if options.in_order or log.next_obs is not None or "period" in log.about.timing:
+        return
+    ends = ~links(log, options)
+    if count := interleaving(log.obs, ends):
+        sign = f"each row is far more like the one {count} before it than like the last, as when {count}"
+    elif _has_hidden_order(log.obs, ends):
+        sign = "each row is far more like some row near it than like the next, as when several"
+    else:
+        return
+    raise InputError(
+        f"{sign} environments take turns. If they do, name their column in data.columns.episode, or store their rows "
+        "one after another. If the rows do follow each other, set data.in_order=true."
+    )

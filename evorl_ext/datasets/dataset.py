@@ -46,8 +46,23 @@ class About:
 class Dataset:
     """A row per transition, in the file's units, as `load_dataset` and `collect` give it.
 
-    Its arrays are `obs`, `action`, `reward`, `next_obs`, `terminated` and `truncated`.
-    Each episode's last row has one of the two flags set. `terminated` may also mark steps at a goal within one.
+    Each episode's last row has `terminated` or `truncated` set.
+
+    Args:
+        obs: The observations, as float32 of shape (transitions, entries). A dict or an image is flattened.
+        action: The actions, as float32 of shape (transitions, entries).
+        reward: A reward for each transition.
+        next_obs: The observation that each action led to.
+        terminated: Whether nothing is bootstrapped from `next_obs`. It may also mark steps at a goal within an episode.
+        truncated: Whether an episode stops here for another reason, such as a time limit or a gap in the log.
+        next_action: The action that was taken at `next_obs`, or 0 where there is none.
+        has_next_action: Whether there is one.
+        episode_returns: The sum of rewards of each episode whose end is marked, dropped rows included.
+        episode_lengths: The steps of each of those episodes.
+        episode_terminated: Whether each of them ended in a termination.
+        steps: How many rows had an action and a reward, usable or not.
+        about: What the file says beside its steps, and how it was read. `about.warnings` lists the doubts.
+        ends: Whether a row is its episode's last. None goes by the two flags.
     """
 
     obs: np.ndarray = field(repr=False)
@@ -56,15 +71,14 @@ class Dataset:
     next_obs: np.ndarray = field(repr=False)
     terminated: np.ndarray = field(repr=False)
     truncated: np.ndarray = field(repr=False)
-    next_action: np.ndarray = field(repr=False)  # 0 where `has_next_action` is false
+    next_action: np.ndarray = field(repr=False)
     has_next_action: np.ndarray = field(repr=False)
-    # These three cover the episodes whose end is marked, dropped rows included.
     episode_returns: np.ndarray = field(repr=False)
     episode_lengths: np.ndarray = field(repr=False)
     episode_terminated: np.ndarray = field(repr=False)
-    steps: int  # rows with an action and a reward, usable or not
+    steps: int
     about: About
-    ends: np.ndarray | None = field(default=None, repr=False)  # each episode's last row; None goes by the flags
+    ends: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -113,7 +127,11 @@ class Dataset:
         return self.obs[self.starts]
 
     def fingerprint(self) -> str:
-        """A hash of the transitions, whatever file they came from. Run folders store it, so it must not change."""
+        """Hashes the transitions, whatever file they came from. Run folders store it, so it must not change.
+
+        Returns:
+            32 hexadecimal digits.
+        """
         digest = hashlib.sha256()
         for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
             array = np.ascontiguousarray(getattr(self, name), "<f4")

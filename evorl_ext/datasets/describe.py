@@ -15,7 +15,7 @@ _SATURATED = 0.05  # share of actions on a bound that is worth a warning
 
 
 def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
-    """`bounds` replaces the dataset's own action bounds."""
+    """What `evorl-ext data info` shows. `bounds` replaces the dataset's own action bounds."""
     history, dataset = dataset.about.history, readings(dataset)
     about, returns, lengths = dataset.about, dataset.episode_returns, dataset.episode_lengths
 
@@ -30,7 +30,7 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
         "obs_dim": dataset.obs.shape[1],
         "action_dim": dataset.action.shape[1],
         "discrete": about.discrete,
-        "action_options": about.action_options and np.ravel(about.action_options["counts"]).tolist(),
+        "action_options": np.ravel(about.action_options["counts"]).tolist() if about.action_options else None,
         "action_min": dataset.action.min(axis=0).tolist(),
         "action_max": dataset.action.max(axis=0).tolist(),
         "obs_min": dataset.obs.min(axis=0).tolist(),
@@ -45,7 +45,7 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
         **spread("length", lengths),
         "obs_keys": about.obs_keys,
         "columns": about.columns,
-        "labels": about.labels and asdict(about.labels),
+        "labels": asdict(about.labels) if about.labels else None,
         "continuing": about.continuing,
         "timing": about.timing,
         "history": history,
@@ -57,8 +57,11 @@ def describe(dataset: Dataset, bounds: Bounds | None = None) -> dict[str, Any]:
 
 
 def warnings_for(dataset: Dataset, bounds: Bounds | None = None) -> list[str]:
+    """What was doubtful in reading it, and what may keep an agent from learning from it."""
     found, dataset = list(dataset.about.warnings), readings(dataset)
-    columns = dataset.about.columns | ({"obs": own.entries} if (own := dataset.about.labels) else {})
+    columns = dict(dataset.about.columns)
+    if dataset.about.labels:
+        columns["obs"] = dataset.about.labels.entries
     for name, values in (("observation", dataset.obs), ("action", dataset.action), ("reward", dataset.reward[:, None])):
         least, most = values.min(axis=0), values.max(axis=0)
         labels = entry_names(columns.get("obs" if name == "observation" else name), values.shape[1])
@@ -115,28 +118,31 @@ def timing_text(timing: dict[str, Any]) -> dict[str, str]:
     """What a timed log's reader found, by heading."""
     rows = {}
     if "period" in timing:
-        longest = f", the longest {timing['longest_gap']}" * bool(timing["gaps"])
-        differing = f", of which {timing['conflicting_duplicates']:,} differ" * bool(timing["conflicting_duplicates"])
-        rows["Sampling period"] = (
-            f"{timing['period']}, {timing['order']}; {timing['gaps']:,} gap(s){longest}; "
-            f"{timing['duplicates']:,} duplicate time(s){differing}"
-        )
-    causes = [f"{count:,} blank or bad cell(s) in '{name}'" for name, count in timing.get("blank_cells", {}).items()]
-    causes += ["duplicates that differ"] * bool(timing.get("conflicting_duplicates"))
-    lost = (
-        [f"{count:,} transition(s), for {', '.join(causes) or 'blank flags'}"]
-        if (count := timing.get("dropped_transitions"))
-        else []
-    )
-    for key, what in (("rows_not_selected", "by data.where"), ("rows_without_a_time", "with no readable time")):
-        lost += [f"{timing[key]:,} row(s) {what}"] if timing.get(key) else []
-    return rows | ({"Dropped": "; ".join(lost)} if lost else {})
+        gaps, duplicates = f"{timing['gaps']:,} gap(s)", f"{timing['duplicates']:,} duplicate time(s)"
+        if timing["gaps"]:
+            gaps += f", the longest {timing['longest_gap']}"
+        if timing["conflicting_duplicates"]:
+            duplicates += f", of which {timing['conflicting_duplicates']:,} differ"
+        rows["Sampling period"] = f"{timing['period']}, {timing['order']}; {gaps}; {duplicates}"
+    lost = []
+    if dropped := timing.get("dropped_transitions"):
+        causes = [f"{count:,} blank or bad cell(s) in '{name}'" for name, count in timing["blank_cells"].items()]
+        if timing.get("conflicting_duplicates"):
+            causes.append("duplicates that differ")
+        lost.append(f"{dropped:,} transition(s), for {', '.join(causes) or 'blank flags'}")
+    for key, cause in (("rows_not_selected", "by data.where"), ("rows_without_a_time", "with no readable time")):
+        if timing.get(key):
+            lost.append(f"{timing[key]:,} row(s) {cause}")
+    if lost:
+        rows["Dropped"] = "; ".join(lost)
+    return rows
 
 
 def entry_names(columns: list[str] | None, size: int) -> list[str]:
     """A vector's entries by number, and by column where a table has one for each."""
-    named = columns is not None and len(columns) == size
-    return [f"{i} ('{columns[i]}')" if columns and named else str(i) for i in range(size)]
+    if columns is None or len(columns) != size:
+        return [str(i) for i in range(size)]
+    return [f"{i} ('{name}')" for i, name in enumerate(columns)]
 
 
 def _tail(dataset: Dataset) -> int:

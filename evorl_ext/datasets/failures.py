@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from evorl_ext.datasets.log import Log
 from evorl_ext.datasets.options import ReadOptions
 from evorl_ext.errors import InputError
 
@@ -12,6 +13,7 @@ _LIMITS = re.compile(r"-?(32767|32768|65535)|-?2147483[67]\d\d|4294967\d{3}")  #
 _HUGE = 1e20
 _LARGE, _LEAST_LEVEL = 500, 10  # a lesser number is not taken for a code, nor a 0 among lesser readings
 _MOST_CODES = 4  # at each end of a column's range
+_ROWS_AT_ONCE = 256
 
 
 def failure_codes(name: str, values: np.ndarray, options: ReadOptions) -> list[float]:
@@ -20,7 +22,7 @@ def failure_codes(name: str, values: np.ndarray, options: ReadOptions) -> list[f
     For example, -9999 among readings near 350 is a code, and 999 among readings near 1,000 is not.
     Raises `InputError` for any other round number that lies absurdly far out.
     """
-    if options.VERSION < 3 or options.missing == ():
+    if options.missing == ():
         return []
     named = [code for code in options.missing or () if holds(values, [code]).any()]
     distinct = np.unique(values[np.isfinite(values) & ~holds(values, named)])
@@ -91,3 +93,33 @@ def _is_far(code: float, readings: np.ndarray) -> bool:
         return True
     gap = max(least - code, code - most)
     return gap > max(1.5 * (most - least), abs(code) / 2)
+
+
+def check_readings(log: Log, options: ReadOptions) -> None:
+    """A plant's log has dropped its failed readings already. In whole episodes, one is refused as a NaN would be."""
+    if log.about.timing:
+        return
+    for role, values in (("obs", log.obs), ("next_obs", log.next_obs), ("action", log.action)):
+        if values is None:
+            continue
+        columns = log.about.columns.get(role, [])
+        for entry, (least, most) in enumerate(zip(*_ranges(values), strict=True)):
+            if not may_hold_a_code(float(least), float(most), options):
+                continue
+            name = f"column '{columns[entry]}'" if len(columns) == values.shape[1] else f"{role} entry {entry}"
+            if codes := failure_codes(name, values[:, entry], options):
+                count = np.count_nonzero(holds(values[:, entry], codes))
+                mend = f"To drop them, set data.missing=[{listed(codes)}]."
+                raise InputError(
+                    f"{name} holds {listed(codes)} in {count:,} row(s), which looks like a failed reading. "
+                    f"{mend if columns else 'Mend or remove them.'} If it is true, set data.missing=[]."
+                )
+
+
+def _ranges(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's least and greatest value. numpy is much quicker down a matrix whose rows are long."""
+    width, whole = values.shape[1], len(values) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+    if whole:
+        folded = values[:whole].reshape(-1, _ROWS_AT_ONCE * width)
+        values = np.concatenate([folded.min(axis=0), folded.max(axis=0), values[whole:].ravel()]).reshape(-1, width)
+    return values.min(axis=0), values.max(axis=0)

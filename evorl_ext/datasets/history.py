@@ -78,4 +78,4 @@ def lag_of(dataset: Dataset) -> int:
     errors = np.array([error(lag) for lag in _LAGS])
     least = errors.min(axis=0)
     helped = errors[0] > np.maximum(_GAIN * least, _EXPLAINED)
-    return next(lag for lag, own in zip(_LAGS, errors, strict=True) if np.all((own <= _NEAR * least + 1e-3)[helped]))
+    return next(lag for lag, left in zip(_LAGS, errors, strict=True) if np.all((left <= _NEAR * least + 1e-3)[helped]))

@@ -1,7 +1,10 @@
 """Opens a dataset, telling its format from its content."""
 
+import gzip
+import lzma
 import os
 import zipfile
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,16 +12,18 @@ from typing import Any
 
 import h5py
 
-from evorl_ext.datasets import archives, arrow, stores
-from evorl_ext.datasets.autoreset import without_reset_rows
-from evorl_ext.datasets.checks import check_order, check_readings
-from evorl_ext.datasets.columns import Columns
+from evorl_ext.datasets import arrow
+from evorl_ext.datasets.arrays import ZIP_SIGNATURES, Arrays, Store, in_memory, open_hdf5, open_npz
+from evorl_ext.datasets.budget import refusing_damage
+from evorl_ext.datasets.continuity import check_order, without_reset_rows
 from evorl_ext.datasets.dataset import Dataset
-from evorl_ext.datasets.formats import csv, d3rlpy, d4rl, excel, frame, imitation, minari, parquet, robomimic, saved
-from evorl_ext.datasets.formats.unused import UnusedColumnError
+from evorl_ext.datasets.failures import check_readings
+from evorl_ext.datasets.formats import d3rlpy, d4rl, imitation, minari, robomimic, saved
 from evorl_ext.datasets.history import with_history
 from evorl_ext.datasets.log import Log, to_dataset
+from evorl_ext.datasets.markers import UnusedColumnError
 from evorl_ext.datasets.options import MINARI_ID, ReadOptions
+from evorl_ext.datasets.rules import RULES, RULES_VERSION, Options, Rules
 from evorl_ext.errors import InputError, refuse_url
 from evorl_ext.validation import validate
 
@@ -33,40 +38,79 @@ _ONLY_FOR = {
     "sheet": ("xlsx",),
     "terminals_reset": _FLAT,
 }
+_BAD_COMPRESSION = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeDecodeError)
+_PICKLE = (
+    "this is a pickle, which can run code and is never loaded. Save its arrays with numpy.savez where you trust it."
+)
 
 
 def load_dataset(source: DataSource, **options: Any) -> Dataset:
-    """Read a file, a folder, a Minari id, a DataFrame, or a dict of arrays in D4RL's layout.
+    """Reads a dataset of transitions, in whatever format its content shows.
 
-    `options` are the config's keys on how to read, such as `time_limit` and `columns` for `data.time_limit`.
-    Raises `InputError`, naming the file, if it is unusable.
+    Args:
+        source: A file, a folder, a Minari id, a DataFrame, or a dict of arrays with D4RL's keys.
+        **options: The config's keys on how to read, such as `time_limit` for `data.time_limit`.
+
+    Returns:
+        A row for each transition whose next observation is known or not needed.
+
+    Raises:
+        InputError: If it is unusable. The message names the file, the key or row, and the mend.
+
+    Example:
+        >>> steps = {"obs": [10, 11, 12], "action": [0.5, 0.1, 0.3], "reward": [1, 0, 2], "done": [0, 0, 1]}
+        >>> data = load_dataset(steps)
+        >>> data.next_obs[:2].tolist(), data.terminated.tolist()
+        ([[11.0], [12.0]], [False, False, True])
+        >>> data.episode_returns.tolist()
+        [3.0]
     """
     return read_dataset(source, validate(ReadOptions, options, "data"))
 
 
-def read_dataset(source: DataSource, options: ReadOptions) -> Dataset:
+def read_dataset(source: DataSource, options: ReadOptions, rules: Rules = RULES[RULES_VERSION]) -> Dataset:
+    """As `load_dataset`, with options that have been checked.
+
+    Args:
+        source: As for `load_dataset`.
+        options: How to read it.
+        rules: Today's, or for a resumed run the entry of `RULES` that it began with.
+
+    Returns:
+        Its transitions.
+    """
     try:
-        log = _with_every_marker(source, options)
-        if isinstance(log, Dataset):
-            return _stacked(_as_it_is(log, options), options)
-        for name, formats in _ONLY_FOR.items():
-            if getattr(options, name) != ReadOptions.model_fields[name].default and log.about.format not in formats:
-                raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {log.about.format}. Unset it.")
-        if options.VERSION > 2:
-            check_readings(log, options)
-        if options.VERSION > 2 and log.about.format in _FLAT:
-            log = without_reset_rows(log)
-            check_order(log, options)
-        if options.discrete is not None:
-            log = replace(log, about=replace(log.about, discrete=options.discrete))
-        return _stacked(to_dataset(log, options), options)
+        ruled = Options.of(options, rules)
+        found = _read_with_every_marker(source, ruled)
+        if isinstance(found, Dataset):
+            dataset = _as_it_is(found, options)
+        else:
+            _check_keys_apply(options, found.about.format)
+            dataset = _to_checked_dataset(found, ruled)
+        return with_history(dataset, options.history) if options.history and not dataset.about.history else dataset
     except (InputError, OSError) as error:
-        raise InputError(
-            f"Dataset {source if isinstance(source, str | os.PathLike) else 'in memory'}: {error}"
-        ) from None
+        name = source if isinstance(source, str | os.PathLike) else "in memory"
+        raise InputError(f"Dataset {name}: {error}") from None
 
 
-def _with_every_marker(source: DataSource, options: ReadOptions) -> Log | Dataset:
+def _check_keys_apply(options: ReadOptions, format: str) -> None:
+    for name, formats in _ONLY_FOR.items():
+        if getattr(options, name) != ReadOptions.model_fields[name].default and format not in formats:
+            raise InputError(f"data.{name} is for {', '.join(formats)}, and this is {format}. Unset it.")
+
+
+def _to_checked_dataset(log: Log, options: Options) -> Dataset:
+    check_readings(log, options)
+    if log.about.format in _FLAT:
+        if options.rules.drops_reset_rows:
+            log = without_reset_rows(log)
+        check_order(log, options)
+    if options.discrete is not None:
+        log = replace(log, about=replace(log.about, discrete=options.discrete))
+    return to_dataset(log, options)
+
+
+def _read_with_every_marker(source: DataSource, options: Options) -> Log | Dataset:
     """Reads it again whenever a column that was left out proves to mark episodes."""
     try:
         return _read(source, options)
@@ -74,28 +118,27 @@ def _with_every_marker(source: DataSource, options: ReadOptions) -> Log | Datase
         columns = options.columns.model_copy(update={role: tuple(names) for role, names in found.keys.items()})
         if not found.is_certain or columns == options.columns:
             raise
-    return _with_every_marker(source, options.model_copy(update={"columns": columns}))
+    return _read_with_every_marker(source, options.model_copy(update={"columns": columns}))
 
 
-def _stacked(dataset: Dataset, options: ReadOptions) -> Dataset:
-    return with_history(dataset, options.history) if options.history and not dataset.about.history else dataset
-
-
-def _read(source: DataSource, options: ReadOptions) -> Log | Dataset:
+def _read(source: DataSource, options: Options) -> Log | Dataset:
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str | os.PathLike):
         return _read_path(os.fspath(source), options)
     if isinstance(source, Mapping):
-        return d4rl.read(Columns(stores.in_memory(source)), options, "arrays")
-    import pandas as pd  # it is slow to import
+        return d4rl.read(Arrays(in_memory(source)), options, "arrays")
+    return _read_table(source, options)
 
-    if isinstance(source, pd.DataFrame):
-        return frame.read(source, options)
-    raise InputError(f"it is a {type(source).__name__}. Give a path, a dict of arrays, a DataFrame or a Dataset.")
+
+def _read_table(source: DataSource, options: Options) -> Log:
+    from evorl_ext.datasets.tables.read import read_table  # pandas is slow to import
+
+    return read_table(source, options)
 
 
 def _as_it_is(dataset: Dataset, options: ReadOptions) -> Dataset:
+    """Refuses the keys that would have changed how it was read."""
     history = dataset.about.history or options.history
     held = ReadOptions(obs_keys=dataset.about.obs_keys, discrete=dataset.about.discrete, history=history)
     for name, field in ReadOptions.model_fields.items():
@@ -104,7 +147,7 @@ def _as_it_is(dataset: Dataset, options: ReadOptions) -> Dataset:
     return dataset
 
 
-def _read_path(name: str, options: ReadOptions) -> Log | Dataset:
+def _read_path(name: str, options: Options) -> Log | Dataset:
     path = Path(os.path.expanduser(name))
     if not path.exists():
         refuse_url(name, "it")
@@ -118,43 +161,39 @@ def _read_path(name: str, options: ReadOptions) -> Log | Dataset:
     if not head:
         raise InputError("the file is empty.")
     if (head[0] == 0x80 and head[1:2] in b"\2\3\4\5") or path.suffix in (".pkl", ".pickle"):
-        raise InputError(stores.PICKLE)
+        raise InputError(_PICKLE)
     if head.startswith(b"\x93NUMPY"):
         raise InputError("an .npy file holds one array, or a pickle. Save named arrays with numpy.savez.")
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError("this is an old or a locked Excel workbook. Save it as .xlsx, with no password, or as CSV.")
-    if head.startswith((b"PAR1", b"ARROW1", arrow.STREAM)):
-        return parquet.read(path, options)
+    if head.startswith(arrow.SIGNATURES):
+        return imitation.read_files([path], options) if imitation.matches_table(path) else _read_table(path, options)
     if head.startswith(b"\x89HDF") or h5py.is_hdf5(path):
-        with stores.open_hdf5(path) as store:
+        with open_hdf5(path) as store:
             return _read_store(store, options, path)
-    with archives.unpacking():
-        if head.startswith(archives.ZIP):
-            with zipfile.ZipFile(path) as archive:
-                return _read_zip(archive, options, path)
-        unpack = next((own for magic, own in archives.COMPRESSED.items() if head.startswith(magic)), None)
-        with unpack(path) if unpack else open(path, "rb") as file:
-            return csv.read(file, options)
+    try:
+        with refusing_damage("the file", *_BAD_COMPRESSION):
+            return _read_zip(path, options) if head.startswith(ZIP_SIGNATURES) else _read_table(path, options)
+    except (NotImplementedError, RuntimeError) as error:  # a password, or a method that Python lacks
+        raise InputError(f"the archive cannot be opened ({error}). Unpack it first.") from None
 
 
-def _read_zip(archive: zipfile.ZipFile, options: ReadOptions, path: Path) -> Log | Dataset:
-    names = archive.namelist()
-    if any(name.endswith(".pkl") for name in names):
-        raise InputError(stores.PICKLE)
-    if excel.MARK in names:
-        return excel.read(path, archive, options)
-    if any(name.endswith(".npy") for name in names):
-        with stores.open_npz(archive) as store:
-            return _read_store(store, options, path)
-    with archive.open(archives.only_member(archive)) as file:
-        return csv.read(file, options)
+def _read_zip(path: Path, options: Options) -> Log | Dataset:
+    """An npz, a workbook or a zipped CSV."""
+    with zipfile.ZipFile(path) as archive:
+        if any(name.endswith(".pkl") for name in archive.namelist()):
+            raise InputError(_PICKLE)
+        if any(name.endswith(".npy") for name in archive.namelist()):
+            with open_npz(archive) as store:
+                return _read_store(store, options, path)
+    return _read_table(path, options)
 
 
-def _read_store(store: stores.Store, options: ReadOptions, path: Path) -> Log | Dataset:
+def _read_store(store: Store, options: Options, path: Path) -> Log | Dataset:
     if saved.matches(store):
         return saved.read(store)
-    columns = Columns(store)
-    if minari.matches(columns):
-        return minari.read_hdf5(columns, options, path.parent)
-    format = next((module for module in (d3rlpy, imitation, robomimic) if module.matches(columns)), d4rl)
-    return format.read(columns, options)
+    arrays = Arrays(store)
+    if minari.matches(arrays):
+        return minari.read_hdf5(arrays, options, path.parent)
+    format = next((module for module in (d3rlpy, imitation, robomimic) if module.matches(arrays)), d4rl)
+    return format.read(arrays, options)

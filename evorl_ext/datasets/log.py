@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evorl_ext.datasets.dataset import About, Dataset
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.rules import Options
 from evorl_ext.errors import InputError
 
 _CHUNK = 1 << 14  # rows handled at once, so that no temporary is as large as the data
@@ -42,12 +42,14 @@ class Episode(NamedTuple):
 
 
 def from_episodes(episodes: Iterable[Episode], about: About) -> Log:
+    """Joins them in one log. Some may lack their final observation."""
     episodes = list(episodes)
     if not episodes:
         raise InputError("it holds no episodes.")
 
     lacking = [i for i, episode in enumerate(episodes) if episode.next_obs is None]
-    if mixed := 0 < len(lacking) < len(episodes):
+    mixed = 0 < len(lacking) < len(episodes)
+    if mixed:
         for i in lacking:
             episodes[i] = episodes[i]._replace(next_obs=np.concatenate([episodes[i].obs[1:], episodes[i].obs[-1:]]))
     if mixed or (lacking and about.format in ("minari", "imitation")):
@@ -79,13 +81,12 @@ def jumps(obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
     found = np.zeros(len(obs), bool)
     for start in range(0, len(obs) - 1, _CHUNK):
         following = obs[start + 1 : start + 1 + _CHUNK]
-        own = slice(start, start + len(following))
-        suspects = start + np.flatnonzero((next_obs[own] != following).any(axis=1))
+        suspects = start + np.flatnonzero((next_obs[start : start + len(following)] != following).any(axis=1))
         found[suspects] = ~np.isclose(next_obs[suspects], obs[suspects + 1], rtol=1e-4, atol=1e-6).all(axis=1)
     return found
 
 
-def links(log: Log, options: ReadOptions) -> np.ndarray:
+def links(log: Log, options: Options) -> np.ndarray:
     """Whether each step is taken to be followed by the next row's."""
     linked = ~(log if options.time_limit is None else _cut_every(log, options.time_limit)).ends
     if log.next_obs is not None:
@@ -94,9 +95,9 @@ def links(log: Log, options: ReadOptions) -> np.ndarray:
     return linked
 
 
-def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
+def to_dataset(log: Log, options: Options | None = None) -> Dataset:
     """Keep every row whose next observation is known or not needed."""
-    options = options or ReadOptions()
+    options = options or Options()
     time_limit, steps = options.time_limit, len(log.reward)
     terminated, warnings = np.zeros(steps, bool), list(log.about.warnings)
     if log.terminated is not None:
@@ -104,7 +105,7 @@ def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
     elif time_limit is not None:
         final = np.flatnonzero(log.ends)
         terminated[final[np.diff(final, prepend=-1) < time_limit]] = True
-    if time_limit is not None and (log.limits_unmarked or options.VERSION > 1):
+    if time_limit is not None and (log.limits_unmarked or options.rules.time_limit_always_cuts):
         log = _cut_every(log, time_limit)
     final = np.flatnonzero(log.ends)
     lengths = np.diff(final, prepend=-1)
@@ -128,12 +129,14 @@ def to_dataset(log: Log, options: ReadOptions | None = None) -> Dataset:
             f"In {astray.sum():,} rows, from row {astray.argmax()}, the next observation is not the following row's "
             "observation. Each is still a whole transition, and is not linked to the row after it."
         )
-    known = ~last if log.next_obs is None else np.ones(steps, bool) if log.next_known is None else log.next_known
+    known = ~last
+    if log.next_obs is not None:
+        known = np.ones(steps, bool) if log.next_known is None else log.next_known
     usable = known | terminated
     if not usable.any():
         raise InputError("no step has a next observation, as every episode is one step long.")
     # Where an episode's last step is dropped, the row before it ends the episode.
-    ends = (~goes_on if options.VERSION > 2 else last) | np.append(~usable[1:], False)
+    ends = (~goes_on if options.rules.jumps_truncate else last) | np.append(~usable[1:], False)
 
     rows = np.flatnonzero(usable)
     following = rows + ~last[rows]

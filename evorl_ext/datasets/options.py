@@ -1,7 +1,7 @@
 """How to read a dataset. It imports no JAX."""
 
 import re
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
@@ -53,7 +53,7 @@ class TableColumns(Section):
 
 
 class ReadOptions(Section):
-    VERSION: ClassVar[int] = 3  # of the rules for reading; a resumed run keeps those that it began with
+    """The `data` keys that say how to read a file."""
 
     obs_keys: tuple[str, ...] | None = Field(
         None, min_length=1, description="The entries of a dict observation to use, in order; unset is all, sorted."

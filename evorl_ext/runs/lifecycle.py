@@ -13,6 +13,7 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import InMemory
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.rules import RULES_VERSION
 from evorl_ext.errors import InputError, SimulatorError
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import request_cpu_devices
@@ -145,7 +146,7 @@ def resume_run(
                 if given is not None:
                     writer.write_data(given)
                 if not folder.about():
-                    writer.write_about(job.fingerprint, about.get("data_rules") if done else ReadOptions.VERSION)
+                    writer.write_about(job.fingerprint, about.get("data_rules") if done else RULES_VERSION)
             _complete(loop, state, step)
 
 

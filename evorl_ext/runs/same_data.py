@@ -3,21 +3,16 @@
 from contextlib import suppress
 from typing import Any
 
+from evorl_ext import plugins
 from evorl_ext.config.data import MOVED, dataset_of
 from evorl_ext.config.offline import visible
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.load import read_dataset
+from evorl_ext.datasets.rules import RULES, RULES_VERSION
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
-
-
-class _ByRules1(DataConfig):
-    VERSION = 1
-
-
-class _ByRules2(DataConfig):
-    VERSION = 2
 
 
 def same_data(
@@ -32,20 +27,20 @@ def same_data(
     recorded = stored.get("data_fingerprint")
     if recorded is None and has_begun:
         reporter.note("Warning: run.json is lost, so nothing shows whether the dataset is still the same.")
-    readings = [config.data]
+    versions = [RULES_VERSION]
     if given is None and stored.get("data_rules") is None and (has_begun or recorded):
-        readings = [_ByRules2(**dict(config.data)), _ByRules1(**dict(config.data))]
+        versions = [2, 1]
     problems = []
-    for reading in readings:
+    for version in versions:
         try:
-            dataset = dataset_of(reading) if given is None else given
+            dataset = _read_by_rules(config.data, version) if given is None else given
             assert dataset is not None
             found = visible(dataset, config).fingerprint()
         except InputError as error:
             problems.append(str(error))
             continue
         if recorded in (None, found):
-            if reading is not config.data and not _reads_alike_today(dataset, config.data):
+            if version != RULES_VERSION and not _reads_alike_today(dataset, config.data):
                 reporter.note(
                     "Warning: this run began with a reading of its dataset that has since been corrected. It goes on "
                     "with that one. 'evorl-ext data info' shows what a new run would learn from."
@@ -56,6 +51,13 @@ def same_data(
             f"{found}, not {recorded}."
         )
     raise InputError(problems[0] if MOVED in problems[0] else f"{problems[0]} {MOVED}")
+
+
+def _read_by_rules(data: DataConfig, version: int) -> Dataset | None:
+    if version == RULES_VERSION or not isinstance(data.path, str):
+        return dataset_of(data)
+    source = plugins.find(data.path, "data.path") if data.path.startswith(plugins.PREFIX) else data.path
+    return read_dataset(source() if callable(source) else source, data, RULES[version])
 
 
 def _reads_alike_today(dataset: Dataset, data: DataConfig) -> bool:

@@ -17,7 +17,7 @@ import filelock
 from evorl_ext.config import yaml_text
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.formats import saved
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.rules import RULES_VERSION
 from evorl_ext.errors import InputError
 from evorl_ext.storage import places
 from evorl_ext.storage.files import naming, whole_file, write_whole
@@ -68,7 +68,7 @@ class RunWriter:
         if given is not None:
             self.write_data(given)
         self.write_config(config)
-        self.write_about(fingerprint, ReadOptions.VERSION)
+        self.write_about(fingerprint, RULES_VERSION)
 
     def write_data(self, given: Dataset) -> None:
         with whole_file(self.folder.path / GIVEN_DATA) as file:

@@ -1,3 +1,5 @@
+import doctest
+
 import h5py
 import numpy as np
 import pytest
@@ -107,3 +109,10 @@ def test_a_table_samples_whole_rows_in_the_agents_units(tmp_path):
     assert (going == (batch.terminated == 0)).all()
     assert (batch.next_obs[going] == batch.obs[going] + 0.5).all()
     assert (batch.next_action[going] == batch.action[going] + 1 / 8).all()
+
+
+def test_the_example_in_the_docstring_runs():
+    (example,) = doctest.DocTestFinder().find(load_dataset)
+    results = doctest.DocTestRunner().run(example)
+    assert results.attempted
+    assert not results.failed

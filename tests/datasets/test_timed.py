@@ -10,8 +10,8 @@ from helpers import call
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.datasets.formats import chunks, csv
 from evorl_ext.datasets.history import lag_of
+from evorl_ext.datasets.tables import sheets, sources
 
 KEYS = {"columns": {"obs": ["row", "feed (kg/s)"], "action": "valve"}, "reward": "-abs(next(row) - 2 * row)"}
 
@@ -48,7 +48,7 @@ def as_text(table, path, encoding="utf-8", title="", **form):
 
 
 def german(table, path):
-    table["feed (kg/s)"] = [str(own).replace(".", ",") if own else None for own in table["feed (kg/s)"]]
+    table["feed (kg/s)"] = [str(cell).replace(".", ",") if cell else None for cell in table["feed (kg/s)"]]
     as_text(table, path, "windows-1252", "Anlage Süd\n\n", sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")
 
 
@@ -96,8 +96,8 @@ SAVERS = {
 
 @pytest.mark.parametrize("saver", SAVERS)
 def test_no_transition_spans_a_gap_a_failed_reading_or_a_row_that_is_not_kept(saver, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "ROWS", 7)
-    monkeypatch.setattr(csv, "_BLOCK", 1024)
+    monkeypatch.setattr(sources, "CHUNK_ROWS", 7)
+    monkeypatch.setattr(sheets, "_BLOCK_BYTES", 1024)
     frame = SAVERS[saver](spoiled(), tmp_path / "log")
     data = load_dataset(frame if saver == "frame" else tmp_path / "log", **KEYS, where="mode == 'AUTO'")
     assert starts(data) == sorted(set(range(59)) - {9, 10, 14, 15, *range(19, 25), 39})
@@ -315,7 +315,7 @@ def test_batches_are_told_apart_as_text(ids, tmp_path):
 
 
 def test_where_picks_one_of_several_units(tmp_path):
-    both = pd.concat([log().assign(unit="a"), log().assign(unit="b", row=lambda own: own.row + 100)])
+    both = pd.concat([log().assign(unit="a"), log().assign(unit="b", row=lambda table: table.row + 100)])
     assert starts(read(both.sort_values("stamp"), tmp_path, where="unit == 'b'")) == list(range(100, 159))
 
 

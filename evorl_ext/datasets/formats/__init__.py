@@ -1,1 +1,1 @@
-"""One module a format. Each turns a file into a `Log`."""
+"""One module for each format of named arrays. Each turns a file into a `Log`. Tables are read in `tables/`."""

@@ -1,18 +1,18 @@
 """robomimic: a group per demonstration, with dict observations."""
 
-from evorl_ext.datasets.columns import Columns
+from evorl_ext.datasets.arrays import Arrays
 from evorl_ext.datasets.dataset import About
 from evorl_ext.datasets.log import Episode, Log, from_episodes
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.rules import Options
 from evorl_ext.errors import InputError
 
 
-def matches(columns: Columns) -> bool:
-    return "data" in columns and "actions" not in columns
+def matches(arrays: Arrays) -> bool:
+    return "data" in arrays and "actions" not in arrays
 
 
-def read(columns: Columns, options: ReadOptions) -> Log:
-    data = columns.group("data")
+def read(arrays: Arrays, options: Options) -> Log:
+    data = arrays.group("data")
     demos = [data.group(name) for name in data.numbered("demo_")]
     if demos and not ("rewards" in demos[0] and "obs" in demos[0]):
         raise InputError(
@@ -21,7 +21,7 @@ def read(columns: Columns, options: ReadOptions) -> Log:
         )
     entries = demos[0].entries("obs", options.obs_keys) if demos else None
 
-    def episode(demo: Columns) -> Episode:
+    def episode(demo: Arrays) -> Episode:
         steps = demo.observations("obs", entries), demo.matrix("actions"), demo.vector("rewards")
         next_obs = demo.observations("next_obs", entries) if "next_obs" in demo else None
         # `dones` may mark every successful step, so only the last one counts.

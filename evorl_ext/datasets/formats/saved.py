@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from evorl_ext.datasets.budget import Budget
+from evorl_ext.datasets.arrays import Store
+from evorl_ext.datasets.budget import Budget, refusing_damage
 from evorl_ext.datasets.dataset import About, Dataset
-from evorl_ext.datasets.stores import Store
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.spaces import ObsSpec
@@ -20,9 +20,10 @@ _ARRAYS = [field.name for field in dataclasses.fields(Dataset) if field.name not
 
 
 def write(file: BinaryIO, dataset: Dataset) -> None:
+    """Its arrays as they are, and the rest as JSON in one more array."""
     about = {"format_version": VERSION, "steps": dataset.steps, "about": dataclasses.asdict(dataset.about)}
     text = json.dumps(about, default=np.ndarray.tolist).encode()
-    arrays: Any = {name: own for name in _ARRAYS if (own := getattr(dataset, name)) is not None}
+    arrays: Any = {name: array for name in _ARRAYS if (array := getattr(dataset, name)) is not None}
     np.savez(file, **arrays | {_ABOUT: np.frombuffer(text, np.uint8)})
 
 
@@ -31,21 +32,19 @@ def matches(store: Store) -> bool:
 
 
 def read(store: Store) -> Dataset:
-    try:
+    with refusing_damage("the file", KeyError, TypeError, json.JSONDecodeError):
         stored = json.loads(store[_ABOUT][()].tobytes())
         if stored["format_version"] > VERSION:
             raise InputError(
                 f"it has format_version {stored['format_version']}; this release reads {VERSION}. Upgrade."
             )
         about: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in stored["about"].items()}
-        about["action_bounds"] = about["action_bounds"] and tuple(np.array(about["action_bounds"], np.float32))
+        if about["action_bounds"]:
+            about["action_bounds"] = tuple(np.array(about["action_bounds"], np.float32))
         about["obs_spec"] = ObsSpec.from_json(about.get("obs_spec"))
         about["labels"] = Labels.from_json(about.get("labels"))
         budget = Budget()
         for name in store:
             budget.claim(f"'{name}'", 4 * math.prod(store[name].shape))
-        return Dataset(
-            **{name: store[name][()] for name in _ARRAYS if name in store}, steps=stored["steps"], about=About(**about)
-        )
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
-        raise InputError(f"the file is damaged; get a whole copy. Reading it gave: {error!r}") from None
+        arrays = {name: store[name][()] for name in _ARRAYS if name in store}
+        return Dataset(**arrays, steps=stored["steps"], about=About(**about))

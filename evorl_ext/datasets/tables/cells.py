@@ -1,20 +1,36 @@
-"""Numbers as people write them in text cells. An ambiguous one is an error, never a guess."""
+"""Numbers as people write them in text cells: with either decimal mark, with a unit, or in a list.
+
+An ambiguous one is an error, never a guess.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from evorl_ext.datasets.formats.units import unit_of, without_unit
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.rules import Options, Rules
 from evorl_ext.errors import InputError
 
+TEXT = np.dtypes.StringDType()
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(["", "na", "n/a", "null", "none"], np.nan)
+# What historians and spreadsheets write for a reading that failed.
+FAILED = {"bad", "bad input", "bad data", "no data", "no sample", "i/o timeout", "comm fail", "calc failed", "error"}
+FAILED |= {"#n/a", "#value!", "#div/0!", "#ref!", "#num!", "nan", "null", "n/a", "-", "--", "---", "?", "???"}
 _SPACES = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " "})
 _SAMPLE = 500  # cells of a column, by which it is seen to have no units
 _MARKS = {"point": ".", "comma": ","}
+_NUMBER = r"[-+\u2212]?(?:\d[\d.,']*\d(?:\s\d{3}(?:[.,]\d+)?)*|\d(?:\s\d{3}(?:[.,]\d+)?)*|[.,]\d+)(?:[eE][-+]?\d+)?"
+# What follows the number must not go on as a date, a time or a list would.
+_QUANTITY = re.compile(
+    rf"(?P<before>[^\[#<>]{{0,12}}?)(?<![\w.,])(?P<number>(?>{_NUMBER}))(?P<after>(?![-/:;,]).{{0,16}})"
+)
+_KNOWN_UNIT = re.compile(
+    r"[%‰°$€£¥℃℉].*|.+/.+|[kMGmcµμuh]?(m|g|s|A|V|W|Wh|J|N|Nm|K|Pa|bar|Hz|[lL]|t|Ω)|C|F|psi|rpm|ppm|ppb|min|h|dB|deg.*"
+)
+_MOST_LABELS = 10
 
 
 def is_text(cell: str) -> bool:
@@ -23,7 +39,12 @@ def is_text(cell: str) -> bool:
     return not (cell.lower() in WORDS or re.fullmatch(number, cell, re.IGNORECASE))
 
 
-def is_list(cell: str) -> bool:
+def is_word(cell: str, rules: Rules) -> bool:
+    """As `is_text`, but a list with semicolons is none."""
+    return is_text(cell) and not (rules.lists_may_have_decimal_commas and _is_list(cell))
+
+
+def _is_list(cell: str) -> bool:
     return bool(re.fullmatch(r"\[[-+\u2212\d\s.,;eE]+\]", cell))
 
 
@@ -50,24 +71,83 @@ def _shows_decimal(cell: str, mark: str) -> bool:
     return cell.rfind(mark) > cell.rfind(_other(mark)) and not re.fullmatch(_grouped(mark), cell)
 
 
+class Quantity(NamedTuple):
+    """A number with its unit, such as `41.5%`, `350 K` or `$12`, or in a wrapping such as `tensor(0.5)`."""
+
+    number: str
+    before: str
+    after: str
+
+    @property
+    def unit(self) -> str:
+        """Empty if the number is only wrapped."""
+        return "" if self.before.endswith("(") else f"{self.before} {self.after}".strip(" ()[]='\"")
+
+
+def quantity(cell: str) -> Quantity | None:
+    found = _QUANTITY.fullmatch(cell)
+    if found is None or not re.search(r"[^-+\u2212\d\s.,]", found["before"] + found["after"]):
+        return None
+    before, number = found["before"], found["number"]
+    if before.startswith(("-", "\u2212")):  # as in -$12
+        before, number = before[1:], f"-{number}"
+    return Quantity(number, before, found["after"])
+
+
+def without_unit(cell: str) -> str:
+    found = quantity(cell)
+    return found.number if found else cell
+
+
+def _unit_of(name: str, texts: Collection[str], among_numbers: bool) -> str | None:
+    """The unit of a column whose different texts are mostly quantities. None for labels such as `1st` or `316L`.
+
+    `among_numbers` says that it also has bare numbers. Then a text such as `<0.1` is a failed reading, unless its unit
+    is a known one. Raises `InputError` if it mixes units, as in `950 W` and `1.2 kW`.
+    """
+    quantities = {text: found for text in texts if (found := quantity(text))}
+    if not quantities or 2 * len(quantities) < len(texts):
+        return None
+    examples = {(found.before.strip(), found.after.strip()): text for text, found in quantities.items()}
+    units = {found.unit for found in quantities.values()}
+    are_known = all(map(_KNOWN_UNIT.fullmatch, units))
+    if among_numbers and not are_known:
+        return None
+    has_fractions = any(re.search("[.,]", found.number) for found in quantities.values())
+    are_many = len(quantities) > _MOST_LABELS
+    is_a_grade = all(re.fullmatch(r"\d+[A-Z]", text) for text in quantities)
+    if len(examples) == 1:
+        first = next(iter(quantities.values()))
+        is_named_first = first.before[:1].isalpha() and bool(first.unit)  # as in `Line 2`
+        looks_measured = are_known or has_fractions or (first.after.startswith(" ") and len(quantities) > 1)
+        is_amount = are_many or (looks_measured and not is_a_grade and not is_named_first)
+        return first.unit if is_amount and (has_fractions or not is_named_first) else None
+    if (are_known and not is_a_grade) or (has_fractions and are_many):
+        first_text, second_text, *_ = examples.values()
+        raise InputError(
+            f"column '{name}' mixes units, as in '{first_text}' and '{second_text}'. Write all its cells in one."
+        )
+    return None
+
+
 class NumberReader:
     """Settles the decimal mark once, from all the numeric columns of a file."""
 
     def __init__(
-        self, columns: dict[str, np.ndarray], delimiter: str, where: Callable[[int], str], options: ReadOptions
+        self, columns: dict[str, np.ndarray], delimiter: str, where: Callable[[int], str], options: Options
     ) -> None:
-        self._where, self._told, self.version = where, options.decimal is not None, options.VERSION
+        self._where, self._mark_is_given, self.rules = where, options.decimal is not None, options.rules
         self.units: dict[str, str] = {}  # of the columns whose cells have one
         self._columns = {name: self._without_units(name, cells) for name, cells in columns.items()}
-        self.mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter, options.VERSION)
-        shows_none = delimiter == ";" and not self._told and next(self._holding("."), None) is None
+        self.mark = _MARKS[options.decimal] if options.decimal else self._find_mark(delimiter)
+        shows_none = delimiter == ";" and not self._mark_is_given and next(self._holding("."), None) is None
         self._may_have_decimal_commas = self.mark == "," or shows_none
 
     def find_unit(self, name: str, texts: Collection[str], bare: np.ndarray) -> bool:
         """Whether a column's different `texts` are amounts in one unit. `bare` are its numbers that have none."""
-        unit = (
-            unit_of(name, texts, among_numbers=int(np.count_nonzero(bare)) > len(texts)) if self.version > 2 else None
-        )
+        if not self.rules.reads_units:
+            return False
+        unit = _unit_of(name, texts, among_numbers=int(np.count_nonzero(bare)) > len(texts))
         if unit is None:
             return False
         if unit == "%" and bare.any() and np.abs(bare).max() <= 1:
@@ -76,14 +156,15 @@ class NumberReader:
         return True
 
     def amount(self, name: str, cell: str) -> float:
-        """The number in a cell that has a unit."""
-        return self.cell(name, without_unit(cell), lambda: f"in '{cell}'")[0]
+        """The number in a cell that has a unit, and NaN for any other."""
+        found = quantity(cell)
+        return self.cell(name, found.number, lambda: f"in '{cell}'")[0] if found else np.nan
 
     def _without_units(self, name: str, cells: np.ndarray) -> np.ndarray:
         if not any(map(is_text, cells[:: len(cells) // _SAMPLE + 1].tolist())):
             return cells
         with_more = np.strings.strip(cells, "0123456789+-.,eE ") != ""
-        texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell) and not is_list(cell)]
+        texts = [cell for cell in dict.fromkeys(cells[with_more].tolist()) if is_text(cell) and not _is_list(cell)]
         if not texts:
             return cells
         bare = [cell.replace(",", ".") for cell in cells[~with_more].tolist() if re.fullmatch(r"\d+([.,]\d+)?", cell)]
@@ -92,27 +173,32 @@ class NumberReader:
         return cells
 
     def _holding(self, mark: str) -> Iterator[tuple[str, int, str]]:
+        """The column, the row and the text of each number that has this mark in it."""
         for name, cells in self._columns.items():
             for row in np.flatnonzero(np.strings.find(cells, mark) >= 0).tolist():
                 cell = cells[row]
                 if mark == "." or cell[0] not in "[(":
                     yield name, row, cell
-                elif self.version > 2:
+                elif self.rules.lists_may_have_decimal_commas:
                     yield from ((name, row, entry) for entry in _with_decimal_commas(cell) if mark in entry)
 
-    def _find_mark(self, delimiter: str, version: int) -> str:
+    def _find_mark(self, delimiter: str) -> str:
         for mark in ",.":
             if any(_shows_decimal(cell, mark) for *_, cell in self._holding(mark)):
                 return mark
-        for separator in ",." if version > 1 else "":
-            if any(cell.count(separator) > 1 for *_, cell in self._holding(separator)):
+        for separator in ",.":
+            is_repeated = any(cell.count(separator) > 1 for *_, cell in self._holding(separator))
+            if is_repeated and self.rules.points_may_group_thousands:
                 return _other(separator)
         # Only the likes of 1,234 and 1.234 are left. Semicolons go with decimal commas, and commas with points.
-        comma, point = next(self._holding(","), None), next(self._holding("."), None)
-        if comma and delimiter == ";":
+        doubt = next(self._holding(","), None)
+        if doubt and delimiter == ";":
             return ","
-        if doubt := comma or (point if delimiter in (";", "\t", "|") and version > 1 else None):
-            raise InputError(_two_readings(self._where(doubt[1]), doubt[0], doubt[2]))
+        if not doubt and delimiter in (";", "\t", "|") and self.rules.points_may_group_thousands:
+            doubt = next(self._holding("."), None)
+        if doubt:
+            name, row, cell = doubt
+            raise InputError(_two_readings(self._where(row), name, cell))
         return "."
 
     def read(self, name: str) -> np.ndarray:
@@ -126,7 +212,8 @@ class NumberReader:
         values, width, blank = [], None, column == ""
         for row, cell in zip(np.flatnonzero(~blank).tolist(), column[~blank].tolist(), strict=True):
             entries = self.cell(name, cell, partial(self._where, row))
-            if len(entries) != (width := width or len(entries)):
+            width = width or len(entries)
+            if len(entries) != width:
                 raise InputError(f"{self._where(row)}, column '{name}' has {len(entries)} numbers, not {width}.")
             values += entries
         whole = np.full((len(column), width or 1), np.nan)
@@ -134,7 +221,8 @@ class NumberReader:
         return whole
 
     def cell(self, name: str, cell: str, where: Callable[[], str]) -> list[float]:
-        if self.mark == "," and not self._told and cell.count(".") == 1 and re.fullmatch(_grouped("."), cell):
+        """Its entries, of which there is one unless it is a list."""
+        if self.mark == "," and not self._mark_is_given and cell.count(".") == 1 and re.fullmatch(_grouped("."), cell):
             # It is as likely a stray decimal point.
             raise InputError(f"{_two_readings(where(), name, cell)} Use one mark throughout.")
         try:
@@ -159,12 +247,12 @@ class NumberReader:
 
     def _list(self, cell: str) -> list[float]:
         inside = cell[1:-1].strip()
-        if self.version < 3:
+        if not self.rules.lists_may_have_decimal_commas:
             return [_number(entry) for entry in re.split(r"[,\s]+", inside)]
         if entries := _with_decimal_commas(cell):
             return [self._entries(entry)[0] for entry in entries]
         if self._may_have_decimal_commas and re.fullmatch(r"-?\d+,\d+(,-?\d+,\d+)*", inside):
-            if self._told and inside.count(",") == 1:
+            if self._mark_is_given and inside.count(",") == 1:
                 return self._entries(inside)
             raise ValueError(
                 "has commas that may be decimal marks or may part its entries. Put a space between entries, or set "

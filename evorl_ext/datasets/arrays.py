@@ -1,34 +1,116 @@
-"""Checked reading of a store's arrays. Errors name the key and the row."""
+"""Named arrays in HDF5, npz or memory. Each one's size is checked before it is read, and its values after."""
 
 import math
-from collections.abc import Mapping, Sequence
+import tokenize
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
-from evorl_ext.datasets.budget import Budget
-from evorl_ext.datasets.stores import Store
+from evorl_ext.datasets.budget import Budget, refusing_damage
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.spaces import ObsSpec, Part
 
-_DEEPEST = 8
+ZIP_SIGNATURES = (b"PK\3\4", b"PK\5\6")  # an npz is a zip archive, and so is a workbook
+_DEEPEST = 8  # groups within an observation
+
+# A store maps a name to a group (another store), or to an array with `shape`, `dtype` and `[()]`.
+Store = Mapping[str, Any]
 
 
-class Columns:
+class _HDF5Group(Mapping[str, Any]):
+    """Never leaves its file."""
+
+    def __init__(self, group: h5py.Group) -> None:
+        self._group, self.attrs = group, group.attrs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._group)
+
+    def __len__(self) -> int:
+        return len(self._group)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and "/" not in name and self._group.id.links.exists(name.encode())
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        where = f"{self._group.name}/{name}".lstrip("/")
+        # A soft link can lead through an external one.
+        if not isinstance(self._group.get(name, getlink=True), h5py.HardLink):
+            raise InputError(f"'{where}' is a link, which is never followed. Store the array itself.")
+        node = self._group[name]
+        if isinstance(node, h5py.Group):
+            return _HDF5Group(node)
+        if not isinstance(node, h5py.Dataset) or node.shape is None:
+            raise InputError(f"'{where}' is not an array.")
+        if node.is_virtual or node.external:
+            raise InputError(f"'{where}' keeps its data in another file, which is never read. Store it here.")
+        return node
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[_HDF5Group]:
+    signs = (OSError, KeyError, RuntimeError, ValueError, TypeError)  # h5py raises all of these on damage
+    with refusing_damage("the file", *signs), h5py.File(path, "r") as file:
+        yield _HDF5Group(file)
+
+
+class _NpyArray:
+    def __init__(self, archive: zipfile.ZipFile, member: str) -> None:
+        self._archive, self._member = archive, member
+        with archive.open(member) as file:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            self.shape, _, self.dtype = header(file)
+
+    def __getitem__(self, _: tuple[()]) -> np.ndarray:
+        with self._archive.open(self._member) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextmanager
+def open_npz(archive: zipfile.ZipFile) -> Iterator[Store]:
+    with refusing_damage("the file", ValueError, SyntaxError, tokenize.TokenError):  # numpy parses a header as Python
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        yield {name.removesuffix(".npy"): _NpyArray(archive, name) for name in members}
+
+
+def in_memory(arrays: Mapping[str, Any]) -> Store:
+    """Read-only views, so that the caller's arrays are copied and never changed."""
+    store: dict[str, Any] = {}
+    for name, value in arrays.items():
+        if isinstance(value, Mapping):
+            store[name] = in_memory(value)
+            continue
+        try:
+            store[name] = np.asarray(value).view()
+        except ValueError:  # ragged; an error only if it is used
+            store[name] = np.array(["ragged"])
+        store[name].flags.writeable = False
+    return store
+
+
+class Arrays:
     """One group of a store, whose arrays all have a row per step. A key may be a path: `obs/object`."""
 
     def __init__(self, store: Store, budget: Budget | None = None, prefix: str = "") -> None:
         self.store, self._budget, self._prefix = store, budget or Budget(), prefix
-        self._first: tuple[str, int, int] | None = None
+        self._first: tuple[str, int, int] | None = None  # the first array that was read: its name, rows and steps
 
     def __contains__(self, key: str) -> bool:
         return key in self.store
 
-    def group(self, key: str) -> "Columns":
+    def group(self, key: str) -> "Arrays":
         """A group with its own number of rows."""
         if not isinstance(node := self.node(key), Mapping):
             raise InputError(f"{self._name(key)} must be a group of arrays.")
-        return Columns(node, self._budget, f"{self._prefix}{key}/")
+        return Arrays(node, self._budget, f"{self._prefix}{key}/")
 
     def numbered(self, stem: str) -> list[str]:
         """The keys `<stem><n>`, by number."""
@@ -40,9 +122,9 @@ class Columns:
         here = {key.lower(): key for key in self.store}
         return next((here[name] for name in names if name in here), None)
 
-    def alone(self) -> "Columns":
+    def alone(self) -> "Arrays":
         """The same arrays, for one whose rows are counted apart."""
-        return Columns(self.store, self._budget, self._prefix)
+        return Arrays(self.store, self._budget, self._prefix)
 
     def switch(self, key: str) -> bool:
         """A scalar flag; false when it is absent."""
@@ -74,9 +156,9 @@ class Columns:
         array = self._array(f"{key}/{name}".rstrip("/"))
         return Part.of(name.replace("_index_", ""), array.shape[1:], array.dtype)  # Minari's name for a tuple's entry
 
-    def holding(self, key: str, node: Any) -> "Columns":
+    def holding(self, key: str, node: Any) -> "Arrays":
         """Only `node`, under `key`. Its rows must still agree with those that were read here."""
-        other = Columns({key: node}, self._budget, self._prefix)
+        other = Arrays({key: node}, self._budget, self._prefix)
         other._first = self._first
         return other
 

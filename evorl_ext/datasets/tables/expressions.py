@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import simpleeval
 
-from evorl_ext.datasets.formats.numbers import WORDS
-from evorl_ext.datasets.formats.roles import plain
+from evorl_ext.datasets.roles import plain
+from evorl_ext.datasets.tables.cells import WORDS
 from evorl_ext.errors import InputError, suggest
 
 _ARITHMETIC: dict[type, Any] = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide}
@@ -24,6 +25,7 @@ _FUNCTIONS: dict[str, tuple[int, Any]] = {name: (1, getattr(np, name)) for name 
 _FUNCTIONS |= {"min": (2, np.minimum), "max": (2, np.maximum), "arctan2": (2, np.arctan2), "clip": (3, np.clip)}
 _FUNCTIONS |= {"where": (3, np.where)}
 _LOGIC = {"_and": lambda a, b: 1.0 * ((a != 0) & (b != 0)), "_or": lambda a, b: 1.0 * ((a != 0) | (b != 0))}
+_COLLECTION = (ast.List, ast.Tuple, ast.Set)
 _QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
 
 
@@ -41,6 +43,8 @@ class Cell(NamedTuple):
 
 
 class Expression:
+    """`data.reward` or `data.where`. Call it to work it out."""
+
     def __init__(self, key: str, text: str, names: Sequence[str]) -> None:
         """Raises `InputError` unless `text` is arithmetic over those columns."""
         self._key, self._text, self._names = key, text, [name for name in names if name.strip()]
@@ -57,16 +61,21 @@ class Expression:
         if not self.cells:
             raise self._refusal("names no column")
 
+    @property
+    def read_ahead(self) -> set[str]:
+        """The columns of which it reads the next row."""
+        return {cell.column for cell in self.cells if cell.ahead}
+
     def __call__(self, read: Callable[[Cell], Any]) -> np.ndarray:
         """`read` gives numbers, times or `Text`. The result is NaN where one of those is missing."""
         values = {variable: read(cell) for cell, variable in self.cells.items()}
-        functions = {name: own for name, (_, own) in _FUNCTIONS.items()} | _LOGIC
+        functions = {name: self._on_numbers(function) for name, (_, function) in _FUNCTIONS.items()}
+        functions |= {name: self._on_numbers(function) for name, function in _LOGIC.items()}
         functions |= {f"_{kind.__name__}": functools.partial(self._compare, test) for kind, test in _TESTS.items()}
-        numeric = {name: self._on_numbers(own) for name, own in functions.items() if name in (*_FUNCTIONS, *_LOGIC)}
-        operators = {kind: self._on_numbers(own) for kind, own in _ARITHMETIC.items()}
+        operators = {kind: self._on_numbers(function) for kind, function in _ARITHMETIC.items()}
         with np.errstate(all="ignore"):
-            result = simpleeval.SimpleEval(operators, functions | numeric, values).eval(self._text, self._tree)
-        known = [~np.isnan(own.codes if isinstance(own, Text) else own) for own in values.values()]
+            result = simpleeval.SimpleEval(operators, functions, values).eval(self._text, self._tree)
+        known = [~np.isnan(value.codes if isinstance(value, Text) else value) for value in values.values()]
         return np.where(np.all(known, axis=0), self._on_numbers(np.positive)(result), np.nan)
 
     def _refusal(self, problem: str, mend: str = "") -> InputError:
@@ -81,7 +90,8 @@ class Expression:
         def mark(found: re.Match[str]) -> str:
             if found[0][0] in "'\"":
                 return found[0]
-            if len(parts := re.split(r"\s*[-+*/]\s*", found[0])) > 1 and all(own in self._names for own in parts):
+            terms = re.split(r"\s*[-+*/]\s*", found[0])
+            if len(terms) > 1 and all(term in self._names for term in terms):
                 raise self._refusal(f"has '{found[0]}', which is a column and a sum", "Use `backticks` for names.")
             self._marked.append(found[0].strip("`"))
             return f" __column{len(self._marked) - 1} "
@@ -91,7 +101,8 @@ class Expression:
     def _column(self, name: str, ahead: bool) -> ast.expr:
         if (mark := re.fullmatch(r"__column(\d+)", name)) and int(mark[1]) < len(self._marked):
             name = self._marked[int(mark[1])]
-        found = [own for own in self._names if own == name] or [own for own in self._names if plain(own) == plain(name)]
+        exact = [column for column in self._names if column == name]
+        found = exact or [column for column in self._names if plain(column) == plain(name)]
         if len(found) > 1:
             raise self._refusal(f"names '{name}', and two columns are called so", "Rename or remove one.")
         if found and name == "pi" != found[0]:
@@ -114,22 +125,17 @@ class Expression:
             return functools.reduce(lambda a, b: call(name, a, b), parts)
 
         def each(nodes: Sequence[ast.expr]) -> list[ast.expr]:
-            return [self._checked(own, ahead) for own in nodes]
+            return [self._checked(child, ahead) for child in nodes]
 
         def test(left: ast.expr, kind: ast.cmpop, right: ast.expr) -> ast.expr:
-            if (
-                isinstance(kind, ast.In | ast.NotIn)
-                and isinstance(right, ast.List | ast.Tuple | ast.Set)
-                and right.elts
-            ):
-                within = joined("_or", [test(left, ast.Eq(), own) for own in right.elts])
+            if isinstance(kind, ast.In | ast.NotIn) and isinstance(right, _COLLECTION) and right.elts:
+                within = joined("_or", [test(left, ast.Eq(), option) for option in right.elts])
                 return within if isinstance(kind, ast.In) else call("_Eq", within, ast.Constant(0.0))
             if type(kind) not in _TESTS:
                 raise self._refusal("is not arithmetic")
             is_word = isinstance(left, ast.Constant) and left.value not in self._names
-            return call(
-                f"_{type(kind).__name__}", self._checked(left, ahead, is_word), self._checked(right, ahead, not is_word)
-            )
+            sides = self._checked(left, ahead, is_word), self._checked(right, ahead, not is_word)
+            return call(f"_{type(kind).__name__}", *sides)
 
         match node:
             case ast.Constant(str(text)):
@@ -140,7 +146,7 @@ class Expression:
             case ast.Name(name):
                 return self._column(name, ahead)
             case ast.BinOp(left, ast.BitAnd() | ast.BitOr() as kind, right) if all(
-                isinstance(own, ast.Compare | ast.BinOp) for own in (left, right)
+                isinstance(side, ast.Compare | ast.BinOp) for side in (left, right)
             ):
                 return joined("_and" if isinstance(kind, ast.BitAnd) else "_or", each([left, right]))
             case ast.BinOp(left, kind, right) if type(kind) in _ARITHMETIC:
@@ -169,11 +175,11 @@ class Expression:
 
     def _on_numbers(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def checked(*values: Any) -> Any:
-            for own in values:
-                if isinstance(own, Text):
-                    mend = f"Compare it, as in `{own.name}` == '{own.words[0]}'."
-                    raise self._refusal(f"does arithmetic on '{own.name}', which is text", mend)
-                if np.asarray(own).dtype.kind != "f":
+            for value in values:
+                if isinstance(value, Text):
+                    mend = f"Compare it, as in `{value.name}` == '{value.words[0]}'."
+                    raise self._refusal(f"does arithmetic on '{value.name}', which is text", mend)
+                if np.asarray(value).dtype.kind != "f":
                     raise self._refusal("does arithmetic on a time", "Compare it with one, such as '2026-01-31 08:00'.")
             return function(*values)
 
@@ -217,8 +223,6 @@ def _is_odd(name: str) -> bool:
 
 
 def _time(text: str) -> np.datetime64:
-    import pandas as pd
-
     return np.datetime64(pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None), "us")
 
 

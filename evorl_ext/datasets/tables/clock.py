@@ -3,14 +3,15 @@
 import contextlib
 import datetime
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
-from evorl_ext.datasets.formats.chunks import Gatherer
-from evorl_ext.datasets.formats.numbers import NumberReader, is_text
-from evorl_ext.datasets.formats.roles import plain
+from evorl_ext.datasets.roles import plain
+from evorl_ext.datasets.tables.cells import NumberReader, is_text
+from evorl_ext.datasets.tables.columns import ColumnBuilder
+from evorl_ext.datasets.tables.sources import Where
 from evorl_ext.errors import InputError
 
 _NAMES = re.compile(
@@ -21,7 +22,7 @@ _DATE, _HOUR, _SPAN = r"\d{1,4}[-/. ]\w{1,3}[-/. ]\d{2,4}", r"\d{1,2}:\d\d", r"\
 _DIGITS = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
 _DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"]
 _DATES += ["%d-%b-%Y", "%d %b %Y"]
-_DATES += [own.replace("Y", "y") for own in (*_DATES[3:], *_DATES[:3])]
+_DATES += [date.replace("Y", "y") for date in (*_DATES[3:], *_DATES[:3])]
 _HOURS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p", "%I:%M %p", "%I:%M:%S.%f %p"]
 # Exports leave out a midnight's hour, and fractions that are zero, so one column may use a whole family.
 _FAMILIES = [_HOURS] + [
@@ -34,16 +35,16 @@ _ISO, _SPANS, _DAY = "ISO8601", "spans", np.timedelta64(24, "h")
 _LOOKED_AT = 50  # cells
 
 
-def _first(cells: Any) -> list[str]:
-    return [text for own in cells.dropna()[:_LOOKED_AT] if (text := str(own).strip())]
+def _first(cells: pd.Series) -> list[str]:
+    return [text for cell in cells.dropna()[:_LOOKED_AT] if (text := str(cell).strip())]
 
 
-def _mostly(pattern: str, cells: Any) -> bool:
+def _mostly(pattern: str, cells: pd.Series) -> bool:
     first = _first(cells)
-    return sum(bool(re.match(pattern, own)) for own in first) > len(first) / 2
+    return sum(bool(re.match(pattern, text)) for text in first) > len(first) / 2
 
 
-def guess(free: Mapping[str, Any]) -> list[str]:
+def guess_time_columns(free: Mapping[str, pd.Series]) -> list[str]:
     """The column of timestamps among those that have no role, or a date and an hour. Each is its first cells."""
     named = sorted(free, key=lambda name: not _NAMES.fullmatch(plain(name)))
     written = [name for name in named if free[name].dtype.kind not in "fiub"]
@@ -63,16 +64,18 @@ def guess(free: Mapping[str, Any]) -> list[str]:
 class Clock:
     """Reads timestamps in every format that fits the first, and keeps those that go on fitting."""
 
-    def __init__(self, names: Sequence[str], first: Sequence[Any], format: str | None, reader: NumberReader) -> None:
+    def __init__(
+        self, names: Sequence[str], first: Sequence[pd.Series], format: str | None, reader: NumberReader
+    ) -> None:
         self.name, cells = " and ".join(names), _joined(first)
-        self._numbers, self._readings = None, dict[str, list[np.ndarray]]()
+        self._numbers: ColumnBuilder | None = None  # for a count of seconds or the like
         texts = _first(cells if cells.dtype.kind in "Mm" else _texts(cells[: 2 * _LOOKED_AT]))
-        timelike = [own for own in texts if re.search(f"{_DATE}|{_HOUR}" if not format else r"\d", own)]
+        timelike = [text for text in texts if re.search(r"\d" if format else f"{_DATE}|{_HOUR}", text)]
         self._example = max(timelike or texts, key=len, default="")
         self._families = _formats(cells.dtype.kind, self._example, format, texts)
-        self._readings = {own: [] for own in self._families}
+        self._readings: dict[str, list[np.ndarray]] = {candidate: [] for candidate in self._families}
         if not self._readings and not timelike and sum(map(is_text, texts)) < len(texts) / 2:
-            self._numbers = Gatherer(self.name, reader, np.float64)
+            self._numbers = ColumnBuilder(self.name, reader, np.float64)
         elif not self._readings:
             raise self._unreadable(self._example)
 
@@ -82,7 +85,7 @@ class Clock:
             "'%d.%m.%Y %H:%M', or data.columns.time=[] to go by the rows' order."
         )
 
-    def add(self, columns: Sequence[Any], where: Callable[[int], str]) -> None:
+    def add(self, columns: Sequence[pd.Series], where: Where) -> None:
         cells, unread = _joined(columns), {}
         if self._numbers:
             return self._numbers.add(cells, where)
@@ -96,26 +99,30 @@ class Clock:
                 if (left := np.isnat(parts[-1]) & cells.notna().to_numpy()).any():
                     parts[-1][left] = _parsed(cells[left], other)
             unread[format] = np.isnat(parts[-1]).sum()
-        self._readings = {own: parts for own, parts in self._readings.items() if unread[own] == min(unread.values())}
+        fewest = min(unread.values())
+        self._readings = {format: parts for format, parts in self._readings.items() if unread[format] == fewest}
 
-    def times(self) -> np.ndarray:
+    def finish(self) -> np.ndarray:
         """Numbers or datetimes; NaN or NaT where a cell cannot be read."""
         if self._numbers:
-            return self._numbers.column().values[:, 0]
-        readings = {own: np.concatenate(self._readings.pop(own)) for own in list(self._readings)}
+            return self._numbers.finish().values[:, 0]
+        readings = {format: np.concatenate(self._readings.pop(format)) for format in list(self._readings)}
         (format, times), *others = readings.items()
         if np.isnat(times).all():
             raise self._unreadable(self._example)
-        for rival, theirs in others:  # the day or the month may come first; the wrong reading jumps at each midnight
-            ours, its = (np.diff(np.unique(own[~np.isnat(own)])) for own in (times, theirs))
-            if not np.array_equal(ours, its):
-                gaps = [np.sum(own > 25 * _DAY) for own in (ours, its)]
-                if min(gaps) or not max(gaps) or min(np.median(ours), np.median(its)) >= _DAY:
-                    raise InputError(
-                        f"column '{self.name}' has '{self._example}', in which the day or the month may come first. "
-                        f"Set data.time_format='{format}' or '{rival}'."
-                    )
-                format, times = (rival, theirs) if gaps[0] else (format, times)
+        for rival, rival_times in others:  # the day or the month may come first
+            ours, theirs = (np.diff(np.unique(reading[~np.isnat(reading)])) for reading in (times, rival_times))
+            if np.array_equal(ours, theirs):
+                continue
+            # The wrong reading jumps by a month at each midnight.
+            we_jump, they_jump = (ours > 25 * _DAY).any(), (theirs > 25 * _DAY).any()
+            if we_jump == they_jump or min(np.median(ours), np.median(theirs)) >= _DAY:
+                raise InputError(
+                    f"column '{self.name}' has '{self._example}', in which the day or the month may come first. "
+                    f"Set data.time_format='{format}' or '{rival}'."
+                )
+            if we_jump:
+                format, times = rival, rival_times
         return self._over_midnight(times) if format in _HOURS else times
 
     def _over_midnight(self, times: np.ndarray) -> np.ndarray:
@@ -134,29 +141,30 @@ class Clock:
 
 def _formats(kind: str, example: str, given: str | None, texts: list[str]) -> dict[str, list[str]]:
     """Those that fit, each with the others of its family."""
-    import pandas as pd
-
-    if kind in "Mm" or given:
-        return {{"M": _ISO, "m": _SPANS}.get(kind, given or ""): []}
+    if kind in "Mm":  # they are times or spans already
+        return {_ISO if kind == "M" else _SPANS: []}
+    if given:
+        return {given: []}
     if re.match(_SPAN, example):
         return {_SPANS: []}
     if re.fullmatch(r"(19|20)\d+", example) and (digits := _DIGITS.get(len(example))):
-        return {digits: []} if all(_fits(own, digits) for own in texts if own.isdigit()) else {}
+        return {digits: []} if all(_fits(text, digits) for text in texts if text.isdigit()) else {}
     if re.match(r"\d{4}-\d\d-\d\d", example) and not np.isnat(_parsed(pd.Series([example]), _ISO)[0]):
         return {_ISO: []}
-    shaped = _FAMILIES[::-1] if re.search(f"{_DATE}|{_HOUR}", example) else []
-    return dict(reversed({own: family for family in shaped for own in family if _fits(example, own)}.items()))
+    if not re.search(f"{_DATE}|{_HOUR}", example):
+        return {}
+    # Backwards and back again, so that a format which is in several families keeps the first.
+    fitting = {format: family for family in _FAMILIES[::-1] for format in family if _fits(example, format)}
+    return dict(reversed(fitting.items()))
 
 
-def _texts(cells: Any) -> Any:
+def _texts(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind == "f" and not (cells.dropna() % 1).any():  # a blank among digits
         cells = cells.astype("Int64")
     return cells.astype("str").where(cells.notna()).str.strip().str.removesuffix(" UTC").str.removesuffix(" GMT")
 
 
-def _parsed(cells: Any, format: str) -> np.ndarray:
-    import pandas as pd
-
+def _parsed(cells: pd.Series, format: str) -> np.ndarray:
     if format == _SPANS:
         return np.asarray(np.datetime64(0, "us") + pd.to_timedelta(cells, errors="coerce").to_numpy("m8[us]"))
     times = pd.to_datetime(cells, format=format, errors="coerce", utc=True, cache=False)
@@ -169,7 +177,8 @@ def _fits(cell: str, format: str) -> bool:
     return False
 
 
-def _joined(columns: Sequence[Any]) -> Any:
+def _joined(columns: Sequence[pd.Series]) -> pd.Series:
+    """One column of timestamps, from itself or from a date and an hour."""
     if len(columns) == 1:
         return columns[0]
     date, hour = map(_texts, columns)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evorl_ext.datasets.formats.roles import Roles
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.roles import Roles
+from evorl_ext.datasets.rules import Options
 from evorl_ext.errors import InputError
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?", re.IGNORECASE)
@@ -48,9 +48,10 @@ def _is_unsorted_count(step: np.ndarray) -> bool:
     return bool(len(step) > 4 and (np.diff(step) < 0).any() and rises.all() and np.median(rises) == 1)
 
 
-def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None, options: ReadOptions) -> bool:
+def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None, options: Options) -> bool:
     """Whether the values behave as a counter or a clock does. `t` may be a temperature, so it must show more."""
-    if options.VERSION > 2 and episode is None and is_shuffled(step) and (len(name.strip()) > 1 or step.min() <= 1):
+    vague = len(name.strip()) == 1
+    if options.rules.sorts_shuffled_steps and episode is None and is_shuffled(step) and (not vague or step.min() <= 1):
         return True
     known = np.isfinite(step)
     step, grouped = step[known], episode is not None
@@ -64,7 +65,7 @@ def counts_steps(name: str, step: np.ndarray, episode: np.ndarray | None, option
     rises = rises[rises > 0]
     tick = np.quantile(rises, 0.5, method="lower") if len(rises) else 1.0
     regular = np.isclose(rises, tick, rtol=0.25).mean() if len(rises) > 1 else float(tick == 1)
-    vague, from_zero = len(name.strip()) == 1, 0 <= step.min() <= max(1, 1.25 * tick)
+    from_zero = 0 <= step.min() <= max(1, 1.25 * tick)
     whole = not vague and (step == np.round(step)).all()
     if (moves >= 0).all():
         return not vague or (from_zero and regular >= 0.5) or bool(regular >= 0.9 and moves.all())
@@ -99,10 +100,11 @@ def find_order(
     step: np.ndarray | None,
     episode: np.ndarray | None,
     where: Callable[[int], str],
-    options: ReadOptions,
+    options: Options,
 ) -> Order:
+    """Sorts so many `rows` by whichever of the two columns there are, and cuts them where those show an end."""
     order = np.arange(rows)
-    if episode is None and step is not None and options.VERSION > 2 and _is_unsorted_count(step):
+    if episode is None and step is not None and options.rules.sorts_shuffled_steps and _is_unsorted_count(step):
         order = np.argsort(step)
         breaks, cut_by = np.zeros(rows - 1, bool), []
     elif episode is not None and step is not None and _hold_many_episodes(roles["episode"], step, episode):
@@ -113,9 +115,8 @@ def find_order(
         order = np.lexsort((order if step is None else np.nan_to_num(step, nan=np.inf), episode))
         breaks, cut_by = np.diff(episode[order]) != 0, [f"'{name}'" for name in roles["episode"]]
     elif step is not None and np.isfinite(step).any():
-        breaks = (
-            (step[1:] < step[:-1]) | np.isnan(step[:-1]) | ((step[1:] == step[:-1]) & (step[1:] == np.nanmin(step)))
-        )
+        repeats_its_first = (step[1:] == step[:-1]) & (step[1:] == np.nanmin(step))
+        breaks = (step[1:] < step[:-1]) | np.isnan(step[:-1]) | repeats_its_first
         cut_by = [f"restarts of '{roles['step'][0]}'"] if breaks.any() else []
     else:
         return Order(order, np.zeros(rows, bool), [])

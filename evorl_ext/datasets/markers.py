@@ -6,16 +6,17 @@ user is asked.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evorl_ext.datasets.continuity import Continuity, Verdict
-from evorl_ext.datasets.formats.order import is_shuffled
-from evorl_ext.datasets.formats.roles import Roles, plain
-from evorl_ext.datasets.options import ReadOptions
+from evorl_ext.datasets.log import Log, links
+from evorl_ext.datasets.order import is_shuffled
+from evorl_ext.datasets.roles import Roles, matches, plain
+from evorl_ext.datasets.rules import Options
 from evorl_ext.errors import InputError
 
 _MOST_ROWS, _MOST_CELLS = 2**17, 2**22  # that are looked at, from the start of the file
@@ -24,6 +25,7 @@ _EPISODE = re.compile(_NUMBERED.format("ep|epi|episode|traj|trajectory|rollout|t
 _SIMULATOR = re.compile(_NUMBERED.format("env|environment|worker|sim|simulator|instance"))
 _TIME_LIMIT = re.compile(r"(.*_)?(trunc|truncated|truncation|timed?_?out|time_?limit)s?(_flag|_reached|_hit)?")
 _TERMINATION = re.compile(r"(.*_)?(term|terminal|terminated|termination)s?(_flag|_state)?")
+_ROLES = {_TIME_LIMIT: "truncated", _TERMINATION: "terminated", _EPISODE: "episode", _SIMULATOR: "episode"}
 _TIME_LIMIT_IN_TEXT = re.compile("trunc|time.?(out|limit|up)|max.?steps")
 _MOST_REASONS = 10
 _FLAG_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -48,7 +50,11 @@ class Reading(NamedTuple):
     obs: np.ndarray
     linked: np.ndarray  # whether the next step is taken to follow this one
     terminated: np.ndarray | None  # None where no flag says why episodes end
-    by_clock: bool = False  # timestamps vouch for the order
+    by_clock: bool  # timestamps vouch for the order
+
+    @classmethod
+    def of(cls, log: Log, rows: np.ndarray, terminated: np.ndarray | None, options: Options) -> "Reading":
+        return cls(rows, log.obs, links(log, options), terminated, "period" in log.about.timing)
 
 
 class _Suspicion(NamedTuple):
@@ -79,17 +85,20 @@ def rows_to_look_at(columns: int) -> int:
     return min(_MOST_ROWS, _MOST_CELLS // max(columns, 1))
 
 
-def suspects(names: list[str], roles: Roles, options: ReadOptions) -> list[str]:
+def first_rows(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """As much of each of the `suspects` as is looked at."""
+    return {name: cells[: rows_to_look_at(len(columns))] for name, cells in columns.items()}
+
+
+def suspects(names: list[str], used: Collection[str], options: Options) -> list[str]:
     """The columns to check."""
-    if options.VERSION < 3:
+    if not options.rules.checks_unused_columns:
         return []
-    taken = {name for columns in roles.values() for name in columns}
-    ignored = [re.escape(plain(pattern)).replace(r"\*", ".*") for pattern in options.columns.ignore or ()]
-    free = [name for name in names if name.strip() and name not in taken and names.count(name) == 1]
-    return [name for name in free if not any(re.fullmatch(pattern, plain(name)) for pattern in ignored)]
+    free = [name for name in names if name.strip() and name not in used and names.count(name) == 1]
+    return [name for name in free if not any(matches(pattern, name) for pattern in options.columns.ignore or ())]
 
 
-def check_simulators(cells: Mapping[str, Any], episode: np.ndarray | None, roles: Roles, options: ReadOptions) -> None:
+def check_simulators(cells: Mapping[str, Any], episode: np.ndarray | None, roles: Roles, options: Options) -> None:
     """Before the rows are ordered, as simulators that take turns repeat each other's step and episode numbers."""
     for name in cells:
         if not _SIMULATOR.fullmatch(plain(name)) or (column := _column(cells[name])) is None:
@@ -105,7 +114,7 @@ def check_simulators(cells: Mapping[str, Any], episode: np.ndarray | None, roles
             _raise(name, _Suspicion("episode", "seems to name simulators that take turns"), roles, options)
 
 
-def check(cells: Mapping[str, Any], reading: Reading, roles: Roles, options: ReadOptions) -> None:
+def check(cells: Mapping[str, Any], reading: Reading, roles: Roles, options: Options) -> None:
     """Raises `UnusedColumnError` for the first such column. `cells` has the first rows of each of the `suspects`."""
     if not cells:
         return
@@ -123,7 +132,7 @@ def check(cells: Mapping[str, Any], reading: Reading, roles: Roles, options: Rea
                 _raise(name, suspicion, roles, options)
 
 
-def _raise(name: str, suspicion: _Suspicion, roles: Roles, options: ReadOptions) -> None:
+def _raise(name: str, suspicion: _Suspicion, roles: Roles, options: Options) -> None:
     role, given = suspicion.role, getattr(options.columns, suspicion.role)
     if given == ():  # the user says that there is no such column
         return
@@ -136,18 +145,12 @@ def _raise(name: str, suspicion: _Suspicion, roles: Roles, options: ReadOptions)
 
 
 def _role_by_name(name: str) -> str | None:
-    patterns = [
-        (_TIME_LIMIT, "truncated"),
-        (_TERMINATION, "terminated"),
-        (_EPISODE, "episode"),
-        (_SIMULATOR, "episode"),
-    ]
-    return next((role for pattern, role in patterns if pattern.fullmatch(plain(name))), None)
+    return next((role for pattern, role in _ROLES.items() if pattern.fullmatch(plain(name))), None)
 
 
 def _column(cells: Any, rows: np.ndarray | None = None) -> _Column | None:
     """None for a constant column, and for one of lists or images."""
-    import pandas as pd
+    import pandas as pd  # it is slow to import
 
     series = pd.Series(cells)
     series = series if rows is None else series.iloc[rows]
@@ -160,12 +163,12 @@ def _column(cells: Any, rows: np.ndarray | None = None) -> _Column | None:
         codes, texts = series.fillna("").astype(str).factorize()
         texts = pd.Series(texts).str.strip().str.lower().replace(_FLAG_WORDS | {"": "0"})
         numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        column = _Column(numbers[codes]) if np.isfinite(numbers).all() else _Column(1.0 * codes, tuple(texts))
+        column = _Column(numbers[codes]) if np.isfinite(numbers).all() else _Column(codes.astype(float), tuple(texts))
     return column if np.ptp(column.values) else None
 
 
 def _suspicions(
-    name: str, column: _Column, reading: Reading, roles: Roles, continuity: Continuity, options: ReadOptions
+    name: str, column: _Column, reading: Reading, roles: Roles, continuity: Continuity, options: Options
 ) -> Iterator[_Suspicion]:
     if column.is_flag:
         yield from _as_a_flag(name, column.values == 1, reading, roles, continuity)
