@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from evorl_ext.schema import Section
 
@@ -95,11 +95,19 @@ class ReadOptions(Section):
     def _one_code_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, int | float) else value
 
-    @field_validator("decimal", "delimiter", mode="before")
+    @field_validator("decimal", mode="before")
     @classmethod
-    def _either_spelling(cls, value: Any, info: ValidationInfo) -> Any:
-        known = {".": "point", ",": "comma"} if info.field_name == "decimal" else {"tab": "\t", "comma": ","}
-        return known.get(value, value) if isinstance(value, str) else value
+    def _decimal_is_a_word(cls, value: Any) -> Any:
+        if value in (".", ","):
+            raise ValueError(f"name the mark, as in data.decimal={'point' if value == '.' else 'comma'}")
+        return value
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _delimiter_is_a_character(cls, value: Any) -> Any:
+        if value == "comma":
+            raise ValueError("give the character itself, as in 'data.delimiter=,'")
+        return "\t" if value == "tab" else value
 
     @model_validator(mode="after")
     def _one_reward(self) -> Self:

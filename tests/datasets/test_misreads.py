@@ -175,7 +175,7 @@ def test_whole_numbers_with_points_need_a_key(tmp_path, delimiter):
     ):
         load(tmp_path, text)
     assert load(tmp_path, text, decimal="comma").obs.ravel().tolist() == [980, 2515, 1040]
-    assert data_info(str(tmp_path / "log.csv"), ["data.decimal=."])["obs_min"] == [pytest.approx(1.04)]
+    assert data_info(str(tmp_path / "log.csv"), ["data.decimal=point"])["obs_min"] == [pytest.approx(1.04)]
 
 
 def test_another_cell_can_show_the_decimal_mark(tmp_path):

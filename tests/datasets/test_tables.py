@@ -5,6 +5,7 @@ import pytest
 from episodes import EPISODES, FLAT, NEXT, check, joined
 
 from evorl_ext import InputError, load_dataset
+from evorl_ext.datasets.tables import sheets
 
 EPISODE, STEP = np.repeat([7, 3, 5], [3, 4, 4]), np.r_[0:3, 0:4, 0:4]
 STEPS = {"obs_10": FLAT["obs"][:, 2], "obs_0": FLAT["obs"][:, 0], "obs_2": FLAT["obs"][:, 1]}
@@ -146,3 +147,34 @@ def test_separators_follow_the_files_decimal_mark(tmp_path, rows, reward):
 def test_a_bad_csv_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=f"log.csv: .*{message}"):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", ["\u20ac", "Temp, \u00b0C", "d\u00e9bit m\u00b3/h"])
+def test_a_name_is_the_same_in_every_encoding(tmp_path, encoding, end, name):
+    text = end.join([f"{name};action;reward;done", "1,5;0,5;1;1", "\x1a"])
+    assert load(tmp_path, text, encoding, columns={"obs": name}).about.labels.obs[0].name == name
+
+
+def test_the_header_settles_the_delimiter(tmp_path):
+    text = "Line 3, night shift, week 2, exported, by hand, again\n" * 3 + "obs;action;reward;done\n1,5;0,5;1,5;1\n"
+    assert load(tmp_path, text).obs.tolist() == [[1.5]]
+    assert load(tmp_path, text.replace(";", "\t"), delimiter="tab").obs.tolist() == [[1.5]]
+    with pytest.raises(InputError, match="no column looks like"):
+        load(tmp_path, text, delimiter=",")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_episodes_that_outlast_the_first_block(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(sheets, "_BLOCK_BYTES", 512)
+    text = "Run 3\n" + text_of(CLEAN | {"note": [""] * 10 + ["k\u00fchl"]})
+    check(load(tmp_path, text, encoding), final_obs=False)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "spelling"), [("decimal", ".", "point"), ("decimal", ",", "comma"), ("delimiter", "comma", ",")]
+)
+def test_a_key_has_one_spelling(tmp_path, key, value, spelling):
+    with pytest.raises(InputError, match=f"data.{key}={spelling}"):
+        load(tmp_path, text_of(CLEAN), **{key: value})
