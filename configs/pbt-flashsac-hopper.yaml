@@ -20,7 +20,7 @@ pbt:
   rounds: 200
   updates_per_round: 500
   space:
-    discount_g: {low: 3, high: 7}
+    discount: {low: 0.95, high: 0.99909, scale: horizon}
     target_sigma: {low: 0.05, high: 0.5, scale: log}
     actor_loss_weight: {low: 0.1, high: 10, scale: log}
     critic_loss_weight: {low: 0.1, high: 10, scale: log}

@@ -18,7 +18,7 @@ pbt:
   rounds: 20
   updates_per_round: 1250
   space:
-    discount_g: {low: 3, high: 6}
+    discount: {low: 0.95, high: 0.9975, scale: horizon}
     expectile: {low: 0.5, high: 0.95}
     beta: {low: 1, high: 100, scale: log}
     actor_loss_weight: {low: 0.2, high: 5, scale: log}

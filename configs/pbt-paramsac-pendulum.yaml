@@ -24,7 +24,7 @@ pbt:
   warmup_rounds: 1
   explore: scale
   space:
-    discount_g: {low: 2, high: 12}
+    discount: {low: 0.865, high: 0.9999939, scale: horizon}
     log_alpha: {low: -5, high: 0}
     actor_loss_weight: {low: 0.01, high: 10, scale: log}
     critic_loss_weight: {low: 0.01, high: 10, scale: log}

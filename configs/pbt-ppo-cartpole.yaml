@@ -14,7 +14,7 @@ pbt:
   updates_per_round: 160
   space:
     lr: {low: 3e-4, high: 1e-2, scale: log}
-    discount_g: {low: 3, high: 6}
+    discount: {low: 0.95, high: 0.9975, scale: horizon}
     gae_lambda: {low: 0.8, high: 0.99}
     entropy_weight: {low: 1e-4, high: 0.03, scale: log}
 fitness:

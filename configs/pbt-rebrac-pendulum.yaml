@@ -15,7 +15,7 @@ pbt:
   rounds: 20
   updates_per_round: 500
   space:
-    discount_g: {low: 3, high: 6}
+    discount: {low: 0.95, high: 0.9975, scale: horizon}
     actor_bc: {low: 1e-4, high: 1, scale: log}
     critic_bc: {low: 1e-4, high: 0.1, scale: log}
     actor_loss_weight: {low: 0.2, high: 5, scale: log}

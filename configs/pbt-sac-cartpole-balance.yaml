@@ -12,7 +12,7 @@ pbt:
   rounds: 8
   updates_per_round: 600
   space:
-    discount_g: {low: 4, high: 6}
+    discount: {low: 0.982, high: 0.9975, scale: horizon}
     log_alpha: {low: -5, high: -1}
     actor_loss_weight: {low: 0.1, high: 2, scale: log}
     critic_loss_weight: {low: 0.3, high: 3, scale: log}

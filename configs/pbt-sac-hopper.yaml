@@ -26,7 +26,7 @@ pbt:
   warmup_rounds: 45  # until then, members that stand still outrank those that are learning to hop
   winner: best  # late in a run, a whole population can lose its gait
   space:
-    discount_g: {low: 4.8, high: 6.2}  # the low ones run and fall, which shows the others more than standing
+    discount: {low: 0.9918, high: 0.998, scale: horizon}  # the low ones run and fall, which shows the others more than standing
     target_sigma: {low: 0.1, high: 0.25, scale: log}
     actor_loss_weight: {low: 0.25, high: 1.5, scale: log}
     critic_loss_weight: {low: 0.5, high: 2.5, scale: log}

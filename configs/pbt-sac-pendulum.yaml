@@ -19,7 +19,7 @@ pbt:
   rounds: 12
   updates_per_round: 100
   space:
-    discount_g: {low: 2, high: 12}
+    discount: {low: 0.865, high: 0.9999939, scale: horizon}
     log_alpha: {low: -5, high: 0}
     actor_loss_weight: {low: 0.1, high: 10, scale: log}
     critic_loss_weight: {low: 0.1, high: 10, scale: log}

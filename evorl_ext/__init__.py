@@ -26,16 +26,20 @@ if TYPE_CHECKING:
     from evorl_ext.datasets.dataset import Dataset as Dataset
     from evorl_ext.datasets.load import load_dataset as load_dataset
     from evorl_ext.envs.base import Env as Env
+    from evorl_ext.envs.host import HostEnv as HostEnv
     from evorl_ext.envs.make import make_env as make_env
     from evorl_ext.networks.normalize import Scaling as Scaling
     from evorl_ext.networks.policy import Policy as Policy
     from evorl_ext.reports.report import report as report
+    from evorl_ext.search.scheduler import Decision as Decision
+    from evorl_ext.search.scheduler import Scheduler as Scheduler
+    from evorl_ext.search.scheduler import Scores as Scores
     from evorl_ext.spaces import Box as Box
     from evorl_ext.spaces import Discrete as Discrete
     from evorl_ext.spaces import MultiDiscrete as MultiDiscrete
     from evorl_ext.storage.policies import load_policy as load_policy
-    from evorl_ext.workflows.collect import collect as collect
     from evorl_ext.workflows.episodes import run_episodes as run_episodes
+    from evorl_ext.workflows.recording import collect as collect
 
 _HOMES = {
     **dict.fromkeys(("train", "resume", "replay", "make_workflow"), "api.training"),
@@ -45,7 +49,7 @@ _HOMES = {
     "Policy": "networks.policy",
     "Scaling": "networks.normalize",
     "load_dataset": "datasets.load",
-    "collect": "workflows.collect",
+    "collect": "workflows.recording",
     "Dataset": "datasets.dataset",
     "Batch": "buffers.batch",
     "Rollout": "buffers.rollout",
@@ -53,8 +57,10 @@ _HOMES = {
     "ReplayBuffer": "buffers.replay",
     "make_env": "envs.make",
     "Env": "envs.base",
+    "HostEnv": "envs.host",
     **dict.fromkeys(("Box", "Discrete", "MultiDiscrete"), "spaces"),
     "run_episodes": "workflows.episodes",
+    **dict.fromkeys(("Scheduler", "Scores", "Decision"), "search.scheduler"),
 }
 __all__ = [*_HOMES, "InputError", "SimulatorError", "DivergedError"]
 

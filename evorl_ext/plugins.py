@@ -196,7 +196,7 @@ def _describe(value: Any) -> str:
             return f"functools.partial({', '.join([_describe(value.func), *_keywords(value.keywords)])})"
         if _is_module_class(type(value)):
             fields = [f for f in dataclasses.fields(value) if f.init and f.name != "parent"]
-            changed = {f.name: own for f in fields if (own := getattr(value, f.name)) is not f.default}
+            changed = {f.name: given for f in fields if (given := getattr(value, f.name)) is not f.default}
             return f"{_dotted(type(value))}({', '.join(_keywords(changed))})"
         if getattr(value, "__module__", "") == "jax._src.nn.initializers" and "<locals>" in value.__qualname__:
             # An initialiser is a closure over the arguments that it was made with.

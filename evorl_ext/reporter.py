@@ -2,11 +2,14 @@
 
 import statistics
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 Callback = Callable[[dict[str, Any]], object]  # gets a line of metrics.jsonl; a true result ends the run
+HEARTBEAT = 20.0  # seconds
 BASELINES = {"random": "a random policy", "constant": "a constant action", "dataset": "the dataset's episodes"}
 
 
@@ -29,6 +32,21 @@ class Reporter:
         """The run has finished, and its report is about to be written."""
 
 
+@contextmanager
+def signs_of_life(reporter: Reporter, doing: str) -> Iterator[None]:
+    start, over = time.perf_counter(), threading.Event()
+
+    def tell() -> None:
+        while not over.wait(HEARTBEAT):
+            reporter.note(f"Still {doing}, after {time.perf_counter() - start:.0f} s ...")
+
+    threading.Thread(target=tell, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
 def points(value: float | None) -> str:
     """A return, whatever the size of the rewards."""
     return "none" if value is None else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
@@ -39,11 +57,11 @@ def gain_text(gain: dict[str, float]) -> str:
 
 
 def members_text(members: list[int]) -> str:
-    return f"member{'s' * (len(members) > 1)} {', '.join(map(str, members))}"
+    return f"{'members' if len(members) > 1 else 'member'} {', '.join(map(str, members))}"
 
 
 def baselines_text(baselines: dict[str, Any]) -> str:
-    return ", ".join(f"{BASELINES[name]} {points(own['mean_return'])}" for name, own in baselines.items())
+    return ", ".join(f"{BASELINES[name]} {points(played['mean_return'])}" for name, played in baselines.items())
 
 
 def fitness_text(line: dict[str, Any]) -> str:

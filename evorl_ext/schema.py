@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 FLOAT32_MIN, FLOAT32_MAX = 1.2e-38, 3.4e38
 INT32_MAX = 2**31 - 1
+MOST_EPISODES = 10**6
 
 
 def options_of(annotation: Any) -> tuple[Any, ...]:

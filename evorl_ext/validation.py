@@ -53,6 +53,8 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
             return f"{key} must be {example}, not {given!r}."
         case "tuple_type":
             return f"{key} must be a list, such as [64, 64], not {given!r}."
+        case "int_parsing" | "int_type" if type(None) in get_args(annotation):
+            return f"{key} must be a whole number or null, not {given!r}."
         case "value_error":
             text = str(problem["ctx"]["error"])
             return (f"{key}: " if key else "") + text + ("" if text.endswith(("?", ".")) else ".")

@@ -1,20 +1,23 @@
 """An agent of your own: behaviour cloning that favours well-rewarded steps. PBT tunes how strongly."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 import evorl_ext
+from evorl_ext import agents
 
 
 @dataclass(frozen=True)
-class Cloner:
-    obs_dim: int
-    action_dim: int
+class Cloner(agents.Agent):
+    needs = agents.Needs("dataset")
     width: int = 32  # a setting, as it changes a shape: agent.width
-    HYPERPARAMS: ClassVar[dict[str, float]] = {"lr": 0.1, "greed": 1.0}  # these can be searched
+
+    class Hyperparams(agents.Hyperparams):  # these can be searched
+        lr: float = 0.1
+        greed: float = 1.0
 
     def init(self, key: jax.Array, hyperparams: Any) -> Any:
         hidden = jax.random.normal(key, (self.obs_dim, self.width)) / self.obs_dim**0.5
@@ -25,11 +28,11 @@ class Cloner:
 
     def update(self, key: jax.Array, state: Any, batch: Any, hyperparams: Any) -> tuple[Any, dict[str, jax.Array]]:
         def loss(state: Any) -> jax.Array:
-            weights = jax.nn.softmax(hyperparams["greed"] * batch.reward)
+            weights = jax.nn.softmax(hyperparams.greed * batch.reward)
             return weights @ jnp.sum((self.act(key, state, batch.obs) - batch.action) ** 2, axis=-1)
 
         value, grads = jax.value_and_grad(loss)(state)
-        return jax.tree.map(lambda w, g: w - hyperparams["lr"] * g, state, grads), {"loss": value}
+        return jax.tree.map(lambda w, g: w - hyperparams.lr * g, state, grads), {"loss": value}
 
 
 CONFIG = {

@@ -6,6 +6,7 @@ A test checks that they are current.
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,18 @@ from pydantic import BaseModel
 
 import evorl_ext
 from evorl_ext import agents
-from evorl_ext.config.agent_classes import agent_config
-from evorl_ext.config.evolution import EvolutionConfig
-from evorl_ext.config.limits import LIMITS
-from evorl_ext.config.rnn import RNNConfig
+from evorl_ext.config.agents import agent_config
+from evorl_ext.config.evolution import STRATEGIES, EvolutionConfig, RNNConfig
+from evorl_ext.config.groups import GroupConfig
+from evorl_ext.config.resolve import LIMITS
 from evorl_ext.config.run import PBTRunConfig
-from evorl_ext.config.strategies import STRATEGIES
 from evorl_ext.schema import options_of
-from evorl_ext.workflows.pbt import PBT
+from evorl_ext.workflows.search import Search
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- scripts/make_docs.py writes the rest of this page. -->\n"
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+_INTERNAL = ("self", "anyone", "least_steps", "run", "warmed")  # arguments that only the package gives
 _CELL = {"|": "\\|", "\t": "tab"}
 # The public members of each class. Those not listed are the package's own.
 MEMBERS = {
@@ -38,7 +39,9 @@ MEMBERS = {
     "Rollout": "of",
     "Agent": "of init update act policy init_carry explore observe when",
     "Hyperparams": "replace",
-    "PBT": "init step train score select copy",
+    "HostEnv": "make start advance close",
+    "Scheduler": "init decide propose",
+    "Search": "init step train score select copy",
 }
 
 
@@ -68,7 +71,9 @@ def tables(by_title: dict[str, list[str]]) -> str:
 
 
 def config_keys() -> str:
-    by_title = {"Runs": rows(PBTRunConfig, skip=["agent"])}
+    by_title = {"Runs": rows(PBTRunConfig, skip=["agent", "groups"])}
+    fields = GroupConfig.model_fields.items()
+    by_title["Groups"] = [f"| `groups.NAME.{key}` | The run's |  | {field.description} |" for key, field in fields]
     by_title["Neuroevolution"] = rows(RNNConfig, "agent.") + rows(EvolutionConfig, "evolution.")
     for name, settings in STRATEGIES.items():
         by_title[f"`evolution.strategy: {name}`"] = rows(settings, "evolution.settings.")
@@ -88,16 +93,29 @@ def agent_tables(name: str) -> str:
     return text
 
 
+def markdown(doc: str) -> str:
+    """Of a docstring with Google's sections."""
+
+    def section(found: re.Match[str]) -> str:
+        title, body = found[1], textwrap.dedent(found[2]).strip()
+        if title == "Example":
+            return f"```pycon\n{body}\n```\n\n"
+        if title == "Returns":
+            return f"Returns: {' '.join(body.split())}\n\n"
+        items = re.sub(r"(?m)^([\w*, ]+): ", r"- `\1`: ", re.sub(r"\n +", " ", body))
+        return f"Raises:\n\n{items}\n\n" if title == "Raises" else f"{items}\n\n"
+
+    return re.sub(r"(?m)^(Args|Attributes|Returns|Raises|Example):\n((?:(?: {4}.*)?\n)+)", section, doc + "\n").strip()
+
+
 def entry(name: str, value: Any, level: int) -> str:
     value = value.fget if isinstance(value, property) else value
     call = ""
     if not (inspect.isclass(value) and (issubclass(value, Exception) or name in MEMBERS or name == "Dataset")):
-        given = [
-            p for p in inspect.signature(value).parameters.values() if p.name not in ("self", "anyone", "least_steps")
-        ]
+        given = [p for p in inspect.signature(value).parameters.values() if p.name not in _INTERNAL]
         call = str(inspect.Signature([p.replace(annotation=p.empty) for p in given]))
         call = re.sub(r"<function (\w+) at \w+>", r"optax.\1", call) if given or name == "Run.figures" else ""
-    doc = re.sub(r"(?m)^(\w+(?:, \w+)*): ", r"- `\1`: ", inspect.getdoc(value) or "")
+    doc = markdown(inspect.getdoc(value) or "")
     assert doc, f"{name} has no docstring"
     members = [entry(f"{name}.{own}", getattr(value, own), level + 1) for own in MEMBERS.get(name, "").split()]
     return f"\n{'#' * level} `{name}{call}`\n\n{doc}\n" + "".join(members)
@@ -106,7 +124,7 @@ def entry(name: str, value: Any, level: int) -> str:
 def api() -> str:
     text = "\n## `evorl_ext`\n" + "".join(entry(name, getattr(evorl_ext, name), 3) for name in evorl_ext.__all__)
     text += "\n## `evorl_ext.agents`\n" + "".join(entry(name, getattr(agents, name), 3) for name in agents.__all__)
-    members = (entry(f"workflow.{name}", getattr(PBT, name), 3) for name in MEMBERS["PBT"].split())
+    members = (entry(f"workflow.{name}", getattr(Search, name), 3) for name in MEMBERS["Search"].split())
     return (
         text + "\n## What `make_workflow` returns\n\nNeuroevolution has `init` and `step` alone.\n" + "".join(members)
     )

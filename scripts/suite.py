@@ -1,68 +1,115 @@
-"""Compare auto with one agent, random search and PBT at an equal budget, and print the table.
+"""Train every arm of a suite on each task and seed, and print its table.
 
-    python scripts/suite.py [--out FOLDER] [--tasks NAME ...] [--seeds 1 2 3 4 5]
+    python scripts/suite.py SUITE [--only TASK ...] [--seeds 1 2 3] [--data FOLDER] [--out FOLDER]
 
-Each result is saved as it comes, and the command goes on from those. Several processes may share a folder if they
-are given different tasks. Tune with other seeds, and never on the tasks that are set aside.
+SUITE is a YAML file, or the name of one in scripts/suites; schema.py there lists the keys. Each result is saved as it
+comes, and the command goes on from those. Several processes may share a folder if they are given different tasks.
+Tune with other seeds, and never on the tasks that are set aside.
 """
 
 import argparse
 import itertools
 import json
-import tempfile
+import re
+import shutil
+import sys
 from pathlib import Path
-from typing import Any
 
-from suites.methods import METHODS, config_of
-from suites.table import table
-from suites.tasks import TASKS
+from suites import data, logs, methods, tables, trials
+from suites.schema import Result, Suite, filled
 
-from evorl_ext.cli.cache import use_compile_cache
+from evorl_ext import InputError
+from evorl_ext.cli.main import use_compile_cache
+from evorl_ext.planning.plan import draft
+from evorl_ext.population.devices import request_cpu_devices
 
-_SPENT = ("updates", "env_steps", "fitness_episodes", "agent", "learned")
 
-
-def results_in(folder: Path) -> list[dict[str, Any]]:
-    path = folder / "results.jsonl"
+def results_in(path: Path) -> list[Result]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
-def run_seed(name: str, seed: int, methods: list[str], folder: Path) -> None:
-    from suites.data import dataset
-
-    import evorl_ext
-    from evorl_ext.planning.plan import draft
-    from evorl_ext.reporter import Reporter
-    from evorl_ext.runs.auto import planned
-
-    task = TASKS[name]
-    given = task.env | {"seed": seed, "budget.updates": task.updates, "fitness.test_episodes": task.test_episodes}
-    given |= {"data.path": str(dataset(name, task, folder))} if task.data else {}
-    plan = planned("auto", given, *draft("auto", given), Reporter())[0].resolved()
-    for method in methods:
-        with tempfile.TemporaryDirectory() as scratch:
-            summary = evorl_ext.train(config_of(method, plan), out=scratch, quiet=True).summary
-        result = {"task": name, "seed": seed, "method": method, "score": summary["test_return"]}
-        result["baseline"] = max(summary["baselines"][own]["mean_return"] for own in ("random", "constant"))
-        with open(folder / "results.jsonl", "a") as file:
-            print(line := json.dumps(result | {key: summary[key] for key in _SPENT}), file=file)
-        print(line, flush=True)
+def slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name).strip("-").lower()
 
 
-def main() -> None:
+def places_of(name: str, seed: int, options: argparse.Namespace) -> dict[str, Path]:
+    """What a word's $NAME stands for."""
+    places = {"RUNS": options.out / "runs" / f"{slug(name)}-{seed}", "DATASET": options.out / "data" / slug(name)}
+    return places | {"DATA": options.data} if options.data else places
+
+
+def check(suite: Suite, options: argparse.Namespace) -> None:
+    """Every config, before the first one trains."""
+    if unknown := set(options.only or ()) - suite.tasks.keys():
+        raise InputError(f"--only: there is no task {unknown.pop()}. Choose from: {', '.join(suite.tasks)}.")
+    for name in options.only or suite.tasks:
+        for words in suite.arms_of(name).values():
+            preset, *overrides = filled(words, places_of(name, 0, options))
+            if preset != trials.ZOO and not suite.tasks[name].plant and "$RUNS" not in "".join(words):
+                draft(preset, overrides)
+
+
+def run_seed(suite: Suite, name: str, seed: int, options: argparse.Namespace) -> None:
+    """Its runs are kept until all its arms have a result, so that an unfinished one resumes."""
+    task, places, path = suite.tasks[name], places_of(name, seed, options), options.out / "results.jsonl"
+    done = {result["method"]: result for result in results_in(path) if (result["task"], result["seed"]) == (name, seed)}
+    for arm, written in suite.arms_of(name).items():
+        words = [trials.with_share(word, options.share) for word in written]
+        if arm in done and done[arm].get("config", words) != words:
+            raise InputError(f"{path} has {name}, {arm} with another config. Choose another --out.")
+        if arm in done or arm not in (options.arms or [arm]):
+            continue
+        preset, *overrides = filled([*words, f"seed={seed}"], places)
+        out = places["RUNS"] / slug(arm)
+        if task.dataset:
+            data.record(task.dataset, task.config, places["DATASET"])
+        if suite.table == "verdicts":
+            result = logs.trial(task, preset, overrides, seed, out)
+        elif suite.table == "leads":
+            result = trials.trained(methods.config_of(arm, methods.plan_of(overrides)), [], out)
+        elif preset == trials.ZOO:
+            result = trials.by_the_zoo(overrides, options.out / "sb3")
+        elif suite.timed:
+            result = trials.timed(preset, overrides, out, options.out / "cache" if options.warm else None)
+        else:
+            result = trials.trained(preset, overrides, out, task.until, suite.normalize)
+        line = json.dumps({"task": name, "seed": seed, "method": arm, "config": words} | result)
+        with open(path, "a") as file:
+            print(line, file=file)
+        print(line, file=sys.stderr, flush=True)
+    shutil.rmtree(places["RUNS"], ignore_errors=True)
+
+
+def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("studies/suite"))
-    parser.add_argument("--tasks", nargs="*", choices=list(TASKS), default=list(TASKS), help="none only prints")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    args = parser.parse_args()
+    parser.add_argument("suite")
+    parser.add_argument("--only", nargs="*", metavar="TASK", help="with none, it only prints the table")
+    parser.add_argument("--arms", nargs="+", metavar="ARM")
+    parser.add_argument("--seeds", type=int, nargs="+")
+    parser.add_argument("--data", type=Path, help="the folder of the public datasets")
+    parser.add_argument("--out", type=Path, help="by default studies/SUITE")
+    parser.add_argument("--share", type=float, default=1.0, help="of each budget.minutes")
+    parser.add_argument("--warm", action="store_true", help="fill the compile cache before a timed run")
+    options = parser.parse_args(argv)
+    options.out = (options.out or Path("studies", Path(options.suite).stem)).absolute()
     use_compile_cache()
-    args.out.mkdir(parents=True, exist_ok=True)
-    for seed, name in itertools.product(args.seeds, args.tasks):
-        done = {own["method"] for own in results_in(args.out) if (own["task"], own["seed"]) == (name, seed)}
-        if methods := [method for method in METHODS if method not in done]:
-            run_seed(name, seed, methods, args.out)
-    print(table(results_in(args.out)))
+    request_cpu_devices()
+    try:
+        suite = Suite.read(options.suite)
+        if names := suite.tasks if options.only is None else options.only:
+            check(suite, options)
+        options.out.mkdir(parents=True, exist_ok=True)
+        for seed, name in itertools.product(options.seeds or suite.seeds, names):
+            run_seed(suite, name, seed, options)
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        return 1
+    print(tables.table(suite, results_in(options.out / "results.jsonl")))
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import pytest
 from hypothesis import settings
-from jax._src import compiler
+from jax._src import compiler, lru_cache
 
 # More devices than cores, so that uneven populations are tested on any machine.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -39,7 +39,8 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_compilation_cache_max_size", 2**32)  # a bounded cache is locked while it is written
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+lru_cache.LRUCache._evict_if_needed = lambda *_, **__: None  # it never fills, and this reads every entry at each write
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -47,8 +48,22 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Quick files come last, so that both workers end together."""
-    items.sort(key=lambda item: item.path.parent.name in ("buffers", "config", "datasets", "networks", "search"))
+    """Files that throw compiled programs away follow those that share them. Quick ones fill the end."""
+    forgetful = {item.path for item in items if {"optimised", "fresh_programs"} & set(item.fixturenames)}
+    quick = ("buffers", "config", "datasets", "networks", "search")
+    items.sort(key=lambda item: (item.path.parent.name in quick, item.path in forgetful))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _racers_share_programs():
+    """A run with its user's own classes is always traced afresh, as they may have changed. Ours never do."""
+    from evorl_ext.config.run import RunConfig
+
+    usual = RunConfig.own_objects.fget
+    with pytest.MonkeyPatch.context() as patch:
+        changeable = property(lambda config: [name for name in usual(config) if "python:racers." not in name])
+        patch.setattr(RunConfig, "own_objects", changeable)
+        yield
 
 
 @pytest.fixture
@@ -59,11 +74,11 @@ def real_data():
 
 
 def forget_programs():
-    from evorl_ext.config.environment import _library_env
-    from evorl_ext.runs.programs import _shared
+    from evorl_ext.backend.compiling import jitted
+    from evorl_ext.build.simulator import _from_a_library
 
-    _library_env.cache_clear()
-    _shared.cache_clear()
+    _from_a_library.cache_clear()
+    jitted.cache_clear()
 
 
 @pytest.fixture

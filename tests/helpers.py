@@ -1,10 +1,14 @@
 """Tiny environments, agents and files whose right answers are known."""
 
+import functools
 import json
+import shutil
 import tarfile
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import jax
@@ -15,11 +19,17 @@ import pytest
 from evorl_ext.agents import Agent
 from evorl_ext.agents.declare import declarations
 from evorl_ext.buffers.batch import Batch
+from evorl_ext.build.experiment import Loaded
 from evorl_ext.cli.main import main
 from evorl_ext.envs.base import Env
 from evorl_ext.networks.normalize import Scaling
+from evorl_ext.planning.plan import draft
+from evorl_ext.reporter import PlainReporter
+from evorl_ext.runs.lifecycle import build_experiment
 from evorl_ext.spaces import Box
-from evorl_ext.storage.folder import FORMAT_VERSION
+from evorl_ext.storage.folder import FORMAT_VERSION, RunFolder
+from evorl_ext.storage.policies import Policies, save_policies
+from evorl_ext.trees import repeat
 
 KEY = jax.random.key(0)
 TINY = ["agent.hidden_sizes=[8]", "agent.batch_size=8", "pbt.rounds=3", "pbt.updates_per_round=4"]
@@ -149,11 +159,38 @@ def call(capsys, *args):
     return stop.value.code, *capsys.readouterr()
 
 
+def save_alone(folder, policy):
+    """As the only member of that run."""
+    policies = Policies({"main": repeat(policy, 1)}, ["main"], 0, policy)
+    save_policies(RunFolder(folder), policies, SimpleNamespace(agent=None))
+
+
 def unpack_stored(folder, version=FORMAT_VERSION):
     """Tiny runs of every kind, which cost no compiling: `sac-finished`, `ga-unfinished` and so on."""
-    with tarfile.open(Path(__file__).parent / "stored" / f"format-{version}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.copytree(_unpacked(version).name, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     return folder
+
+
+@functools.cache
+def _unpacked(version):
+    scratch = tempfile.TemporaryDirectory()
+    with tarfile.open(Path(__file__).parent / "stored" / f"format-{version}.tar.xz") as archive:
+        archive.extractall(scratch.name, filter="data")
+    return scratch
+
+
+def built(config, overrides=(), resuming=False):
+    """All that a run would train with."""
+    return build_experiment(draft(config, overrides)[0], Loaded(), PlainReporter(), resuming)
+
+
+def traced_round(experiment):
+    """On shapes alone, laid out over the devices as in a run."""
+    workflow, inputs = experiment.workflow, experiment.inputs_for(experiment.config, None)
+    state = jax.eval_shape(workflow.init, KEY, inputs)
+    where = workflow.population.shardings(state)
+    state = jax.tree.map(lambda leaf, at: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=at), state, where)
+    return jax.jit(workflow.step, donate_argnums=0).trace(state)
 
 
 @contextmanager

@@ -17,12 +17,19 @@ import functools
 from jax._src.lib import _jax
 _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
 """
+# As in conftest.py. And gymnax takes over a second to import libraries that it only draws with.
+_QUICKER = """
+import sys, unittest.mock
+from jax._src import lru_cache
+lru_cache.LRUCache._evict_if_needed = lambda *_, **__: None
+sys.modules |= dict.fromkeys(["seaborn", "matplotlib", "matplotlib.pyplot"], unittest.mock.MagicMock())
+"""
 _COMMAND = "from evorl_ext.cli.main import main; main()"
 
 
 def launch(*args, devices=4, env=None, code="", main=_COMMAND):
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (env or {})
-    command = [sys.executable, "-c", code + _ON_LOOPBACK + main, *map(str, args)]
+    command = [sys.executable, "-c", code + _ON_LOOPBACK + _QUICKER + main, *map(str, args)]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

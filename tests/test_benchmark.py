@@ -4,14 +4,14 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from benchmarks import work
+from benchmarks import loading, work
 from benchmarks.comparisons import comparisons
 from benchmarks.main import compare, learning_text, main, table
 from benchmarks.ours import rounds, update_flops
 from benchmarks.worker import learning
 
 import evorl_ext
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 
 
 def worker(label, rates, order):
@@ -58,8 +58,8 @@ def test_every_config_loads_and_peers_get_a_device_per_core():
     for comparison in comparisons(2).values():
         for contender in (comparison.ours, *comparison.rivals):
             if config := contender.arguments.get("config"):
-                load_config(config[0], config[1:])
-        assert not comparison.rivals[0].is_peer or {rival.cpu_devices for rival in comparison.rivals} == {1, 2}
+                resolve(config[0], config[1:])
+        assert comparison.rivals[0].module != "peers" or {rival.cpu_devices for rival in comparison.rivals} == {1, 2}
     assert [rival.cpu_devices for rival in comparisons(6)["evorl-64"].rivals] == [1, 4]
 
 
@@ -81,3 +81,8 @@ def test_earlier_figures_are_not_overwritten(tmp_path, capsys):
         main(["--out", str(out)])
     assert "exists already" in capsys.readouterr().err
     assert out.read_text() == "kept"
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_both_sides_read_the_files_that_loading_writes(log):
+    assert [loading.read(3000, log, plain).once() for plain in (False, True)] == [3000, 3000]

@@ -2,7 +2,9 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import make_docs
+import numpy as np
 import pytest
 import typer
 from helpers import TINY, unpack_stored
@@ -13,7 +15,7 @@ from evorl_ext.cli.main import app
 from evorl_ext.config import yaml_text
 from evorl_ext.config.changes import leaves
 from evorl_ext.planning.plan import draft
-from evorl_ext.runs.inherit import with_inherited
+from evorl_ext.runs.derived import with_inherited
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -48,6 +50,7 @@ def first_run(tmp_path, monkeypatch):
     stored = unpack_stored(tmp_path)
     (stored / "sac-finished").rename(tmp_path / "runs" / "first")
     (stored / "rebrac-finished").rename(tmp_path / "runs" / "offline")
+    (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
 
     tiny = {key: yaml_text.parse(value, key) for key, value in (text.split("=") for text in TINY)}
@@ -66,13 +69,20 @@ def test_python_in_the_docs_runs(code, first_run):
         if f"policy.{format}" in code:
             evorl_ext.load_run("runs/first").export(f"policy.{format}")
     exec(code, names := {})
-    assert names.keys() & {"action", "run", "metrics", "fitness", "agent"}
+    if "run" in names:
+        made = names["run"].history["fitness"].to_numpy()
+    else:
+        made = next(names[name] for name in ("action", "fitness", "metrics", "states") if name in names)
+    assert np.isfinite(jax.tree.leaves(made)[0]).all()
 
 
 @pytest.mark.parametrize("script", blocks("sh"))
 def test_commands_in_the_docs_parse_and_their_configs_are_valid(script, first_run):
     script = script.replace("\\\n", "")
-    commands, scripts = re.findall(r"evorl-ext ([^;\n]*)", script), re.findall(r"(?:scripts|examples)/[\w/.-]+", script)
+    commands, scripts = (
+        re.findall(r"evorl-ext ([^;\n]*)", script),
+        re.findall(r"(?:scripts|examples|tests)/[\w/.-]+", script),
+    )
     assert commands or scripts or ".venv/bin/pytest" in script, "nothing in this block is checked"
     for line in commands:
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)

@@ -60,14 +60,16 @@ def test_the_own_environment_is_learned_and_drawn(tmp_path, monkeypatch):
 class Wanderer(Cloner):
     """It gathers its own data, and keeps a random key and a Python number in its state."""
 
+    needs = evorl_ext.agents.Needs("replay")
+
     def init(self, key, hyperparams):
         return super().init(key, hyperparams), key, 0
 
     def act(self, key, state, obs):
         return jnp.tanh(jnp.tanh(obs @ state[0]["hidden"]) @ state[0]["out"])
 
-    def explore(self, key, state, obs):
-        return jax.random.normal(key, (self.action_dim,))
+    def explore(self, key, state, carry, obs, hyperparams):
+        return jnp.clip(jax.random.normal(key, (len(obs), self.action_dim)), -1, 1), carry
 
     def update(self, key, state, batch, hyperparams):
         weights, metrics = Cloner(self.obs_dim, self.action_dim).update(key, state[0], batch, hyperparams)
@@ -90,7 +92,7 @@ class Clumsy(Cloner):
     [
         ({"agent.name": "python:nowhere.Agent"}, "PYTHONPATH"),
         ({"agent.name": "python:json.loads"}, "is not a class"),
-        ({"agent.name": dict}, "has no init method"),
+        ({"agent.name": dict}, "subclass of evorl_ext.agents.Agent"),
         ({"agent.name": Clumsy}, "must return the new state and a dict"),
         ({"agent.widht": 3}, "Did you mean 'agent.width'"),
         ({"pbt.space.width": {"low": 1, "high": 9}}, "changes a shape"),

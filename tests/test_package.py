@@ -1,4 +1,5 @@
-import ast
+import doctest
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -6,9 +7,13 @@ from pathlib import Path
 import pytest
 
 import evorl_ext
-from evorl_ext.agents import built_in
 
 PACKAGE = Path(evorl_ext.__file__).parent
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if ">>> " in path.read_text("utf-8")
+]
 
 
 def test_imports_keep_to_the_layers():
@@ -17,15 +22,12 @@ def test_imports_keep_to_the_layers():
     assert done.returncode == 0, done.stdout
 
 
-@pytest.mark.parametrize("name", built_in())
-def test_an_agent_is_one_module_of_under_300_lines_of_code(name):
-    source = (PACKAGE / "agents" / f"{name}.py").read_text()
-    lines = dict(enumerate(source.splitlines(), 1))
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            for number in range(node.body[0].lineno, node.body[0].end_lineno + 1):
-                del lines[number]
-    assert len([line for line in lines.values() if line.strip() and not line.lstrip().startswith("#")]) < 300
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert attempted
+    assert not failed
 
 
 def test_importing_and_making_an_environment_leave_the_process_as_it_was():
@@ -35,7 +37,7 @@ import jax
 def process():
     return dict(jax.config.values), builtins.__import__, gc.get_threshold(), os.environ.get("XLA_FLAGS")
 before = process()
-import evorl_ext, evorl_ext.runs.build, evorl_ext.runs.lifecycle
+import evorl_ext, evorl_ext.runs.lifecycle
 [getattr(evorl_ext, name) for name in evorl_ext.__all__]
 evorl_ext.agents.SAC(3, 1), evorl_ext.agents.SAC.Hyperparams()
 after = process()

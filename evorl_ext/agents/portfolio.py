@@ -51,7 +51,6 @@ class Portfolio(ActorAgent):
     def in_effect(cls, values: Mapping[str, Any]) -> tuple[str | None, dict[str, Any]]:
         name = values["algorithm"]
         unread = declarations(cls.Hyperparams).keys() - declarations(_AGENTS[name].Hyperparams).keys() - {"algorithm"}
-        unread |= {"discount_g"} if "discount" in unread else set()
         return name, {key: value for key, value in values.items() if key not in unread}
 
     @cached_property

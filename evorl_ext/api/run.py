@@ -14,9 +14,8 @@ from evorl_ext.reports import page, text
 from evorl_ext.reports.figures import figures
 from evorl_ext.reports.findings import findings
 from evorl_ext.reports.report import facts
-from evorl_ext.storage.folder import SUMMARY, RunFolder
+from evorl_ext.storage.folder import SUMMARY, RunFolder, gaps_text
 from evorl_ext.storage.history import History
-from evorl_ext.storage.record import gaps_text
 from evorl_ext.storage.trust import opening
 
 if TYPE_CHECKING:
@@ -35,7 +34,12 @@ class Summary(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder, at `path`. It keeps up with a run in progress, and can stand wherever a path is wanted."""
+    """A run folder. It keeps up with a run in progress, and can stand wherever a path is wanted.
+
+    Attributes:
+        path: The folder.
+        trust: As in `load_run`.
+    """
 
     path: Path
     trust: bool | None = field(default=None, repr=False, compare=False)
@@ -82,10 +86,9 @@ class Run:
 
         past = self._read()
         values = past.schedule()
-        shown = [*past.varied, *(["discount"] if "discount_g" in past.varied else [])]
         (rounds,) = past.trained.nonzero()
         columns = {"member": past.lineage[rounds], "fitness": past.of_winner(past.fitness)[rounds]}
-        return pd.DataFrame(columns | {k: values[k] for k in shown}, pd.Index(rounds + 1, name="round"))
+        return pd.DataFrame(columns | {k: values[k] for k in past.varied}, pd.Index(rounds + 1, name="round"))
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -105,20 +108,36 @@ class Run:
         return {name: Figure(figure) for name, figure in figures(self._read()).items()}
 
     def policy(self, member: int | None = None) -> "Policy":
-        """The winner's policy, or another member's."""
+        """Load a policy, as `load_policy` does.
+
+        Args:
+            member: Whose; by default the winner's.
+        """
         from evorl_ext.storage.policies import load_policy
 
         return load_policy(self.path, member, trust=self.trust)
 
     def export(self, out: str | os.PathLike[str], format: str | None = None, *, member: int | None = None) -> Path:
-        """Write a policy as `onnx` or `stablehlo`; by default, as the suffix of `out` says."""
+        """Write a policy as a file to deploy, and return its path.
+
+        Args:
+            out: A file that does not exist yet.
+            format: `onnx` or `stablehlo`; by default, as the suffix of `out` says.
+            member: Whose policy; by default the winner's.
+        """
         from evorl_ext.export.export import export_policy
 
         with opening(self.path, self.trust, PlainReporter().note):
             return export_policy(self.path, out, format, member, PlainReporter()).path
 
     def render(self, out: str | os.PathLike[str], *, member: int | None = None, seed: int = 0) -> Path:
-        """Write a GIF of one episode."""
+        """Write a GIF of one episode, and return its path.
+
+        Args:
+            out: A file that does not exist yet.
+            member: Whose policy; by default the winner's.
+            seed: Picks the episode.
+        """
         from evorl_ext.reports.render import render_run
 
         with opening(self.path, self.trust, PlainReporter().note):
@@ -136,8 +155,13 @@ class Run:
 
 
 def load_run(path: str | os.PathLike[str], *, trust: bool | None = None) -> Run:
-    """The run in `path`, finished or not.
+    """Open a run, finished or not.
 
-    The `python:` names in it are imported only if the run is yours. `trust=True` allows that, and `False` forbids it.
+    Args:
+        path: Its folder.
+        trust: Whether to import the `python:` names in it, which runs their code. By default, only if it is yours.
+
+    Returns:
+        The run.
     """
     return Run(RunFolder.open(path).path, trust)

@@ -10,25 +10,22 @@ from typing import TYPE_CHECKING, Any
 from evorl_ext import plugins
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
-from evorl_ext.config.changes import changes, same_agent
-from evorl_ext.config.extension import schedules_to_stretch
+from evorl_ext.config.changes import changes, same_agent, schedules_to_stretch
 from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, stack
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 from evorl_ext.config.run import RunConfig
-from evorl_ext.envs.gymnasium import closing_simulators
+from evorl_ext.envs.host import closing_simulators
 from evorl_ext.errors import DivergedError, InputError, argument
 from evorl_ext.planning.plan import draft
 from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
-from evorl_ext.runs.inherit import with_inherited
-from evorl_ext.runs.replay import replay_config
+from evorl_ext.runs.derived import replay_config, with_inherited
 from evorl_ext.runs.signals import Signals
 from evorl_ext.storage.folder import REPORT, RunFolder
-from evorl_ext.storage.migrations import current_config
 from evorl_ext.storage.trust import opening, remember
 
 if TYPE_CHECKING:
-    from evorl_ext.runs.job import Workflow
+    from evorl_ext.build.experiment import Experiment
 
 
 PathLike = str | os.PathLike[str]
@@ -43,11 +40,28 @@ def train(
     callback: Callback | None = None,
     trust: bool | None = None,
 ) -> Run:
-    """Run a preset, a YAML file or a dict, with `overrides` such as `["population.size=16"]`.
+    """Train a population, and save its policies and its report.
 
-    The run is written to `out`, or to a new folder under `runs/`. Bad input raises `InputError`.
-    `callback` gets each line of metrics.jsonl, and ends the run early by returning True.
-    `trust` is for the run that `start_from` names, as in `load_run`.
+    Args:
+        config: A preset such as `auto`, a YAML file, or a dict.
+        overrides: Keys to change, as `["population.size=16"]` or as a dict.
+        out: The run's folder; by default a new one under `runs/`.
+        quiet: Print nothing.
+        callback: Gets each line of metrics.jsonl, and ends the run early by returning True.
+        trust: For the run that `start_from` names, as in `load_run`.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: The config, the data or the simulator cannot be used. Nothing has been written.
+
+    Example:
+        >>> import evorl_ext
+        >>> small = {"population.size": 2, "agent.hidden_size": 3, "env_options.max_steps": 10}
+        >>> run = evorl_ext.train("ga-rnn-cartpole", small | {"evolution.generations": 1}, quiet=True)
+        >>> evorl_ext.resume(run, ["evolution.generations=2"], quiet=True).summary["rounds"]
+        2
     """
     return train_with(_reporter(quiet), config, overrides, out, callback, trust)
 
@@ -60,9 +74,17 @@ def resume(
     callback: Callback | None = None,
     trust: bool | None = None,
 ) -> Run:
-    """Go on with the run in `path`, exactly where it would have gone. `["pbt.rounds=40"]` extends it.
+    """Go on with a run, exactly where it would have gone.
 
-    The `python:` names in the run are imported only if it is yours, or with `trust=True`.
+    Args:
+        path: The run's folder.
+        overrides: Keys to change. `["pbt.rounds=40"]` extends it.
+        quiet: Print nothing.
+        callback: As in `train`.
+        trust: As in `load_run`.
+
+    Returns:
+        The finished run.
     """
     return resume_with(_reporter(quiet), path, overrides, callback, trust)
 
@@ -76,7 +98,19 @@ def replay(
     callback: Callback | None = None,
     trust: bool | None = None,
 ) -> Run:
-    """Train a population of fresh seeds with the schedule of the winner in `path`."""
+    """Train a population of fresh seeds with the hyperparameters that a run's winner had in each round.
+
+    Args:
+        path: That run's folder.
+        overrides: Keys to change, such as `["population.size=5"]` for five seeds.
+        out: The new run's folder; by default a new one under `runs/`.
+        quiet: Print nothing.
+        callback: As in `train`.
+        trust: As in `load_run`.
+
+    Returns:
+        The new run, whose `table` says what the schedule is worth.
+    """
     return replay_with(_reporter(quiet), path, overrides, out, callback, trust)
 
 
@@ -106,17 +140,17 @@ def train_with(
         config, notes = draft(source, overrides)
         folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
+        from evorl_ext.planning.measure import planned
         from evorl_ext.population.cluster import is_distributed
-        from evorl_ext.runs.auto import planned
-        from evorl_ext.runs.lifecycle import start_run
+        from evorl_ext.runs.lifecycle import Caller, start_run
 
         if out is None and is_distributed():
             raise InputError(
                 f"{argument('out')} is needed with several processes, so that they agree on the run's folder."
             )
-        config, notes, known = planned(source, overrides, config, notes, reporter)
+        config, notes, loaded = planned(source, overrides, config, notes, reporter)
         with _reported(folder, reporter):
-            start_run(config, notes, folder, reporter, callback, signals, began, known)
+            start_run(config, notes, folder, Caller(reporter, callback, signals, began), loaded)
     return Run(folder.path)
 
 
@@ -151,22 +185,22 @@ def resume_with(
         if _has_finished(folder, config):
             _say_it_has_finished(folder, config, changed, reporter)
         else:
-            from evorl_ext.runs.lifecycle import resume_run
+            from evorl_ext.runs.lifecycle import Caller, resume_run
 
             with _reported(folder, reporter):
-                resume_run(config, notes, folder, reporter, callback, signals, began)
+                resume_run(config, notes, folder, Caller(reporter, callback, signals, began))
     return Run(folder.path, getattr(path, "trust", None) if trust is None else trust)
 
 
 def _config_to_resume(folder: RunFolder, overrides: Overrides) -> tuple[RunConfig, list[str], list[str]]:
     """The config, its notes, and the keys that the overrides change."""
-    stored = current_config(folder.config())
+    stored = folder.config()
     same_agent(stored, stack(stored, overrides)[0])
-    config, notes = load_config(stored, overrides)
-    changed = list(changes(load_config(stored)[0], config))
-    trained_with = load_config(current_config(folder.saved_config() or stored))[0]  # config.yaml may have been edited
+    config, notes = resolve(stored, overrides)
+    changed = list(changes(resolve(stored)[0], config))
+    trained_with = resolve(folder.saved_config() or stored)[0]  # config.yaml may have been edited
     if keys := schedules_to_stretch(trained_with, config):
-        config, notes = load_config(stored, [*as_layers(overrides), dict.fromkeys(keys)])
+        config, notes = resolve(stored, [*as_layers(overrides), dict.fromkeys(keys)])
         notes.append(f"{' and '.join(keys)} followed the run's length, and is stretched over the new one.")
     return config, notes, changed
 
@@ -230,26 +264,48 @@ def replay_with(
 
 
 @closing_simulators()
-def make_workflow(config: Source, overrides: Overrides = (), *, trust: bool | None = None) -> tuple["Workflow", Any]:
-    """A config's pure functions and their inputs, for a loop of your own.
+def make_workflow(config: Source, overrides: Overrides = (), *, trust: bool | None = None) -> tuple[Any, Any]:
+    """Make a config's pure functions, for a loop of your own.
 
     Start with `state = workflow.init(key, inputs)`; a round is `state, metrics = workflow.step(state)`.
-    `trust` is for the run that `start_from` names, as in `load_run`.
+
+    Args:
+        config: A preset, a YAML file or a dict.
+        overrides: Keys to change.
+        trust: For the run that `start_from` names, as in `load_run`.
+
+    Returns:
+        The workflow, and its inputs.
     """
-    with _opening_its_start(config, overrides, trust, PlainReporter()):
-        overrides = with_inherited(config, overrides)
-        checked, notes = draft(config, overrides)
-
-        from evorl_ext.runs.auto import planned
-        from evorl_ext.runs.build import build_job
-
-        checked, _, known = planned(config, overrides, checked, notes, PlainReporter())
-        job = build_job(checked, PlainReporter(), known)
-    if not is_planned(job.config):
+    experiment, _ = _built(config, overrides, trust, PlainReporter())
+    if not is_planned(experiment.config):
         raise InputError("budget.minutes is kept by train, and not by a loop of your own. Set budget.updates instead.")
-    if job.scores_on_host:
+    if experiment.workflow.uses_the_host:
         raise InputError(
             "A pure step cannot play Gymnasium episodes, or call a fitness.function that cannot be traced. Use train, "
             "or offline, set fitness.method=fqe."
         )
-    return job.workflow, job.inputs
+    return experiment.workflow, experiment.inputs(experiment.config)
+
+
+@closing_simulators()
+def dry_run(reporter: Reporter, source: Source, overrides: Overrides, trust: bool | None = None) -> dict[str, Any]:
+    """The whole config that `train` would use, once it has told the plan. It trains nothing, and writes nothing."""
+    experiment, notes = _built(source, overrides, trust, reporter)
+    for note in notes:
+        reporter.note(note)
+    return experiment.config.resolved()
+
+
+def _built(
+    source: Source, overrides: Overrides, trust: bool | None, reporter: Reporter
+) -> tuple["Experiment", list[str]]:
+    with _opening_its_start(source, overrides, trust, reporter):
+        overrides = with_inherited(source, overrides)
+        config, notes = draft(source, overrides)
+
+        from evorl_ext.planning.measure import planned
+        from evorl_ext.runs.lifecycle import build_experiment
+
+        config, notes, loaded = planned(source, overrides, config, notes, reporter)
+        return build_experiment(config, loaded, reporter), notes

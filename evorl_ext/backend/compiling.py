@@ -1,25 +1,41 @@
-"""Ways to spend less time on compiling."""
+"""The stages of a round, and ways to spend less time on compiling them."""
 
-from typing import Any, Generic, TypeVar
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import jax
 
 from evorl_ext.backend.hardware import on_cpu
 
-T = TypeVar("T")
+
+class Stage(NamedTuple):
+    """A call of `function(*static, *args)`. A run compiles one program for each `name`."""
+
+    name: Hashable
+    function: Callable[..., Any]
+    static: tuple[Any, ...]
+    args: tuple[Any, ...]
+    donated: int = 0  # so many of the first `args` may be written over
+    quick: bool = False  # it takes longer to compile than to run
+    on_host: bool = False  # it cannot be compiled
 
 
-class ByIdentity(Generic[T]):
-    """A key for a cache of programs. A user's object may have no hash, or equal one that behaves otherwise."""
+RunStage = Callable[[Stage], Any]
 
-    def __init__(self, value: T) -> None:
-        self.value = value
 
-    def __hash__(self) -> int:
-        return id(self.value)
+def directly(stage: Stage) -> Any:
+    """Runs a stage as a plain function, so that it is part of whatever the caller compiles."""
+    return stage.function(*stage.static, *stage.args)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.value is self.value
+
+@functools.lru_cache(maxsize=256)
+def jitted(function: Callable[..., Any], static: tuple[Any, ...], donated: int, quick: bool) -> Any:
+    """The same object for equal arguments, so that another seed or a resumed run compiles nothing."""
+    call = functools.wraps(function)(functools.partial(function, *static))
+    del call.__wrapped__  # or JAX would take the static arguments for the first ones
+    options = quick_to_compile() if quick else None
+    return jax.jit(call, donate_argnums=tuple(range(donated)), compiler_options=options)
 
 
 def quick_to_compile() -> dict[str, Any] | None:

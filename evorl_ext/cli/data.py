@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from evorl_ext.cli.imports import importing
-from evorl_ext.cli.options import AsJson, Seed, Trust
-from evorl_ext.config.limits import MOST_EPISODES
+from evorl_ext.cli.options import AsJson, Seed, Trust, importing
+from evorl_ext.schema import MOST_EPISODES
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at a dataset, or record one.")
 
@@ -23,7 +22,7 @@ def info(
     as_json: AsJson = False,
 ) -> None:
     """Show what is read from a dataset, how its episodes are cut, and what looks wrong."""
-    from evorl_ext.config.data_info import data_info
+    from evorl_ext.build.dataset import data_info
 
     facts = data_info(path, overrides or ())
     print(json.dumps(facts, allow_nan=False) if as_json else _info_text(facts))
@@ -47,7 +46,7 @@ def collect(
 ) -> None:
     """Write a Minari dataset from a saved or random policy."""
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.runs.collect import collect_dataset, target
+    from evorl_ext.runs.saved_policy import collect_dataset, target
 
     folder, dataset_id = target(out, dataset_id)
     with importing(run, trust, env) if run else nullcontext():
@@ -84,7 +83,7 @@ def _info_text(facts: dict[str, Any]) -> str:
         "Environment": facts["env_id"],
     }
     rows |= {f"Columns, {role}": ", ".join(names) for role, names in facts["columns"].items()}
-    columns = facts["columns"] | ({"obs": own.entries} if (own := Labels.from_json(facts["labels"])) else {})
+    columns = facts["columns"] | ({"obs": labels.entries} if (labels := Labels.from_json(facts["labels"])) else {})
     for role in ("obs", "action"):
         names = entry_names(columns.get(role), facts[f"{role}_dim"])
         ranges = zip(names, facts[f"{role}_min"], facts[f"{role}_max"], strict=True)

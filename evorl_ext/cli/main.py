@@ -4,21 +4,50 @@ import json
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from evorl_ext.cli import cluster, data, results
-from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.cli.options import AsJson, NewDir, Overrides, RunDir, Trust
+from evorl_ext.cli import data, results
+from evorl_ext.cli.options import (
+    AsJson,
+    Cluster,
+    Coordinator,
+    NewDir,
+    NumProcesses,
+    Overrides,
+    ProcessId,
+    RunDir,
+    Trust,
+)
 from evorl_ext.cli.training import run_training
 from evorl_ext.errors import ON_COMMAND_LINE, DivergedError, InputError
+from evorl_ext.reporter import PlainReporter
 from evorl_ext.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 app.add_typer(results.app)
 app.add_typer(data.app, name="data")
+
+
+def use_compile_cache() -> None:
+    """Keeps compiled programs in the user's cache folder. Call it before JAX is imported. The user's settings win."""
+    if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() in ("0", "false", "no", "off"):
+        return
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        try:
+            usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or usual) / "evorl-ext"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # its files are run as code
+        except (OSError, RuntimeError):
+            return
+        if not os.access(folder, os.W_OK):
+            return
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def _show_version(wanted: bool) -> None:
@@ -44,17 +73,24 @@ def train(
     ],
     overrides: Overrides = None,
     out: NewDir = None,
-    coordinator: cluster.Coordinator = None,
-    num_processes: cluster.NumProcesses = None,
-    process_id: cluster.ProcessId = None,
-    method: cluster.Cluster = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
+    method: Cluster = None,
     trust: Trust = None,
+    plans_only: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan, its reasons and the whole config, and train nothing.")
+    ] = False,
 ) -> None:
     """Train a population and save its policies."""
-    from evorl_ext.api.training import train_with
+    from evorl_ext.api.training import dry_run, train_with
+    from evorl_ext.config import yaml_text
 
     if re.match(r"[\w.]+=", config) and not os.path.isfile(config):
         config, overrides = "auto", [config, *(overrides or ())]
+    if plans_only:
+        print(yaml_text.dump(dry_run(PlainReporter(), config, overrides or (), trust)), end="")
+        return
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: train_with(reporter, config, overrides or (), out, trust=trust), joining)
 
@@ -63,10 +99,10 @@ def train(
 def resume(
     run: RunDir,
     overrides: Overrides = None,
-    coordinator: cluster.Coordinator = None,
-    num_processes: cluster.NumProcesses = None,
-    process_id: cluster.ProcessId = None,
-    method: cluster.Cluster = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
+    method: Cluster = None,
     trust: Trust = None,
 ) -> None:
     """Go on with a run that stopped, or extend a finished one."""
@@ -81,10 +117,10 @@ def replay(
     run: RunDir,
     overrides: Overrides = None,
     out: NewDir = None,
-    coordinator: cluster.Coordinator = None,
-    num_processes: cluster.NumProcesses = None,
-    process_id: cluster.ProcessId = None,
-    method: cluster.Cluster = None,
+    coordinator: Coordinator = None,
+    num_processes: NumProcesses = None,
+    process_id: ProcessId = None,
+    method: Cluster = None,
     trust: Trust = None,
 ) -> None:
     """Train fresh seeds with the schedule of a search's winner."""
@@ -97,7 +133,7 @@ def replay(
 @app.command()
 def presets(as_json: AsJson = False) -> None:
     """List the presets."""
-    from evorl_ext.config.presets import preset_descriptions
+    from evorl_ext.config.layers import preset_descriptions
 
     described = preset_descriptions()
     width = max(map(len, described))

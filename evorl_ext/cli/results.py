@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from evorl_ext.cli.imports import importing
-from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed, Trust
-from evorl_ext.config.limits import MOST_EPISODES
+from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed, Trust, importing
+from evorl_ext.schema import MOST_EPISODES
 
 app = typer.Typer()
 
@@ -28,7 +27,7 @@ def evaluate(
     """Score a saved policy on episodes that it was not trained or chosen on."""
     from evorl_ext.cli.display import make_reporter
     from evorl_ext.reports.text import normalized_text, score_text
-    from evorl_ext.runs.evaluate import evaluate_run
+    from evorl_ext.runs.saved_policy import evaluate_run
 
     with importing(run, trust, env):
         result = evaluate_run(run, member, episodes, seed, make_reporter(), env)

@@ -1,13 +1,14 @@
 """Runs a command that trains, and ends its process in a way that leaves no other waiting."""
 
+import atexit
+import gc
 import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from evorl_ext.cli import cluster
-from evorl_ext.cli.quick_start import QuickStart
+from evorl_ext.cli.options import join
 from evorl_ext.errors import DivergedError, InputError
 from evorl_ext.reporter import PlainReporter, Reporter
 
@@ -18,8 +19,37 @@ Joining = tuple[str | None, int | None, int | None, str | None]
 ALONE: Joining = (None, None, None, None)
 
 
-class _Printing(QuickStart):
+class CommandReporter(Reporter):
+    """Prints the result as soon as it is known, and spares a start and an exit the garbage collector's searches.
+
+    Imports and tracing leave little to find, so collections are rare until the rounds begin.
+    """
+
     printed = False
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, self._usual = reporter, gc.get_threshold()
+
+    def __enter__(self) -> Self:
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        gc.set_threshold(*self._usual)
+
+    def note(self, message: str) -> None:
+        self._reporter.note(message)
+
+    def begin(self, rounds: int, done: int, seconds: float) -> None:
+        gc.set_threshold(*self._usual)
+        self._reporter.begin(rounds, done, seconds)
+
+    def round(self, line: dict[str, Any]) -> None:
+        self._reporter.round(line)
+
+    def end(self) -> None:
+        self._reporter.end()
 
     def result(self, summary: dict[str, Any]) -> None:
         from evorl_ext.reports.text import summary_text
@@ -33,9 +63,9 @@ class _Printing(QuickStart):
 def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) -> None:
     from evorl_ext.cli.display import make_reporter
 
-    leads = cluster.join(*joining)
+    leads = join(*joining)
     try:
-        with _Printing(make_reporter() if leads else Reporter()) as reporter:
+        with CommandReporter(make_reporter() if leads else Reporter()) as reporter:
             run = work(reporter)
     except KeyboardInterrupt as stop:
         _leave(1, str(stop) or "Stopped.")

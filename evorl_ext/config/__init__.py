@@ -1,1 +1,1 @@
-"""Reads and checks a config, and builds from it the objects of the layers below."""
+"""Schemas, presets, overrides and checks. A config is data: `build/` makes objects of it."""

@@ -58,9 +58,9 @@ def within_budget(config: Config) -> Config:
 
 def counting_steps(config: Config, max_steps: int, on_host: bool) -> Config:
     """Planned again, now that the simulator is known."""
-    return (
-        config if config.budget.env_steps is None else with_measured(config, episode_steps=max_steps, on_host=on_host)
-    )
+    if config.budget.env_steps is None:
+        return config
+    return with_measured(config, episode_steps=max_steps, on_host=on_host)
 
 
 def with_measured(config: Config, **measured: Any) -> Config:

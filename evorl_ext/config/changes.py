@@ -1,8 +1,9 @@
-"""Which keys may differ when a run is resumed."""
+"""Which keys may differ when a run is resumed, and which schedules follow its new length."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from evorl_ext.config.budget import is_planned
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.errors import InputError
 
@@ -32,9 +33,12 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
     old, new = dict(leaves(before.resolved())), dict(leaves(after.resolved()))
     changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
     # metrics.jsonl records these in every round, so the record stays true.
-    fixed = (
-        [f"agent.{name}" for name in (*before.fixed(), *before.run_length)] if isinstance(before, PBTRunConfig) else []
-    )
+    fixed = []
+    if isinstance(before, PBTRunConfig):
+        names = [name for name in (*before.fixed(), *before.run_length) if name != "algorithm"]  # that picks the groups
+        fixed = [
+            f"{agent}.{name}" for agent in ("agent", *(f"groups.{g}.agent" for g in before.groups)) for name in names
+        ]
     for key, (was, now) in changed.items():
         swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
         if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):
@@ -42,7 +46,7 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
                 raise InputError(
                     f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."
                 )
-            anew = _ANEW * key.startswith(("agent", "env", "data", "online"))
+            anew = _ANEW if key.startswith(("agent", "groups", "env", "data", "online")) else ""
             why = "That changes a shape" if key.endswith(_SHAPES) else "That would make it another run"
             raise InputError(
                 f"{key} is {was!r} in this run, and cannot become {now!r}. {why}: train a new one for it.{anew} "
@@ -66,3 +70,37 @@ def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from leaves(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
+
+
+def schedules_to_stretch(before: RunConfig, after: RunConfig) -> list[str]:
+    """The keys of the schedules that lasted as long as the run did, if it is now longer.
+
+    Raises `InputError` if a rate would stay at 0 in all that is added.
+    """
+    if not (isinstance(before, PBTRunConfig) and isinstance(after, PBTRunConfig) and is_planned(before)):
+        return []
+    if is_planned(after) and after.rounds <= before.rounds:
+        return []
+    keys = []
+    for group_name, group in after.all_groups.items():
+        earlier = before.all_groups.get(group_name, group)
+        length = before.rounds * earlier.updates_per_round
+        section = f"groups.{group_name}.agent" if after.groups else "agent"
+        for name in group.agent.run_length_names():
+            steps, ends_at = getattr(group.agent, name), group.agent.DECLARED[name].ends_at
+            if steps is None or name in after.varied:
+                continue
+            last_rates = [] if ends_at is None else [ends_at]
+            if isinstance(ends_at, str):
+                last_rates = list(after.possible(group_name)[ends_at])
+            if None in last_rates:  # the agent's own choice, at which it goes on learning
+                continue
+            if steps == length == getattr(earlier.agent, name):
+                keys.append(f"{section}.{name}")
+            elif steps <= length and last_rates and not any(last_rates):
+                raise InputError(
+                    f"{section}.{name} is {steps:,}, so the learning rate is 0 in all the updates that would be "
+                    f"added, and the policy would not change. Add {section}.{name}=null to stretch it over the new "
+                    "length."
+                )
+    return keys

@@ -1,17 +1,90 @@
-"""The config of a neuroevolution run."""
+"""The config of a neuroevolution run: the evolved agent, and the strategies with their settings."""
 
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
-from evorl_ext.config.rnn import RNNConfig
 from evorl_ext.config.run import RunConfig
-from evorl_ext.config.strategies import STRATEGIES, StrategySettings, canonical_name
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import Section
 from evorl_ext.validation import validate
 
 TRANSFERS = ("env_transfer", "mem_transfer", "fit_transfer")
+
+
+class RNNConfig(Section):
+    name: Literal["rnn"] = "rnn"
+    network: Literal["rnn", "gru", "mlp"] = Field(
+        "rnn", description="A tanh RNN, a GRU, or the feed-forward layer that is the RNN without its recurrence."
+    )
+    hidden_size: PositiveInt = Field(50, description="Hidden units.")
+
+
+class StrategySettings(Section):
+    """Keys that evosax has under the same name go to it unchanged; unset ones keep its default."""
+
+    EVOSAX: ClassVar[str]
+    EVEN: ClassVar[bool] = False  # it samples in mirrored pairs
+    LEAST: ClassVar[int] = 4  # members
+
+    std_init: float = Field(0.1, gt=0, description="The first std of the search distribution.")
+
+
+class _GradientSettings(StrategySettings):
+    EVEN: ClassVar[bool] = True
+    LEAST: ClassVar[int] = 2
+
+    optimizer: Literal["adam", "sgd", "clipup"] = Field("adam", description="What steps the mean.")
+    learning_rate: float = Field(0.02, gt=0, description="Its learning rate.")
+    lr_decay: float = Field(1.0, gt=0, le=1, description="Multiplies that rate in each generation.")
+    weight_decay: float = Field(0.0, ge=0, description="Pulls the mean towards 0, by this times the learning rate.")
+
+
+class OpenESSettings(_GradientSettings):
+    EVOSAX: ClassVar[str] = "Open_ES"
+    std_decay: float = Field(
+        1.0, gt=0, le=1, description="Multiplies the std in each generation, down to 1e-4 of the first."
+    )
+
+
+class ARSSettings(OpenESSettings):
+    EVOSAX: ClassVar[str] = "ARS"
+
+
+class PGPESettings(_GradientSettings):
+    EVOSAX: ClassVar[str] = "PGPE"
+    std_lr: float = Field(0.1, ge=0, description="The std's learning rate.")
+    std_max_change: float = Field(0.2, ge=0, lt=1, description="Its largest relative change in a generation.")
+
+
+class SNESSettings(StrategySettings):
+    EVOSAX: ClassVar[str] = "SNES"
+    learning_rate: float = Field(1.0, gt=0, description="The mean's learning rate.")
+    lr_std_init: float | None = Field(None, ge=0, description="The std's learning rate.")
+
+
+class SepCMASettings(StrategySettings):
+    EVOSAX: ClassVar[str] = "Sep_CMA_ES"
+    c_mean: float | None = Field(None, gt=0, description="The mean's learning rate.")
+    c_std: float | None = Field(None, gt=0, le=1, description="The rate of the step size's path.")
+    c_1: float | None = Field(None, ge=0, le=1, description="The rank-one learning rate.")
+    c_mu: float | None = Field(None, ge=0, le=1, description="The rank-mu learning rate.")
+
+
+class CMASettings(SepCMASettings):
+    EVOSAX: ClassVar[str] = "CMA_ES"
+
+
+class CRFMNESSettings(StrategySettings):
+    EVOSAX: ClassVar[str] = "CR_FM_NES"
+    EVEN: ClassVar[bool] = True
+    lr_mean: float | None = Field(None, gt=0, description="The mean's learning rate.")
+
+
+STRATEGIES: dict[str, type[StrategySettings]] = {
+    kind.EVOSAX.lower(): kind
+    for kind in (OpenESSettings, PGPESettings, SNESSettings, SepCMASettings, CMASettings, ARSSettings, CRFMNESSettings)
+}
 
 
 class EvolutionConfig(Section):
@@ -31,6 +104,13 @@ class EvolutionConfig(Section):
     mem_transfer: bool = Field(False, description="`ga`: go on from the parent's hidden state.")
     fit_transfer: bool = Field(False, description="`ga`: add to the parent's fitness.")
 
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """The strategy's settings that are traced."""
+        if self.settings is None:
+            return {"mutation_std": self.mutation_std}
+        return self.settings.model_dump(exclude={"optimizer"}, exclude_none=True)
+
 
 class EvolutionRunConfig(RunConfig):
     ROUNDS_KEY: ClassVar[str] = "evolution.generations"
@@ -47,8 +127,11 @@ class EvolutionRunConfig(RunConfig):
         steps = self.evolution.eval_steps or self.budget.measured.episode_steps
         return steps and turns * self.evolution.episodes * steps
 
-    def scoring_episodes(self, turns: int) -> int:
-        return super().scoring_episodes(turns) + (self.population.size + 1) * self.fitness.episodes
+    def episodes_per_turn(self) -> int:
+        return 0 if self.evolution.eval_steps else self.evolution.episodes
+
+    def closing_episodes(self) -> int:
+        return (self.population.size + 1) * self.fitness.episodes
 
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
@@ -83,16 +166,15 @@ class EvolutionRunConfig(RunConfig):
 
 
 def evolution_config(raw: dict[str, Any]) -> EvolutionRunConfig:
-    if strays := [name for name in ("pbt", "data", "online", "grid", "race") if name in raw]:
+    if strays := [name for name in ("pbt", "data", "online", "grid", "race", "groups") if name in raw]:
         raise InputError(
             f"'{strays[0]}' is a section of PBT runs, and 'evolution' of neuroevolution. Remove one. "
             "A PBT run's length is pbt.rounds, and a neuroevolution run's is evolution.generations."
         )
     section = raw.get("evolution", {})
     if isinstance(section, dict):
-        typed = section.get("strategy", "ga")
-        if (name := canonical_name(typed)) is None:
-            raise InputError(f"evolution.strategy: unknown strategy '{typed}'. {suggest(typed, ['ga', *STRATEGIES])}")
+        if (name := section.get("strategy", "ga")) not in ("ga", *STRATEGIES):
+            raise InputError(f"evolution.strategy: unknown strategy '{name}'. {suggest(name, ['ga', *STRATEGIES])}")
         settings = section.get("settings")
         if name != "ga":
             settings = validate(STRATEGIES[name], {} if settings is None else settings, "evolution.settings")

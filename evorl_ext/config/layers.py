@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,21 +10,18 @@ from typing import Any
 
 from evorl_ext import plugins
 from evorl_ext.config import yaml_text
-from evorl_ext.config.presets import preset_files
-from evorl_ext.config.sections import DataConfig, InMemory
-from evorl_ext.config.strategies import canonical_name
+from evorl_ext.config.sections import LONGEST_DISCOUNT, InMemory
 from evorl_ext.errors import InputError, suggest
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Overrides = Sequence[str | Mapping[str, Any]] | Mapping[str, Any]
 Key = tuple[str, ...]
 
-AUTO = "auto"  # the key by which a preset asks for a plan
+AUTO = "auto"  # the key by which a layer asks for a plan: it holds a recipe, or `true` to have one chosen
 _SPACE = ("pbt", "space")
 _VARYING = (_SPACE, ("pbt", "schedule"), ("grid", "values"))  # each gives a hyperparameter several values
 _STRATEGY = ("evolution", "strategy")
 _DATA, _KWARGS = ("data", "path"), ("env_options", "kwargs")
-_DISCOUNTS = ("discount", "discount_g")
 _TEXT_KEYS: tuple[str, ...] = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description", "start_from")
 _TEXT_KEYS += ("data.reward", "data.where", "data.time_format")
 _SECTIONS: set[Key] = {
@@ -32,13 +30,35 @@ _SECTIONS: set[Key] = {
 _SECTIONS |= {("checkpoint",), ("grid",), ("log",), ("data", "columns"), ("fitness", "fqe")}
 _SECTIONS |= {("budget",), ("budget", "measured"), ("race",)}
 _DEEPEST = 6
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel has the presets inside the package, and a checkout has them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def preset_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
+
+
+def preset_descriptions() -> dict[str, str]:
+    return {name: yaml_text.parse(path.read_bytes(), name)["description"] for name, path in preset_files().items()}
+
+
+def section_of(config: Any, name: str) -> dict[str, Any]:
+    """Of a config that is not checked yet, and so may hold anything."""
+    section = config.get(name) if isinstance(config, Mapping) else None
+    return section if isinstance(section, dict) else {}
+
+
+def recipe_in(source: Source) -> Any:
+    """What `source` has under `auto`; None if it asks for no plan."""
+    return next((layer[AUTO] for layer in reversed(_read(source, ())) if AUTO in layer), None)
 
 
 def stack(
     source: Source, overrides: Overrides = (), plan: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The merged config, and notes on what a later layer took away. `plan` stands in for the preset `auto`."""
-    layers = [layer if plan is None or AUTO not in layer else copy.deepcopy(plan) for layer in _read(source, ())]
+    """The merged config, and notes on what a later layer took away. `plan` stands in for `auto` or a recipe."""
+    layers = [copy.deepcopy(plan or {}) if AUTO in layer else layer for layer in _read(source, ())]
     first_override = len(layers)
     # A new strategy clears the old one's settings, so it goes before the overrides of its own.
     layers += sorted(as_layers(overrides), key=lambda layer: ".".join(_STRATEGY) not in layer)
@@ -47,7 +67,7 @@ def stack(
     stages: dict[Key, int] = {}  # the last layer to change each key; the overrides count as one
     for number, layer in enumerate(layers):
         yaml_text.check_aliases({key: value for key, value in layer.items() if not str(key).startswith("data")})
-        entries = list(_entries(layer, ()))
+        entries = [_as_discount(*entry) for entry in _entries(layer, ())]
         if len(keys := [key for key, _ in entries]) != len(set(keys)):
             raise InputError(f"{'.'.join(max(keys, key=keys.count))} is given twice.")
         _refuse_a_fixed_grid({key for key, value in entries if value is not None})
@@ -56,7 +76,12 @@ def stack(
             notes += _drop_old_settings(config, value) if key == _STRATEGY else _drop_rivals(config, key, value)
             if key != ("env",) or config.get("env", "auto") not in ("auto", value):
                 stages[key] = min(number, first_override)
-            _assign(config, key, value)
+            if key[:-1] == ("groups",) and value in (None, {}):
+                _name_group(config, key[1], removes=value is None and number >= first_override)
+            else:
+                _assign(config, key, value)
+        if any(key[:3] == (*_SPACE, "discount_g") and len(key) > 3 for key, _ in _entries(layer, ())):
+            _assign(config, (*_SPACE, "discount", "scale"), "horizon")
     if stages.get(("env",), -1) > stages.get(("description",), len(layers)):
         del config["description"]  # it is about another task
     return config, notes + _drop_old_budget(config, stages, first_override)
@@ -78,12 +103,11 @@ def _refuse_a_fixed_grid(keys: set[Key]) -> None:
     for name in (key[2] for key in keys if key[:2] == ("grid", "values") and len(key) == 3):
         if name == "name":
             raise InputError(
-                "grid.values.name: a grid is one compiled program, so it holds one agent. Train a run for each "
-                "agent.name, and compare them with 'evorl-ext report'."
+                "grid.values.name: each agent is a program of its own. Make a group for each, as in "
+                "'groups={sac: {agent: {name: sac}}, ppo: {agent: {name: ppo}}}', and the grid trains them all."
             )
-        for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
-            if ("agent", rival) in keys:
-                raise InputError(f"agent.{rival} fixes what grid.values.{name} varies. Remove one of them.")
+        if ("agent", name) in keys:
+            raise InputError(f"agent.{name} fixes what grid.values.{name} varies. Remove one of them.")
 
 
 def _drop_old_budget(config: dict[str, Any], stages: dict[Key, int], overrides: int) -> list[str]:
@@ -93,7 +117,7 @@ def _drop_old_budget(config: dict[str, Any], stages: dict[Key, int], overrides: 
         if budget is not None and stages.get(key, -1) > budget:
             del config["budget"]
             return [f"{'.'.join(key)} is set, so the budget is dropped."]
-        if stages.get(key) == budget == overrides and isinstance(own := config["budget"], dict) and any(own.values()):
+        if stages.get(key) == budget == overrides and any(section_of(config, "budget").values()):
             return [f"The budget sets the run's length, so {'.'.join(key)} has no effect."]
     return []
 
@@ -115,7 +139,12 @@ def _read(source: Source, seen: tuple[Path, ...]) -> list[Mapping[str, Any]]:
             problem = "is empty" if layer is None else "does not hold 'key: value' lines"
             raise InputError(f"The config {path} {problem}.")
     base = layer.pop("base", None)
-    return [layer] if base is None else [*_read(str(base), seen), layer]
+    layers = [] if base is None else _read(str(base), seen)
+    if (recipe := layer.pop(AUTO, None)) is not None:  # the file's other keys lie over the plan
+        layers = [{AUTO: recipe}, *(earlier for earlier in layers if AUTO not in earlier)]
+        if recipe is True:
+            layer.pop("description", None)  # it is about `auto`, and not about the run
+    return [*layers, layer]
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -149,11 +178,11 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
         key = (*prefix, *str(name).split("."))
         if len(key) > _DEEPEST:
             raise InputError(f"Unknown key {'.'.join(key)}: it is nested too deeply.")
-        if key == ("data",) and _is_data(value):
-            key = _DATA
-        elif key == ("fitness",) and callable(value):
-            key = ("fitness", "function")
-        elif key == _KWARGS:
+        if key == ("data",) and not isinstance(value, Mapping | str | int | float | list | None):
+            raise InputError("data is a section. Give the dataset as data.path.")
+        if key == ("fitness",) and callable(value):
+            raise InputError("fitness is a section. Give the function as fitness.function.")
+        if key == _KWARGS:
             value = _keywords(value)
         if key in _SECTIONS and (value is None or (isinstance(value, Mapping) and not value)):
             continue  # a heading with nothing under it changes nothing
@@ -175,13 +204,39 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
             yield from _entries(value, key)
 
 
-def _is_data(value: Any) -> bool:
-    """Whether it is a dataset itself, rather than the section about one."""
-    if isinstance(value, Mapping):
-        return not value.keys() & DataConfig.model_fields.keys() and any(
-            hasattr(own, "shape") for own in value.values()
-        )
-    return not isinstance(value, str | os.PathLike | int | float | list | None)
+def discount_of(g: Any, key: str = "discount_g") -> float:
+    if isinstance(g, bool) or not isinstance(g, int | float) or not 0 <= g < math.inf:
+        raise InputError(f"{key} must be a number, 0 or more, not {g!r}: the discount is 1 - exp(-g).")
+    return min(-math.expm1(-g), LONGEST_DISCOUNT)
+
+
+def with_discount(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A set of hyperparameters, with `discount` in place of `discount_g`."""
+    return dict(("discount", discount_of(v)) if name == "discount_g" else (name, v) for name, v in values.items())
+
+
+def _as_discount(key: Key, value: Any) -> tuple[Key, Any]:
+    """`discount_g` is `discount` on the scale `horizon`: 1 - exp(-g). Nothing past this function knows of it."""
+    if key == ("pbt", "starts") and _are_sets(value):
+        return key, [with_discount(start) for start in value]
+    if "discount_g" not in key or key[0] == "env_options":
+        return key, value
+    where = ".".join(key[: key.index("discount_g") + 1])
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            ends = {name: converted(end) for name, end in value.items() if name != "scale"}
+            return ends if "choices" in ends else ends | {"scale": "horizon"}
+        if not isinstance(value, list | tuple):
+            return value if value is None or key[-1] == "scale" else discount_of(value, where)
+        if key[:2] == ("pbt", "schedule"):
+            return [
+                [step[0], *map(converted, step[1:])] if isinstance(step, list | tuple) and step else step
+                for step in value
+            ]
+        return list(map(converted, value))
+
+    return tuple("discount" if name == "discount_g" else name for name in key), converted(value)
 
 
 def _keywords(value: Any) -> Any:
@@ -191,7 +246,7 @@ def _keywords(value: Any) -> Any:
     value = vars(value) if dataclasses.is_dataclass(value) else value
     if not isinstance(value, Mapping):
         return value
-    return {name: own.tolist() if hasattr(own, "tolist") else own for name, own in value.items()}
+    return {name: field.tolist() if hasattr(field, "tolist") else field for name, field in value.items()}
 
 
 def _assign(config: dict[str, Any], key: Key, value: Any) -> None:
@@ -209,22 +264,30 @@ def _assign(config: dict[str, Any], key: Key, value: Any) -> None:
         section[key[-1]] = value
 
 
+def _name_group(config: dict[str, Any], name: str, removes: bool) -> None:
+    """A name with nothing under it makes a group, or leaves one as it is. An override of null removes it."""
+    groups = config["groups"] = section_of(config, "groups")
+    groups.setdefault(name, {})
+    if removes:
+        del groups[name]
+
+
 def _drop_rivals(config: dict[str, Any], key: Key, value: Any) -> list[str]:
-    """A hyperparameter is fixed, searched, scheduled or in a grid, under one of its names."""
+    """A hyperparameter is fixed, searched, scheduled or in a grid."""
     fixes = len(key) == 2 and key[0] == "agent"
     if not (fixes or (len(key) > 2 and key[:2] in _VARYING and value is not None)):
         return []
-    name, notes = key[1] if fixes else key[2], []
-    for rival in _DISCOUNTS if name in _DISCOUNTS else (name,):
-        if isinstance(config.get("agent"), dict) and rival != "name":
-            config["agent"].pop(rival, None)
-        if isinstance(pbt := config.get("pbt"), dict) and key[:2] != _SPACE and _are_sets(pbt.get("starts")):
-            pbt["starts"] = [{k: v for k, v in start.items() if k != rival} for start in pbt["starts"]]
-        for (outer, inner), what in zip(_VARYING, ("search", "schedule", "grid"), strict=True):
-            section = config[outer].get(inner) if isinstance(config.get(outer), dict) else None
-            if isinstance(section, dict) and rival in section and key[:3] != (outer, inner, rival):
-                del section[rival]
-                notes.append(f"{'.'.join(key[:3])} is set, so {rival} is taken out of the {what}.")
+    name = key[1] if fixes else key[2]
+    notes, pbt = [], section_of(config, "pbt")
+    if name != "name":
+        section_of(config, "agent").pop(name, None)
+    if key[:2] != _SPACE and _are_sets(pbt.get("starts")):
+        pbt["starts"] = [{other: start[other] for other in start if other != name} for start in pbt["starts"]]
+    for (outer, inner), what in zip(_VARYING, ("search", "schedule", "grid"), strict=True):
+        section = section_of(config.get(outer), inner)
+        if name in section and key[:3] != (outer, inner, name):
+            del section[name]
+            notes.append(f"{'.'.join(key[:3])} is set, so {name} is taken out of the {what}.")
     return notes
 
 
@@ -235,7 +298,7 @@ def _are_sets(starts: Any) -> bool:
 def _drop_old_settings(config: dict[str, Any], strategy: Any) -> list[str]:
     """One strategy's settings mean something else, or nothing, to another."""
     section = config.get("evolution")
-    if not isinstance(section, dict) or canonical_name(section.get("strategy", "ga")) == canonical_name(strategy):
+    if not isinstance(section, dict) or section.get("strategy", "ga") == strategy:
         return []
     dropped = [key for key in ("settings", "mutation_std") if section.pop(key, None) is not None]
     return [f"The strategy is now {strategy}, so the earlier evolution.{key} is dropped." for key in dropped]

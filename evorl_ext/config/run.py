@@ -1,16 +1,14 @@
 """A whole run's config, and the checks that span its sections."""
 
 import itertools
-import math
 import operator
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from evorl_ext import plugins
 from evorl_ext.config.agents import AgentConfig
-from evorl_ext.config.rungs import rungs
+from evorl_ext.config.groups import MAIN, MAY_DIFFER, GroupConfig, inherited
 from evorl_ext.config.sections import (
     BudgetConfig,
     CheckpointConfig,
@@ -24,31 +22,16 @@ from evorl_ext.config.sections import (
     PopulationConfig,
     RaceConfig,
 )
-from evorl_ext.reporter import Reporter
-from evorl_ext.schema import INT32_MAX, Section
-from evorl_ext.spaces import action_dim
+from evorl_ext.errors import InputError
+from evorl_ext.schema import Section
 
-if TYPE_CHECKING:
-    from evorl_ext.workflows.trainer import Task, Trainer
-
-MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
 IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
-BLIND_BEHAVIOURS = 4  # at most, on the host: random actions, and three constant ones
+BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
 
 
-def blind_episodes(test_episodes: int) -> int:
+def baseline_episodes(test_episodes: int) -> int:
     """Of each of those."""
     return min(max(test_episodes // 5, 2), 10, test_episodes)
-
-
-class Made(NamedTuple):
-    """A config's task and agent, with its dataset if it has one."""
-
-    task: "Task"
-    agent: Any
-    fingerprint: str | None = None
-    returns: np.ndarray = np.zeros(0)  # of the dataset's whole episodes
-    dataset: Any = None
 
 
 class RunConfig(Section):
@@ -103,7 +86,16 @@ class RunConfig(Section):
 
     def scoring_episodes(self, turns: int) -> int:
         """The most that a run in a simulator on the host plays outside training."""
-        return self.fitness.test_episodes + BLIND_BEHAVIOURS * blind_episodes(self.fitness.test_episodes)
+        test = self.fitness.test_episodes
+        return test + BASELINE_POLICIES * baseline_episodes(test) + self.closing_episodes()
+
+    def episodes_per_turn(self) -> int:
+        """Those that score a member."""
+        return self.fitness.episodes
+
+    def closing_episodes(self) -> int:
+        """The most that choose the winner."""
+        return 0
 
     @property
     def gathers(self) -> bool:
@@ -117,9 +109,9 @@ class RunConfig(Section):
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, in a form that `train` accepts."""
-        whole = self.model_dump(
-            mode="json", exclude={"fitness": set() if self.fitness.method == "fqe" else {"fqe", "guards"}}
-        )
+        whole = self.model_dump(mode="json")
+        if self.fitness.method != "fqe":
+            del whole["fitness"]["fqe"], whole["fitness"]["guards"]
         if not self.budget.limits:
             del whole["budget"]
         if self.start_from is None:
@@ -128,14 +120,13 @@ class RunConfig(Section):
 
     @property
     def own_objects(self) -> list[str]:
-        """The `python:` names of the user's own parts."""
-        whole = self.model_dump(mode="json")
-        named = (whole["env"], whole["fitness"]["function"], *whole["agent"].values())
-        return [name for name in named if isinstance(name, str) and name.startswith(plugins.PREFIX)]
+        """The `python:` names of the user's own code."""
+        whole = self.model_dump(mode="json", exclude={"data", "description", "env_options", "start_from"})
+        return sorted(plugins.names_in(whole))
 
     @property
-    def on_host(self) -> bool:
-        return (self.env or "").startswith("gymnasium:")
+    def is_race(self) -> bool:
+        return False
 
     def in_env(self, name: str | None) -> Self:
         """This run in another environment, with that one's default options; None changes nothing."""
@@ -143,35 +134,57 @@ class RunConfig(Section):
 
     def require_env(self, who: str, or_auto: bool = False) -> None:
         if self.env is None or (self.env == "auto" and not or_auto):
-            raise ValueError(f"env: {who} acts in a simulator. Name one, as in env=gymnax:Pendulum-v1")
+            raise InputError(f"env: {who} acts in a simulator. Name one, as in env=gymnax:Pendulum-v1.")
         if self.fitness.method == "fqe":
-            raise ValueError(f"fitness.method=fqe is for a run with no simulator, and {who} acts in one")
+            raise InputError(f"fitness.method=fqe is for a run with no simulator, and {who} acts in one.")
 
     @model_validator(mode="after")
     def _options_fit_the_env(self) -> Self:
-        options, compiled = self.env_options, self.env not in (None, "auto") and not self.on_host
         for key in ("backend", "hide_obs"):
-            if getattr(options, key) and not compiled:
+            if getattr(self.env_options, key) and self.env in (None, "auto"):
                 raise ValueError(
-                    f"env_options.{key} is for gymnax and brax environments, and env is {self.env or 'null'}"
+                    f"env_options.{key} is for a simulator that env names, and env is {self.env or 'null'}"
                 )
         return self
 
 
 class PBTRunConfig(RunConfig):
-    """It has a subclass for each kind of experience that an agent can need."""
+    """A search over members that learn by gradients. `checks.py` has the rules that span its sections."""
 
     ROUNDS_KEY: ClassVar[str] = "pbt.rounds"
-    UNUSED_SECTION: ClassVar[str | None]
-    GRID_DEFAULTS: ClassVar[dict[str, dict[str, Any]]] = {}
-    SHARED_STATE: ClassVar[tuple[str, str]] = ("the search's state", "population.size")  # and what shrinks it
 
     agent: SerializeAsAny[AgentConfig]
+    groups: dict[str, GroupConfig] = Field({}, description="Agents or shapes that race each other, by name.")
     data: DataConfig = DataConfig()
     online: OnlineConfig = OnlineConfig()
     pbt: PBTConfig = PBTConfig()
     race: RaceConfig = RaceConfig()
     grid: GridConfig = GridConfig()
+
+    @property
+    def all_groups(self) -> dict[str, GroupConfig]:
+        """Those of `groups`, or else the one that the other sections describe."""
+        only = {"agent": self.agent, "online": self.online, "updates_per_round": self.pbt.updates_per_round}
+        return self.groups or {MAIN: GroupConfig.model_construct(**only)}  # type: ignore[arg-type]
+
+    def group_of(self, values: dict[str, Any]) -> GroupConfig:
+        """That of a setting, or of a member with those hyperparameters."""
+        return self.all_groups[values.get("group", MAIN)]
+
+    def agent_with(self, name: str) -> AgentConfig:
+        """The first that has this hyperparameter."""
+        return next(group.agent for group in self.all_groups.values() if name in group.agent.DECLARED)
+
+    def with_agents(self, **changes: Any) -> Self:
+        """With those keys set in every agent that has them."""
+
+        def changed(holder: Any) -> Any:
+            known = {key: value for key, value in changes.items() if key in type(holder.agent).model_fields}
+            return holder.model_copy(update={"agent": holder.agent.model_copy(update=known)})
+
+        return changed(self).model_copy(
+            update={"groups": {name: changed(group) for name, group in self.groups.items()}}
+        )
 
     def in_env(self, name: str | None) -> Self:
         moved = super().in_env(name)
@@ -180,13 +193,44 @@ class PBTRunConfig(RunConfig):
         return moved.model_copy(update={"data": self.data.model_copy(update={"reference_scores": None})})
 
     @property
+    def gathers(self) -> bool:
+        return any(group.experience != "dataset" for group in self.all_groups.values())
+
+    @property
+    def has_data(self) -> bool:
+        """Whether its members learn from a dataset, which may be collected."""
+        needs = {group.agent.NEEDS.experience for group in self.all_groups.values()}
+        return "dataset" in needs or (needs == {"replay"} and self.data.path is not None)
+
+    @property
+    def is_race(self) -> bool:
+        return self.race.survivors is not None
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether members differ only in their setting and their seed, so that they can be put in a table."""
+        pbt = self.pbt
+        return pbt.exploit == "none" and not (pbt.space or pbt.starts or pbt.scheduler or self.is_race)
+
+    # What members differ in.
+
+    @property
     def settings(self) -> list[dict[str, Any]]:
-        """What members take in turn: a variant, and one of `pbt.starts` or one combination of a grid's values."""
-        if self.pbt.starts:
-            return [{"variant": self.agent.variants[0]} | start for start in self.pbt.starts]
-        searched = self.pbt.space.get("variant")
-        lists = {"variant": searched.extremes if searched else self.agent.variants} | self.grid.values
-        return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+        """What members take in turn: a group or a variant, and one of `pbt.starts` or of a grid's combinations."""
+        searched, starts = self.pbt.space.get("variant"), self.pbt.starts
+        kinds = [{"variant": variant} for variant in (searched.extremes if searched else self.agent.variants)]
+        if self.groups:
+            kinds = [{"variant": group.agent.variants[0], "group": name} for name, group in self.groups.items()]
+        elif "variant" in self.grid.values:
+            kinds = kinds[:1]
+        if not starts:
+            grid = [
+                dict(zip(self.grid.values, row, strict=True)) for row in itertools.product(*self.grid.values.values())
+            ]
+            return [kind | values for kind in kinds for values in grid]
+        by_group = {kind.get("group"): kind for kind in kinds}
+        turns = itertools.islice(zip(itertools.cycle(kinds), itertools.cycle(starts)), max(len(kinds), len(starts)))
+        return [by_group[start.get("group", kind.get("group"))] | start for kind, start in turns]
 
     @property
     def variants(self) -> tuple[str, ...]:
@@ -194,130 +238,144 @@ class PBTRunConfig(RunConfig):
 
     @property
     def varied(self) -> list[str]:
-        variant = ["variant"] if len(set(self.variants)) > 1 else []
-        return list(dict.fromkeys([*variant, *self.started, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+        names = [name for name in ("group", "variant") if len({setting.get(name) for setting in self.settings}) > 1]
+        return list(dict.fromkeys([*names, *self.started, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
 
     @property
     def started(self) -> list[str]:
         """The hyperparameters that `pbt.starts` sets, and that are not searched."""
-        return list(dict.fromkeys(name for start in self.pbt.starts for name in start if name not in self.pbt.space))
+        names = dict.fromkeys(name for start in self.pbt.starts for name in start)
+        return [name for name in names if name not in self.pbt.space and name != "group"]
 
     @property
     def run_length(self) -> tuple[str, ...]:
         """The hyperparameters that follow a race's length, which is known only as it goes."""
-        unset = (name for name in self.agent.run_length_names() if getattr(self.agent, name) is None)
-        return tuple(name for name in unset if name not in self.varied) if self.race.survivors else ()
+        agents = [group.agent for group in self.all_groups.values()]
+        names = dict.fromkeys(name for agent in agents for name in agent.run_length_names())
+        unset = (name for name in names if all(getattr(agent, name, None) is None for agent in agents))
+        return tuple(name for name in unset if name not in self.varied) if self.is_race else ()
 
-    @property
-    def is_sweep(self) -> bool:
-        """Whether members differ only in their setting and their seed, so that they can be put in a table."""
-        return self.pbt.exploit == "none" and not (self.pbt.space or self.pbt.starts or self.race.survivors)
+    def fixed(self, group: str | None = None) -> dict[str, list[Any]]:
+        """Each hyperparameter that is not searched or scheduled, with its value in each setting, or in a `group`'s.
+
+        Where a setting's agent lacks one, it has the default of another that does not.
+        """
+        groups, rows = self.all_groups, []
+        moving = {*self.pbt.space, *self.pbt.schedule, *self.run_length}
+        agents = [each.agent for name, each in groups.items() if group in (None, name)]
+        defaults = {name: declared.default for agent in agents for name, declared in agent.DECLARED.items()}
+        for setting in self.settings:
+            if group in (None, setting.get("group", MAIN)):
+                its = self.group_of(setting)
+                values = its.agent.values(
+                    self.rounds * its.updates_per_round, setting["variant"], self.pbt.ramp_updates
+                )
+                rows.append(defaults | values | setting)
+        return {name: [row[name] for row in rows] for name in defaults if name not in moving}
+
+    def possible(self, group: str | None = None) -> dict[str, Any]:
+        """For each hyperparameter, the values that stand for all that it can take."""
+        scheduled = {name: [value for _, value in steps] for name, steps in self.pbt.schedule.items()}
+        return self.fixed(group) | scheduled | {name: entry.extremes for name, entry in self.pbt.space.items()}
+
+    # What it spends. Where groups differ, a turn counts as the dearest one's, so that no budget is passed.
 
     def rungs(self, rounds: int) -> list[tuple[int, int]]:
-        return rungs(self.population.size, self.race.survivors or self.population.size, rounds, self.race.final_share)
+        """It halves down to `race.survivors`, who get `race.final_share` of the turns. The rest is split evenly."""
+        sizes, survivors = [self.population.size], self.race.survivors or self.population.size
+        while sizes[-1] > survivors:
+            sizes.append(max(-(-sizes[-1] // 2), survivors))
+        share = self.race.final_share
+        weights = [(1 - share) / (len(sizes) - 1) / size for size in sizes[:-1]] + [share / sizes[-1]]
+        planned, done = [], 0
+        for rung, size in enumerate(sizes, 1):
+            end = min(max(round(rounds * sum(weights[:rung]) / sum(weights)), done + 1), rounds)
+            planned.append((size, end - done))
+            done = end
+        return planned
 
     def updates(self, turns: int) -> int:
-        return turns * self.pbt.updates_per_round
+        return turns * max(group.updates_per_round for group in self.all_groups.values())
+
+    def env_steps(self, turns: int) -> int:
+        each = max(group.online.num_envs * group.steps_per_round for group in self.all_groups.values())
+        return self.random_steps() + turns * each
+
+    def random_steps(self) -> int:
+        """Of all members, before the first round."""
+        if not self.groups:
+            return self.population.size * self.online.num_envs * self.all_groups[MAIN].random_steps
+        settings = itertools.islice(itertools.cycle(self.settings), self.population.size)
+        return sum(group.online.num_envs * group.random_steps for group in map(self.group_of, settings))
 
     @property
     def in_the_playoff(self) -> int:
         """At most. A policy that the run starts from is always held against the winner."""
         if self.fitness.method != "episodes":
             return 0
-        return IN_A_PLAYOFF + bool(self.start_from) if self.pbt.winner == "playoff" else 2 * bool(self.start_from)
+        if self.pbt.winner == "playoff":
+            return IN_A_PLAYOFF + 1 if self.start_from else IN_A_PLAYOFF
+        return 2 if self.start_from else 0
+
+    def episodes_per_turn(self) -> int:
+        return self.fitness.episodes if self.fitness.method == "episodes" else 0
+
+    def closing_episodes(self) -> int:
+        return self.in_the_playoff * self.fitness.test_episodes
 
     def scoring_episodes(self, turns: int) -> int:
-        rounds = turns * self.fitness.episodes * (self.fitness.method == "episodes")
-        return super().scoring_episodes(turns) + rounds + self.in_the_playoff * self.fitness.test_episodes
+        return super().scoring_episodes(turns) + turns * self.episodes_per_turn()
 
-    def notes(self) -> list[str]:
-        return []
-
-    def in_whole_rounds(self) -> Self:
-        """With a round's length that its trainer can keep."""
-        return self
-
-    def on_devices(self, devices: int, row_bytes: int, resuming: bool) -> Self:
-        """With what depends on their number filled in. `row_bytes` is a transition's size."""
-        return self
-
-    def built_agent(self, spaces: Any) -> Any:
-        """For an environment, or whatever has one's `obs_spec` and `actions`."""
-        from evorl_ext.config.agent_classes import build_agent  # it imports JAX
-
-        self.agent.NEEDS.require(self.agent.name, spaces.actions.kind)
-        agent = build_agent(self.agent, spaces.obs_spec, action_dim(spaces.actions), spaces.actions.counts)
-        agent.check_search(self.possible())
-        return agent
-
-    def task(self, dataset: Any, env: Any, start: Any, reporter: Reporter) -> Made:
-        raise NotImplementedError
-
-    def trainer(self, agent: Any, typed: Any, env: Any) -> "Trainer":
-        raise NotImplementedError
-
-    def possible(self) -> dict[str, Any]:
-        """For each hyperparameter, the values that stand for all that it can take."""
-        scheduled = {name: [value for _, value in steps] for name, steps in self.pbt.schedule.items()}
-        searched = {name: entry.extremes for name, entry in self.pbt.space.items()}
-        if "discount_g" in searched:
-            searched["discount"] = tuple(-math.expm1(-g) for g in searched["discount_g"])
-        return self.fixed() | scheduled | searched
-
-    def fixed(self) -> dict[str, list[Any]]:
-        """Each hyperparameter that is not searched or scheduled, with its value in each setting."""
-        moving = {"discount" if name == "discount_g" else name for name in (*self.pbt.space, *self.pbt.schedule)}
-        moving |= {*self.run_length}
-        rows = [
-            self.agent.values(self.pbt.updates, setting["variant"], self.pbt.ramp_updates) | setting
-            for setting in self.settings
-        ]
-        return {name: [row[name] for row in rows] for name in self.agent.hyperparameter_names() if name not in moving}
+    # As config.yaml has it.
 
     def resolved(self) -> dict[str, Any]:
-        whole = super().resolved()
-        traced = self.agent.hyperparameter_names()
-        elsewhere = {*self.pbt.space, *self.grid.values}
-        static = {k: v for k, v in whole["agent"].items() if k not in traced and k not in elsewhere}
-        # What differs between the variants is left to them.
-        same = {name: values[0] for name, values in self.fixed().items() if len(set(values)) == 1}
-        same = {name: value for name, value in same.items() if name not in self.started}
-        whole["agent"] = static | {name: value for name, value in same.items() if name not in elsewhere}
-        if len(set(self.variants)) > 1:  # so that extending the run does not take their ramps back
-            whole["pbt"]["ramp_updates"] = self.pbt.ramp_updates or self.pbt.updates
-        if not self.race.survivors:
-            whole["pbt"]["warmup_rounds"] = self.pbt.warmup
-            del whole["race"]
-        if not self.pbt.starts:
-            del whole["pbt"]["starts"]
-        for name, values in self.fixed().items():
-            for start, value in zip(whole["pbt"]["starts"], values, strict=True) if name in self.started else ():
-                start[name] = value
+        whole, pbt = super().resolved(), self.pbt
+        alone = self
+        if self.groups:
+            alone = self.model_copy(update={"groups": {}, "pbt": pbt.model_copy(update={"starts": ()})})
+        whole["agent"] = {key: value for key, value in alone.resolved_agent(MAIN).items() if key not in self.started}
+        whole["groups"] = {name: self._resolved_group(name, whole["agent"]) for name in self.groups}
+        read = dict.fromkeys(key for group in self.all_groups.values() for key in group.online_keys(self.has_data))
+        whole["online"] = {key: whole["online"][key] for key in read}
+        if len(set(self.variants)) > 1 and not self.groups:  # so that extending the run does not take their ramps back
+            whole["pbt"]["ramp_updates"] = pbt.ramp_updates or pbt.updates
+        if not self.is_race:
+            whole["pbt"]["warmup_rounds"] = pbt.warmup
+        fixed = self.fixed()
+        whole["pbt"]["starts"] = [
+            {name: value for name, value in setting.items() if name != "variant"}
+            | {name: fixed[name][i] for name in self.started}
+            for i, setting in enumerate(self.settings if pbt.starts else ())
+        ]
         whole["pbt"]["space"] = {
             name: entry.model_dump(mode="json", include={"choices"} if entry.choices else {"low", "high", "scale"})
-            for name, entry in self.pbt.space.items()
+            for name, entry in pbt.space.items()
         }
-        if not self.grid.active:
-            del whole["grid"]
-        whole.pop(str(self.UNUSED_SECTION), None)
-        return whole
+        whole["pbt"] = {
+            key: value for key, value in whole["pbt"].items() if value or key not in ("starts", "scheduler")
+        }
+        is_used = {
+            "groups": self.groups,
+            "data": self.has_data,
+            "online": read,
+            "race": self.is_race,
+            "grid": self.grid.active,
+        }
+        return {name: section for name, section in whole.items() if is_used.get(name, True)}
 
-    @model_validator(mode="after")
-    def _sections_agree(self) -> Self:
-        if self.pbt.updates > INT32_MAX:
-            raise ValueError("pbt.rounds times pbt.updates_per_round does not fit in 32 bits")
-        if self.agent.DECLARED:
-            self.agent.CLASS.Hyperparams.check_values(self.possible())
-        if self.pbt.explore == "pb2" and not 2 <= self.population.size <= MOST_FOR_PB2:
-            raise ValueError(
-                f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb"
-            )
-        if self.race.survivors and (self.pbt.explore == "pb2" or self.grid.active or self.fitness.method == "none"):
-            raise ValueError("race.survivors: a race needs a fitness, and goes with no grid and no pbt.explore=pb2")
-        if self.pbt.starts and (len(self.agent.variants) > 1 or "variant" in self.pbt.space):
-            raise ValueError("pbt.starts: members cannot take both these and the variants in turn. Use one variant")
-        if self.env is None and self.fitness.method == "episodes":
-            raise ValueError("fitness.method=episodes needs an env. Name one, or set fitness.method=fqe")
-        if self.fitness.method == "none" and self.pbt.exploit != "none":
-            raise ValueError("fitness.method=none ranks nobody, so it needs pbt.exploit=none")
-        return self
+    def resolved_agent(self, group: str) -> dict[str, Any]:
+        """A group's settings, and the hyperparameters that all its members have alike."""
+        agent = self.all_groups[group].agent
+        settings = agent.model_dump(mode="json", exclude={*agent.DECLARED, *self.pbt.space, *self.grid.values})
+        same = {name: values[0] for name, values in self.fixed(group).items() if len(set(values)) == 1}
+        return settings | {
+            name: value for name, value in same.items() if name not in (*self.started, *self.grid.values)
+        }
+
+    def _resolved_group(self, name: str, shared: dict[str, Any]) -> dict[str, Any]:
+        """Only what it would not inherit, so that a later change to the run's `agent` still reaches it."""
+        group = self.groups[name]
+        taken = inherited(shared, group.agent.name) | {"name": None}
+        agent = {key: value for key, value in self.resolved_agent(name).items() if taken.get(key, ...) != value}
+        online = {key: getattr(group.online, key) for key in MAY_DIFFER if key in group.online_keys(self.has_data)}
+        return {"agent": agent, "online": online, "updates_per_round": group.updates_per_round}

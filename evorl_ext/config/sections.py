@@ -10,6 +10,8 @@ from evorl_ext.datasets.options import REFERENCE_SCORES, ReadOptions
 from evorl_ext.errors import suggest
 from evorl_ext.schema import Section
 
+LONGEST_DISCOUNT = 1 - 2**-24  # the last float32 below 1
+
 
 class EnvOptions(Section):
     backend: Literal["generalized", "spring", "positional", "mjx"] | None = Field(
@@ -33,12 +35,7 @@ class PopulationConfig(Section):
     layout: Literal["auto", "vmap", "map"] = Field(
         "auto", description="How a device runs its members; `auto` is `map` for PBT on a CPU, else `vmap`."
     )
-    devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset or `auto` is all.")
-
-    @field_validator("devices", mode="before")
-    @classmethod
-    def _auto(cls, value: Any) -> Any:
-        return None if value == "auto" else value
+    devices: int | None = Field(None, ge=1, le=4096, description="Most devices to use; unset is all.")
 
 
 class CheckpointConfig(Section):
@@ -106,7 +103,7 @@ class OnlineConfig(Section):
     random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
     buffer_shards: PositiveInt | None = Field(
-        None, description="Groups of members that each share a part of it; unset is one a device if it is over 2 GiB."
+        None, description="Parts of it, each for some of the members; unset is one a device if it is over 2 GiB."
     )
     buffer: Literal["shared", "private"] = Field(
         "shared", description="Whether a member learns from everyone's steps or its own. A grid defaults to `private`."
@@ -154,18 +151,13 @@ class SpaceEntry(Section):
 
     low: float | None = None
     high: float | None = None
-    scale: Literal["linear", "log"] = "linear"
+    scale: Literal["linear", "log", "horizon"] = "linear"
     choices: tuple[Any, ...] | None = Field(None, min_length=1)
-
-    @field_validator("scale", mode="before")
-    @classmethod
-    def _uniform_is_linear(cls, value: Any) -> Any:
-        return "linear" if value == "uniform" else value
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         if self.choices is not None:
-            if self.low is not None or self.high is not None or self.scale == "log":
+            if self.low is not None or self.high is not None or self.scale != "linear":
                 raise ValueError("give either choices or a range, not both")
             if any(choice in self.choices[:i] for i, choice in enumerate(self.choices)):
                 raise ValueError("a choice is listed twice")
@@ -175,6 +167,8 @@ class SpaceEntry(Section):
             raise ValueError(f"low ({self.low:g}) must be below high ({self.high:g})")
         elif self.scale == "log" and self.low <= 0:
             raise ValueError(f"a log scale needs low above 0, not {self.low:g}")
+        elif self.scale == "horizon" and not 0 <= self.low < self.high <= LONGEST_DISCOUNT:
+            raise ValueError("a horizon scale is that of 1 / (1 - value), so it needs values from 0 to below 1")
         return self
 
     @property
@@ -193,6 +187,9 @@ class PBTConfig(Section):
         None, ge=0, description="First rounds, after which only diverged members are replaced; unset is a third of all."
     )
     exploit: Literal["truncation", "none"] = Field("truncation", description="`none` is a random search.")
+    scheduler: plugins.Name | None = Field(
+        None, description="Your own subclass of `Scheduler`, which decides in place of `exploit` and of a race."
+    )
     explore: Literal["perturb", "scale", "pb2"] = Field("perturb", description="How a copy's values move.")
     winner: Literal["last", "best", "playoff"] = Field(
         "last", description="The fittest of the last round, of any round, or of a play-off on fresh episodes."
@@ -250,7 +247,7 @@ class BudgetConfig(Section):
 
     @property
     def limits(self) -> dict[str, float]:
-        return {name: own for name in ("updates", "env_steps", "minutes") if (own := getattr(self, name)) is not None}
+        return self.model_dump(exclude={"measured"}, exclude_none=True)
 
 
 class GridConfig(Section):

@@ -34,10 +34,10 @@ def check_aliases(document: Any) -> None:
         sizes[id(value)] = float("inf")
         parts: Iterable[tuple[Any, str]] = ((part, key) for part in held)
         if isinstance(value, yaml.MappingNode):
-            parts = (own for name, part in held for own in ((name, key), (part, _under(key, name.value))))
+            parts = (pair for name, part in held for pair in ((name, key), (part, _under(key, name.value))))
         elif isinstance(value, Mapping):
             parts = ((part, _under(key, name)) for name, part in value.items())
-        sizes[id(value)] = total = 1 + (len(held) if isinstance(held, str) else sum(size(*own) for own in parts))
+        sizes[id(value)] = total = 1 + (len(held) if isinstance(held, str) else sum(size(*pair) for pair in parts))
         return total
 
     size(document, "")

@@ -71,7 +71,8 @@ def from_episodes(episodes: Iterable[Episode], about: About) -> Log:
     ends, terminated = np.zeros((2, len(reward)), bool)
     last = np.cumsum([len(episode.reward) for episode in episodes]) - 1
     ends[last], terminated[last] = True, [episode.terminated for episode in episodes]
-    next_obs, known = joined("next_obs") if mixed or not lacking else None, np.ones(len(reward), bool)
+    next_obs = joined("next_obs") if mixed or not lacking else None
+    known = np.ones(len(reward), bool)
     known[last[lacking]] = False
     return Log(joined("obs"), joined("action"), reward, ends, terminated, about, next_obs, known)
 

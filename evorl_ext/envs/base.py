@@ -1,17 +1,19 @@
-"""The environment interface. It describes one environment; `vmap` makes a batch."""
+"""The kind of simulator that is written in JAX, and so can be compiled into a round."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.backend.control import when
+from evorl_ext.envs.simulator import Envs, EpisodeKeys, Outcome, Simulator
+from evorl_ext.envs.stepper import SteppedEnvs, Stepper
 from evorl_ext.errors import InputError
-from evorl_ext.spaces import Actions, Box, ObsSpec, is_integer, nearest_member
-from evorl_ext.trees import Tree
+from evorl_ext.spaces import Box, ObsSpec, is_integer, nearest_member
+from evorl_ext.trees import Tree, is_key
 
 # An accelerator rounds the factors of a product by default, and physics would drift.
 _FULL_PRECISION = partial(jax.default_matmul_precision, "highest")
@@ -23,38 +25,53 @@ class EnvState(NamedTuple):
     time: jax.Array  # steps taken in this episode
 
 
-class Outcome(NamedTuple):
-    """What a step led to."""
-
-    next_obs: jax.Array  # the true one, at an episode's end too
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array  # never together with `terminated`
-
-    @property
-    def done(self) -> jax.Array:
-        return self.terminated | self.truncated
-
-
-class Env(ABC):
+class Env(Simulator):
     """One environment, written in JAX; `vmap` makes a batch.
 
     A subclass gives `actions` and `max_steps`, and writes `start` and `advance`. Time limits and resets are added here.
+
+    Example:
+        >>> import jax, evorl_ext
+        >>> class Walk(evorl_ext.Env):
+        ...     actions, max_steps = evorl_ext.Discrete(2), 10
+        ...     def start(self, key):
+        ...         return 0, jax.numpy.zeros(1)
+        ...     def advance(self, key, place, action):
+        ...         place += action
+        ...         return place, place[None], action, place == 3, {"place": place}
+        >>> env, key = evorl_ext.make_env(Walk), jax.random.key(0)
+        >>> state, outcome = env.step(key, env.reset(key), 1)
+        >>> float(outcome.reward), float(outcome.extras["place"])
+        (1.0, 1.0)
     """
 
-    obs_dim: int
-    actions: Actions
-    max_steps: int
-    backend: str | None = None
-    mask_name: str | None = None  # set by a run, for the part of the observation that flags the legal actions
+    is_compiled = True
+    most_at_once = 4096
 
     @abstractmethod
     def start(self, key: jax.Array) -> tuple[Tree, Tree]:
-        """The simulator's first state, and its observation: an array, or dicts and tuples of arrays."""
+        """Begin an episode.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            The simulator's first state, and its observation: an array, or dicts and tuples of arrays.
+        """
 
     @abstractmethod
-    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Tree, Tree, jax.Array, jax.Array]:
-        """The simulator's next state, its observation, the reward and whether the episode terminated."""
+    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Any, ...]:
+        """Take one step.
+
+        Args:
+            key: A random key.
+            simulator: The state from `start` or from the last step.
+            action: A member of `actions`.
+
+        Returns:
+            The next state, its observation, the reward, whether the episode terminated and, optionally, a dict of
+            extra numbers by name.
+        """
 
     def is_truncated(self, simulator: Tree) -> jax.Array | bool:
         """Whether the simulator cuts the episode short in this state, before `max_steps` does."""
@@ -69,7 +86,14 @@ class Env(ABC):
         return None
 
     def reset(self, key: jax.Array) -> EnvState:
-        """A first state, whose `obs` is what to act on: all the observation's parts, in one vector."""
+        """Begin an episode.
+
+        Args:
+            key: A random key.
+
+        Returns:
+            A first state, whose `obs` is what to act on: all the observation's parts, in one vector.
+        """
         with _FULL_PRECISION():
             simulator, obs = self.start(key)
         # Python scalars in a state are weakly typed, which would make the second round recompile.
@@ -77,16 +101,20 @@ class Env(ABC):
         return EnvState(simulator, flat(obs), jnp.int32(0))
 
     def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
-        """The next state and the step's outcome, with no reset.
+        """Take one step, with no reset. A non-finite action or observation ends the episode with a NaN reward.
 
-        The outcome has `next_obs`, `reward`, `terminated`, `truncated` and `done`.
-        An action outside the space becomes the nearest one within it.
-        A non-finite action or observation ends the episode with a NaN reward.
+        Args:
+            key: A random key.
+            state: From `reset` or from the last step.
+            action: In the environment's units. One outside the space becomes the nearest one within it.
+
+        Returns:
+            The next state, and an outcome with `next_obs`, `reward`, `terminated`, `truncated`, `done` and `extras`.
         """
         if self.actions.counts or len(self.actions.shape) > 1:
             action = jnp.reshape(action, self.actions.shape)
         with _FULL_PRECISION():
-            simulator, obs, reward, terminated = self.advance(key, state.simulator, self._member(action))
+            simulator, obs, reward, terminated, *extras = self.advance(key, state.simulator, self._member(action))
         obs, time = self._flat(obs), state.time + 1
         reward = jnp.asarray(reward, jnp.float32).reshape(())
         terminated = jnp.asarray(terminated, bool).reshape(())
@@ -94,13 +122,42 @@ class Env(ABC):
         broken = ~(jnp.isfinite(obs).all() & jnp.isfinite(action).all() & jnp.isfinite(reward))
         truncated = ((time >= self.max_steps) | broken | jnp.reshape(self.is_truncated(simulator), ())) & ~terminated
         state = EnvState(jax.tree.map(_cast, simulator, state.simulator), obs, time)
-        return state, Outcome(obs, jnp.where(broken, jnp.nan, reward), terminated, truncated)
+        reward = jnp.where(broken, jnp.nan, reward)
+        return state, Outcome(obs, reward, terminated, truncated, _numbers_in(*extras))
 
     def step_and_reset(self, key: jax.Array, state: EnvState, action: jax.Array) -> tuple[EnvState, Outcome]:
-        """One step; if it ends the episode, the state returned is a fresh first state."""
+        """Take one step, and begin a new episode if it ends this one.
+
+        Args:
+            key: A random key.
+            state: From `reset` or from the last step.
+            action: In the environment's units.
+
+        Returns:
+            The state to act in next, and the step's outcome, whose `next_obs` is from before any reset.
+        """
         step_key, reset_key = jax.random.split(key)
         state, outcome = self.step(step_key, state, action)
         return when(outcome.done, lambda _: self.reset(reset_key), state), outcome
+
+    @cached_property
+    def host_stepper(self) -> Stepper:
+        return Stepper(self)
+
+    def open_batch(self, first: np.ndarray, restarts: bool = False, name: str = "episodes") -> Envs:
+        return SteppedEnvs(self.host_stepper, np.asarray(first), restarts)
+
+    def episode_keys(self, key: jax.Array, count: int) -> EpisodeKeys:
+        reset_key, policy_key, step_key = jax.random.split(key, 3)
+        first = jax.random.key_data(jax.random.split(reset_key, count))
+        return EpisodeKeys(first, jax.random.split(policy_key, count), step_key)
+
+    def recording_keys(self, key: jax.Array, count: int) -> EpisodeKeys:
+        keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(jax.random.split(key, count))
+        return EpisodeKeys(jax.random.key_data(keys[0]), keys[1], keys[2])
+
+    def suits_the_host(self, envs: int, steps: int) -> bool:
+        return self.host_stepper.saves_time(envs, steps)
 
     def _member(self, action: jax.Array) -> jax.Array:
         action = nearest_member(self.actions, jnp.asarray(action), jnp)
@@ -148,9 +205,14 @@ def flat(obs: Tree) -> jax.Array:
     return ObsSpec.of(obs).flatten(obs, jnp)
 
 
+def _numbers_in(extras: Any = None) -> dict[str, jax.Array]:
+    numbers = {name: value for name, value in (extras or {}).items() if isinstance(value, int | float | jax.Array)}
+    scalars = {name: value for name, value in numbers.items() if jnp.size(value) == 1 and not is_key(value)}
+    return {name: jnp.asarray(value, jnp.float32).reshape(()) for name, value in scalars.items()}
+
+
 def _could_widen(leaf: jax.ShapeDtypeStruct) -> bool:
-    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return not is_key and (_kind(leaf.dtype) < 2 or leaf.dtype.itemsize < 4)
+    return not is_key(leaf) and (_kind(leaf.dtype) < 2 or leaf.dtype.itemsize < 4)
 
 
 def _widened(before: jax.ShapeDtypeStruct, after: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

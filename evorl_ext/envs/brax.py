@@ -74,11 +74,9 @@ class BraxEnv(Env):
         state = self._reset(key)
         return state, state.obs
 
-    def advance(
-        self, key: jax.Array, simulator: Tree, action: jax.Array
-    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Any, ...]:
         state = self._step(simulator, action)
-        return state, state.obs, state.reward, state.done
+        return state, state.obs, state.reward, state.done, state.metrics
 
     def sketch(self, simulator: Tree) -> np.ndarray:
         return sketch.posed(self._model, np.asarray(simulator.pipeline_state.q))

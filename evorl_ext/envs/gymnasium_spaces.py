@@ -5,21 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
-from evorl_ext.errors import InputError, import_extra, suggest
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.spaces import Actions, Box, Discrete, MultiDiscrete, ObsSpec, Part, leaves
 
 
 def actions_of(space: Any) -> Actions:
-    spaces = import_extra("gymnasium.spaces", "gymnasium")
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n), int(space.start))
     if isinstance(space, spaces.MultiDiscrete):
         return MultiDiscrete(space.nvec, space.start)
     if isinstance(space, spaces.MultiBinary):
         return MultiDiscrete(np.full(space.shape, 2))
-    if isinstance(space, spaces.Tuple) and all(isinstance(own, spaces.Discrete) for own in space):
-        return MultiDiscrete([own.n for own in space], [own.start for own in space])
+    if isinstance(space, spaces.Tuple) and all(isinstance(choice, spaces.Discrete) for choice in space):
+        return MultiDiscrete([choice.n for choice in space], [choice.start for choice in space])
     if isinstance(space, spaces.Box) and space.is_bounded():
         return Box.within(space.low, space.high, space.dtype)
     raise InputError(f"takes {space}; actions must be discrete, multi-discrete, or a bounded box.")
@@ -27,7 +27,6 @@ def actions_of(space: Any) -> Actions:
 
 def spec_of(obs: Any, space: Any, chosen: Sequence[str] | None) -> ObsSpec:
     """From a first observation. Of a dict, `chosen` picks entries. Text is left out."""
-    spaces = import_extra("gymnasium.spaces", "gymnasium")
     found = {name: leaf for name, leaf in leaves(obs) if np.asarray(leaf).dtype.kind in "fiub"}
     if not found:
         raise InputError(f"observes {space}, which holds no numbers.")
@@ -38,20 +37,20 @@ def spec_of(obs: Any, space: Any, chosen: Sequence[str] | None) -> ObsSpec:
 
     def nested(space: Any) -> Any:
         if isinstance(space, spaces.Dict):
-            return {name: nested(own) for name, own in space.items()}
+            return {name: nested(inner) for name, inner in space.items()}
         return tuple(map(nested, space)) if isinstance(space, spaces.Tuple) else space
 
     declared = dict(leaves(nested(space)))
 
     def part(name: str) -> Part:
-        own, array = declared.get(name), np.asarray(found[name])
-        if isinstance(own, spaces.Discrete | spaces.MultiDiscrete):
-            counts = own.n if isinstance(own, spaces.Discrete) else own.nvec
-            if (category := Part.of_categories(name, array.shape, counts, own.start)).options:
+        given, array = declared.get(name), np.asarray(found[name])
+        if isinstance(given, spaces.Discrete | spaces.MultiDiscrete):
+            counts = given.n if isinstance(given, spaces.Discrete) else given.nvec
+            if (category := Part.of_categories(name, array.shape, counts, given.start)).options:
                 return category
         made = Part.of(name, array.shape, array.dtype)
-        if made.is_image and isinstance(own, spaces.Box) and own.is_bounded():
-            return replace(made, top=float(np.abs([own.low, own.high]).max()) or 1.0)
+        if made.is_image and isinstance(given, spaces.Box) and given.is_bounded():
+            return replace(made, top=float(np.abs([given.low, given.high]).max()) or 1.0)
         return made
 
     return ObsSpec(tuple(map(part, names)))

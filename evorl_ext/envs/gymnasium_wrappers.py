@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.utils.env_checker import data_equivalence
 
-from evorl_ext.envs.global_random import GlobalRandom, restored
+from evorl_ext.envs.instances import GlobalRandom, restored
 from evorl_ext.errors import InputError
 from evorl_ext.spaces import USUAL_MASK
 

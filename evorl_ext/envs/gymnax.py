@@ -42,12 +42,10 @@ class GymnaxEnv(Env):
         obs, state = self._env.reset_env(key, self._params)
         return state, obs
 
-    def advance(
-        self, key: jax.Array, simulator: Tree, action: jax.Array
-    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Any, ...]:
         action = action.reshape(self._action_shape)
-        obs, state, reward, terminated, _ = self._env.step_env(key, simulator, action, self._params)
-        return state, obs, reward, terminated
+        obs, state, reward, terminated, info = self._env.step_env(key, simulator, action, self._params)
+        return state, obs, reward, terminated, info
 
     def is_truncated(self, simulator: Tree) -> jax.Array:
         return self._env.is_truncated(simulator, self._params)

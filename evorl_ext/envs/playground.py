@@ -3,6 +3,7 @@
 import contextlib
 import io
 import warnings
+from typing import Any
 
 import jax
 import numpy as np
@@ -40,11 +41,9 @@ class PlaygroundEnv(Env):
         state = self._reset(key)
         return state, state.obs
 
-    def advance(
-        self, key: jax.Array, simulator: Tree, action: jax.Array
-    ) -> tuple[Tree, jax.Array, jax.Array, jax.Array]:
+    def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Any, ...]:
         state = self._step(simulator, action)
-        return state, state.obs, state.reward, state.done
+        return state, state.obs, state.reward, state.done, state.metrics
 
     def sketch(self, simulator: Tree) -> np.ndarray:
         return sketch.posed(self._model, np.asarray(simulator.data.qpos))

@@ -1,4 +1,4 @@
-"""A `Bench` spread over worker processes, which also lets a run outlive a simulator that hangs or dies.
+"""`Instances` spread over worker processes, which also lets a run outlive a simulator that hangs or dies.
 
 A worker is a fresh interpreter: a fork is unsafe once JAX has started, and `multiprocessing` would run the user's
 script again.
@@ -13,7 +13,6 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
@@ -22,7 +21,7 @@ import cloudpickle
 import numpy as np
 import psutil
 
-from evorl_ext.envs.bench import Bench, Checked
+from evorl_ext.envs.instances import Instances, Slot
 from evorl_ext.errors import SimulatorError
 
 _TO_START, _TO_CLOSE = 120.0, 2.0  # seconds
@@ -31,7 +30,7 @@ _MARK = "EVORL_EXT_WORKERS"  # in the environment of the workers, and so of any 
 
 
 class Workers:
-    """It has a `Bench`'s calls. Each member's environments are shared out, and so are the single simulators."""
+    """It has the calls of `Instances`. The rows of each batch are dealt to the workers in turn."""
 
     def __init__(self, env: Any, count: int, timeout: float) -> None:
         self._name, self._timeout = env.name, timeout
@@ -55,7 +54,7 @@ class Workers:
             if isinstance(error, OSError):
                 raise SimulatorError(f"{type(error).__name__}: {error}") from error
             raise
-        self._ask("start", [described] * len(self._pipes), _TO_START)
+        self._ask("start", dict.fromkeys(range(len(self._pipes)), (described,)), _TO_START)
 
     def _launch(self, listeners: contextlib.ExitStack) -> tuple[subprocess.Popen[bytes], Future[Connection]]:
         """It connects over a local socket or a named pipe, with a key that it reads from its standard input."""
@@ -77,38 +76,33 @@ class Workers:
         process.stdin.write(key)
         return process, connection
 
-    def time_step(self, action: np.ndarray) -> float:
-        return self._ask("time_step", [action])[0]
+    def time_step(self) -> float:
+        return self._ask("time_step", {0: ()})[0]
 
-    def open(self, seeds: Mapping[int, Sequence[int]]) -> dict[int, np.ndarray]:
-        return self._by_rows("open", seeds)
+    def sketch(self, slot: Slot) -> np.ndarray | None:
+        return self._ask("sketch", {slot[1] % len(self._pipes): (slot,)})[0]
 
-    def advance(self, actions: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
-        return self._by_rows("advance", actions)
+    def reset(self, slots: list[Slot], seeds: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        return self._shared_out("reset", slots, seeds)
 
-    def reset(self, seeds: Mapping[int, int]) -> dict[int, np.ndarray]:
-        return self._by_keys("reset", seeds)
+    def step(self, slots: list[Slot], actions: np.ndarray, restarts: bool) -> tuple[np.ndarray, list[Any]]:
+        return self._shared_out("step", slots, actions, restarts)
 
-    def step(self, actions: Mapping[int, np.ndarray]) -> dict[int, Any]:
-        return self._by_keys("step", actions)
+    def _shared_out(self, call: str, slots: list[Slot], rows: np.ndarray, *rest: Any) -> tuple[np.ndarray, list[Any]]:
+        places: dict[int, list[int]] = {}
+        for place, (_, row) in enumerate(slots):
+            places.setdefault(row % len(self._pipes), []).append(place)
+        shares = {worker: ([slots[i] for i in share], rows[share], *rest) for worker, share in places.items()}
+        answers, order = self._ask(call, shares), np.argsort(np.concatenate(list(places.values())))
+        extras = [numbers for _, of_worker in answers for numbers in of_worker]
+        return np.concatenate([table for table, _ in answers])[order], [extras[i] for i in order]
 
-    def _by_rows(self, call: str, given: Mapping[int, Any]) -> dict[int, np.ndarray]:
-        size = -(-(rows := len(next(iter(given.values())))) // len(self._pipes))
-        shares = [{key: own[at : at + size] for key, own in given.items()} for at in range(0, rows, size)]
-        answers = self._ask(call, shares)
-        return answers[0] if len(answers) == 1 else {key: np.concatenate([a[key] for a in answers]) for key in given}
-
-    def _by_keys(self, call: str, given: Mapping[int, Any]) -> dict[int, Any]:
-        count = len(self._pipes)
-        shares = [{key: own for key, own in given.items() if key % count == i} for i in range(count)]
-        return {key: own for answer in self._ask(call, shares) for key, own in answer.items()}
-
-    def _ask(self, call: str, shares: list[Any], slack: float = 0) -> list[Any]:
+    def _ask(self, call: str, arguments: dict[int, tuple[Any, ...]], slack: float = 0) -> list[Any]:
         try:
-            for pipe, share in zip(self._pipes, shares, strict=False):
+            for worker, given in arguments.items():
                 with contextlib.suppress(OSError):  # a dead worker is found below
-                    pipe.send((call, share))
-            return [self._answer(i, self._timeout + slack) for i in range(len(shares))]
+                    self._pipes[worker].send((call, given))
+            return [self._answer(worker, self._timeout + slack) for worker in arguments]
         except BaseException:
             self.close()
             raise
@@ -170,22 +164,21 @@ def _serve(address: str) -> None:
         signal.signal(number, lambda *_: None)
     pipe = Client(address, authkey=os.read(0, _KEY_BYTES))
     threading.Thread(target=_follow_the_run, daemon=True).start()
-    bench = None
+    instances = None
     with contextlib.suppress(EOFError, OSError):  # the run is over
         while True:
             call, given = pipe.recv()
             answer: Any = None
             try:
                 if call == "start":
-                    bench = bench or Bench(cloudpickle.loads(given))
-                    bench.singles.setdefault(0, Checked(bench.env))
+                    instances = instances or Instances(cloudpickle.loads(*given), made=1)
                 else:
-                    answer = getattr(bench, call)(given)
+                    answer = getattr(instances, call)(*given)
             except Exception as error:
                 answer = SimulatorError(f"{type(error).__name__}: {error}".removeprefix("SimulatorError: "))
             pipe.send(answer)
-    if bench is not None:
-        bench.close()
+    if instances is not None:
+        instances.close()
 
 
 if __name__ == "__main__":

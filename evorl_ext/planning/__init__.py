@@ -1,1 +1,1 @@
-"""A task and a budget in, a whole config out: the recipe behind `auto`."""
+"""`auto`: it measures a task, picks a recipe, and sizes it."""

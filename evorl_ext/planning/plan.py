@@ -1,34 +1,31 @@
 """Chooses the recipe for a task, and lays the user's own keys over it."""
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import Any
 
-from evorl_ext.config.layers import AUTO, Overrides, Source, stack
-from evorl_ext.config.limits import check_limits
-from evorl_ext.config.load import load_config
+from evorl_ext.config import yaml_text
+from evorl_ext.config.agents import agent_config
+from evorl_ext.config.layers import AUTO, CONFIGS, Overrides, Source, recipe_in, section_of, stack
+from evorl_ext.config.resolve import check_limits, resolve
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
-from evorl_ext.planning.evolution import evolution_plan
-from evorl_ext.planning.facts import DEFAULT_MINUTES, Hardware, Plan, TaskFacts
-from evorl_ext.planning.fine_tune import fine_tune_plan
-from evorl_ext.planning.offline import offline_plan
-from evorl_ext.planning.on_policy import on_policy_plan
-from evorl_ext.planning.online import online_plan
+from evorl_ext.planning.groups import with_groups
+from evorl_ext.planning.recipe import Recipe, filled
+from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
 from evorl_ext.validation import validate
 
+RECIPES = CONFIGS / "recipes"
+_FACTS = ("obs_dim", "action_dim", "horizon", "discrete", "sparse", "hides_state", "reward_size")
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
-
-
-def asks_for_a_plan(source: Source, overrides: Overrides) -> bool:
-    return AUTO in stack(source, overrides)[0]
 
 
 def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
     """The config and its notes. For `auto`, it is planned for a stand-in task: enough to refuse bad keys."""
-    if not asks_for_a_plan(source, overrides):
-        return load_config(source, overrides)
+    if recipe_in(source) is None:
+        return resolve(source, overrides)
     # A key may be for one kind of task alone, so it is wrong only if it is wrong for all.
     refusals = []
     for sparse, actions in itertools.product((False, True), ("continuous", "discrete", "multi-discrete")):
@@ -43,32 +40,77 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     """The whole config, and the plan in words."""
     given = stack(source, overrides)[0]
     check_limits(given)
-    budget = validate(BudgetConfig, given.get("budget", {}), "budget")
-    recipe, reasons = _recipe(given, task, hardware, budget)
-    if given.get("start_from") and "pbt" in recipe and recipe["pbt"]["starts"][0].get("peak_lr"):
-        for start in recipe["pbt"]["starts"]:  # a large step would undo what it begins with
-            start["peak_lr"] /= 3
-        if "novelty" in recipe["pbt"]["space"]:  # it may have found the reward already
-            recipe["pbt"]["starts"][0]["novelty"] = 0.0
-    if task.lag and "history" not in _section(given, "data") and not given.get("start_from"):
-        recipe["data"]["history"] = task.lag
+    budget, data = validate(BudgetConfig, given.get("budget", {}), "budget"), section_of(given, "data")
+    if task.transitions is None and (data.get("path") is not None or data.get("collect_episodes") is not None):
+        task = replace(task, transitions=0)  # a stand-in's, or one that is yet to be collected
+    for_agent = functools.partial(_from_recipe, recipe_in(source), given, task, hardware, budget)
+    planned, who, reasons, recipe_name = for_agent(section_of(given, "agent").get("name"))
+    if section_of(given, "groups"):
+        planned = with_groups(given, lambda agent: for_agent(agent)[0])
+    if task.lag and "history" not in data and not given.get("start_from"):
+        planned.setdefault("data", {})["history"] = task.lag
         reasons.append(f"Readings lag, so the policy also sees the last {task.lag} step(s). data.history changes that.")
-    if task.image_size and "agent" in recipe and recipe["agent"].get("name") != "rnn":
+    if task.image_size and "evolution" not in planned:
         reasons.append("Images pass through a convolutional encoder.")
-    sets_length = budget.limits or "rounds" in _section(given, "pbt") or "generations" in _section(given, "evolution")
-    if not sets_length:
+    if not (budget.limits or "rounds" in section_of(given, "pbt") or "generations" in section_of(given, "evolution")):
         minutes = DEFAULT_MINUTES if task.simulator else _MINUTES_ON_A_LOG
-        recipe["budget"] = {"minutes": minutes}
+        planned["budget"] = {"minutes": minutes}
         reasons.append(f"No budget was given, so it takes about {minutes} minutes. budget.minutes changes that.")
-    config, notes = load_config(source, overrides, recipe)
-    if isinstance(config, PBTRunConfig) and config.race.survivors and len(rungs := config.rungs(1)) > 1:
-        sizes = ", ".join(str(size) for size, _ in rungs)
-        reasons.insert(1, f"A race of {sizes} members. {_first_cut(config, task)}")
+    if section_of(given, "pbt").get("scheduler"):  # it takes the race's place
+        planned.pop("race", None)
+
+    config, notes = resolve(source, overrides, planned)
+    if isinstance(config, PBTRunConfig) and config.groups:
+        who = [f"Members take these groups in turn, each as its agent's recipe says: {', '.join(config.groups)}."]
+    if isinstance(config, PBTRunConfig) and len(rungs := config.rungs(1)) > 1:
+        who.append(f"A race of {', '.join(str(size) for size, _ in rungs)} members. {_first_cut(config, task)}")
+    if recipe_name:
+        reasons.append(f"The recipe is {RECIPES / recipe_name}.yaml.")
     actions = f"{task.action_dim} {task.actions} action(s)"
     if task.options:
         actions = f"a choice among {' x '.join(map(str, task.options))} actions"
-    data = f", {task.transitions:,} transitions" if task.transitions else ""
-    return config, ["\n  ".join([f"Plan, for {task.obs_dim} observation(s), {actions}{data}:", *reasons]), *notes]
+    transitions = f", {task.transitions:,} transitions" if task.transitions else ""
+    heading = f"Plan, for {task.obs_dim} observation(s), {actions}{transitions}:"
+    return config, ["\n  ".join([heading, *who, *reasons]), *notes]
+
+
+def _from_recipe(
+    written: Any, given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig, agent: Any
+) -> tuple[dict[str, Any], list[str], list[str], str]:
+    """A config for that agent, or for the one that suits; who trains; the other reasons; and our recipe's name.
+
+    `written` is the user's own recipe, or True.
+    """
+    recipe_name, reason = _chosen(given, task, budget, agent)
+    if written is True:
+        written = yaml_text.parse((RECIPES / f"{recipe_name}.yaml").read_bytes(), recipe_name)[AUTO]
+    else:
+        recipe_name, reason = "", "the recipe says"
+    recipe = validate(Recipe, written, AUTO)
+    numbers, sized = sizes(recipe.sizing, task, hardware, budget)
+    planned, reasons = filled(recipe, task, _facts(given, task, hardware) | numbers | {"reason": reason})
+    who = reasons[:1]  # a recipe's first reason is for its agent
+    if agent not in (None, "rnn", section_of(planned, "agent").get("name")):
+        planned, who = _for_agent(planned, agent), [f"{agent}, as agent.name says."]
+    return planned, who, [*reasons[1:], *sized], recipe_name
+
+
+def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[str, Any]:
+    """What a recipe's formulas can name, beside its sizes."""
+    agent = section_of(given, "agent")
+    cloning = section_of(section_of(section_of(given, "pbt"), "space"), "actor_bc").get("high")
+    return {
+        **{name: getattr(task, name) for name in _FACTS},
+        "images": task.image_size > 0,
+        "has_data": task.transitions is not None,
+        "has_simulator": task.simulator is not None,
+        "on_host": task.simulator == "host",
+        "accelerator": hardware.accelerator,
+        "starts_from_a_run": bool(given.get("start_from")),
+        # The user's, or those of the winner that it starts from.
+        "algorithm": agent.get("algorithm", agent.get("name")),
+        "most_cloning": cloning if isinstance(cloning, int | float) else None,
+    }
 
 
 def _first_cut(config: PBTRunConfig, task: TaskFacts) -> str:
@@ -79,67 +121,43 @@ def _first_cut(config: PBTRunConfig, task: TaskFacts) -> str:
     return "Nobody is cut until one of them beats the baselines."
 
 
-def _section(given: dict[str, Any], name: str) -> dict[str, Any]:
-    return own if isinstance(own := given.get(name), dict) else {}
-
-
-def _recipe(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> Plan:
-    data, name, env = _section(given, "data"), _section(given, "agent").get("name"), given.get("env", "auto")
-    has_data = data.get("path") is not None or data.get("collect_episodes") is not None
-    # A budget of steps asks for some to be taken.
-    acts = _experience(name) == "replay" if name else budget.env_steps is not None and env not in (None, "auto")
-    if has_data and task.transitions is None:  # a stand-in's
-        task = replace(task, transitions=0)
-    if has_data and _section(given, "online").get("fine_tune"):
-        cloning = _section(_section(_section(given, "pbt"), "space"), "actor_bc").get("high")
-        recipe = fine_tune_plan(task, hardware, budget, _section(given, "agent").get("algorithm", name), cloning)
-    elif has_data:
-        recipe = (online_plan if acts else offline_plan)(task, hardware, budget)
-    elif env in (None, "auto"):
+def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: Any) -> tuple[str, str]:
+    """A recipe's name and, for PPO, the reason why it is not SAC."""
+    agent, has_env = section_of(given, "agent"), given.get("env", "auto") not in (None, "auto")
+    experience = None if name in (None, "rnn") else agent_config(name).NEEDS.experience
+    if task.transitions is not None:
+        if section_of(given, "online").get("fine_tune"):
+            return "fine-tune", ""
+        takes_steps = experience == "replay" if name else budget.env_steps is not None and has_env
+        return "sac" if takes_steps else "offline", ""
+    if not has_env:
         raise InputError("auto needs a task. Add a simulator, as in env=gymnax:Pendulum-v1, or data.path=FILE.")
-    elif name == "rnn" or "evolution" in given:
-        return evolution_plan(task, hardware, budget)
-    elif why := _why_on_policy(_section(given, "agent"), task):
-        recipe = on_policy_plan(task, hardware, budget, why)
-    else:
-        recipe = online_plan(task, hardware, budget)
-    return recipe if name in (None, recipe.config["agent"]["name"]) else _for_agent(recipe, name)
-
-
-def _experience(name: str) -> str | None:
-    from evorl_ext.config.agent_classes import agent_config  # it imports JAX
-
-    return None if name == "rnn" else agent_config(name).NEEDS.experience
-
-
-def _why_on_policy(agent: dict[str, Any], task: TaskFacts) -> str | None:
-    """None where SAC is the better choice."""
-    if (name := agent.get("name")) is not None:
-        return "agent.name says" if _experience(name) == "rollout" else None
+    if name == "rnn" or "evolution" in given:
+        return "evolution", ""
+    if name is not None:
+        return "ppo" if experience == "rollout" else "sac", "agent.name says"
     if "memory" in agent:
-        return "agent.memory is set"
+        return "ppo", "agent.memory is set"
     if task.hides_state:
-        return "earlier observations say much that the last one does not, so a policy would stall without a memory"
+        return (
+            "ppo",
+            "earlier observations say much that the last one does not, so a policy would stall without a memory",
+        )
     if task.actions == "multi-discrete":
-        return "the actions are multi-discrete"
+        return "ppo", "the actions are multi-discrete"
     if task.image_size and task.simulator != "host":
-        return "an update on images costs as much as many steps"
-    return None
+        return "ppo", "an update on images costs as much as many steps"
+    return "sac", ""
 
 
-def _for_agent(recipe: Plan, name: str) -> Plan:
-    """What applies of it to the agent that the user names."""
-    from evorl_ext.config.agent_classes import agent_config  # it imports JAX
+def _for_agent(planned: dict[str, Any], name: str) -> dict[str, Any]:
+    """What applies of a plan to the agent that the user names."""
+    known, pbt = agent_config(name).model_fields, section_of(planned, "pbt")
 
-    config, known = recipe.config, set(agent_config(name).model_fields)
-    known |= {"discount_g"} if "discount" in known else set()
-
-    def own(values: dict[str, Any]) -> dict[str, Any]:
+    def its(values: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if key in known}
 
-    starts = config["pbt"]["starts"]
+    starts = pbt.get("starts", [])
     starts = [start for start in starts if start.get("algorithm") == name] or starts
-    pbt = config["pbt"] | {"space": own(config["pbt"]["space"]), "starts": list(map(own, starts))}
-    return Plan(
-        config | {"agent": own(config["agent"]), "pbt": pbt}, [f"{name}, as agent.name says.", *recipe.reasons[1:]]
-    )
+    pbt = pbt | {"space": its(section_of(pbt, "space")), "starts": list(map(its, starts))}
+    return planned | {"agent": its(section_of(planned, "agent")) | {"name": name}, "pbt": pbt}

@@ -8,8 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from evorl_ext.errors import InputError, import_extra
-from evorl_ext.population.devices import request_cpu_devices
-from evorl_ext.population.local_gpus import local_gpus
+from evorl_ext.population.devices import local_gpus, request_cpu_devices
 
 T = TypeVar("T")
 _EXTRAS = {"k8s": ("kubernetes", "k8s"), "mpi4py": ("mpi4py", "mpi")}

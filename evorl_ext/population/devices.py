@@ -1,8 +1,10 @@
-"""Asks JAX for one CPU device per core."""
+"""The devices at hand: one for each CPU core, and this process's share of a node's GPUs."""
 
 import contextlib
 import math
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,3 +55,27 @@ def idle_accelerator(dev: Path = Path("/dev")) -> str | None:
 def device_memory(device: Any) -> int | None:
     """In bytes; None for a CPU."""
     return (device.memory_stats() or {}).get("bytes_limit")
+
+
+def local_gpus(environ: Mapping[str, str]) -> list[int] | None:
+    """This process's share, by their numbers among the visible ones; None leaves it to JAX, which gives it one."""
+    place, visible = _place(environ), environ.get("CUDA_VISIBLE_DEVICES", environ.get("ROCR_VISIBLE_DEVICES"))
+    count = len(list(Path("/dev").glob("nvidia[0-9]*"))) if visible is None else len(re.findall("[^,]+", visible))
+    if place is None or not count or "JAX_LOCAL_DEVICE_IDS" in environ:
+        return None
+    rank, processes = place
+    if "SLURM_GPUS_PER_TASK" in environ or count < processes:  # the scheduler shows each process its own
+        return list(range(count))
+    per_process = count // processes
+    return list(range(rank * per_process, (rank + 1) * per_process))
+
+
+def _place(environ: Mapping[str, str]) -> tuple[int, int] | None:
+    """This process's number on its node, and how many are there."""
+    if "OMPI_COMM_WORLD_LOCAL_SIZE" in environ:
+        return int(environ["OMPI_COMM_WORLD_LOCAL_RANK"]), int(environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
+    if "SLURM_STEP_TASKS_PER_NODE" not in environ:
+        return None
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", environ["SLURM_STEP_TASKS_PER_NODE"])  # as in 2(x3),1
+    by_node = [int(tasks) for tasks, nodes in groups for _ in range(int(nodes or 1))]
+    return int(environ["SLURM_LOCALID"]), by_node[int(environ["SLURM_NODEID"])]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -35,6 +35,7 @@ class Population:
     size: int
     layout: Literal["vmap", "map"]
     mesh: Mesh
+    lanes: int | None = None  # under `vmap`, the most members of a device that are active; None is all
 
     @classmethod
     def create(
@@ -45,7 +46,7 @@ class Population:
         if devices is not None and devices > len(available):
             raise InputError(
                 f"population.devices is {devices}, but JAX has {len(available)} {available[0].platform} "
-                "device(s). Lower it, or set it to auto."
+                "device(s). Lower it, or set it to null."
             )
         if (processes := jax.process_count()) > 1:
             if devices is not None and devices % processes:
@@ -76,7 +77,7 @@ class Population:
     def keys(self, key: jax.Array, identity: jax.Array | None = None) -> jax.Array:
         """A key per slot, from its member's identity and nothing about the layout. By default that is its row."""
         identity = jnp.arange(self.slots) if identity is None else self.pad(identity)
-        return jax.vmap(lambda own: jax.random.fold_in(key, own))(identity)
+        return jax.vmap(lambda member: jax.random.fold_in(key, member))(identity)
 
     def map(
         self,
@@ -89,25 +90,38 @@ class Population:
         """`function(*member, *shared)` for each slot. All read the same `shared`, or their device's part.
 
         A member that is not `active` gives `idle(zeros, *member, *shared)`, at no cost where members run in turn.
+        Under `vmap`, it costs as much as an active one, unless it is left out of the `lanes`.
         """
-        if active is not None:
-            flags = jnp.pad(active, (0, self.slots - self.size))
-            return self.map(_unless_idle(function, idle, self.layout == "map"), (flags, *members), shared)
+        flags = None if active is None else jnp.pad(active, (0, self.slots - self.size))
 
-        def on_device(members: tuple[Tree, ...], shared: tuple[Tree, ...]) -> T:
-            def one(member: tuple[Tree, ...]) -> T:
-                return function(*member, *shared)
+        def on_device(flags: jax.Array | None, members: tuple[Tree, ...], shared: tuple[Tree, ...]) -> T:
+            def one(row: tuple[jax.Array | None, tuple[Tree, ...]]) -> T:
+                if row[0] is None:
+                    return function(*row[1], *shared)
+                return _unless_idle(function, idle, self.layout == "map", row[0], *row[1], *shared)
 
-            return jax.vmap(one, axis_name=_LANE)(members) if self.layout == "vmap" else jax.lax.map(one, members)
+            if self.layout == "map":
+                return jax.lax.map(one, (flags, members))
+            if flags is None or self.lanes is None:
+                return jax.vmap(one, axis_name=_LANE)((flags, members))
+            rows = jnp.argsort(~flags, stable=True)[: self.lanes]
+            results = jax.vmap(one, axis_name=_LANE)(take((flags, members), rows))
+            zeros = jax.tree.map(jnp.zeros_like, take(results, 0))
+            rested = jax.vmap(lambda member: idle(zeros, *member, *shared))(members)
+            return jax.tree.map(lambda whole, part: whole.at[rows].set(part), rested, results)
 
+        by_row = PartitionSpec(AXIS)
+        of_shared = tuple(by_row if isinstance(part, Spread) else PartitionSpec() for part in shared)
         # Without the check, a member's loops may start from constants, as they would alone.
         return jax.shard_map(
-            on_device,
-            mesh=self.mesh,
-            in_specs=(PartitionSpec(AXIS), tuple(PartitionSpec(*[AXIS] * isinstance(own, Spread)) for own in shared)),
-            out_specs=PartitionSpec(AXIS),
-            check_vma=False,
-        )(members, shared)
+            on_device, mesh=self.mesh, in_specs=(by_row, by_row, of_shared), out_specs=by_row, check_vma=False
+        )(flags, members, shared)
+
+    def narrowed(self, rows: np.ndarray) -> "Population":
+        """With just enough `lanes` for those active `rows`. They come in powers of two, so that few are compiled."""
+        each = self.slots // self.mesh.size
+        lanes = 2 ** math.ceil(math.log2(np.bincount(rows // each).max()))
+        return replace(self, lanes=lanes) if self.layout == "vmap" and lanes < each else self
 
     def on_each_device(self, function: Callable[..., T], *spread: Tree) -> T:
         """`function` of each device's own rows."""
@@ -118,13 +132,22 @@ class Population:
         """Each slot's `source` row, or for a scalar that row on every device. `many` says that half or more move."""
         if self.mesh.size == 1 or not jax.tree.leaves(tree):
             return take(tree, source)
-        move = partial(moves.gather, axis=AXIS, many=many) if source.ndim else partial(moves.broadcast, axis=AXIS)
-        given, where = (PartitionSpec(AXIS), PartitionSpec()), PartitionSpec(*[AXIS] * source.ndim)
+        if source.ndim:
+            move, where = partial(moves.gather, axis=AXIS, many=many), PartitionSpec(AXIS)
+        else:
+            move, where = partial(moves.broadcast, axis=AXIS), PartitionSpec()
+        given = PartitionSpec(AXIS), PartitionSpec()
         return jax.shard_map(move, mesh=self.mesh, in_specs=given, out_specs=where, check_vma=False)(tree, source)
 
-    def turns(self, rows: np.ndarray) -> int:
-        """How many times one member's work it takes for those `rows` to be active."""
-        return int(np.bincount(rows // (self.slots // self.mesh.size)).max()) if self.layout == "map" else 1
+    def seats(self) -> np.ndarray:
+        """Rows in the order that members fill them: 0, 4, 2, 6, ... So any number is spread over the devices."""
+        bits = (self.size - 1).bit_length()
+        reversed_bits = (int(f"{turn:0{bits}b}"[::-1], 2) for turn in range(2**bits))
+        return np.array(list(dict.fromkeys(self.size * place >> bits for place in reversed_bits)), np.int32)
+
+    def busiest(self, count: int) -> int:
+        """The most members that a device has, when `count` are left in their seats."""
+        return int(np.bincount(self.seats()[:count] // (self.slots // self.mesh.size)).max())
 
     def any(self, flag: jax.Array) -> jax.Array:
         """Inside `map`: whether `flag` holds for a member that runs in step with this one.
@@ -145,7 +168,12 @@ class Population:
 
     def shard(self, tree: T) -> T:
         """Inside a compiled function: keep each slot on its own device."""
-        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, PartitionSpec(AXIS)))
+        return jax.lax.with_sharding_constraint(tree, self._by_row(tree))
+
+    def _by_row(self, tree: Tree) -> Tree:
+        # XLA returns an empty array, as MJX's states hold, on every device whatever is asked.
+        sharded = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        return jax.tree.map(lambda leaf: self.everywhere if 0 in np.shape(leaf) else sharded, tree)
 
     def by_columns(self, table: jax.Array) -> jax.Array:
         """Inside a compiled function: deal a table's columns to the devices, if they are of several processes."""
@@ -159,13 +187,7 @@ class Population:
 
     def shardings(self, state: Tree) -> Tree:
         """Where each leaf of a workflow's state lives: `members` and a `Spread` are sharded, and the rest is not."""
-
-        def fill(tree: Tree, *axes: str) -> Tree:
-            # XLA returns an empty array, as MJX's states hold, on every device whatever is asked.
-            where = NamedSharding(self.mesh, PartitionSpec(*axes))
-            return jax.tree.map(lambda leaf: self.everywhere if 0 in np.shape(leaf) else where, tree)
-
-        return fill(state)._replace(**fill(sharded_parts(state), AXIS))
+        return jax.tree.map(lambda _: self.everywhere, state)._replace(**self._by_row(sharded_parts(state)))
 
     def pin(self, state: T) -> T:
         """Inside a compiled function: hold `state` to `shardings`, so that no round recompiles."""
@@ -199,31 +221,30 @@ class Population:
     def fetch_own(self, tree: T) -> T:
         """Like `fetch`, but only this process's rows of sharded arrays. Nothing is sent."""
 
-        def own(leaf: jax.Array) -> np.ndarray:
+        def local(leaf: jax.Array) -> np.ndarray:
             leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
             if leaf.is_fully_replicated:
                 return np.asarray(leaf)[self.own_rows(len(leaf))]
             parts = sorted(leaf.addressable_shards, key=lambda part: part.index[0].start)
             return np.concatenate([part.data for part in parts])
 
-        return jax.tree.map(own, tree)
+        return jax.tree.map(local, tree)
 
 
 def sharded_parts(state: Tree) -> dict[str, Tree]:
-    return {name: own for name, own in state._asdict().items() if name == "members" or isinstance(own, Spread)}
+    return {name: part for name, part in state._asdict().items() if name == "members" or isinstance(part, Spread)}
 
 
-def _unless_idle(function: Callable[..., T], idle: Callable[..., T], branches: bool) -> Callable[..., T]:
-    def guarded(active: jax.Array, *args: Tree) -> T:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)  # once, for the shapes and the work
+def _unless_idle(
+    function: Callable[..., T], idle: Callable[..., T], branches: bool, active: jax.Array, *args: Tree
+) -> T:
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)  # once, for the shapes and the work
 
-        def work(*args: Tree) -> T:
-            return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(traced)(*jax.tree.leaves(args)))
+    def work(*args: Tree) -> T:
+        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(traced)(*jax.tree.leaves(args)))
 
-        def rest(*args: Tree) -> T:
-            return idle(jax.tree.map(jnp.zeros_like, shapes), *args)
+    def rest(*args: Tree) -> T:
+        return idle(jax.tree.map(jnp.zeros_like, shapes), *args)
 
-        # Under `vmap`, a `cond` would copy what the members share, for each of them.
-        return jax.lax.cond(active, work, rest, *args) if branches else select(active, work(*args), rest(*args))
-
-    return guarded
+    # Under `vmap`, a `cond` would copy what the members share, for each of them.
+    return jax.lax.cond(active, work, rest, *args) if branches else select(active, work(*args), rest(*args))

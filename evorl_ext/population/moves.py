@@ -12,9 +12,9 @@ from evorl_ext.trees import is_key
 T = TypeVar("T")
 
 
-def broadcast(own: T, row: jax.Array, axis: str) -> T:
-    """Inside `shard_map`: a row of the whole population, on every device. `own` is this device's rows."""
-    device, at = jnp.divmod(row, len(jax.tree.leaves(own)[0]))
+def broadcast(held: T, row: jax.Array, axis: str) -> T:
+    """Inside `shard_map`: a row of the whole population, on every device. `held` is this device's rows."""
+    device, at = jnp.divmod(row, len(jax.tree.leaves(held)[0]))
 
     here = device == jax.lax.axis_index(axis)
 
@@ -28,27 +28,27 @@ def broadcast(own: T, row: jax.Array, axis: str) -> T:
         bits = jax.lax.psum(jnp.where(here, bits, 0), axis)
         return bits.astype(bool) if leaf.dtype == bool else bits.view(leaf.dtype)
 
-    return _by_shape(lambda leaf: sent(_rows(leaf, at)), own)
+    return _by_shape(lambda leaf: sent(_rows(leaf, at)), held)
 
 
-def gather(own: T, source: jax.Array, axis: str, many: bool = False) -> T:
+def gather(held: T, source: jax.Array, axis: str, many: bool = False) -> T:
     """Inside `shard_map`: this device's rows of `population[source]`. `many` says that most change devices."""
     # On a CPU, a collective inside a loop can deadlock with one outside it: each holds a thread that the other needs.
     # One process's CPU devices share its memory anyway.
     cpu = _all_at_once if jax.process_count() == 1 else _around_a_ring
     default = _around_a_ring if many else _one_at_a_time
-    return jax.lax.platform_dependent(own, source, cpu=partial(cpu, axis=axis), default=partial(default, axis=axis))
+    return jax.lax.platform_dependent(held, source, cpu=partial(cpu, axis=axis), default=partial(default, axis=axis))
 
 
-def _all_at_once(own: T, source: jax.Array, axis: str) -> T:
-    each = len(jax.tree.leaves(own)[0])
+def _all_at_once(held: T, source: jax.Array, axis: str) -> T:
+    each = len(jax.tree.leaves(held)[0])
     rows = jax.lax.dynamic_slice_in_dim(source, jax.lax.axis_index(axis) * each, each)
-    return _by_shape(lambda leaf: _rows(jax.lax.all_gather(leaf, axis, tiled=True), rows), own)
+    return _by_shape(lambda leaf: _rows(jax.lax.all_gather(leaf, axis, tiled=True), rows), held)
 
 
-def _around_a_ring(own: T, source: jax.Array, axis: str) -> T:
+def _around_a_ring(held: T, source: jax.Array, axis: str) -> T:
     """Each device's rows visit all the others in turn, as one table of words."""
-    leaves, structure = jax.tree.flatten(own)
+    leaves, structure = jax.tree.flatten(held)
     each, here, devices = len(leaves[0]), jax.lax.axis_index(axis), jax.lax.axis_size(axis)
     device, at = jnp.divmod(jax.lax.dynamic_slice_in_dim(source, here * each, each), each)
     parts, readers = zip(*map(_as_words, leaves), strict=True)
@@ -71,17 +71,17 @@ def _as_words(leaf: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Arr
     return rows.view(bits).astype(jnp.uint32), lambda words: words.astype(bits).view(leaf.dtype).reshape(leaf.shape)
 
 
-def _one_at_a_time(own: T, source: jax.Array, axis: str) -> T:
-    each = len(jax.tree.leaves(own)[0])
+def _one_at_a_time(held: T, source: jax.Array, axis: str) -> T:
+    each = len(jax.tree.leaves(held)[0])
     here, foreign = jax.lax.axis_index(axis), source // each != jnp.arange(len(source)) // each
     order = jnp.argsort(~foreign, stable=True)
 
     def move(turn: jax.Array, rows: T) -> T:
-        (device, at), new = jnp.divmod(order[turn], each), broadcast(own, source[order[turn]], axis)
+        (device, at), new = jnp.divmod(order[turn], each), broadcast(held, source[order[turn]], axis)
         return _by_shape(lambda old, row: old.at[at].set(jnp.where(device == here, row, old[at])), rows, new)
 
     local = jax.lax.dynamic_slice_in_dim(source, here * each, each) % each
-    return jax.lax.fori_loop(0, foreign.sum(dtype=jnp.int32), move, _by_shape(lambda leaf: _rows(leaf, local), own))
+    return jax.lax.fori_loop(0, foreign.sum(dtype=jnp.int32), move, _by_shape(lambda leaf: _rows(leaf, local), held))
 
 
 def _rows(leaf: jax.Array, index: jax.Array) -> jax.Array:

@@ -150,7 +150,11 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
     values = history.hyperparams[name]
     if values.dtype == object:
         labels = np.vectorize(safe, otypes=[object])(values)
+        labels[~history.present] = None
         return figure(name, _population(history, labels, shape="hv"), "round", type="category")
+    if entry.get("scale") == "horizon":  # discounts near 1 could not be told apart
+        name, values = f"{name}, as the horizon 1 / (1 - {name})", 1 / (1 - values)
+        entry = {"scale": "log", "low": 1 / (1 - entry["low"]), "high": 1 / (1 - entry["high"])}
     if entry:
         is_log = entry.get("scale") == "log"
     else:  # a grid's values have no scale, so go by how far apart they are

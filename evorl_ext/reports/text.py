@@ -5,7 +5,7 @@ from typing import Any
 
 from evorl_ext.reporter import baselines_text, members_text
 from evorl_ext.reporter import points as points
-from evorl_ext.storage.record import gaps_text
+from evorl_ext.storage.folder import gaps_text
 
 Rows = Sequence[Sequence[str]]
 _VERDICTS = {"better": "better than the log.", "unknown": "cannot tell from this data."}
@@ -62,7 +62,7 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("FQE", f"{estimate}. {summary['fitness_note']}"))
     if summary["fitness_method"] == "function":
         rows.append(("Own", f"fitness {points(summary['best_fitness'])} by your function, on the draw that chose it"))
-    if shown := [*summary["searched"], *(["discount"] if "discount_g" in summary["searched"] else [])]:
+    if shown := summary["searched"]:
         rows.append(("Values", "\n".join(f"{name} = {number(summary['hyperparams'][name], 6)}" for name in shown)))
     if summary.get("lost_rounds"):
         rows.append(("Record", gaps_text(summary["lost_rounds"])))
@@ -80,6 +80,8 @@ def _winner(summary: dict[str, Any]) -> str:
         winner = f"{winner}, as it was in round {round:,}" if round else "the policy that the run started from"
     if "algorithm" in summary["hyperparams"] and "agent" in summary:
         winner += f", by {summary['hyperparams']['algorithm']}"
+    if "group" in summary["hyperparams"]:
+        winner += f", of group {summary['hyperparams']['group']}"
     if summary.get("playoff"):
         winner += f", from a play-off of {len(summary['playoff'])}"
     if member != summary["best_member"]:

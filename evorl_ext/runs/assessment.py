@@ -6,29 +6,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.agents import Agent
+from evorl_ext.build.experiment import Experiment
 from evorl_ext.networks.policy import FeedForward, Policy
 from evorl_ext.population import cluster
 from evorl_ext.reporter import gain_text
-from evorl_ext.runs.job import Finalists, Policies
+from evorl_ext.runs.results import Finalists
 from evorl_ext.storage.folder import plain
+from evorl_ext.storage.policies import Policies
+from evorl_ext.trees import take
 from evorl_ext.workflows.keys import Stream
-from evorl_ext.workflows.ope.clone import clone
 from evorl_ext.workflows.ope.estimator import MOST_OUTSIDE
-from evorl_ext.workflows.ope.evidence import Fitted
+from evorl_ext.workflows.ope.fitting import clone
 from evorl_ext.workflows.ope.gain import Comparison, Gain, Measures, measure
 from evorl_ext.workflows.ope.split import AHEAD
-from evorl_ext.workflows.trainer import Task
 
 _SHOWN, _COLUMNS = 400, 32  # steps and action columns in the report
 
 
 class Assessor:
-    def __init__(self, fitted: Fitted, task: Task, agent: Agent, seed: int, flaw: str | None) -> None:
-        """`flaw` is why nothing can be learned from the log, if that is known."""
-        assert task.table is not None
-        self._fitted, self._task, self._table, self._agent, self._flaw = fitted, task, task.table, agent, flaw
-        self._key = Stream.TEST.key(jax.random.key(seed))
+    def __init__(self, experiment: Experiment) -> None:
+        assert experiment.evidence is not None
+        self._fitted, self._flaw = experiment.evidence, experiment.flaw
+        self._task, self._agent = (
+            experiment.inputs_for(experiment.config, None).task,
+            experiment.workflow.groups[0].trainer.agent,
+        )
+        self._table, self._key = self._task.table, Stream.TEST.key(jax.random.key(experiment.config.seed))
         self._log: Measures | None = None
 
     def seconds(self, policy: Policy) -> float:
@@ -49,9 +52,11 @@ class Assessor:
             note = f"It gains {gain_text(gain._asdict())} over the logging controller."
         elif isinstance(policy.actor, FeedForward):
             copied = clone(self._key, policy, self._table, evidence.rows, evidence.units)
-            rows = jax.tree.map(lambda *own: np.concatenate([own[0], [own[1]]]), policies.rows, copied)
-            winner, members = policies.size, policies.members
-            policies = Policies(rows, winner + 1, winner, copied, members and [*members, winner])
+            group, winner = policies.groups[fittest], len(policies.groups)
+            added = take(policies.rows, 0) | {group: copied}  # every group has a row for every member
+            rows = jax.tree.map(lambda by_member, one: np.concatenate([by_member, [one]]), policies.rows, added)
+            members = None if policies.members is None else [*policies.members, winner]
+            policies = Policies(rows, [*policies.groups, group], winner, copied, members)
             note = f"{doubt} The winner is the logging controller's clone; the fittest policy is member {fittest}."
         else:
             note = f"{doubt} This agent's policy is no network, so the logging controller has no clone."
@@ -86,11 +91,11 @@ class Assessor:
 
     def _figures(self, found: Comparison, gain: Gain | None) -> dict[str, Any]:
         def rounded(values: Any) -> Any:
-            return jax.tree.map(lambda own: float(f"{own:.5g}"), values)
+            return jax.tree.map(lambda value: float(f"{value:.5g}"), values)
 
         ensemble, ours, theirs = found.evidence.ensemble, found.policy.rollouts, found.log.rollouts
         share = 1 - float(found.evidence.fqe.discount)  # type: ignore[arg-type]
-        fqe = {name: found.fqe_value(own) for name, own in (("policy", found.policy), ("log", found.log))}
+        fqe = {name: found.fqe_value(measures) for name, measures in (("policy", found.policy), ("log", found.log))}
         models = (
             ours and theirs and {"policy": ours.value.mean() / found.steps, "log": theirs.believed.mean() / found.steps}
         )
@@ -104,7 +109,7 @@ class Assessor:
             "share_outside": rounded(found.share_outside),
             "logged_reward": rounded(found.logged_reward),
             "by_models": rounded(models),
-            "by_fqe": rounded({name: own and own * share for name, own in fqe.items()}),
+            "by_fqe": rounded({name: value and value * share for name, value in fqe.items()}),
             "model_check": check and rounded(check) | {"steps": AHEAD, "trusted": ours is not None},
             "ranked_by": "models" if self._fitted.estimator.by_models else "fqe",
         }
@@ -118,11 +123,11 @@ class Assessor:
         centred = (obs - obs.mean(axis=0)) / np.where(np.ptp(obs, axis=0) > 0, obs.std(axis=0), np.inf)
         for i in range(min(action.shape[1], _COLUMNS)):
             low, span = scaling.action_low[i], scaling.action_high[i] - scaling.action_low[i]
-            logged, own = (
+            logged, chosen = (
                 low + (a[:, i] if self._agent.choices else span * (a[:, i] + 1) / 2) for a in (batch.action, action)
             )
-            closest = int(np.abs((own - own.mean()) @ centred).argmax())
-            shown = {"reading": obs[:, closest], "logged": logged, "policy": own}
+            closest = int(np.abs((chosen - chosen.mean()) @ centred).argmax())
+            shown = {"reading": obs[:, closest], "logged": logged, "policy": chosen}
             columns.append(
                 {"name": labels.action[i].name if labels else f"action {i}", "against": names[closest]}
                 | {key: [float(f"{x:.6g}") for x in values[:_SHOWN]] for key, values in shown.items()}

@@ -1,56 +1,68 @@
-"""Compiles ahead of time, so that the user sees what is compiling and a round cannot recompile."""
+"""Compiles a workflow's stages ahead and side by side, so that the user is told, and a round cannot recompile."""
 
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 
-from evorl_ext.backend.compiling import quick_to_compile
-from evorl_ext.reporter import Reporter
-
-HEARTBEAT = 20.0  # seconds
-
-
-@contextmanager
-def signs_of_life(reporter: Reporter, doing: str) -> Iterator[None]:
-    start, over = time.perf_counter(), threading.Event()
-
-    def tell() -> None:
-        while not over.wait(HEARTBEAT):
-            reporter.note(f"Still {doing}, after {time.perf_counter() - start:.0f} s ...")
-
-    threading.Thread(target=tell, daemon=True).start()
-    try:
-        yield
-    finally:
-        over.set()
+from evorl_ext.backend.compiling import Stage, directly, jitted
+from evorl_ext.reporter import Reporter, signs_of_life
 
 
 class Compiler:
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter = reporter
-        self.seconds = 0.0
+    def __init__(self, reporter: Reporter, shares: bool = False) -> None:
+        """With `shares`, it reuses other runs' programs. A user's code may read variables that have changed since."""
+        self._reporter, self._jitted = reporter, jitted if shares else jitted.__wrapped__
+        self._traced: dict[Hashable, jax.stages.Traced] = {}
+        self._programs: dict[Hashable, Future[Any]] = {}
+        self.seconds = 0.0  # spent on compiling
+        self.host_seconds = 0.0  # spent in stages that cannot be compiled
+
+    def trace(self, stage: Stage) -> jax.stages.Traced:
+        """Its `args` need only be shapes."""
+        if stage.name not in self._traced:
+            function = self._jitted(stage.function, stage.static, stage.donated, stage.quick)
+            self._traced[stage.name] = function.trace(*stage.args)
+        return self._traced[stage.name]
+
+    def has(self, stage: Stage) -> bool:
+        return stage.name in self._programs
+
+    def prepare(self, stage: Stage) -> None:
+        """Start compiling it in the background, while the next is traced."""
+        if not self.has(stage):
+            pool = ThreadPoolExecutor(1)
+            self._programs[stage.name] = pool.submit(self.trace(stage).lower().compile)
+            pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
+            del self._traced[stage.name]
 
     @contextmanager
-    def compiling(self, what: str) -> Iterator[Callable[[jax.stages.Lowered], Future[Any]]]:
-        """Gives a function that compiles in the background, while the next program is traced."""
-        self._reporter.note(f"Compiling {what} ...")
+    def compiling(self, what: str | None) -> Iterator[None]:
+        """It ends once all that was prepared has compiled."""
+        if what is not None:
+            self._reporter.note(f"Compiling {what} ...")
         start = time.perf_counter()
-        pool = ThreadPoolExecutor()
-        try:
-            with signs_of_life(self._reporter, "compiling"):
-                yield lambda lowered: pool.submit(lowered.compile)
-                pool.shutdown()
-        finally:
-            pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
+        with signs_of_life(self._reporter, "compiling"):
+            yield
+            for program in self._programs.values():
+                program.result()
         self.seconds += time.perf_counter() - start
 
-    def run(self, what: str, function: Callable[..., Any], *args: Any) -> Any:
-        """Compile a function that is needed once, and call it."""
-        with self.compiling(what) as submit:
-            compiled = submit(jax.jit(function, compiler_options=quick_to_compile()).lower(*args))
-        return compiled.result()(*args)
+    def working_bytes(self, stage: Stage) -> int:
+        """The scratch space that a prepared stage needs on a device."""
+        analysis = self._programs[stage.name].result().memory_analysis()
+        return 0 if analysis is None else analysis.temp_size_in_bytes
+
+    def run(self, stage: Stage) -> Any:
+        if stage.on_host:
+            start = time.perf_counter()
+            result = directly(stage)
+            self.host_seconds += time.perf_counter() - start
+            return result
+        if not self.has(stage):
+            with self.compiling(None):
+                self.prepare(stage)
+        return self._programs[stage.name].result()(*stage.args)

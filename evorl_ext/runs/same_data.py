@@ -4,8 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from evorl_ext import plugins
-from evorl_ext.config.data import MOVED, dataset_of
-from evorl_ext.config.offline import visible
+from evorl_ext.build.dataset import MOVED, dataset_of, visible
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.dataset import Dataset

@@ -1,1 +1,1 @@
-"""Search spaces, exploit and explore."""
+"""Search spaces, and the schedulers that decide who goes on and with what values."""

@@ -1,6 +1,7 @@
 """Population-based bandits (Parker-Holder et al. 2020, arXiv 2002.02518): a Gaussian process picks a copy's values."""
 
 import itertools
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,11 @@ from jax.scipy.linalg import solve_triangular
 
 from evorl_ext.backend.control import when
 from evorl_ext.search import space as spaces
-from evorl_ext.search.space import Space
+from evorl_ext.search.pbt import PBT
+from evorl_ext.search.scheduler import Decision, Scores
+from evorl_ext.search.space import Space, Values
 from evorl_ext.trees import take
 
-Values = dict[str, jax.Array]
 _REMEMBERED = 128  # observations; the kernel forgets older ones anyway
 _CANDIDATES = 512
 # The marginal likelihood picks a row: length scales of the values and of the fitness, forgetting, and noise.
@@ -52,6 +54,28 @@ class History(NamedTuple):
         return jnp.isfinite(self.change).any(axis=1).sum() >= 2
 
 
+class PB2State(NamedTuple):
+    key: jax.Array
+    history: History
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PB2(PBT):
+    """It copies as PBT does, and mutates as PBT does until two rounds of changes are known."""
+
+    def init(self, key: jax.Array, size: int, space: Space) -> PB2State:
+        return PB2State(key, History.empty(size, space))
+
+    def propose(self, key: jax.Array, state: PB2State, scores: Scores, decision: Decision) -> tuple[PB2State, Values]:
+        _, mutated = super().propose(key, state, scores, decision)
+        fitness = jnp.where(scores.round > 0, scores.fitness, jnp.nan)
+        history = state.history.add(scores.hyperparams, fitness, decision.parent, scores.space)
+        is_copy = decision.parent != jnp.arange(len(fitness))
+        values = choose(jax.random.fold_in(state.key, scores.round), history, scores.space, is_copy, mutated)
+        return state._replace(history=history), values
+
+
 def _units(values: Values, space: Space) -> jax.Array:
     return jnp.stack([space[name].to_unit(values[name]) for name in sorted(space)], axis=-1)
 
@@ -81,7 +105,8 @@ def _fit(gaps: jax.Array, y: jax.Array, known: jax.Array) -> tuple[jax.Array, ja
         variance = jnp.sum(solve_triangular(factor, y, lower=True) ** 2) / known.sum() + 1e-12
         return known.sum() * jnp.log(variance) / 2 + jnp.log(jnp.diag(factor)).sum(), variance
 
-    costs, variances = jax.vmap(cost)(jnp.asarray(_SETTINGS))
+    # In turn: on a CPU a batch of factorisations waits for free threads, and deadlocks if each device holds one.
+    costs, variances = jax.lax.map(cost, jnp.asarray(_SETTINGS))
     best = jnp.nanargmin(costs)
     return jnp.asarray(_SETTINGS)[best], variances[best]
 

@@ -1,125 +1,134 @@
-"""A race: who stays, who is cut, and who becomes a copy, as a budget is spent."""
+"""A race: the population is halved as a budget is spent, and PBT goes on among those left."""
 
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
-from evorl_ext.search.exploit import ranking
+from evorl_ext.search.pbt import ranking, share_of
+from evorl_ext.search.scheduler import Decision, Scheduler, Scores
+from evorl_ext.search.space import Space, Values
 
 _SMOOTHING = 0.5  # the weight of a round's fitness in a member's level, and of its change in the trend
 
 
-class Rules(NamedTuple):
+class Standings(NamedTuple):
+    """The first four have an entry per member."""
+
+    alive: jax.Array  # not cut
+    level: jax.Array  # smoothed fitness
+    trend: jax.Array  # its smoothed change per round
+    turns: jax.Array  # that its weights have had
+    spent: jax.Array  # turns, by all
+    open: jax.Array  # whether the baseline has been beaten
+    waited: jax.Array  # rounds since the last cut or copy
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Race(Scheduler):
     """The budget is counted in turns: a turn is one member's round."""
 
     sizes: ArrayLike  # the members at each rung
     ends: ArrayLike  # the turns spent when each rung ends
-    floor: ArrayLike  # nobody is cut or copied until a fitness has passed it
-    copy_every: ArrayLike  # rounds
-    margin: ArrayLike  # the lead that cuts the protected member, as a share of the best member's over the floor
-    protected: ArrayLike  # an identity, or -1
-    rests: ArrayLike = False  # whether, under the floor, only as many play as a rung has places
-    stays: ArrayLike = False  # whether the protected member is never cut, and has a place beside a leader
+    baseline: ArrayLike = -jnp.inf  # nobody is cut or copied until a fitness has passed it
+    fraction: ArrayLike = 0.2  # the share that becomes copies; with 0, only members that diverged do
+    copy_every: ArrayLike = 2  # rounds
+    warmup_rounds: ArrayLike = 0
+    protected: ArrayLike = -1  # a member that is never overwritten
+    margin: ArrayLike = 0.3  # the lead that cuts it, as a share of the best member's lead over the baseline
+    always_protected: ArrayLike = False  # whether it is never cut, and has a place beside a leader
+    rests: ArrayLike = False  # whether, under the baseline, only as many train as a rung has places
+    updates: ArrayLike = 1  # in a round, for each variant
+    run_length: tuple[str, ...] = field(default=(), metadata={"static": True})  # set to a survivor's expected updates
 
-    def size_at(self, spent: jax.Array) -> jax.Array:
-        return jnp.asarray(self.sizes).at[jnp.sum(spent >= jnp.asarray(self.ends))].get(mode="clip")
+    def init(self, key: jax.Array, size: int, space: Space) -> Standings:
+        zeros, none = jnp.zeros(size, jnp.float32), jnp.int32(0)
+        return Standings(jnp.ones(size, bool), zeros + jnp.nan, zeros, jnp.zeros(size, jnp.int32), none, none > 0, none)
 
-    def margin_at(self, spent: jax.Array) -> jax.Array:
-        """Early rank misleads most, so it falls to a tenth by the last cut."""
-        last_cut = jnp.asarray(self.ends)[max(np.size(self.ends) - 2, 0)]
-        return jnp.asarray(self.margin) * jnp.maximum(1 - spent / last_cut, 0.1)
+    def decide(self, key: jax.Array, state: Standings, scores: Scores) -> tuple[Standings, Decision]:
+        trained = scores.trained
+        passed = trained & jnp.isfinite(scores.fitness) & (scores.fitness > self.baseline)
+        level, trend = _smoothed(state, scores, afresh=passed & ~state.open)
+        spent = state.spent + trained.sum(dtype=jnp.int32)
+        now = state._replace(level=level, trend=trend, spent=spent, open=state.open | passed.any())
+        # Members are ranked by their level, plus its trend if that is rising.
+        outlook = jnp.where(now.alive & jnp.isfinite(level), level + trained * jnp.maximum(trend, 0), jnp.nan)
 
-    def rounds_left(self, spent: jax.Array, alive: jax.Array) -> jax.Array:
-        """If all cuts come on time."""
-        turns = jnp.diff(jnp.maximum(jnp.asarray(self.ends), spent), prepend=spent)
-        return jnp.sum(turns // jnp.minimum(jnp.asarray(self.sizes), alive))
+        stays = self._survivors(now, outlook, trained)
+        has_cut = stays.sum() < now.alive.sum()
+        copies_are_due = now.open & ~has_cut & (now.waited + 1 >= self.copy_every)
+        parent = self._parents(key, stays, outlook, copies_are_due & (scores.round > self.warmup_rounds))
+        waited = jnp.where(copies_are_due | has_cut | ~now.open, 0, now.waited + 1)
+        now = Standings(stays, level[parent], trend[parent], (now.turns + trained)[parent], spent, now.open, waited)
 
+        # If all that trained diverged, the next round shows whether the others do too.
+        all_train = now.open | ~jnp.asarray(self.rests) | ~jnp.any(trained & jnp.isfinite(outlook))
+        return now, Decision(parent, stays, trains=stays & (all_train | self._has_a_place(now)))
 
-class Standings(NamedTuple):
-    """All but the last three have a row per member."""
+    def propose(self, key: jax.Array, state: Standings, scores: Scores, decision: Decision) -> tuple[Standings, Values]:
+        _, values = super().propose(key, state, scores, decision)
+        if not self.run_length:
+            return state, values
+        turns_by_rung = jnp.diff(jnp.maximum(jnp.asarray(self.ends), state.spent), prepend=state.spent)
+        rounds_left = jnp.sum(turns_by_rung // jnp.minimum(jnp.asarray(self.sizes), state.alive.sum()))
+        updates = jnp.atleast_1d(self.updates)[scores.hyperparams["variant"].astype(jnp.int32)[decision.parent]]
+        expected = ((state.turns + rounds_left) * updates).astype(jnp.float32)  # if all cuts come on time
+        return state, values | dict.fromkeys(self.run_length, expected)
 
-    ran: jax.Array  # in the last round
-    alive: jax.Array  # not cut
-    level: jax.Array  # smoothed fitness
-    trend: jax.Array  # its smoothed change per round
-    plays: jax.Array  # in the next round
-    cut: jax.Array  # after the last one
-    turns: jax.Array  # that its weights have had
-    spent: jax.Array  # by all
-    open: jax.Array  # whether the floor has been passed
-    waited: jax.Array  # rounds since the last cut or copy
+    def _survivors(self, now: Standings, outlook: jax.Array, trained: jax.Array) -> jax.Array:
+        count, is_sound = now.alive.sum(dtype=jnp.int32), jnp.isfinite(outlook)
+        # A late start is made up for by halving in each round.
+        halved = (trained.sum(dtype=jnp.int32) + 1) // 2
+        kept = jnp.where(now.open, jnp.clip(self._places(now), halved, count), count)
 
-    @classmethod
-    def first(cls, size: int) -> "Standings":
-        everyone, zeros = jnp.ones(size, bool), jnp.zeros(size, jnp.float32)
-        rows = everyone, everyone, zeros + jnp.nan, zeros, everyone, ~everyone, jnp.zeros(size, jnp.int32)
-        return cls(*rows, jnp.int32(0), jnp.bool(False), jnp.int32(0))
+        # Early ranks mislead most, so the protected member's margin falls to a tenth by the last cut.
+        last_cut = jnp.asarray(self.ends)[max(jnp.size(self.ends) - 2, 0)]
+        margin = jnp.asarray(self.margin) * jnp.maximum(1 - now.spent / last_cut, 0.1)
+        lead = jnp.nanmax(outlook) - jnp.where(jnp.isfinite(self.baseline), self.baseline, jnp.nanmin(outlook))
+        is_protected = jnp.arange(len(outlook)) == self.protected
+        favoured = outlook + jnp.where(is_protected, margin * jnp.abs(lead), 0)
 
-    def reordered(self, rows: jax.Array) -> "Standings":
-        return jax.tree.map(lambda own: own[rows] if own.ndim else own, self)
+        is_safe = is_protected & is_sound & jnp.asarray(self.always_protected)
+        trails = jnp.any(is_safe & (now.level < jnp.max(now.level, where=is_sound, initial=-jnp.inf)))
+        kept, favoured = jnp.maximum(kept, 1 + trails), jnp.where(is_safe, jnp.inf, favoured)
+        is_cut, has_diverged, has_rested = ~now.alive, ~is_sound, now.alive & ~trained
+        return _ranks(is_cut, has_diverged, has_rested, jnp.where(is_sound, -favoured, jnp.inf)) < kept
 
+    def _parents(self, key: jax.Array, stays: jax.Array, outlook: jax.Array, are_due: jax.Array) -> jax.Array:
+        members, is_sound = jnp.arange(len(stays), dtype=jnp.int32), jnp.isfinite(outlook)
+        order, kept = ranking(jnp.where(stays, outlook, jnp.nan)), stays.sum()
+        few = share_of(kept, self.fraction)
+        is_behind = (jnp.argsort(order) >= kept - few) & (members != self.protected)
+        is_replaced = (is_behind & are_due & (jnp.asarray(self.fraction) > 0)) | ~is_sound
+        best = order[jax.random.randint(key, members.shape, 0, jnp.minimum(few, jnp.sum(stays & is_sound)))]
+        return jnp.where(stays & is_replaced & is_sound.any(), best, members)
 
-def seats(size: int) -> np.ndarray:
-    """Rows in the order that survivors fill them: 0, 4, 2, 6, ... So any number of them is spread over the devices."""
-    bits = (size - 1).bit_length()
-    reversed_bits = (int(f"{turn:0{bits}b}"[::-1], 2) for turn in range(2**bits))
-    return np.array(list(dict.fromkeys(size * place >> bits for place in reversed_bits)), np.int32)
+    def _places(self, now: Standings) -> jax.Array:
+        """Of the rung that the budget has reached."""
+        return jnp.asarray(self.sizes).at[jnp.sum(now.spent >= jnp.asarray(self.ends))].get(mode="clip")
 
+    def _has_a_place(self, now: Standings) -> jax.Array:
+        """Under the baseline, fitness says nothing, so the first members have the rung's places.
 
-def judge(
-    key: jax.Array, standings: Standings, fitness: jax.Array, identity: jax.Array, rules: Rules, fraction: ArrayLike
-) -> tuple[Standings, jax.Array]:
-    """The standings after a round, and each member's parent. A `fraction` of 0 copies only over diverged members."""
-    ran, rows = standings.plays, jnp.arange(len(fitness), dtype=jnp.int32)
-    rested, protected = standings.alive & ~ran, identity == rules.protected
-    count, played = standings.alive.sum(dtype=jnp.int32), ran.sum(dtype=jnp.int32)
-    passed = ran & jnp.isfinite(fitness) & (fitness > rules.floor)
-    is_open, spent = standings.open | passed.any(), standings.spent + played
-    level, trend = _smoothed(standings, fitness, afresh=passed & ~standings.open)
-    sound = standings.alive & jnp.isfinite(level)
-    outlook = jnp.where(sound, level + ran * jnp.maximum(trend, 0), jnp.nan)
-
-    # A late start is made up for by halving in each round.
-    kept = jnp.where(is_open, jnp.clip(rules.size_at(spent), (played + 1) // 2, count), count)
-    lead = jnp.nanmax(outlook) - jnp.where(jnp.isfinite(rules.floor), rules.floor, jnp.nanmin(outlook))
-    favoured = outlook + jnp.where(protected, rules.margin_at(spent) * jnp.abs(lead), 0)
-    stays = protected & sound & jnp.asarray(rules.stays)
-    trails = jnp.any(stays & (level < jnp.max(level, where=sound, initial=-jnp.inf)))
-    kept, favoured = jnp.maximum(kept, 1 + trails), jnp.where(stays, jnp.inf, favoured)
-    alive = jnp.argsort(jnp.lexsort((jnp.where(sound, -favoured, jnp.inf), rested, ~sound, ~standings.alive))) < kept
-
-    due = is_open & (kept == count) & (standings.waited + 1 >= rules.copy_every)
-    order = ranking(jnp.where(alive, outlook, jnp.nan))
-    few = jnp.clip(jnp.floor(jnp.asarray(fraction) * kept + 0.5).astype(jnp.int32), 1, jnp.maximum(kept // 2, 1))
-    behind = due & (jnp.asarray(fraction) > 0) & (jnp.argsort(order) >= kept - few) & ~protected
-    best = order[jax.random.randint(key, rows.shape, 0, jnp.minimum(few, jnp.sum(alive & sound)))]
-    parent = jnp.where(alive & (behind | ~sound) & sound.any(), best, rows)
-    waited = jnp.where(due | (kept < count) | ~is_open, 0, standings.waited + 1)
-    turns = (standings.turns + ran)[parent]
-    # If all that played diverged, the next round shows whether the others do too.
-    all_play = is_open | ~jnp.asarray(rules.rests) | ~jnp.any(ran & sound)
-    plays = alive & (all_play | _has_a_place(identity, turns, spent, rules))
-    cut = standings.alive & ~alive
-    return Standings(ran, alive, level[parent], trend[parent], plays, cut, turns, spent, is_open, waited), parent
+        If half of the budget goes that way, member 0 keeps its place, and the rest take turns in at least one other.
+        """
+        members, is_late = jnp.arange(len(now.turns)), 2 * now.spent >= jnp.asarray(self.ends)[-1]
+        ranks = _ranks(members > 0, jnp.where(is_late, now.turns, 0), members)
+        return ranks < jnp.maximum(self._places(now), 1 + is_late)
 
 
-def _smoothed(standings: Standings, fitness: jax.Array, afresh: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The first to pass the floor starts `afresh`, or its past would rank it under one that stands still."""
-    known = jnp.isfinite(standings.level)
-    level = jnp.where(known, standings.level + _SMOOTHING * (fitness - standings.level), fitness)
-    trend = jnp.where(known, standings.trend + _SMOOTHING * (level - standings.level - standings.trend), 0)
+def _ranks(*keys: jax.Array) -> jax.Array:
+    """Each member's place, from 0 for the lowest first key. Each later key breaks the ties that are left."""
+    return jnp.argsort(jnp.lexsort(keys[::-1]))
+
+
+def _smoothed(state: Standings, scores: Scores, afresh: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The first to pass the baseline starts `afresh`, or its past would rank it under one that stands still."""
+    is_known, fitness = jnp.isfinite(state.level), scores.fitness
+    level = jnp.where(is_known, state.level + _SMOOTHING * (fitness - state.level), fitness)
+    trend = jnp.where(is_known, state.trend + _SMOOTHING * (level - state.level - state.trend), 0)
     level = jnp.where(afresh, fitness, level)
-    return jnp.where(standings.plays, level, standings.level), jnp.where(standings.plays, trend, standings.trend)
-
-
-def _has_a_place(identity: jax.Array, turns: jax.Array, spent: jax.Array, rules: Rules) -> jax.Array:
-    """Under the floor, fitness says nothing, so the first members have the rung's places.
-
-    If half of the budget goes that way, member 0 keeps its place, and the rest take turns in at least one other.
-    """
-    late = 2 * spent >= jnp.asarray(rules.ends)[-1]
-    order = jnp.lexsort((identity, jnp.where(late, turns, 0), identity > 0))
-    return jnp.argsort(order) < jnp.maximum(rules.size_at(spent), 1 + late)
+    return jnp.where(scores.trained, level, state.level), jnp.where(scores.trained, trend, state.trend)

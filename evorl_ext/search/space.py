@@ -1,28 +1,43 @@
-"""Search spaces. Their bounds are arrays, so a new range needs no new program."""
+"""Search spaces, and how a value moves within one. Bounds are arrays, so a new range needs no new program."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
+_CHOICE_MOVES = 0.2  # the chance that a copy's choice moves
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Range:
+    """Values are spread evenly on its `scale`. That of `horizon` is the log of 1 / (1 - value), as suits a discount."""
+
     low: ArrayLike
     high: ArrayLike
-    log: bool = field(default=False, metadata={"static": True})
+    scale: Literal["linear", "log", "horizon"] = field(default="linear", metadata={"static": True})
     integer: bool = field(default=False, metadata={"static": True})
 
     def to_unit(self, value: jax.Array) -> jax.Array:
         low, high = self._ends()
-        return ((jnp.log(value) if self.log else value) - low) / (high - low)
+        return (self.to_scale(value) - low) / (high - low)
 
     def from_unit(self, unit: jax.Array, rounding: ArrayLike = 0.5) -> jax.Array:
         low, high = self._ends()
-        value = low + unit * (high - low)
-        return self.clip(jnp.exp(value) if self.log else value, rounding)
+        return self.clip(self.from_scale(low + unit * (high - low)), rounding)
+
+    def to_scale(self, value: jax.Array) -> jax.Array:
+        if self.scale == "horizon":
+            return -jnp.log1p(-value)
+        return jnp.log(value) if self.scale == "log" else value
+
+    def from_scale(self, place: jax.Array) -> jax.Array:
+        if self.scale == "horizon":
+            return -jnp.expm1(-place)
+        return jnp.exp(place) if self.scale == "log" else place
 
     def clip(self, value: jax.Array, rounding: ArrayLike = 0.5) -> jax.Array:
         """With a uniform draw as `rounding`, an integer rounds at random, so that a small step can move it."""
@@ -33,8 +48,7 @@ class Range:
 
     def _ends(self) -> tuple[jax.Array, jax.Array]:
         margin = 0.5 if self.integer else 0.0  # so that the end values are as likely as the others
-        low, high = jnp.asarray(self.low) - margin, jnp.asarray(self.high) + margin
-        return (jnp.log(low), jnp.log(high)) if self.log else (low, high)
+        return self.to_scale(jnp.asarray(self.low) - margin), self.to_scale(jnp.asarray(self.high) + margin)
 
 
 @jax.tree_util.register_dataclass
@@ -48,6 +62,11 @@ class Choices:
 
     def sample(self, key: jax.Array) -> jax.Array:
         return jax.random.choice(key, jnp.asarray(self.values))
+
+    def clip(self, value: jax.Array) -> jax.Array:
+        """The nearest choice. One that is unset is infinite."""
+        values, value = jnp.asarray(self.values), value[..., None]
+        return values[jnp.argmin(jnp.where(values == value, -1, jnp.abs(values - value)), axis=-1)]
 
     def neighbour(self, key: jax.Array, value: jax.Array) -> jax.Array:
         values = jnp.asarray(self.values)
@@ -64,12 +83,49 @@ def keys_by_name(key: jax.Array, space: Space) -> dict[str, jax.Array]:
     return dict(zip(sorted(space), jax.random.split(key, len(space)), strict=True))
 
 
-def sample(key: jax.Array, space: Space) -> dict[str, jax.Array]:
+def sample(key: jax.Array, space: Space) -> Values:
     return {name: space[name].sample(key) for name, key in keys_by_name(key, space).items()}
 
 
-def with_derived(values: dict[str, jax.Array]) -> dict[str, jax.Array]:
-    """Fill in `discount` where `discount_g` stands for it."""
-    if "discount_g" in values:
-        return values | {"discount": -jnp.expm1(-values["discount_g"])}
-    return values
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mutation:
+    """How a copy's searched values move: PBT's "explore" step."""
+
+    size: ArrayLike = 0.2
+    resample: ArrayLike = 0.1  # the chance of a fresh draw
+    rule: Literal["perturb", "scale"] = field(default="perturb", metadata={"static": True})
+
+    def __call__(self, key: jax.Array, values: Values, space: Space) -> Values:
+        """One member's searched values after a mutation, with independent noise for each."""
+        moved = {}
+        for name, value_key in keys_by_name(key, space).items():
+            within = space[name]
+            if isinstance(within, Choices):
+                moved[name] = _drifted(value_key, values[name], within)
+            elif self.rule == "scale":
+                moved[name] = self._scaled(value_key, values[name], within)
+            else:
+                moved[name] = self._perturbed(value_key, values[name], within)
+        return moved
+
+    def _perturbed(self, key: jax.Array, value: jax.Array, within: Range) -> jax.Array:
+        """A uniform step in the range's unit coordinate, reflected at its ends, or a fresh draw."""
+        move, coin, fresh = jax.random.uniform(key, (3,), jnp.float32)
+        unit = within.to_unit(value) + self.size * (2 * move - 1)
+        reflected = 1 - jnp.abs(1 - jnp.abs(unit))
+        return jnp.where(coin < self.resample, within.from_unit(fresh), within.from_unit(reflected, fresh))
+
+    def _scaled(self, key: jax.Array, value: jax.Array, within: Range) -> jax.Array:
+        """EvoRL's rule, which multiplies the value or, for a discount, the log of its horizon. 0 never moves."""
+        move, rounding = jax.random.uniform(key, (2,), jnp.float32)
+        factor = 1 + self.size * (2 * move - 1)
+        if within.scale == "horizon":
+            return within.clip(within.from_scale(within.to_scale(value) * factor))
+        return within.clip(value * factor, rounding)
+
+
+def _drifted(key: jax.Array, value: jax.Array, within: Choices) -> jax.Array:
+    """A choice is inherited, or now and then moves to a neighbour in its list."""
+    coin_key, side_key = jax.random.split(key)
+    return jnp.where(jax.random.uniform(coin_key) < _CHOICE_MOVES, within.neighbour(side_key, value), value)

@@ -4,11 +4,12 @@ import asyncio
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as v0
+import tensorstore
 from orbax.checkpoint import v1 as ocp
 
 from evorl_ext.population import cluster
@@ -24,13 +25,24 @@ class DamagedError(Exception):
 class _OnAnyProcess(v0.type_handlers.NumpyHandler):
     """orbax takes host arrays to be the same everywhere, and silently writes none outside process 0."""
 
-    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
-        async def one(value: np.ndarray, info: Any) -> None:
-            await info.await_path_creation()
+    async def serialize(self, values: Any, infos: Any, args: Any = None) -> list[Any]:
+        async def write_one(value: np.ndarray, info: Any) -> None:
             spec = v0.type_handlers.get_json_tspec_write(info, True, value.shape, value.shape, value.dtype, 0)
-            await self._open_and_write(value, spec, info.ts_context)
+            store = await tensorstore.open(spec, create=True, open=True, context=info.ts_context)
+            await store.write(value, can_reference_source_data_indefinitely=True)
 
-        await asyncio.gather(*map(one, values, infos))
+        # A failure is raised only once all writes have ended, or they would go on filling a folder that is removed.
+        results = await asyncio.gather(*map(write_one, values, infos), return_exceptions=True)
+        return [_Failed(result) for result in results if result is not None]
+
+
+class _Failed(NamedTuple):
+    """A write, as one of the futures that orbax waits for last."""
+
+    error: BaseException
+
+    def result(self, timeout: float | None = None) -> None:
+        raise self.error
 
 
 def write(path: Path, trees: dict[str, Tree], about: dict[str, Any]) -> None:
@@ -41,7 +53,7 @@ def write(path: Path, trees: dict[str, Tree], about: dict[str, Any]) -> None:
         # v1 ignores `active_processes` in one of its checks, and would wait there for processes that never save.
         alone = {"multiprocessing_options": v0.options.MultiprocessingOptions(**_alone())}
         registry = v0.type_handlers.create_type_handler_registry(
-            (np.ndarray, _OnAnyProcess(deepcopy_host_arrays=False)),
+            (np.ndarray, _OnAnyProcess()),
             (jax.Array, v0.type_handlers.get_type_handler(jax.Array)),  # it warns without one
         )
         handlers = {name: v0.PyTreeCheckpointHandler(type_handler_registry=registry, **alone) for name in trees}
@@ -84,8 +96,8 @@ def _alone() -> dict[str, Any]:
     """Without these options, orbax would wait for the other processes."""
     if not cluster.is_distributed():
         return {}
-    own = ocp.multihost.process_index()
-    return {"primary_host": own, "active_processes": {own}, "barrier_sync_key_prefix": f"process{own}"}
+    index = ocp.multihost.process_index()
+    return {"primary_host": index, "active_processes": {index}, "barrier_sync_key_prefix": f"process{index}"}
 
 
 def _reading() -> ocp.Context:

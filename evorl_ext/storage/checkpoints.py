@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays, places, shards
 from evorl_ext.storage.folder import CHECKPOINTS, RunFolder
+from evorl_ext.storage.migrations import current_policies, current_state
 from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree
 
@@ -21,6 +22,15 @@ class Checkpoint(NamedTuple):
     round: int
     about: dict[str, Any]
     tree: Tree  # `shards.take` gives its rows
+
+
+class Unwritten(NamedTuple):
+    """A checkpoint in the host's memory."""
+
+    round: int
+    trees: dict[str, Tree]
+    about: dict[str, Any]
+    rows: dict[str, shards.Rows] | None  # of each tree, if this is one process's shard
 
 
 def newest(folder: RunFolder, name: str, warn: Callable[[str], None]) -> Checkpoint | None:
@@ -37,7 +47,9 @@ def newest(folder: RunFolder, name: str, warn: Callable[[str], None]) -> Checkpo
             continue
         for problem in problems:
             warn(f"Warning: {problem} Using the checkpoint of round {round}.")
-        return Checkpoint(round, about, tree)
+        if name == "policies":
+            return Checkpoint(round, *current_policies(about, tree))
+        return Checkpoint(round, about, current_state(about, tree))
     if problems:
         raise InputError(f"{problems[0]} There is no earlier checkpoint to use. {folder.train_again_hint()}")
     return None
@@ -75,12 +87,10 @@ class Saver:
         """The timer runs between writes, so that a slow disk cannot hold training up."""
         return self._config.every_seconds == 0 or time.monotonic() - self._idle_since >= self._config.every_seconds
 
-    def save(
-        self, round: int, trees: dict[str, Tree], about: dict[str, Any], rows: Mapping[str, shards.Rows] | None
-    ) -> None:
+    def save(self, checkpoint: Unwritten) -> None:
         self.wait()
-        self._idle_since, self.last_round = math.inf, round
-        self._writing = self._pool.submit(self._write, round, trees, about, rows)
+        self._idle_since, self.last_round = math.inf, checkpoint.round
+        self._writing = self._pool.submit(self._write, checkpoint)
 
     def wait(self) -> None:
         if self._writing is not None:
@@ -93,15 +103,13 @@ class Saver:
                 if path.name.isdecimal() and int(path.name) < kept[0]:
                     places.remove_tree(path)
 
-    def _write(
-        self, round: int, trees: dict[str, Tree], about: dict[str, Any], rows: Mapping[str, shards.Rows] | None
-    ) -> None:
-        folder, root = self._folder, self._folder.path / CHECKPOINTS
+    def _write(self, checkpoint: Unwritten) -> None:
+        folder, root, round = self._folder, self._folder.path / CHECKPOINTS, checkpoint.round
         try:
             if self._writer is not None:
                 self._writer.sync_metrics()  # a checkpoint must never be ahead of the record
             root.mkdir(exist_ok=True)
-            shards.write(root / str(round), trees, about, rows)
+            shards.write(root / str(round), checkpoint.trees, checkpoint.about, checkpoint.rows)
             self.prune()
         except OSError as error:
             self._reporter.note(f"Warning: the checkpoint of round {round} failed: {error}. {folder.last_saved()}")

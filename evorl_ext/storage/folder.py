@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +16,14 @@ from typing import Any
 from evorl_ext.config import yaml_text
 from evorl_ext.errors import InputError, argument
 from evorl_ext.storage import places
-from evorl_ext.storage.record import gaps, whole_lines
+from evorl_ext.storage.migrations import current_config, current_line
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
 ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
 GIVEN_DATA, START, ACTIONS = "given-data.npz", "start", "actions.json"
 _IN_EVERY_CONFIG, _LAST_SECTIONS = {"seed", "env", "population", "fitness", "agent"}, {"pbt", "evolution"}
+_IN_EVERY_LINE = {"round", "seconds", "fitness", "parent", "diverged", "hyperparams"}
 
 
 def plain(value: Any) -> Any:
@@ -50,8 +51,40 @@ def shards_in(path: Path) -> list[Path]:
     """The orbax folders that make up `path`: itself, or one for each process that wrote. None if some are unwritten."""
     names = [entry.name for entry in places.entries(path)]
     counts = [int(found[1]) for name in names if (found := re.match(r"\d+-of-(\d+)", name))]
-    paths = [path / f"{index}-of-{counts[0]}" for index in range(counts[0])] if counts else [path] * bool(names)
-    return paths if all((own / places.COMMITTED if places.in_bucket(own) else own).exists() for own in paths) else []
+    paths = [path / f"{index}-of-{counts[0]}" for index in range(counts[0])] if counts else [path]
+    marks = [shard / places.COMMITTED if places.in_bucket(shard) else shard for shard in paths]
+    return paths if names and all(mark.exists() for mark in marks) else []
+
+
+def whole_lines(path: Path) -> Iterator[tuple[dict[str, Any], bytes]]:
+    """Those of metrics.jsonl that are not damaged, each with its text, in rising order of rounds."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        last = 0
+        for text in file:
+            try:
+                line = json.loads(text)
+            except ValueError:
+                continue
+            if isinstance(line, dict) and line.keys() >= _IN_EVERY_LINE and line["round"] > last:
+                last = line["round"]
+                yield current_line(line), text
+
+
+def gaps(recorded: Iterable[int], done: int) -> list[list[int]]:
+    """The first and the last of each stretch of rounds, up to `done`, that is not among those `recorded`."""
+    found, last = [], 0
+    for round in (*(round for round in recorded if round <= done), done + 1):
+        if round > last + 1:
+            found.append([last + 1, round - 1])
+        last = round
+    return found
+
+
+def gaps_text(missing: list[list[int]]) -> str:
+    spans = ", ".join(f"{first:,}" if first == last else f"{first:,} to {last:,}" for first, last in missing[:10])
+    return f"metrics.jsonl has lost round(s) {spans}"
 
 
 @dataclass(frozen=True)
@@ -92,24 +125,29 @@ class RunFolder:
                 )
 
     def config(self) -> dict[str, Any]:
-        """As it is written. Checking it would need the user's own agent, if the run has one."""
-        path, saved = self.path / CONFIG, self.saved_config()
+        """In today's terms, and unchecked. Checking it would need the user's own agent, if the run has one."""
+        path, saved = self.path / CONFIG, self._config_in_checkpoint()
         text = path.read_bytes() if path.is_file() else b""
         if saved is not None and yaml_text.dump(saved).encode().startswith(text):  # whole, or cut off
             config = saved
         elif not path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {CONFIG}, and no checkpoint.")
         else:
-            mend = f" Mend it, or remove it to use the copy in {CHECKPOINTS}/." * (saved is not None)
+            mend = "" if saved is None else f" Mend it, or remove it to use the copy in {CHECKPOINTS}/."
             try:
                 config = yaml_text.parse(text, str(path))
             except InputError as error:
                 raise InputError(f"{error}{mend}") from None
-            if not (isinstance(config, dict) and config.keys() >= _IN_EVERY_CONFIG and config.keys() & _LAST_SECTIONS):
+            if not (
+                isinstance(config, dict)
+                and config.keys() >= _IN_EVERY_CONFIG
+                and config.keys() & _LAST_SECTIONS
+                and all(isinstance(config[key], dict) for key in ("agent", "fitness"))
+            ):
                 raise InputError(f"{self.path} is not a run folder: its {CONFIG} was not written by a run.{mend}")
         if Path(str((config.get("data") or {}).get("path"))).name == GIVEN_DATA and (self.path / GIVEN_DATA).exists():
             config["data"]["path"] = str(self.path.absolute() / GIVEN_DATA)  # the folder may have moved
-        return config
+        return current_config(config)
 
     def about(self) -> dict[str, Any]:
         return self._versioned(ABOUT) or {}
@@ -171,6 +209,10 @@ class RunFolder:
 
     def saved_config(self) -> dict[str, Any] | None:
         """The config as the newest checkpoint has it."""
+        stored = self._config_in_checkpoint()
+        return None if stored is None else current_config(stored)
+
+    def _config_in_checkpoint(self) -> dict[str, Any] | None:
         found = self.newest_description()
         return None if found is None else found[1]["custom_metadata"]["config"]
 

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from evorl_ext.errors import InputError
-from evorl_ext.storage.folder import RunFolder
-from evorl_ext.storage.record import gaps, gaps_text
+from evorl_ext.storage.folder import RunFolder, gaps, gaps_text
 
-_OWN_COLUMNS = ("fitness", "parent", "diverged", "cut")
+_COLUMNS = ("fitness", "parent", "diverged", "cut", "restarted")
 
 
 def members_of(line: dict[str, Any]) -> list[int]:
@@ -32,6 +31,7 @@ class History:
     diverged: np.ndarray
     present: np.ndarray  # false while a member rests, and once it has left the population
     cut: np.ndarray  # after that round
+    restarted: np.ndarray  # likewise
     hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
     metrics: dict[str, np.ndarray]
     lost: list[list[int]]  # the first and the last of each stretch of rounds whose lines are gone
@@ -41,7 +41,8 @@ class History:
         summary, config = folder.summary(), folder.config()
         size, seconds, rounds = config["population"]["size"], [], []
         done = summary["rounds"] if summary else max(folder.checkpoint_rounds(), default=0)
-        columns: dict[str, list[np.ndarray]] = defaultdict(list)
+        # By round, as a line lacks the losses of a group that did not train.
+        columns: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
         hyperparams: dict[str, list[np.ndarray]] = defaultdict(list)
 
         def by_member(row: list[Any], members: list[int], kind: Any = float, others: Any = np.nan) -> np.ndarray:
@@ -54,10 +55,11 @@ class History:
             rounds.append(line["round"])
             members = members_of(line)
             line["diverged"] = np.isin(members, line["diverged"]).tolist()
-            columns["cut"].append(by_member([1] * len(line.get("cut", ())), line.get("cut", [])))
+            for name in ("cut", "restarted"):
+                columns[name][line["round"]] = by_member([1] * len(line.get(name, ())), line.get(name, []))
             for name, row in line.items():
-                if isinstance(row, list) and name not in ("member", "cut", "rested"):
-                    columns[name].append(by_member(row, members))
+                if isinstance(row, list) and name not in ("member", "cut", "rested", "restarted"):
+                    columns[name][line["round"]] = by_member(row, members)
             for name, row in line["hyperparams"].items():
                 kind = object if any(isinstance(value, str | bool) for value in row) else float
                 # One that a later release added is missing from the first lines. Its first value stands for them.
@@ -66,13 +68,13 @@ class History:
                 hyperparams[name].append(by_member(row, members, kind))
         done = max([done, *rounds[-1:]])
 
-        def by_round(rows: Any) -> np.ndarray:
-            rows = np.reshape(rows, (-1, size))
+        def by_round(known: dict[int, np.ndarray]) -> np.ndarray:
+            rows = np.reshape(list(known.values()), (-1, size))
             whole = np.full((done, size), np.nan, rows.dtype)
-            whole[np.array(rounds, int) - 1] = rows
+            whole[np.array(list(known), int) - 1] = rows
             return whole
 
-        fitness, parent, diverged, cut = (by_round(columns.pop(name, [])) for name in _OWN_COLUMNS)
+        fitness, parent, diverged, cut, restarted = (by_round(columns.pop(name, {})) for name in _COLUMNS)
         return cls(
             folder,
             config,
@@ -83,7 +85,8 @@ class History:
             diverged == 1,
             ~np.isnan(parent),
             cut == 1,
-            {name: by_round(rows) for name, rows in hyperparams.items()},
+            restarted == 1,
+            {name: by_round(dict(zip(rounds, rows, strict=True))) for name, rows in hyperparams.items()},
             {name: by_round(rows) for name, rows in columns.items()},
             gaps(rounds, done),
         )
@@ -144,14 +147,23 @@ class History:
 
     def of_winner(self, values: np.ndarray) -> np.ndarray:
         """NaN where lost rounds hide the ancestor."""
-        own = values[np.arange(len(self.lineage)), self.lineage]
-        own[: self._unknown] = np.nan
-        return own
+        ancestors = values[np.arange(len(self.lineage)), self.lineage]
+        ancestors[: self._unknown] = np.nan
+        return ancestors
 
     @property
     def trained(self) -> np.ndarray:
-        """Whether the winner's ancestor trained, in each round of `lineage`."""
-        return self.present[np.arange(len(self.lineage)), self.lineage]
+        """Whether the winner's weights were trained, in each round of `lineage`. A restart threw earlier ones away."""
+        rounds = np.arange(len(self.lineage))
+        last_restart = max(np.flatnonzero(self.restarted[rounds[:-1], self.lineage[1:]]), default=-1)
+        return self.present[rounds, self.lineage] & (rounds > last_restart)
+
+    @property
+    def winning_group(self) -> str | None:
+        """None if the config has no groups, or no round is done."""
+        if self.summary is not None:
+            return self.summary["hyperparams"].get("group")
+        return self.of_winner(self.hyperparams["group"])[-1] if "group" in self.hyperparams else None
 
     @property
     def _unknown(self) -> int:
@@ -162,9 +174,11 @@ class History:
     def varied(self) -> list[str]:
         """The searched hyperparameters, then the others that differ by member or by round."""
         searched = [name for name in self.config.get("pbt", {}).get("space", {}) if name in self.hyperparams]
-        differing = [name for name, rows in self.hyperparams.items() if _differ(rows[self.present])]
-        derived = ["discount"] if "discount_g" in searched else []
-        return [name for name in dict.fromkeys([*searched, *differing]) if name not in derived]
+        # Groups differ in their defaults, which says nothing.
+        groups = self.hyperparams.get("group", np.zeros(self.present.shape))
+        parts = [self.present & (groups == group) for group in set(groups[self.present])]
+        differing = [name for name, rows in self.hyperparams.items() if any(_differ(rows[part]) for part in parts)]
+        return list(dict.fromkeys([*searched, *differing, *(["group"] if len(parts) > 1 else [])]))
 
     def schedule(self) -> dict[str, np.ndarray]:
         """Every hyperparameter as the winner's ancestors trained with it, in each round in which they did."""

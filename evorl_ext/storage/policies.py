@@ -3,10 +3,10 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
@@ -14,15 +14,35 @@ from evorl_ext.reporter import PlainReporter
 from evorl_ext.storage import checkpoints, shards
 from evorl_ext.storage.arrays import DamagedError
 from evorl_ext.storage.folder import POLICIES, RunFolder, shards_in
-from evorl_ext.storage.policy_forms import from_stored
+from evorl_ext.storage.migrations import current_policies
+from evorl_ext.storage.policy_forms import from_stored, stored_form
 from evorl_ext.storage.trust import opening
-from evorl_ext.trees import Tree, all_finite, take
+from evorl_ext.trees import Tree, take
 
 
-def save_policies(folder: RunFolder, arrays: Tree, about: dict[str, Any], members: list[int] | None = None) -> None:
-    """`arrays` and `about` are from `stored_form`. Given the `members` of their rows, they are this process's shard."""
-    rows = None if members is None else {"policies": dict.fromkeys(arrays, members)}
-    shards.write(folder.path / POLICIES, {"policies": arrays}, about, rows)
+class Policies(NamedTuple):
+    """All members' policies in order or, where each process writes a shard, those of its own `members`."""
+
+    rows: dict[str, Policy]  # for each group, one policy whose arrays have a row per member
+    groups: list[str]  # the one whose row is each member's policy
+    best_member: int
+    winner: Policy
+    members: list[int] | None = None  # padding is -1
+
+    def stored(self, config: Any) -> tuple[Tree, dict[str, Any], shards.Rows | None]:
+        """The arrays, their description, and their rows if they are a shard."""
+        sections = getattr(config, "groups", {})
+        forms = {
+            name: stored_form(self.rows[name], sections.get(name, config).agent) for name in dict.fromkeys(self.groups)
+        }
+        arrays, described = ({name: form[i] for name, form in forms.items()} for i in range(2))
+        about = {"groups": described, "member_groups": self.groups, "best_member": self.best_member}
+        return arrays, about, None if self.members is None else dict.fromkeys(arrays, self.members)
+
+
+def save_policies(folder: RunFolder, policies: Policies, config: Any) -> None:
+    arrays, about, rows = policies.stored(config)
+    shards.write(folder.path / POLICIES, {"policies": arrays}, about, None if rows is None else {"policies": rows})
 
 
 def are_whole(folder: RunFolder) -> bool:
@@ -39,10 +59,9 @@ def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, A
         remedy = f"To make them again from the last checkpoint: {folder.resume_command}"
     if shards_in(path):
         try:
-            about, arrays = shards.read(path, "policies")
+            return current_policies(*shards.read(path, "policies"))
         except DamagedError as error:
             raise InputError(f"The policies in {path} are damaged: {error}. {remedy}") from error
-        return about, arrays
     if (summary := folder.summary()) is not None:
         found = checkpoints.newest(folder, "policies", note)
         # A play-off, or a last comparison, may have chosen another winner than the checkpoint's.
@@ -64,22 +83,29 @@ def load_member(folder: RunFolder, member: int | None, note: Callable[[str], Non
 
 
 def stored_member(folder: RunFolder, member: int | None, note: Callable[[str], None]) -> tuple[Any, Tree, int]:
+    """Its policy's description and arrays, and its number."""
     about, arrays = _stored(folder, note)
-    size = jax.tree.leaves(arrays)[0].shape[0]
+    size = len(about["member_groups"])
     member = about["best_member"] if member is None else member
     if member not in range(size):
         raise InputError(f"{folder.path} has no member {member!r}: choose from 0 to {size - 1}.")
-    arrays = jax.tree.map(jnp.asarray, take(shards.take(arrays, lambda _: [member]), 0))
-    if not all_finite(arrays):
+    group = about["member_groups"][int(member)]
+    arrays = take(shards.take(arrays[group], lambda _: [member]), 0)
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays)):
         raise InputError(f"Member {member} of {folder.path} diverged: its weights are not finite. Choose another.")
-    return about, arrays, member
+    return about["groups"][group], jax.device_put(arrays), member
 
 
 def load_policy(path: str | os.PathLike[str], member: int | None = None, *, trust: bool | None = None) -> Policy:
-    """The winner of the run in `path`, or another `member`. An unfinished run gives its fittest so far.
+    """Load a run's policy. Use it as `carry = policy.reset(key)`, then `action, carry = policy(obs, carry)`.
 
-    Use it as `carry = policy.reset(key)`, then `action, carry = policy(obs, carry)`.
-    A run of yours with your own classes imports their modules. Someone else's does so only with `trust=True`.
+    Args:
+        path: The run's folder. An unfinished run gives its fittest member so far.
+        member: Whose policy; by default the winner's.
+        trust: Whether to import the `python:` names in the run, which runs their code. By default, only if it is yours.
+
+    Returns:
+        A policy that takes raw observations, and acts in the environment's units.
     """
     with opening(path, trust, PlainReporter().note):
         return load_member(RunFolder.open(path), member, lambda text: warnings.warn(text, stacklevel=1))[0]

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.config.agent_classes import agent_config, as_hyperparams, build_agent
-from evorl_ext.config.agents import AgentConfig
+from evorl_ext.build.agent import build_agent, untrained
+from evorl_ext.config.agents import AgentConfig, agent_config
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.networks.flash import Flash
@@ -26,7 +26,7 @@ from evorl_ext.validation import validate
 _FOR_TRAINING = ("critic", "value", "optimizer")  # parts that a policy can be loaded without
 
 
-def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, dict[str, Any]]:
+def stored_form(policies: Policy, agent: Any) -> tuple[Tree, dict[str, Any]]:
     """The arrays and their description. `policies` has a row per member, and `agent` is the config's section."""
     actor, params, scaling = policies.actor, policies.params, policies.scaling
     module = actor.network.module if isinstance(actor, FeedForward) else None
@@ -40,7 +40,7 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
         kind, net = "recurrent", actor.network
         structure = {"kind": net.kind, "hidden_size": net.hidden_size, "outputs": net.outputs}
         arrays = {"params": params.params, "stats": params.stats._asdict()}
-        arrays |= {name: own for name, own in scaling._asdict().items() if own is not None}
+        arrays |= {name: array for name, array in scaling._asdict().items() if array is not None}
     elif isinstance(module, MLP):
         kind, arrays["params"] = "actor", params["params"]
         structure |= {"network": "mlp", "hidden_sizes": list(module.hidden_sizes), "norm": module.norm}
@@ -53,16 +53,16 @@ def stored_form(policies: Policy, best_member: int, agent: Any) -> tuple[Tree, d
         arrays["state"] = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(params) if leaf.size}
     spec = policies.obs_spec and asdict(policies.obs_spec)
     spaces: dict[str, Any] = {"obs_spec": spec, "choices": choices_of(policies), "action_shape": policies.action_shape}
-    spaces |= {name: asdict(own) for name in ("labels", "history") if (own := getattr(policies, name))}
+    spaces |= {name: asdict(part) for name in ("labels", "history") if (part := getattr(policies, name))}
     if policies.action_dtype:
         spaces["action_dtype"] = policies.action_dtype
-    about = {"kind": kind, "structure": structure, "spaces": spaces, "best_member": best_member}
+    about = {"kind": kind, "structure": structure, "spaces": spaces}
     return jax.tree.map(np.asarray, arrays), about
 
 
 def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
-    """One member's policy, from its row of the arrays. Version 1 has no `spaces`."""
-    spaces = about.get("spaces", {})
+    """One member's policy, from its row of the arrays."""
+    spaces = about["spaces"]
     spec, shape = ObsSpec.from_json(spaces.get("obs_spec")), spaces.get("action_shape")
     policy = _policy(about["kind"], about["structure"], arrays, spec, tuple(spaces.get("choices", ())))
     history = Past(past["steps"], tuple(past["first_action"])) if (past := spaces.get("history")) else None
@@ -82,7 +82,7 @@ def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choic
     if kind == "own":
         spaces = spec or ObsSpec.vector(obs_dim), action_dim, choices
         return replace(
-            _own_policy(structure["agent"], arrays.get("state", {}), spaces), scaling=scaling, obs_keys=obs_keys
+            _users_policy(structure["agent"], arrays.get("state", {}), spaces), scaling=scaling, obs_keys=obs_keys
         )
     module: Any
     if structure["network"] == "flash":
@@ -101,13 +101,10 @@ def _settings(agent: AgentConfig, actor_alone: bool) -> dict[str, Any]:
     return agent.model_dump(mode="json", include={"name", *agent.SETTINGS} - needless)
 
 
-def _own_policy(settings: dict[str, Any], stored: dict[str, Any], spaces: Any) -> Policy:
+def _users_policy(settings: dict[str, Any], stored: dict[str, Any], spaces: Any) -> Policy:
     """The user's code says what the policy is, and the stored arrays fill it."""
     config = validate(agent_config(settings["name"]), settings, "agent")
     agent = build_agent(config, *spaces)
-
-    def fresh(numbers: dict[str, Any]) -> Policy:
-        return agent.policy(agent.init(jax.random.key(0), as_hyperparams(config, {}, numbers)))
 
     def fill(path: Any, like: Any) -> jax.Array:
         array = stored.get(_name(path)) if like.size else jnp.zeros(like.shape, like.dtype)
@@ -116,7 +113,7 @@ def _own_policy(settings: dict[str, Any], stored: dict[str, Any], spaces: Any) -
             raise InputError(f"{code} has changed since the run: the saved {_name(path)} does not fit its init.")
         return array
 
-    template = jax.eval_shape(fresh, config.hyperparams(1))
+    template = jax.eval_shape(lambda: agent.policy(untrained(agent, config)))
     return replace(template, params=jax.tree.map_with_path(fill, template.params))
 
 

@@ -1,6 +1,6 @@
 """Trees of which each process writes its own rows, as `0-of-2/`, `1-of-2/`. None waits for another.
 
-A group is a tree's top-level name, such as `members`. Arrays outside the sharded groups are in the first shard.
+A part is a tree's top-level name, such as `members`. Arrays outside the sharded parts are in the first shard.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from evorl_ext.storage import arrays
 from evorl_ext.storage.folder import shards_in
 from evorl_ext.trees import Tree, leaf_name
 
-Rows = dict[str, list[int]]  # for each group, the number of each row that a shard has; padding is -1
+Rows = dict[str, list[int]]  # for each part, the number of each row that a shard has; padding is -1
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Unread:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     name: str
+    place: Any  # its path in that tree, as it was written
     shards: Mapping[Path, Rows]
 
 
@@ -43,43 +44,41 @@ def read(path: Path, name: str) -> tuple[dict[str, Any], Tree]:
     if paths == [path]:
         about, (tree,) = arrays.read(path, name)
         return about, tree
-    shards = {own: arrays.read(own, name)[0]["rows"][name] for own in paths[1:]}
+    shards = {shard: arrays.read(shard, name)[0]["rows"][name] for shard in paths[1:]}
     about, (tree,) = arrays.read(paths[0], name)
     shards[paths[0]] = about["rows"][name]
 
     def unread(place: Any, leaf: np.ndarray) -> Unread | np.ndarray:
-        if (group := group_of(place)) not in shards[paths[0]]:
+        if (part := _part_of(place)) not in shards[paths[0]]:
             return leaf
-        return Unread((1 + max(max(own[group]) for own in shards.values()), *leaf.shape[1:]), leaf.dtype, name, shards)
+        count = 1 + max(max(rows[part]) for rows in shards.values())
+        return Unread((count, *leaf.shape[1:]), leaf.dtype, name, place, shards)
 
     return about, jax.tree.map_with_path(unread, tree)
 
 
 def take(tree: Tree, wanted: Callable[[str], Sequence[int] | None]) -> Tree:
-    """`tree` with the rows that are `wanted` of each group, or all of an array for None."""
+    """`tree` with the rows that are `wanted` of each part, or all of an array for None."""
+    unfilled: list[tuple[Unread, Sequence[int], np.ndarray]] = []
 
     def begun(place: Any, leaf: Any) -> np.ndarray:
-        if (rows := wanted(group_of(place))) is None:
+        if (rows := wanted(_part_of(place))) is None:
             return leaf
-        return np.empty((len(rows), *leaf.shape[1:]), leaf.dtype) if isinstance(leaf, Unread) else leaf[list(rows)]
+        if not isinstance(leaf, Unread):
+            return leaf[list(rows)]
+        unfilled.append((leaf, rows, np.empty((len(rows), *leaf.shape[1:]), leaf.dtype)))
+        return unfilled[-1][2]
 
     taken = jax.tree.map_with_path(begun, tree)
-    unread = next((leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Unread)), None)
-    if unread is not None:
-        for path, held in unread.shards.items():
-            pairs = {group: np.equal.outer(wanted(group) or [], rows).nonzero() for group, rows in held.items()}
-            if any(len(to) for to, _ in pairs.values()):
-                _fill(taken, arrays.read(path, unread.name)[1][0], pairs)
+    for path, held in unfilled[0][0].shards.items() if unfilled else ():
+        shard = None  # it is read only if it has a row that is wanted
+        for leaf, rows, array in unfilled:
+            to, source = np.equal.outer(rows, held[_part_of(leaf.place)]).nonzero()
+            if len(to):
+                shard = shard or dict(jax.tree.leaves_with_path(arrays.read(path, leaf.name)[1][0]))
+                array[to] = shard[leaf.place][source]
     return taken
 
 
-def group_of(place: Any) -> str:
+def _part_of(place: Any) -> str:
     return leaf_name(place).partition(".")[0]
-
-
-def _fill(tree: Tree, shard: Tree, pairs: Mapping[str, Any]) -> None:
-    found = dict(jax.tree.leaves_with_path(shard))
-    for place, array in jax.tree.leaves_with_path(tree):
-        if group_of(place) in pairs:
-            to, source = pairs[group_of(place)]
-            array[to] = found[place][source]

@@ -24,10 +24,12 @@ def to_host(state: Tree, population: Population) -> Tree:
 def shard_of(state: Tree, population: Population) -> tuple[Named, shards.Rows]:
     """What this process holds and its rows' numbers. The leader's has what all processes hold, too."""
     parts = sharded_parts(state)
-    own = named(population.fetch_own(parts))
+    held = named(population.fetch_own(parts))
     rows = {name: list(population.own_rows(len(jax.tree.leaves(part)[0]))) for name, part in parts.items()}
     rows["members"] = population.numbers[rows["members"]].tolist()
-    return own | (named(population.fetch(state._replace(**dict.fromkeys(parts)))) if cluster.is_leader() else {}), rows
+    if cluster.is_leader():
+        held |= named(population.fetch(state._replace(**dict.fromkeys(parts))))
+    return held, rows
 
 
 def named(host_state: Tree) -> Named:
@@ -54,11 +56,11 @@ def check(stored: Named, template: Tree, population: Population) -> None:
 def to_devices(stored: Named, template: Tree, population: Population) -> Tree:
     """`template` has the state's shapes and shardings. Only this process's rows are read."""
     rows = {name: population.own_rows(len(jax.tree.leaves(part)[0])) for name, part in sharded_parts(template).items()}
-    own = shards.take(stored, (rows | {"members": [min(row, population.size - 1) for row in rows["members"]]}).get)
+    taken = shards.take(stored, (rows | {"members": [min(row, population.size - 1) for row in rows["members"]]}).get)
 
     def place(path: Any, leaf: Any) -> jax.Array:
         form = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
-        array = np.asarray(own[leaf_name(path)], form.dtype) if leaf.size else np.zeros(form.shape, form.dtype)
+        array = np.asarray(taken[leaf_name(path)], form.dtype) if leaf.size else np.zeros(form.shape, form.dtype)
 
         def part(index: Any) -> np.ndarray:
             """Each device gets a copy of its own, as the step will write over it."""

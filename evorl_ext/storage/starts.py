@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.config.start import Start
+from evorl_ext.build.start import Start
+from evorl_ext.config.groups import MAIN
+from evorl_ext.config.layers import section_of
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays, checkpoints, shards
 from evorl_ext.storage.folder import START, RunFolder
-from evorl_ext.storage.migrations import migrate
+from evorl_ext.storage.migrations import ALGORITHMS, current_start
 from evorl_ext.storage.policies import stored_member
 from evorl_ext.storage.policy_forms import from_stored
 from evorl_ext.trees import Tree
-
-_AGENT = "members.agent."
 
 
 class StoredStart(NamedTuple):
@@ -27,17 +27,15 @@ class StoredStart(NamedTuple):
         try:
             folder = RunFolder.open(path)
             about, policy, member = stored_member(folder, None, reporter.note)
-            name, found = folder.config()["agent"]["name"], checkpoints.newest(folder, "state", reporter.note)
+            config, found = folder.config(), checkpoints.newest(folder, "state", reporter.note)
         except InputError as error:
             raise InputError(f"start_from: {error}") from None
-        stored = migrate(found.tree, found.about) if found else {}
-        members = stored["identity"].tolist() if "identity" in stored else []  # a clone is not among them
-        agents = {key: own for key, own in stored.items() if key.startswith(_AGENT) and member in members}
-        agents = shards.take(agents, {"members": [members.index(member)] if agents else []}.get)
-        state = {key.removeprefix(_AGENT): own[0] for key, own in agents.items()}
-        state = state if all(jnp.isfinite(own).all() for own in state.values()) else {}  # it may have diverged since
-        described = {key: about[key] for key in ("kind", "structure", "spaces") if key in about}
-        return cls(described | {"agent": name}, {"start": {"policy": policy} | ({"state": state} if state else {})})
+        name, tree = config["agent"]["name"], {"policy": policy}
+        if found is not None and member in found.tree.get("seated", ()):  # a clone has no row
+            name, state = _agent_of(config, found.tree, member)
+            if state and all(jnp.isfinite(array).all() for array in state.values()):  # it may have diverged since
+                tree["state"] = state
+        return cls(about | {"agent": name}, {"start": tree})
 
     @classmethod
     def kept_in(cls, folder: RunFolder, path: str, reporter: Reporter) -> "StoredStart":
@@ -46,6 +44,7 @@ class StoredStart(NamedTuple):
         except arrays.DamagedError:
             reporter.note(f"Warning: {folder.path / START} is lost or damaged, so {path} is read again.")
             return cls.of_winner(path, reporter)
+        about, tree = current_start(about, tree)
         return cls(about, {"start": tree})
 
     def keep_in(self, folder: RunFolder) -> None:
@@ -54,3 +53,16 @@ class StoredStart(NamedTuple):
     def opened(self, path: str) -> Start:
         tree = self.trees["start"]
         return Start(path, self.about["agent"], from_stored(self.about, tree["policy"]), tree.get("state", {}))
+
+
+def _agent_of(config: dict[str, Any], stored: dict[str, Any], member: int) -> tuple[str, dict[str, Any]]:
+    """The name of a member's agent in a checkpoint, and the leaves of its state."""
+    name, group = config["agent"]["name"], MAIN
+    if name == "portfolio":
+        name = group = ALGORITHMS[int(stored["hyperparams.algorithm"][member])]
+    elif "groups" in config:
+        group = list(config["groups"])[int(stored["hyperparams.group"][member])]
+        name = section_of(config["groups"][group], "agent").get("name", name)
+    prefix, row = f"members.{group}.agent.", stored["seated"].tolist().index(member)
+    leaves = shards.take({key: array for key, array in stored.items() if key.startswith(prefix)}, lambda _: [row])
+    return name, {key.removeprefix(prefix): rows[0] for key, rows in leaves.items()}

@@ -33,8 +33,8 @@ from evorl_ext.storage.folder import (
     REPORT,
     SUMMARY,
     RunFolder,
+    whole_lines,
 )
-from evorl_ext.storage.record import whole_lines
 
 _LOCK = ".lock"
 
@@ -130,7 +130,8 @@ class RunWriter:
         """A file that is damaged before that round is set aside."""
         path = self.folder.path / METRICS
         kept = [text.rstrip() + b"\n" for line, text in whole_lines(path) if line["round"] <= done]
-        text, whole = path.read_bytes() if path.exists() else b"", b"".join(kept)
+        text = path.read_bytes() if path.exists() else b""
+        whole = b"".join(kept)
         if not text.startswith(whole) or (len(kept) < done and text != whole):
             names = (path.with_name(f"{METRICS}.damaged{f'-{n}' if n else ''}") for n in itertools.count())
             places.copy(path, next(name for name in names if not name.exists()))

@@ -1,4 +1,4 @@
-"""How an online member acts in its environments."""
+"""How an online member acts in its environments, inside a compiled round."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from evorl_ext.agents.base import Agent
 from evorl_ext.buffers.shared import SharedReplay
-from evorl_ext.envs.base import Env, Outcome
+from evorl_ext.envs.base import Env
+from evorl_ext.envs.simulator import Outcome
 from evorl_ext.errors import InputError
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.trees import Tree
@@ -20,23 +21,33 @@ class Worker(NamedTuple):
     buffer: SharedReplay | None = None  # its own, where the members share none
 
     @classmethod
-    def first(cls, agent: Agent, env: Env, key: jax.Array, num_envs: int) -> "Worker":
+    def first(cls, agent: Agent, env: Env | None, key: jax.Array, num_envs: int) -> "Worker":
+        if env is None:
+            return cls(None, ())
         return cls(jax.vmap(env.reset)(jax.random.split(key, num_envs)), agent.init_carry(num_envs))
 
 
 class Step(NamedTuple):
     """In the agent's units, with a row per environment."""
 
-    obs: jax.Array
-    action: jax.Array
+    obs: Any
+    action: Any
     outcome: Outcome
 
 
 class Warmed(NamedTuple):
     """A member's random steps, played beforehand. Observations and rewards are in the environment's units."""
 
-    envs: Any  # as the steps left them
+    envs: Any  # the leaves of their states, as the steps left them
     steps: Step  # as (step, environment, ...)
+
+
+class Gathered(NamedTuple):
+    """A member's steps in a simulator on the host. Observations and rewards are in the environment's units."""
+
+    steps: Step  # as (step, environment, ...)
+    carry: Tree  # before the first
+    cycle: Any  # its number in the round
 
 
 def observed(agent: Agent, state: Tree, carry: Tree, steps: Step, hyperparams: Any, task: Task) -> tuple[Tree, Step]:
@@ -77,7 +88,7 @@ def act(
 
 
 def held_draws(key: jax.Array, agent: Agent, steps: int, num_envs: int, longest: int) -> jax.Array:
-    """For `random_action`. Each environment holds its draws for a time of its own, up to `longest` on a log scale."""
+    """For `drawn_action`. Each environment holds its draws for a time of its own, up to `longest` on a log scale."""
     draws = jax.random.uniform(key, (steps, num_envs, sum(agent.choices) or agent.action_dim), jnp.float32, -1, 1)
     if longest == 1:
         return draws
@@ -85,7 +96,7 @@ def held_draws(key: jax.Array, agent: Agent, steps: int, num_envs: int, longest:
     return draws[jnp.arange(steps)[:, None] // hold.astype(jnp.int32), jnp.arange(num_envs)]
 
 
-def random_action(agent: Agent, draws: jax.Array, obs: jax.Array) -> jax.Array:
+def drawn_action(agent: Agent, draws: jax.Array, obs: jax.Array) -> jax.Array:
     if not agent.choices:
         return draws
     return (getattr(agent, "softmaxes", None) or Softmaxes(agent.choices)).best(draws, obs)

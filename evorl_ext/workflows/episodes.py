@@ -1,24 +1,27 @@
-"""Runs a policy for whole episodes."""
+"""Scores policies on whole episodes: inside a compiled program, or from the host."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from evorl_ext.backend.control import until_done
-from evorl_ext.envs.base import Env, EnvState
-from evorl_ext.envs.masked import under_mask
-from evorl_ext.errors import InputError
+from evorl_ext.envs.base import EnvState
+from evorl_ext.envs.simulator import Outcome, Simulator
+from evorl_ext.envs.wrappers import under_mask
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.networks.policy import Policy
 from evorl_ext.spaces import action_dim
-from evorl_ext.trees import Tree
+from evorl_ext.trees import Tree, repeat, take
+from evorl_ext.workflows.collector import play
 
 
 class Episodes(NamedTuple):
-    returns: jax.Array
-    lengths: jax.Array
+    returns: Any
+    lengths: Any
 
 
 class _Rollout(NamedTuple):
@@ -30,41 +33,95 @@ class _Rollout(NamedTuple):
 
 
 def run_episodes(
-    env: Env,
+    env: Simulator,
     policy: Policy,
     key: jax.Array,
     count: int,
     *,
+    extra: str | None = None,
     anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
     least_steps: ArrayLike = 0,
 ) -> Episodes:
-    """Play `count` episodes side by side, and give their `returns` and `lengths`. It works under `jit` and `vmap`.
+    """Play episodes side by side. In a simulator that is written in JAX, it works under `jit` and `vmap`.
 
-    The same key gives every policy the same first states.
+    Args:
+        env: From `make_env`.
+        policy: From `load_policy`, or from an agent's `policy`.
+        key: The same key gives every policy the same first states.
+        count: The number of episodes.
+        extra: The name of one of a step's extras, such as an entry of Gymnasium's `info`, to sum in place of rewards.
+
+    Returns:
+        The episodes' `returns` and `lengths`.
+
+    Example:
+        >>> import jax, evorl_ext
+        >>> env, key = evorl_ext.make_env("gymnasium:Pendulum-v1", max_steps=5), jax.random.key(0)
+        >>> agent = evorl_ext.agents.BC.of(env, hidden_sizes=(4,))
+        >>> policy = agent.policy(agent.init(key, agent.Hyperparams()), evorl_ext.Scaling.of(env))
+        >>> evorl_ext.run_episodes(env, policy, key, 2).lengths.tolist()
+        [5, 5]
     """
+    # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
     if not hasattr(policy, "reset"):
         raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
-    env = under_mask(env, getattr(getattr(policy, "actor", None), "softmaxes", None))
-    # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
-    reset_key, policy_key, step_key = jax.random.split(key, 3)
-    flat = () if env.actions.kind == "discrete" else (action_dim(env.actions),)
+    if not env.is_compiled:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((policy, key, jnp.zeros(())))):
+            raise InputError("env steps on the host, so run_episodes cannot play it under jit or vmap.")
+        return take(score_on_host(env, repeat(policy, 1), key, count, extra), 0)
+
+    simulator = under_mask(env, getattr(getattr(policy, "actor", None), "softmaxes", None))
+    keys = simulator.episode_keys(key, count)
 
     def step(rollout: _Rollout) -> _Rollout:
         action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
-        if action.shape[1:] != (wanted := env.actions.shape) and action.shape[1:] != flat:
-            raise InputError(f"The policy's actions have shape {action.shape[1:]}, and env takes {wanted}.")
-        keys = jax.random.split(jax.random.fold_in(step_key, rollout.time), count)
-        state, outcome = jax.vmap(env.step)(keys, rollout.env, action)
+        _check_shape(action.shape[1:], env)
+        step_keys = jax.random.split(jax.random.fold_in(keys.steps, rollout.time), count)
+        state, outcome = jax.vmap(simulator.step)(step_keys, rollout.env, action)
         returns, lengths = rollout.episodes
-        episodes = Episodes(returns + jnp.where(rollout.running, outcome.reward, 0), lengths + rollout.running)
+        episodes = Episodes(
+            returns + jnp.where(rollout.running, _counted(outcome, extra), 0), lengths + rollout.running
+        )
         return _Rollout(state, carry, rollout.running & ~outcome.done, episodes, rollout.time + 1)
 
+    def goes_on(rollout: _Rollout) -> jax.Array:
+        return anyone(rollout.running.any()) | (rollout.time < least_steps)
+
     start = _Rollout(
-        env=jax.vmap(env.reset)(jax.random.split(reset_key, count)),
-        carry=jax.vmap(policy.reset)(jax.random.split(policy_key, count)),
+        env=jax.vmap(simulator.reset)(jax.random.wrap_key_data(keys.first, dtype=keys.steps.dtype)),
+        carry=jax.vmap(policy.reset)(keys.policy),
         running=jnp.ones(count, bool),
         episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
         time=jnp.int32(0),
     )
-    last = until_done(lambda own: anyone(own.running.any()) | (own.time < least_steps), step, start, env.max_steps)
-    return last.episodes
+    return until_done(goes_on, step, start, env.max_steps).episodes
+
+
+def score_on_host(
+    simulator: Simulator, policies: Policy, key: jax.Array, count: int, extra: str | None = None
+) -> Episodes:
+    """The same episodes, as (policy, episode), for policies whose arrays have a row each."""
+    shape = len(jax.tree.leaves(policies)[0]), count
+    returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
+    for wave in play(simulator, policies, simulator.episode_keys(key, count)):
+        for moment in wave.moments:
+            with np.errstate(invalid="ignore"):  # a broken episode's return is not finite
+                returns[wave.at] += np.where(moment.running, _counted(moment.outcome, extra), 0)
+            lengths[wave.at] += moment.running
+    return Episodes(returns, lengths)
+
+
+def _counted(outcome: Outcome, extra: str | None) -> Any:
+    if extra is None:
+        return outcome.reward
+    if not outcome.extras or extra not in outcome.extras:
+        hint = suggest(extra, outcome.extras) if outcome.extras else "It has no extras."
+        raise InputError(f"extra: a step of this simulator has no number called '{extra}'. {hint}")
+    return outcome.extras[extra] + 0 * outcome.reward  # a broken step stays NaN
+
+
+def _check_shape(shape: tuple[int, ...], simulator: Simulator) -> None:
+    actions = simulator.actions
+    flat = () if actions.kind == "discrete" else (action_dim(actions),)
+    if shape not in (actions.shape, flat):
+        raise InputError(f"The policy's actions have shape {shape}, and env takes {actions.shape}.")

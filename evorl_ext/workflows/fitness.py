@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents import Agent
-from evorl_ext.envs.base import Env
-from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.simulator import Simulator
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree, take
-from evorl_ext.workflows.episodes import run_episodes
-from evorl_ext.workflows.host_episodes import play_population
+from evorl_ext.workflows.episodes import run_episodes, score_on_host
 from evorl_ext.workflows.trainer import Task
 
 
@@ -37,7 +35,7 @@ class HostFitness(Protocol):
 class EpisodeFitness:
     """The mean return of some episodes."""
 
-    env: Env
+    env: Simulator
     episodes: int
 
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
@@ -57,11 +55,11 @@ class FunctionFitness:
 
 @dataclass(frozen=True)
 class HostEpisodes:
-    env: HostEnv
+    env: Simulator
     episodes: int
 
     def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
-        played = play_population(self.env, policies, key, self.episodes)
+        played = score_on_host(self.env, policies, key, self.episodes)
         return Score(played.returns.mean(axis=1), played.lengths.sum(axis=1))
 
 

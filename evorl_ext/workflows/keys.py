@@ -17,7 +17,7 @@ class Stream(IntEnum):
     EXPLORE = 5
     TEST = 6
     COLLECT = 7
-    PB2 = 8
+    SCHEDULER = 8
     PLAYOFF = 9
     EVIDENCE = 10
 

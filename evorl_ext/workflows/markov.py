@@ -28,8 +28,12 @@ def hides_state(trace: np.ndarray, lengths: np.ndarray, obs_dim: int) -> bool:
         return False
     present = present[:, left] * present[:, right]
     history = np.column_stack([present, *map(_standardized, past)])
-    alone, recalled = (np.var(change - own @ np.linalg.lstsq(own, change)[0], axis=0) for own in (present, history))
+    alone, recalled = _unexplained(change, present), _unexplained(change, history)
     return bool(np.any((alone > _UNEXPLAINED) & (alone > _GAIN * recalled)))
+
+
+def _unexplained(change: np.ndarray, features: np.ndarray) -> np.ndarray:
+    return np.var(change - features @ np.linalg.lstsq(features, change)[0], axis=0)
 
 
 def _standardized(columns: np.ndarray) -> np.ndarray:

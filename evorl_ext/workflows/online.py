@@ -1,31 +1,45 @@
-"""Trains one member on the steps that it and the others gather."""
+"""Trains one member on steps that it gathers: from a replay buffer, or from its own fresh rollouts.
+
+With a simulator written in JAX, `train` is a whole round of collecting and learning. With one on the host, `env` is
+None, and a round is some `cycles`, in each of which the host gathers `cycle_steps` and calls `learn`.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.agents.base import Agent, Metrics
+from evorl_ext.agents.base import Metrics
 from evorl_ext.agents.hyperparams import given_or
 from evorl_ext.buffers import shared
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
+from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.buffers.shared import SharedReplay
+from evorl_ext.search.space import Values
 from evorl_ext.trees import Tree, all_finite, select, take
-from evorl_ext.workflows.acting import Warmed, Worker, act, explore, held_draws, observed, random_action
-from evorl_ext.workflows.trainer import Member, Task, Typed, Values, checked_update, round_means
+from evorl_ext.workflows.acting import Gathered, Warmed, Worker, act, drawn_action, explore, held_draws, observed
+from evorl_ext.workflows.trainer import Member, Task, Trainer, round_means
 
 _SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
+_CYCLE = 32  # steps of each environment on the host, about. An n-step sum stops at a cycle's end
+
+
+class _Update(NamedTuple):
+    """An update's place in its round, and its random keys."""
+
+    index: Any
+    step_keys: jax.Array  # for the step before it, if it is the first after one
+    batch_key: jax.Array
+    agent_key: jax.Array
 
 
 @dataclass(frozen=True)
-class OnlineTrainer:
-    agent: Agent
+class ReplayTrainer(Trainer):
     env: Any
-    updates: int
     batch_size: int
     num_envs: int
     updates_per_step: int
@@ -33,37 +47,67 @@ class OnlineTrainer:
     buffer_size: int
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
-    shards: int = 1  # or so many groups of members have one each
     max_n_step: int = 1
-    typed: Typed = dict
+
+    @property
+    def cycles(self) -> int:
+        steps = math.ceil(self.updates / self.updates_per_step)
+        common = math.gcd(steps, self.updates)
+        divisors = (n for n in range(1, common + 1) if common % n == 0)
+        return min(divisors, key=lambda n: abs(steps / n - _CYCLE))
+
+    @property
+    def cycle_steps(self) -> int:
+        return math.ceil(self.updates / self.updates_per_step) // self.cycles
+
+    def shared_buffer(self) -> SharedReplay | None:
+        return None if self.private else self._empty_buffer()
 
     def init(self, key: jax.Array, values: Values, task: Task, warmed: Warmed | None = None) -> tuple[Member, Tree]:
+        """The member takes its random steps, unless they are `warmed` already, or are the host's to take."""
         agent, hyperparams = self.agent, self.typed(values)
-        agent_key, env_key, turns = self.first_draws(key)
-        state = self._first_state(agent_key, hyperparams, task)
+        agent_key, env_key, draws = self.first_draws(key)
+        state = self.first_agent(key if self.env is None else agent_key, values, task)
 
         def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, Tree]:
             if task.start is None:
-                action = random_action(agent, drawn[1], member.worker.envs.obs)
+                action = drawn_action(agent, drawn[1], member.worker.envs.obs)
                 member, taken = act(agent, self.env, drawn[0], member, action, hyperparams, task)
             else:  # it knows better than to act at random
                 member, taken = explore(agent, self.env, jax.random.split(drawn[0]), member, hyperparams, task)
             return member, pack(*taken, agent.pixels)
 
+        if self.env is None:
+            no_steps = take(self._recent(1).rows, (slice(None), slice(0)))
+            return self._keep(Member(state, Worker(None, ())), no_steps, self._empty_buffer())
         if warmed is None:
             worker = Worker.first(agent, self.env, env_key, self.num_envs)
-            member, rows = jax.lax.scan(step, Member(state, worker), turns)
+            member, rows = jax.lax.scan(step, Member(state, worker), draws)
         else:
             carry = agent.init_carry(self.num_envs)
             (state, carry), taken = observed(agent, state, carry, warmed.steps, hyperparams, task)
-            member, rows = Member(state, Worker(warmed.envs, carry)), pack(*taken, agent.pixels)
-        return self._keep(member, jax.tree.map(lambda own: own.swapaxes(0, 1), rows), self._empty())
+            member = Member(state, Worker(self.env.host_stepper.state(warmed.envs), carry))
+            rows = pack(*taken, agent.pixels)
+        return self._keep(member, _by_environment(rows), self._empty_buffer())
 
     def first_draws(self, key: jax.Array) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
         """The agent's key, the environments', and each random step's key and draws."""
         agent_key, env_key, action_key, step_key = jax.random.split(key, 4)
         draws = held_draws(action_key, self.agent, self.random_steps, self.num_envs, self.random_hold)
         return agent_key, env_key, (jax.random.split(step_key, self.random_steps), draws)
+
+    def first_agent(self, key: jax.Array, values: Values, task: Task) -> Tree:
+        """With a dataset, the agent has seen some of its rewards, so that it scales old and new ones alike."""
+        agent, state = self.agent, super().first_agent(key, values, task)
+        if (table := task.table) is None:
+            return state
+        index = (table.draw(key, self.num_envs) + jnp.arange(_SEEN_OF_DATA)[:, None]) % table.size
+
+        def observe(carry: tuple[Tree, Tree], index: jax.Array) -> tuple[tuple[Tree, Tree], None]:
+            rows = table.at(index)
+            return agent.observe(*carry, rows.reward, rows.has_next_action == 0, self.typed(values)), None
+
+        return jax.lax.scan(observe, (state, agent.init_carry(self.num_envs)), index)[0][0]
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay
@@ -72,46 +116,48 @@ class OnlineTrainer:
         if self.private:  # it stays out of the loop's state, as the loop only reads it
             buffer, member = member.worker.buffer, member._replace(worker=member.worker._replace(buffer=None))
 
-        def gather_and_learn(carry: tuple[Member, ReplayBuffer], turns: tuple[jax.Array, jax.Array]) -> Any:
-            member, taken = explore(self.agent, self.env, turns[1][0], carry[0], hyperparams, task)
-            recent = carry[1].add(*taken)
+        def collect_and_learn(carry: tuple[Member, ReplayBuffer], updates: _Update) -> Any:
+            """One step of the environments, and the updates that follow it."""
+            member, recent = carry
+            member, taken = explore(self.agent, self.env, updates.step_keys[0], member, hyperparams, task)
+            recent = recent.add(*taken)
 
-            def update(state: Tree, turn: tuple[jax.Array, jax.Array]) -> tuple[Tree, Metrics]:
-                index, keys = turn
-                batch = self._batch(keys[2], buffer, recent, hyperparams, task)
-                new, metrics = checked_update(self.agent, keys[3], state, batch, hyperparams)
-                return select(index < self.updates, new, state) if self.updates % each else new, metrics
+            def learn(state: Tree, update: _Update) -> tuple[Tree, Metrics]:
+                batch = self._batch(update.batch_key, buffer, recent, hyperparams, task)
+                new, metrics = self.update(update.agent_key, state, batch, hyperparams)
+                if self.updates % each:  # the last step has fewer updates
+                    new = select(update.index < self.updates, new, state)
+                return new, metrics
 
-            state, metrics = jax.lax.scan(update, member.agent, turns)
+            state, metrics = jax.lax.scan(learn, member.agent, updates)
             return (member._replace(agent=state), recent), metrics
 
         each = min(self.updates_per_step, self.updates)
-        steps, agent = math.ceil(self.updates / each), self.agent
-        recent = ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, agent.action_dim, agent.pixels)
-        index = np.arange(steps * each).reshape(steps, each)  # those past the round's last update are thrown away
-        turns: Any = index, jax.random.split(key, (self.updates, 4))[np.minimum(index, self.updates - 1)]
-        (member, recent), metrics = jax.lax.scan(gather_and_learn, (member, recent), turns)
-        metrics = {name: own.ravel()[: self.updates] for name, own in metrics.items()}
+        steps = math.ceil(self.updates / each)
+        index = np.arange(steps * each).reshape(steps, each)
+        keys = jax.random.split(key, (self.updates, 4))[np.minimum(index, self.updates - 1)]
+        updates = _Update(index, step_keys=keys[..., :2], batch_key=keys[..., 2], agent_key=keys[..., 3])
+        (member, recent), metrics = jax.lax.scan(collect_and_learn, (member, self._recent(steps)), updates)
+        metrics = {name: by_update.ravel()[: self.updates] for name, by_update in metrics.items()}
         return *self._keep(member, recent.rows, buffer), round_means(metrics)
 
-    def empty_buffer(self) -> SharedReplay | None:
-        return None if self.private else self._empty()
+    def learn(
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay, gathered: Gathered
+    ) -> tuple[Member, Tree, Metrics]:
+        """With no `updates`, it only stores the steps."""
+        agent, hyperparams = self.agent, self.typed(values)
+        buffer = member.worker.buffer if self.private else buffer
+        (state, _), steps = observed(agent, member.agent, gathered.carry, gathered.steps, hyperparams, task)
+        rows = _by_environment(pack(*steps, agent.pixels))
+        recent, metrics = ReplayBuffer(rows, jnp.int32(len(steps.obs)), agent.obs_dim), Metrics()
 
-    def share(self, buffer: SharedReplay | None, steps: Tree, keep: jax.Array) -> SharedReplay | None:
-        return None if buffer is None else buffer.add(steps, keep)
+        def update(state: Tree, keys: jax.Array) -> tuple[Tree, Metrics]:
+            return self.update(keys[1], state, self._batch(keys[0], buffer, recent, hyperparams, task), hyperparams)
 
-    def _first_state(self, key: jax.Array, hyperparams: Any, task: Task) -> Tree:
-        """With a dataset, the agent has seen some of its rewards, so that it scales old and new ones alike."""
-        agent, state = self.agent, task.first_state(self.agent, key, hyperparams)
-        if (table := task.table) is None:
-            return state
-        index = (table.draw(key, self.num_envs) + jnp.arange(_SEEN_OF_DATA)[:, None]) % table.size
-
-        def observe(carry: tuple[Tree, Tree], index: jax.Array) -> tuple[tuple[Tree, Tree], None]:
-            rows = table.at(index)
-            return agent.observe(*carry, rows.reward, rows.has_next_action == 0, hyperparams), None
-
-        return jax.lax.scan(observe, (state, agent.init_carry(self.num_envs)), index)[0][0]
+        if self.updates:
+            keys = jax.random.split(jax.random.fold_in(key, gathered.cycle), (self.updates // self.cycles, 2))
+            state, metrics = jax.lax.scan(update, state, keys)
+        return *self._keep(member._replace(agent=state), rows, buffer), round_means(metrics)
 
     def _batch(self, key: jax.Array, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task) -> Batch:
         """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
@@ -135,5 +181,58 @@ class OnlineTrainer:
         worker = member.worker._replace(buffer=buffer.add(take(steps, None), finite[None]))
         return member._replace(worker=worker), jnp.where(finite, 0, jnp.nan)
 
-    def _empty(self) -> SharedReplay:
+    def _empty_buffer(self) -> SharedReplay:
         return SharedReplay.empty(self.buffer_size, self.agent.obs_dim, self.agent.action_dim, self.agent.pixels)
+
+    def _recent(self, steps: int) -> ReplayBuffer:
+        """Room for a round's own steps."""
+        agent = self.agent
+        return ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, agent.action_dim, agent.pixels)
+
+
+def _by_environment(rows: Tree) -> Tree:
+    return jax.tree.map(lambda by_step: by_step.swapaxes(0, 1), rows)
+
+
+@dataclass(frozen=True)
+class RolloutTrainer(Trainer):
+    """A cycle is one rollout. None outlasts a round, so a copy starts a new one."""
+
+    env: Any
+    num_envs: int
+    cycles: int
+    cycle_steps: int
+    random_steps = 0
+
+    def init(self, key: jax.Array, values: Values, task: Task, warmed: None = None) -> tuple[Member, None]:
+        agent_key, env_key = jax.random.split(key)
+        worker = Worker.first(self.agent, self.env, env_key, self.num_envs)
+        return Member(self.first_agent(key if self.env is None else agent_key, values, task), worker), None
+
+    def train(
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
+    ) -> tuple[Member, None, Metrics]:
+        agent, hyperparams = self.agent, self.typed(values)
+
+        def step(member: Member, keys: jax.Array) -> tuple[Member, Rollout]:
+            member, taken = explore(agent, self.env, (keys[0], keys[1:]), member, hyperparams, task)
+            return member, Rollout.of(*taken, pixels=agent.pixels)
+
+        def collect_and_learn(member: Member, keys: jax.Array) -> tuple[Member, Metrics]:
+            carry = member.worker.carry
+            each = jax.random.split(keys[0], (self.cycle_steps, 1 + self.num_envs))  # quicker than at each step
+            member, rollout = jax.lax.scan(step, member, each)
+            state, metrics = self.update(keys[1], member.agent, rollout._replace(carry=carry), hyperparams)
+            return member._replace(agent=state), metrics
+
+        member, metrics = jax.lax.scan(collect_and_learn, member, jax.random.split(key, (self.cycles, 2)))
+        return member, None, round_means(metrics)
+
+    def learn(
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree, gathered: Gathered
+    ) -> tuple[Member, None, Metrics]:
+        agent, hyperparams = self.agent, self.typed(values)
+        (state, _), steps = observed(agent, member.agent, gathered.carry, gathered.steps, hyperparams, task)
+        rollout = Rollout.of(*steps, gathered.carry, agent.pixels)
+        state, metrics = self.update(jax.random.fold_in(key, gathered.cycle), state, rollout, hyperparams)
+        return member._replace(agent=state), None, metrics

@@ -1,8 +1,10 @@
-"""What PBT asks of a way to train one member."""
+"""How one member trains for a round: what every trainer has, and the one that learns from a dataset."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +16,14 @@ from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Past, Policy, for_task
+from evorl_ext.search.space import Values
 from evorl_ext.spaces import ObsSpec, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, leaf_name
 
-Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
-Typed = Callable[[Values], Any]  # makes them what the agent takes
-
-_RECORDED: tuple[str, ...] = (
-    "round",
-    "seconds",
-    "member",
-    "fitness",
-    "parent",
-    "diverged",
-    "fitness_steps",
-    "hyperparams",
-)
-_RECORDED += ("cut", "rested", "spent")
+_MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
+# The other keys of a line of metrics.jsonl.
+_RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
+_RECORDED_IN_A_RACE = ("cut", "rested", "restarted", "spent")
 
 
 class Origin(NamedTuple):
@@ -65,13 +58,6 @@ class Task:
         shape, dtype = policy_shape(spaces.actions), policy_dtype(spaces.actions)
         return cls(scaling, obs_spec=spaces.obs_spec, action_shape=shape, action_dtype=dtype, **rest)
 
-    def first_state(self, agent: Agent, key: jax.Array, hyperparams: Any) -> Tree:
-        state = agent.init(key, hyperparams)
-        if (start := self.start) is None:
-            return state
-        state = jax.tree.map_with_path(lambda path, leaf: start.state.get(leaf_name(path), leaf), state)
-        return agent.with_policy(state, start.params, start.scaling)
-
     def readings(self, obs_dim: int) -> int:
         return self.history.readings(obs_dim) if self.history else obs_dim
 
@@ -92,49 +78,66 @@ class Member(NamedTuple):
     worker: Tree = None  # what it keeps: its environments
 
 
-class Trainer(Protocol):
-    """`init` and `train` also return the member's new steps, which `share` adds to the common buffer."""
+@dataclass(frozen=True)
+class Trainer(ABC):
+    """`init` and `train` also return the member's new steps, for the buffer that members share."""
 
-    @property
-    def agent(self) -> Agent: ...
+    agent: Agent
+    updates: int  # in a round
+    _: KW_ONLY
+    typed: Callable[[Values], Any] = dict  # makes a search's numbers into what the agent takes
 
-    @property
-    def updates(self) -> int:
-        """In a round."""
-        ...
+    def init(self, key: jax.Array, values: Values, task: Task, warmed: Tree = None) -> tuple[Member, Tree]:
+        return Member(self.first_agent(key, values, task)), None
 
-    def init(self, key: jax.Array, values: Values, task: Task) -> tuple[Member, Tree]: ...
-
+    @abstractmethod
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
     ) -> tuple[Member, Tree, Metrics]: ...
 
-    def empty_buffer(self) -> Tree: ...
-
-    def share(self, buffer: Tree, steps: Tree, keep: jax.Array) -> Tree: ...
-
-
-class SharesNothing:
-    """The rest of a trainer whose members have no buffer in common."""
-
-    def empty_buffer(self) -> None:
+    def shared_buffer(self) -> Tree:
+        """An empty one, or None if its members share no steps."""
         return None
 
-    def share(self, buffer: None, steps: None, keep: jax.Array) -> None:
-        return None
+    def first_agent(self, key: jax.Array, values: Values, task: Task) -> Tree:
+        state = self.agent.init(key, self.typed(values))
+        if (start := task.start) is None:
+            return state
+        state = jax.tree.map_with_path(lambda path, leaf: start.state.get(leaf_name(path), leaf), state)
+        return self.agent.with_policy(state, start.params, start.scaling)
+
+    def update(self, key: jax.Array, state: Tree, batch: Any, hyperparams: Any) -> tuple[Tree, Metrics]:
+        """The agent's update, which may be a user's."""
+        result, taken = self.agent.update(key, state, batch, hyperparams), _RECORDED + _RECORDED_IN_A_RACE
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InputError("The agent's update must return the new state and a dict of metrics.")
+        for name, value in result[1].items():
+            if name in taken or jnp.ndim(value):
+                raise InputError(
+                    f"The agent's metric '{name}' must be a scalar, and have none of the names {', '.join(taken)}."
+                )
+        return result[0], {name: jnp.asarray(value, jnp.float32) for name, value in result[1].items()}
 
 
-def checked_update(agent: Agent, key: jax.Array, state: Tree, batch: Any, hyperparams: Any) -> tuple[Tree, Metrics]:
-    """The agent's update, which may be a user's."""
-    result = agent.update(key, state, batch, hyperparams)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InputError("The agent's update must return the new state and a dict of metrics.")
-    for name, value in result[1].items():
-        if name in _RECORDED or jnp.ndim(value):
-            raise InputError(
-                f"The agent's metric '{name}' must be a scalar, and have none of the names {', '.join(_RECORDED)}."
-            )
-    return result[0], {name: jnp.asarray(value, jnp.float32) for name, value in result[1].items()}
+@dataclass(frozen=True)
+class OfflineTrainer(Trainer):
+    batch_size: int
+
+    def train(
+        self, key: jax.Array, member: Member, values: Values, task: Task, buffer: None
+    ) -> tuple[Member, None, Metrics]:
+        hyperparams, table, keys = self.typed(values), task.table, jax.random.split(key, (self.updates, 2))
+        assert table is not None
+        draw = partial(table.draw, batch_size=self.batch_size)
+        ahead = jax.vmap(draw)(keys[:, 1]) if self.updates * self.batch_size <= _MOST_AHEAD else None
+
+        def update(state: Tree, turn: tuple[jax.Array, jax.Array | None]) -> tuple[Tree, Metrics]:
+            keys, index = turn
+            batch = table.at(draw(keys[1]) if index is None else index)
+            return self.update(keys[0], state, batch, hyperparams)
+
+        state, metrics = jax.lax.scan(update, member.agent, (keys, ahead))
+        return Member(state), None, round_means(metrics)
 
 
 def round_means(metrics: Metrics) -> Metrics:

@@ -1,4 +1,4 @@
-"""Plays the steps that come before learning in the shared physics, so that the first state need not compile it."""
+"""The host plays the steps that come before learning, so that the first state need not compile a physics engine."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,85 +8,75 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from evorl_ext.backend.compiling import quick_to_compile
-from evorl_ext.envs.base import Outcome
-from evorl_ext.envs.physics import Envs, Leaves, Physics
+from evorl_ext.envs.simulator import Outcome
+from evorl_ext.networks.normalize import Scaling
 from evorl_ext.population.layout import AXIS, Population
 from evorl_ext.trees import Tree
-from evorl_ext.workflows.acting import Step, Warmed, random_action
+from evorl_ext.workflows.acting import Step, Warmed, drawn_action
+from evorl_ext.workflows.collector import Choice, Collector
 from evorl_ext.workflows.keys import Stream
-from evorl_ext.workflows.online import OnlineTrainer
-from evorl_ext.workflows.trainer import Task
-
-Played = tuple[Leaves, Step]  # with a row for each slot
+from evorl_ext.workflows.online import ReplayTrainer
 
 
 @dataclass(frozen=True)
 class WarmUp:
-    """It uses the keys that the trainer's `init` would, and so takes the same steps."""
+    """It uses the keys that the trainer's `init` would, and so takes the same steps. Arrays have a row per slot."""
 
-    physics: Physics
-    trainer: OnlineTrainer
+    trainer: ReplayTrainer
     population: Population
-    task: Task
 
     @classmethod
-    def of(cls, physics: Physics | None, trainer: Any, population: Population, task: Task) -> "WarmUp | None":
-        """None unless the members begin with random actions. Pictures would take too much room on the host."""
-        if physics is None or not isinstance(trainer, OnlineTrainer) or task.start or not trainer.random_steps:
+    def of(cls, trainer: Any, population: Population) -> "WarmUp | None":
+        """None unless that saves time. Pictures would take too much room on the host."""
+        if not isinstance(trainer, ReplayTrainer) or trainer.env is None or trainer.agent.pixels:
             return None
-        suits = physics.suits(population.size * trainer.num_envs, trainer.random_steps)
-        return cls(physics, trainer, population, task) if suits and not trainer.agent.pixels else None
+        envs, steps = population.size * trainer.num_envs, trainer.random_steps
+        return cls(trainer, population) if steps and trainer.env.suits_the_host(envs, steps) else None
 
     @property
-    def shapes(self) -> Played:
+    def shapes(self) -> Warmed:
         def shape(*sizes: int, dtype: Any = np.float32) -> Any:
             return jax.ShapeDtypeStruct((self.population.slots, *sizes), dtype, sharding=self._sharding)
 
         trainer, each = self.trainer, (self.trainer.random_steps, self.trainer.num_envs)
-        obs, ended = shape(*each, self.physics.env.obs_dim), shape(*each, dtype=bool)
+        obs, ended = shape(*each, trainer.env.obs_dim), shape(*each, dtype=bool)
         steps = Step(obs, shape(*each, trainer.agent.action_dim), Outcome(obs, shape(*each), ended, ended))
-        return [shape(trainer.num_envs, *leaf.shape, dtype=leaf.dtype) for leaf in self.physics.leaves], steps
+        leaves = trainer.env.host_stepper.leaves
+        return Warmed([shape(trainer.num_envs, *leaf.shape, dtype=leaf.dtype) for leaf in leaves], steps)
 
-    def opened(self, played: Played) -> Warmed:
-        """Inside a compiled function."""
-        return Warmed(self.physics.state(played[0]), played[1])
-
-    def play(self, seed: int) -> Played:
+    def play(self, seed: int, scaling: Any) -> Warmed:
         """Each process plays its own members' steps."""
-        rows, num_envs = self.population.own_rows(self.population.slots), self.trainer.num_envs
-        chance = jax.jit(self._chance, compiler_options=quick_to_compile())
-        first, turns = jax.device_get(chance(np.int32(seed), np.array(rows, np.int32)))
-        envs, act, taken = Envs(self.physics, first), jax.jit(self._act), []
-        for step_keys, reset_keys, draws in zip(*turns, strict=True):
-            obs = envs.obs
-            action, for_env = jax.device_get(act(self.task.scaling, draws, obs))
-            taken.append((obs, action, outcome := envs.step(step_keys, for_env)))
-            envs.reset(reset_keys, np.asarray(outcome.done))
+        trainer, rows = self.trainer, np.array(self.population.own_rows(self.population.slots), np.int32)
+        first, keys, draws = jax.device_get(jax.jit(self._chance, compiler_options=quick_to_compile())(seed, rows))
+        envs, act = trainer.env.open_batch(np.concatenate(first), restarts=True), jax.jit(self._act)
 
-        def by_member(own: np.ndarray) -> np.ndarray:
-            return own.reshape(len(rows), num_envs, *own.shape[1:])
+        def choose(carry: None, obs: np.ndarray, last: np.ndarray, time: np.int32) -> tuple[Choice, None]:
+            action, for_env = act(scaling, draws[:, time], obs)
+            return Choice(action, for_env, keys[:, time]), None
 
-        steps = Step(*jax.tree.map(lambda *own: np.stack([*map(by_member, own)], axis=1), *taken))
-        played = [*map(by_member, envs.leaves)], steps
-        return jax.tree.map(lambda own: jax.make_array_from_process_local_data(self._sharding, own), played)
+        moments = Collector(envs, first.shape[:2], None).steps(choose, trainer.random_steps)
+        steps = [Step(moment.obs, moment.action, moment.outcome._replace(extras=None)) for moment in moments]
+        leaves = [leaf.reshape(*first.shape[:2], *leaf.shape[1:]) for leaf in envs.leaves]
+        warmed = Warmed(leaves, jax.tree.map(lambda *by_step: np.stack(by_step, axis=1), *steps))
+        return jax.tree.map(lambda rows: jax.make_array_from_process_local_data(self._sharding, rows), warmed)
 
     @property
     def _sharding(self) -> NamedSharding:
         return NamedSharding(self.population.mesh, PartitionSpec(AXIS))
 
-    def _chance(self, seed: jax.Array, rows: jax.Array) -> tuple[Any, Tree]:
-        """For all members' environments in one row: the first keys, and each step's two keys and draws."""
-        root, num_envs = Stream.INIT.key(jax.random.key(seed)), self.trainer.num_envs
+    def _chance(self, seed: jax.Array, rows: jax.Array) -> Tree:
+        """For each member: its environments' first keys, and each step's keys and draws."""
 
-        def member(row: jax.Array) -> tuple[Any, Tree]:
-            _, env_key, (keys, draws) = self.trainer.first_draws(jax.random.fold_in(root, row))
-            keys = jax.vmap(lambda key: jax.vmap(jax.random.split)(jax.random.split(key, num_envs)))(keys)
-            numbers = jax.random.key_data(keys)
-            return jax.random.key_data(jax.random.split(env_key, num_envs)), (numbers[:, :, 0], numbers[:, :, 1], draws)
+        def for_each_environment(key: jax.Array) -> jax.Array:
+            return jax.random.key_data(jax.random.split(key, self.trainer.num_envs))
 
-        first, turns = jax.vmap(member, out_axes=(0, 1))(rows)
-        return jax.lax.collapse(first, 0, 2), jax.tree.map(lambda own: jax.lax.collapse(own, 1, 3), turns)
+        def member(row: jax.Array) -> Tree:
+            key = jax.random.fold_in(Stream.INIT.key(jax.random.key(seed)), row)
+            _, env_key, (keys, draws) = self.trainer.first_draws(key)
+            return for_each_environment(env_key), jax.vmap(for_each_environment)(keys), draws
 
-    def _act(self, scaling: Any, draws: jax.Array, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        action = random_action(self.trainer.agent, draws, obs)
-        return action.astype(np.float32).reshape(len(obs), -1), scaling.to_env(action)
+        return jax.vmap(member)(rows)
+
+    def _act(self, scaling: Scaling, draws: jax.Array, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        action = drawn_action(self.trainer.agent, draws, obs)
+        return action.astype(np.float32).reshape(*obs.shape[:2], -1), scaling.to_env(action)

@@ -9,7 +9,7 @@ _PENDULUM, _CARTPOLE = -200, 475  # returns that show the task learned
 
 @dataclass(frozen=True)
 class Contender:
-    """A function of `ours.py` or `peers.py`, with its arguments."""
+    """A function of a module in this folder, with its arguments."""
 
     label: str
     function: str
@@ -18,8 +18,8 @@ class Contender:
     checkout: Path = Path(__file__).parents[2]  # whose package and scripts run it
 
     @property
-    def is_peer(self) -> bool:
-        return self.function.startswith("peers.")
+    def module(self) -> str:
+        return self.function.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Comparison:
 
     def against(self, checkout: Path) -> "Comparison":
         """Our side, against itself in another checkout. Wide networks get short rounds, so that turns can be short."""
-        ours, config = self.ours, self.ours.arguments["config"]
+        ours, config = self.ours, self.ours.arguments.get("config", ())
         if "agent.batch_size=256" in config:
             ours = replace(ours, arguments=ours.arguments | {"config": (*config, "pbt.updates_per_round=25")})
         rival = replace(ours, label=str(checkout), checkout=checkout.absolute())
@@ -76,6 +76,20 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             for n in sorted({1, cores})
         ]
         return Comparison(work, "GFLOP/s", ours(*config, flops=True), products)
+
+    def hopper(width: int, batch: int) -> Comparison:
+        """One environment, two scalar critics, and a critic and an actor update for each step."""
+        given = {"task": "Hopper-v5", "width": width, "batch": batch, "steps": 256}
+        return Comparison(
+            f"One SAC member on Gymnasium's Hopper, 2x{width}, batch {batch}",
+            "steps/s",
+            Contender("evorl-ext", "ours.on_host", given, cores),
+            [Contender("Stable-Baselines3", "sb3.sac", given)],
+        )
+
+    def loading(work: str, rival: str, **given: Any) -> Comparison:
+        plain = Contender(rival, "loading.read", given | {"plain": True})
+        return Comparison(work, "rows/s", Contender("evorl-ext", "loading.read", given), [plain])
 
     return {
         "evorl-64": Comparison(
@@ -137,4 +151,8 @@ def comparisons(cores: int) -> dict[str, Comparison]:
             "branch", "ReBRAC, 3x64, batch 128, under vmap", "pbt-rebrac-pendulum", "population.layout=vmap"
         ),
         "scatter": form("scatter", "PBT over SAC, 2x64, batch 128, 51 atoms", "pbt-sac-pendulum"),
+        "sb3-64": hopper(64, 128),
+        "sb3-256": hopper(256, 256),
+        "loading": loading("A D4RL file of 17 observations and 6 actions", "h5py", rows=1_000_000, log=False),
+        "loading-log": loading("A plant's log as CSV", "pandas", rows=1_000_000, log=True),
     }

@@ -104,13 +104,13 @@ def main(argv: list[str] | None = None) -> int:
         if not (checkout / "scripts" / "benchmarks").is_dir():
             parser.error(f"--against: {checkout} is not a checkout of evorl-ext")
         chosen = {name: own.against(checkout) for name, own in chosen.items()}
-    needs_peers = any(comparison.rivals[0].is_peer for comparison in chosen.values())
-    theirs = install_peers(options.peers.absolute()) if needs_peers else sys.executable
+    needed = {comparison.rivals[0].module for comparison in chosen.values()} & PEERS.keys()
+    pythons = {module: install_peers(options.peers.absolute() / module, PEERS[module]) for module in needed}
     print("jax {jax} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)
     results = {}
     for name, comparison in chosen.items():
         workers = [
-            Worker(contender, theirs if contender.is_peer else sys.executable, about["backend"] != "tpu", options.turn)
+            Worker(contender, pythons.get(contender.module, sys.executable), about["backend"] != "tpu", options.turn)
             for contender in (comparison.ours, *comparison.rivals)
         ]
         result = compare(workers[0], workers[1:], options.repeats)

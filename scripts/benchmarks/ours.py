@@ -9,8 +9,15 @@ import jax.numpy as jnp
 
 import evorl_ext
 from benchmarks.work import Work
+from evorl_ext.build.experiment import Loaded
+from evorl_ext.config.groups import MAIN
+from evorl_ext.config.resolve import resolve
 from evorl_ext.networks.heads import spread
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.lifecycle import build_experiment
 from evorl_ext.trees import Tree, select
+from evorl_ext.workflows.online import RolloutTrainer
 
 # For each form of `backend/`, what to replace so that its plain form runs.
 PLAIN: dict[str, tuple[str, Any]] = {
@@ -31,10 +38,10 @@ def rounds(config: list[str], flops: bool = False, without: str | None = None) -
     step = jax.jit(workflow.step, donate_argnums=0).lower(state).compile()
     if hasattr(workflow, "rollout"):
         each = workflow.rollout.steps * workflow.rollout.lanes
-    elif hasattr(trainer := workflow.trainer, "rollouts"):
-        each = trainer.rollouts * trainer.num_envs * trainer.rollout_steps
+    elif isinstance(trainer := workflow.groups[0].trainer, RolloutTrainer):
+        each = trainer.cycles * trainer.num_envs * trainer.cycle_steps
     else:
-        each = workflow.trainer.updates * (update_flops(state, workflow.trainer.batch_size) / 1e9 if flops else 1)
+        each = trainer.updates * (update_flops(state, trainer.batch_size) / 1e9 if flops else 1)
 
     def one_round() -> float:
         nonlocal state
@@ -54,6 +61,23 @@ def rounds(config: list[str], flops: bool = False, without: str | None = None) -
     return Work(one_round, lambda seed: learn(init(jax.random.key(seed), inputs)), facts)
 
 
+def on_host(task: str, width: int, batch: int, steps: int) -> Work:
+    """Rounds of one member in a Gymnasium task, with no scoring."""
+    agent = {"name": "sac", "critic": "scalar", "hidden_sizes": [width, width], "batch_size": batch, "actor_period": 1}
+    config = {"env": f"gymnasium:{task}", "agent": agent, "population.size": 1, "fitness.method": "none"}
+    config |= {"online": {"num_envs": 1, "random_steps": 100}, "pbt": {"updates_per_round": steps, "exploit": "none"}}
+    experiment, compiler = build_experiment(resolve(config)[0], Loaded(), Reporter()), Compiler(Reporter())
+    workflow, inputs = experiment.workflow, experiment.inputs(experiment.config)
+    state = compiler.run(workflow.start(0, inputs, plays=True))._replace(inputs=inputs)
+
+    def one_round() -> float:
+        nonlocal state
+        state, _ = jax.block_until_ready(workflow.advance(state, 1, compiler.run))
+        return steps
+
+    return Work(one_round)
+
+
 def update_flops(state: Tree, batch_size: int) -> float:
     """The products that ReBRAC or SAC cannot do without. Evaluation, norms and the optimiser count for nothing."""
 
@@ -63,7 +87,7 @@ def update_flops(state: Tree, batch_size: int) -> float:
         sizes = [2 * batch_size * kernel.size // len(kernel) for kernel in kernels]  # there is a row per member
         return sum(sizes), sum(sizes[1:])
 
-    agent = state.members.agent
+    agent = state.members[MAIN].agent
     actor, actor_inner = layers(agent.actor.variables["params"])
     critic, critic_inner = layers(agent.critics.variables["params"][0])
     target, critics = actor + 2 * critic, 2 * (2 * critic + critic_inner)

@@ -11,7 +11,11 @@ from typing import Any
 
 from benchmarks.comparisons import Contender
 
-PEERS = ("evorl-jax==0.1.1", "rejax==0.1.3", "evosax==0.3.2", "gymnax==1.1.0")
+# The packages of each module that runs in an environment of its own.
+PEERS = {
+    "peers": ("evorl-jax==0.1.1", "rejax==0.1.3", "evosax==0.3.2", "gymnax==1.1.0"),
+    "sb3": ("stable-baselines3==2.9.2", "gymnasium[mujoco]"),
+}
 _MACHINE = """
 import json, jax
 print(json.dumps({"jax": jax.__version__, "backend": jax.default_backend(), "device": jax.devices()[0].device_kind}))
@@ -23,7 +27,7 @@ def machine() -> dict[str, Any]:
     return json.loads(subprocess.check_output([sys.executable, "-c", _MACHINE]))
 
 
-def install_peers(folder: Path) -> Path:
+def install_peers(folder: Path, packages: tuple[str, ...]) -> Path:
     """Their Python, with the very JAX and accelerator plugins that ours has."""
     ours = {found.name.lower().replace("_", "-"): found.version for found in distributions()}
     shared = [
@@ -31,7 +35,7 @@ def install_peers(folder: Path) -> Path:
         for name, version in sorted(ours.items())
         if name in ("jax", "jaxlib", "libtpu") or name.startswith(("jax-cuda", "nvidia-"))
     ]
-    python, record, wanted = folder / "bin" / "python", folder / "requirements.txt", "\n".join([*PEERS, *shared])
+    python, record, wanted = folder / "bin" / "python", folder / "requirements.txt", "\n".join([*packages, *shared])
     if not (record.exists() and record.read_text() == wanted):
         if folder.exists() and any(folder.iterdir()) and not python.exists():
             raise SystemExit(f"--peers: {folder} holds other files. Name a new folder.")

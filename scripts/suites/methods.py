@@ -2,7 +2,14 @@
 
 from typing import Any
 
+from evorl_ext.api.training import dry_run
+from evorl_ext.reporter import Reporter
+
 METHODS = ("auto", "one agent", "random search", "PBT")
+
+
+def plan_of(overrides: list[str]) -> dict[str, Any]:
+    return dry_run(Reporter(), "auto", overrides)
 
 
 def config_of(method: str, planned: dict[str, Any]) -> dict[str, Any]:

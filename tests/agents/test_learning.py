@@ -46,7 +46,7 @@ def test_an_agent_finds_the_best_actions_and_their_true_values(name):
     state, metrics = jax.jit(lambda: workflow.step(workflow.init(KEY, inputs)))()
     assert metrics.fitness[0] > 1.97  # the most is 2, and random actions earn 0.83
 
-    agent, state = workflow.trainer.agent, jax.tree.map(lambda leaf: leaf[0], state.members.agent)
+    agent, state = workflow.groups[0].trainer.agent, jax.tree.map(lambda leaf: leaf[0], state.members["main"].agent)
     more = [agent.Hyperparams()] if name == "sac" else []
     q = agent.q_values(state.critics.variables, STATES[[0, 1, 1]], np.float32([[0.5], [-0.5], [0.5]]), *more)
     assert q.mean(axis=0).tolist() == pytest.approx([1 + DISCOUNT, 1, 0], abs=0.1)

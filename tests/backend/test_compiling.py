@@ -3,15 +3,24 @@
 import jax
 import numpy as np
 import pytest
-from helpers import KEY
+from helpers import KEY, compilations
 
 from evorl_ext import Scaling, make_env, run_episodes
 from evorl_ext.agents import SAC
-from evorl_ext.backend.compiling import quick_to_compile
+from evorl_ext.backend.compiling import jitted, quick_to_compile
 
 
-def test_nothing_is_added_where_optimisations_are_off():
-    assert quick_to_compile() is None
+def test_equal_stages_share_a_program_and_others_do_not():
+    def scaled(factor, x):
+        return factor * x
+
+    one = np.float32(1)
+    assert jitted(scaled, (2,), 0, False)(one) == 2
+    with compilations() as compiled:
+        assert jitted(scaled, (2,), 0, False)(one + 1) == 4
+        assert not compiled
+        assert jitted(scaled, (3,), 0, False)(one) == 3
+        assert len(compiled) == 1
 
 
 @pytest.mark.usefixtures("optimised")

@@ -48,7 +48,7 @@ def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatc
 
 
 def test_the_jitted_script_runs():
-    script = Path(__file__).parents[2] / "scripts" / "train_jitted.py"
+    script = Path(__file__).parents[2] / "examples" / "train_jitted.py"
     done = python(script, *(key for key in TINY if "rounds" not in key))
     assert "round 8: best fitness" in done.stdout, done.stderr
 

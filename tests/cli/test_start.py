@@ -2,14 +2,12 @@ import gc
 import os
 
 import pytest
-from helpers import TINY, call
+from helpers import TINY, built, call
 
-from evorl_ext.cli.cache import use_compile_cache
-from evorl_ext.cli.quick_start import QuickStart
-from evorl_ext.config.load import load_config
+from evorl_ext.cli.main import use_compile_cache
+from evorl_ext.cli.training import CommandReporter
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.build import build_job
-from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.compiler import Compiler
 
 
 @pytest.mark.parametrize(
@@ -32,8 +30,11 @@ def test_the_cache_is_in_the_users_folder_unless_moved_or_turned_off(settings, f
 )
 def test_a_new_seed_or_value_is_the_same_program(run, values):
     def programs(*changes):
-        made = Programs(build_job(load_config(run[0], [*run[1:], *changes])[0], Reporter()))
-        return made._init.lower().as_text(), made.trace_step().lower().as_text()
+        experiment, compiler = built(run[0], [*run[1:], *changes]), Compiler(Reporter())
+        workflow, inputs = experiment.workflow, experiment.inputs_for(experiment.config, None)
+        start = workflow.start(experiment.config.seed, inputs, plays=False)
+        stages = workflow.stages(compiler.trace(start).out_info._replace(inputs=inputs), 1)
+        return [compiler.trace(stage).lower().as_text() for stage in (start, *stages)]
 
     same = programs() == programs("seed=7", *values)
     assert same
@@ -41,7 +42,7 @@ def test_a_new_seed_or_value_is_the_same_program(run, values):
 
 def test_garbage_is_collected_as_usual_once_the_rounds_begin():
     usual = gc.get_threshold()
-    with QuickStart(Reporter()) as reporter:
+    with CommandReporter(Reporter()) as reporter:
         assert gc.get_threshold() != usual
         reporter.begin(1, 0, 0.0)
         assert gc.get_threshold() == usual

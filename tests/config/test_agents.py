@@ -1,15 +1,14 @@
 import math
 
 import pytest
+from helpers import built
 
 import evorl_ext
 from evorl_ext.agents import built_in
 from evorl_ext.agents.declare import declarations
 from evorl_ext.agents.hyperparams import given_or
-from evorl_ext.config.agent_classes import agent_config, as_hyperparams
-from evorl_ext.config.load import load_config
-from evorl_ext.reporter import PlainReporter
-from evorl_ext.runs.build import build_job
+from evorl_ext.build.agent import TypedHyperparams
+from evorl_ext.config.agents import agent_config
 
 ReBRACConfig, IQLConfig = agent_config("rebrac"), agent_config("iql")
 RANGE = "{low: 0.1, high: 0.5}"
@@ -38,7 +37,7 @@ def test_names_and_unset_values_survive_the_searchs_numbers():
     numbers = config.hyperparams(10)
     assert numbers["actor_grad_clip"] == math.inf
     assert {name: config.decode(name, number) for name, number in numbers.items()} == config.values(10)
-    typed = as_hyperparams(config, {}, numbers)
+    typed = TypedHyperparams(ReBRACConfig)(numbers)
     assert typed.actor_q == "first"
     assert typed.normalize_q.dtype == bool
     assert not typed.normalize_q
@@ -80,5 +79,5 @@ def test_an_idle_grid_is_an_error_and_an_idle_value_or_a_begun_search_gets_a_not
         evorl_ext.make_workflow("pbt-sac-pendulum", ["grid.values.init_lr=[0, 0.1]"])
     evorl_ext.make_workflow("pbt-sac-pendulum", ["agent.target_entropy=-1"])
     assert "target_entropy has no effect" in capsys.readouterr().err
-    build_job(load_config("pbt-sac-pendulum", [f"pbt.space.target_sigma={RANGE}"])[0], PlainReporter(), resuming=True)
+    built("pbt-sac-pendulum", [f"pbt.space.target_sigma={RANGE}"], resuming=True)
     assert "target_sigma has no effect" in capsys.readouterr().err

@@ -4,16 +4,16 @@ import pytest
 
 from evorl_ext import InputError
 from evorl_ext.config import yaml_text
-from evorl_ext.config.extension import schedules_to_stretch
-from evorl_ext.config.load import load_config
-from evorl_ext.config.presets import preset_files
+from evorl_ext.config.changes import schedules_to_stretch
+from evorl_ext.config.layers import preset_files
+from evorl_ext.config.resolve import resolve
 from evorl_ext.planning.plan import draft
 
 SAC, REBRAC = "pbt-sac-pendulum", "pbt-rebrac-pendulum"
 
 
 def load(source, *overrides):
-    return load_config(source, overrides)[0]
+    return resolve(source, overrides)[0]
 
 
 @pytest.mark.parametrize("name", preset_files())
@@ -57,9 +57,9 @@ def test_a_file_builds_on_a_preset(tmp_path, encoding):
     [
         ("agent.log_alpha=-2", "log_alpha", "log_alpha", -2),
         ("agent.log_alpha=null", "log_alpha", "log_alpha", None),
-        ("agent.discount=0.9", "discount_g", "discount", 0.9),
-        ("agent.discount_g=3", "discount_g", "discount", -math.expm1(-3)),
-        ("pbt.space.discount_g=null", "discount_g", "discount", 0.99),
+        ("agent.discount=0.9", "discount", "discount", 0.9),
+        ("agent.discount_g=3", "discount", "discount", -math.expm1(-3)),
+        ("pbt.space.discount_g=null", "discount", "discount", 0.99),
     ],
 )
 def test_setting_a_searched_hyperparameter_fixes_it(override, gone, name, value):
@@ -69,9 +69,9 @@ def test_setting_a_searched_hyperparameter_fixes_it(override, gone, name, value)
 
 
 def test_the_warm_up_is_a_third_of_the_run_and_stays_when_it_is_extended():
-    resolved = load_config("pbt-sac-pendulum", ["pbt.rounds=31"])[0].resolved()
-    assert load_config(resolved, ["pbt.rounds=90"])[0].pbt.warmup == 10
-    assert load_config("pbt-sac-pendulum", ["pbt.warmup_rounds=0"])[0].pbt.warmup == 0
+    resolved = resolve("pbt-sac-pendulum", ["pbt.rounds=31"])[0].resolved()
+    assert resolve(resolved, ["pbt.rounds=90"])[0].pbt.warmup == 10
+    assert resolve("pbt-sac-pendulum", ["pbt.warmup_rounds=0"])[0].pbt.warmup == 0
 
 
 def test_ranges_can_be_edited_replaced_added_and_cleared():
@@ -81,27 +81,27 @@ def test_ranges_can_be_edited_replaced_added_and_cleared():
     assert space["log_alpha"].extremes == (-3, 0)
     assert space["actor_loss_weight"].choices == (1, 2)
     assert "tau" not in config.fixed()
-    assert "discount_g" not in space
+    assert space["discount"].scale == "linear"
     assert load(SAC, "pbt.space={}").pbt.space == {}
 
 
 def test_settings_with_a_surprising_effect_are_pointed_out():
-    assert load_config(load(SAC).resolved())[1] == []
-    assert "agent.decay_steps=null" in load_config(load(SAC).resolved(), ["pbt.rounds=99"])[1][0]
+    assert resolve(load(SAC).resolved())[1] == []
+    assert "agent.decay_steps=null" in resolve(load(SAC).resolved(), ["pbt.rounds=99"])[1][0]
     assert load(SAC, "pbt.space.log_alpha.choices=[-3,-1]").pbt.space["log_alpha"].choices == (-3, -1)
 
 
 def test_a_warm_up_that_leaves_no_copy_is_pointed_out():
     def notes(*overrides):
-        return load_config(SAC, ["pbt.warmup_rounds=5", *overrides])[1]
+        return resolve(SAC, ["pbt.warmup_rounds=5", *overrides])[1]
 
     assert "nobody is copied" in notes("pbt.rounds=6")[0]
     assert notes("pbt.rounds=7") == notes("pbt.rounds=6", "pbt.exploit=none") == []
 
 
 def test_a_setting_that_hides_a_variant_is_pointed_out():
-    assert load_config(REBRAC, ["agent.variant=es"])[1] == []
-    assert "actor_q" in load_config(load(REBRAC).resolved(), ["agent.variant=es"])[1][0]
+    assert resolve(REBRAC, ["agent.variant=es"])[1] == []
+    assert "actor_q" in resolve(load(REBRAC).resolved(), ["agent.variant=es"])[1][0]
 
 
 @pytest.mark.parametrize(
@@ -183,14 +183,14 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        ({"agent.name": "sac", "grid.values.name": ["sac", "ppo"]}, "grid.values.name: a grid .* holds one agent"),
+        ({"agent.name": "sac", "grid.values.name": ["sac", "ppo"]}, "grid.values.name: .* Make a group for each"),
         ({"agent.tau": 0.1, "grid.values.tau": [0.1, 0.2]}, "agent.tau fixes what grid.values.tau varies"),
-        (["grid.values.name=[sac, ppo]", "agent.name=sac"], "holds one agent"),
+        (["grid.values.name=[sac, ppo]", "agent.name=sac"], "Make a group for each"),
     ],
 )
 def test_a_grid_is_never_dropped_for_a_key_beside_it(layer, message):
     with pytest.raises(InputError, match=message):
-        load_config(SAC, layer)
+        resolve(SAC, layer)
 
 
 OFFLINE = {"data.path": "some.h5", "pbt.rounds": 5, "pbt.updates_per_round": 640}

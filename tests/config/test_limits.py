@@ -10,8 +10,7 @@ from helpers import call
 import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.config import yaml_text
-from evorl_ext.config.limits import LIMITS
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import LIMITS, resolve
 
 NESTED = [f"&a{i} [{', '.join([f'*a{i - 1}' if i else 'x'] * 9)}]" for i in range(12)]
 MERGED = ["&a0 {x: 1}", *(f"&a{i} {{<<: [{', '.join([f'*a{i - 1}'] * 9)}]}}" for i in range(1, 12))]
@@ -22,14 +21,14 @@ MERGED = ["&a0 {x: 1}", *(f"&a{i} {{<<: [{', '.join([f'*a{i - 1}'] * 9)}]}}" for
 def test_aliases_that_stand_for_too_much(tmp_path, levels, key):
     (tmp_path / "c.yaml").write_text(f"base: pbt-sac-pendulum\n{key}: [{', '.join(levels)}]\n")
     with pytest.raises(InputError, match=f"c.yaml: {key}.*aliases"):
-        load_config(tmp_path / "c.yaml")
+        resolve(tmp_path / "c.yaml")
 
 
 def test_aliases_in_an_override_and_in_a_dict():
     text = f"[{', '.join(NESTED)}]"
     for overrides in ([f"seed={text}"], {"seed": yaml.safe_load(text)}):
         with pytest.raises(InputError, match=r"seed.*aliases"):
-            load_config("ga-rnn-cartpole", overrides)
+            resolve("ga-rnn-cartpole", overrides)
 
 
 def test_ordinary_aliases_work():

@@ -13,7 +13,7 @@ from helpers import pendulum_file, write_hdf5
 from numpy.testing import assert_array_equal
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.config.data_info import data_info
+from evorl_ext.build.dataset import data_info
 from evorl_ext.datasets import budget
 
 

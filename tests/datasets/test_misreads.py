@@ -13,7 +13,7 @@ from episodes import EPISODES, write_minari
 from helpers import call, write_hdf5
 
 from evorl_ext import InputError, load_dataset
-from evorl_ext.config.data_info import data_info
+from evorl_ext.build.dataset import data_info
 from evorl_ext.datasets import budget
 
 RNG = np.random.default_rng(0)

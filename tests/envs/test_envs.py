@@ -116,7 +116,7 @@ def test_braxs_arguments_are_options():
         ("gymnax:Pendulum-v1", {"max_torqe": 1}, "Did you mean 'max_torque'"),
         ("gymnax:Pendulum-v1", {"g": "low"}, "kwargs.g must be like 10.0"),
         ("brax:hopper", {"healthy_rewrd": 1}, "healthy_rewrd"),
-        ("gymnasium:Pendulum-v1", {}, "steps on the host"),
+        ("gymnasium:Pendulum-v1", {"gravty": 1}, "gravty"),
     ],
 )
 def test_wrong_options_are_named(name, kwargs, message):

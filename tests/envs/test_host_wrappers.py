@@ -10,23 +10,20 @@ from numpy.testing import assert_array_equal
 from simulators import AskedCorridor, Corridor, Kiln
 
 from evorl_ext import InputError, plugins
-from evorl_ext.envs.bench import Bench
-from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.gymnasium import GymnasiumEnv
 
 
 def host(make, max_steps=5, **more):
-    return HostEnv(plugins.name_of(make), max_steps, **more)
+    return GymnasiumEnv(plugins.name_of(make), max_steps, **more)
 
 
-def episode(env, seed=1, bench=None):
+def episode(env, seed=1):
     """A row of the observation and the reward for each step."""
-    bench, rows = bench or Bench(env), []
-    bench.reset({0: seed})
-    while True:
-        obs, reward, terminated, truncated = bench.step({0: np.zeros(env.action_dim, "f")})[0]
-        rows.append([*obs, reward])
-        if terminated or truncated:
-            return np.array(rows)
+    envs, rows = env.open_batch(np.array([seed])), []
+    while envs.running[0]:
+        outcome = envs.step(None, np.zeros((len(envs.obs), env.actions.size), "f"))
+        rows.append([*outcome.next_obs[0], outcome.reward[0]])
+    return np.array(rows)
 
 
 def as_in_cleanrl():
@@ -118,9 +115,8 @@ def test_a_seed_decides_the_global_generators_and_the_programs_own_are_untouched
     assert_array_equal(episode(host(Kiln)), first)
     assert (episode(host(Kiln), seed=2) != first).all()
 
-    bench = Bench(host(Kiln))  # a neighbour in the same process changes nothing
-    bench.reset({0: 1, 1: 2})
-    assert bench.step({1: np.zeros(2, "f"), 0: np.zeros(2, "f")})[0][0] == first[0, 0]
+    envs = host(Kiln).open_batch(np.array([2, 1]))  # a neighbour in the same process changes nothing
+    assert envs.step(None, np.zeros((len(envs.obs), 2), "f")).next_obs[1] == first[0, 0]
 
 
 @pytest.mark.parametrize(
@@ -141,15 +137,11 @@ def test_every_action_sent_is_a_member_of_the_space(low, high, dtype):
 def test_a_mask_beside_the_observation_joins_it_and_an_empty_one_ends_the_episode(make):
     env = host(make, finds_mask=True)
     assert (env.mask_name, env.obs_spec.names) == ("action_mask", ("action_mask", "observation"))
-    bench = Bench(env)
-    obs, ends = bench.reset({0: 0})[0], []
-    for _ in range(2):
-        obs, _, terminated, _ = bench.step({0: obs[:3].argmax(keepdims=True)})[0]
-        ends.append(terminated)
-    assert ends == [False, True]
+    envs = env.open_batch(np.array([0]))
+    assert [envs.step(None, envs.obs[:, :3].argmax(axis=1)).terminated[0] for _ in range(2)] == [False, True]
     assert host(make).obs_dim == 1  # as for a run that began without the mask
 
 
 def test_taxis_mask_is_found():
     (name,) = (name for name in gymnasium.registry if name.startswith("Taxi"))
-    assert HostEnv(name, finds_mask=True).obs_spec.form == {"action_mask": 6, "observation": 1}
+    assert GymnasiumEnv(name, finds_mask=True).obs_spec.form == {"action_mask": 6, "observation": 1}

@@ -13,9 +13,10 @@ from helpers import KEY, call
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.config.environment import env_of, settle
-from evorl_ext.config.load import load_config
-from evorl_ext.envs.gymnasium import HostEnv, registered
+from evorl_ext.build.settle import settle
+from evorl_ext.build.simulator import build_simulator
+from evorl_ext.config.resolve import resolve
+from evorl_ext.envs.gymnasium import GymnasiumEnv, registered
 from evorl_ext.reporter import PlainReporter
 
 
@@ -28,7 +29,7 @@ def settled(folder, spec, *overrides, key="env_spec"):
         "ref_max_score": 0,
     }
     metadata.write_text(json.dumps(json.loads(metadata.read_text()) | more))
-    config = load_config("iql-adroit", [f"data.path={folder}", *overrides])[0]
+    config = resolve("iql-adroit", [f"data.path={folder}", *overrides])[0]
     return settle(config, evorl_ext.load_dataset(folder), PlainReporter())
 
 
@@ -37,7 +38,7 @@ LIGHT = {"id": "Pendulum-v1", "max_episode_steps": 20, "kwargs": {"g": 2.0, "ren
 
 def test_a_specs_arguments_and_time_limit_are_passed(tmp_path):
     config = settled(tmp_path, LIGHT)
-    (simulator,) = env_of(load_config(config.resolved())[0]).instances(1)
+    simulator = build_simulator(resolve(config.resolved())[0]).make()
     assert simulator.unwrapped.g == 2
     assert simulator.render_mode is None
     assert simulator.spec.max_episode_steps == 20
@@ -48,8 +49,8 @@ def test_a_specs_arguments_and_time_limit_are_passed(tmp_path):
 def test_a_maze_is_scored_on_its_fixed_goal(tmp_path):
     maze = [[1, 1, 1, 1, 1], [1, "g", 0, 0, 1], [1, 1, 1, 0, 1], [1, 0, 0, 0, 1], [1, 1, 1, 1, 1]]
     spec = {"id": "PointMaze_UMaze-v3", "max_episode_steps": 300, "kwargs": {"maze_map": maze, "reset_target": False}}
-    env = env_of(settled(tmp_path, spec, key="eval_env_spec"))
-    goals = np.array([env.reset(env.instances(1)[0], seed)["desired_goal"] for seed in range(8)])
+    env = build_simulator(settled(tmp_path, spec, key="eval_env_spec"))
+    goals = np.array([env.start(env.make(), seed)["desired_goal"] for seed in range(8)])
     assert np.abs(goals - [-1, 1]).max() <= 0.25
 
 
@@ -112,10 +113,10 @@ def test_collected_actions_are_those_that_the_simulator_took(tmp_path, monkeypat
 @pytest.mark.parametrize("task", ["FetchPush", "HandReach", "FrankaKitchen"])
 def test_robots_reset_and_step(task):
     registered(task)
-    env = HostEnv(max(name for name, spec in gymnasium.registry.items() if spec.name == task))
-    (simulator,) = env.instances(1)
-    first = env.flatten(env.reset(simulator, 1))
-    assert (env.step(simulator, env.actions.high)[0] != first).any()
+    env = GymnasiumEnv(max(name for name, spec in gymnasium.registry.items() if spec.name == task))
+    envs = env.open_batch(np.array([1]))
+    first = envs.obs
+    assert (envs.step(None, env.actions.high[None]).next_obs != first).any()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_robots_reset_and_step(task):
 def test_advice_on_installing_can_help(name, advice, monkeypatch):
     monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(InputError, match=advice) as error:
-        HostEnv(name)
+        GymnasiumEnv(name)
     assert ".[gymnasium]" not in str(error.value)
 
 

@@ -6,20 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import KEY, call, noisy, unpack_stored
+from helpers import KEY, call, noisy, save_alone, unpack_stored
 from numpy.testing import assert_allclose
 from PIL import Image
 
 import evorl_ext
-from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.export import export, onnx_graph
 from evorl_ext.export.portable import Portable
 from evorl_ext.networks.recurrent import RecurrentNet, recurrent_policy
-from evorl_ext.storage.folder import RunFolder
-from evorl_ext.storage.policies import save_policies
-from evorl_ext.storage.policy_forms import stored_form
-from evorl_ext.trees import repeat
 
 ROW = jax.ShapeDtypeStruct((3,), np.float32)
 
@@ -34,7 +30,7 @@ def runs(tmp_path_factory):
         network = RecurrentNet(kind, 5, policy.actor.network.outputs)
         policy = recurrent_policy(network, noisy(network.create(policy.actor.obs_dim)), policy.params.stats, bounds)
         shutil.rmtree(folder / "policies")
-        save_policies(RunFolder(folder), *stored_form(repeat(policy, 1), 0, None))
+        save_alone(folder, policy)
     return lambda name: evorl_ext.load_run(root / f"{name}-finished")
 
 
@@ -167,8 +163,8 @@ def test_render_draws_a_moving_scene(runs, name, env, tmp_path, capsys):
 
 
 def test_brax_and_mujoco_sketch_the_same_hopper():
-    brax, host = make_env("brax:hopper", backend="spring"), HostEnv("Hopper-v5")
-    (instance,) = host.instances(1)
+    brax, host = make_env("brax:hopper", backend="spring"), GymnasiumEnv("Hopper-v5")
+    host.start(instance := host.make(), 0)
     assert_allclose(
         brax.sketch(jax.jit(brax.reset)(KEY).simulator)[:, [2, 5, 6]], host.sketch(instance)[:, [2, 5, 6]], atol=0.03
     )

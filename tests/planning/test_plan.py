@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from helpers import KEY, call, pendulum_file, read_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from racers import Follow
 
 import evorl_ext
-from evorl_ext.config.load import load_config
-from evorl_ext.planning.facts import Hardware, TaskFacts
-from evorl_ext.planning.plan import draft, plan
+from evorl_ext.config.resolve import resolve
+from evorl_ext.planning.measure import planned
+from evorl_ext.planning.plan import RECIPES, draft, plan
+from evorl_ext.planning.sizes import Hardware, TaskFacts
 from evorl_ext.reporter import PlainReporter, Reporter
-from evorl_ext.runs.auto import planned
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
 ONLINE, OFFLINE = {"env": "gymnax:Pendulum-v1"}, {"data.path": "some.h5"}
@@ -50,7 +51,7 @@ def test_any_task_gets_a_config_that_reads_back_the_same(source, horizon, obs_di
     task = TaskFacts(obs_dim, horizon=horizon, sparse=sparse)
     budget = {"updates": 400} if budget == {"updates": 100} and hardware.accelerator else budget
     config = config_for(source | {"budget": budget}, task, hardware)
-    assert load_config(config.resolved())[0].resolved() == config.resolved()
+    assert resolve(config.resolved())[0].resolved() == config.resolved()
     assert config.updates(config.turns(config.rounds)) <= budget.get("updates", np.inf)
 
 
@@ -76,7 +77,7 @@ def test_scarce_steps_are_learned_from_more():
 
 
 def test_a_longer_episode_gets_a_longer_horizon():
-    short, long = (config_for(ONLINE, TaskFacts(horizon=steps)).pbt.starts[0]["discount_g"] for steps in (50, 1000))
+    short, long = (config_for(ONLINE, TaskFacts(horizon=steps)).pbt.starts[0]["discount"] for steps in (50, 1000))
     assert short < long
 
 
@@ -118,7 +119,7 @@ def test_the_agent_follows_from_the_task(given, facts, agent, memory):
     config = config_for(given, TaskFacts(**facts))
     assert config.agent.name == agent
     assert getattr(config.agent, "memory", None) == memory
-    assert load_config(config.resolved())[0].resolved() == config.resolved()
+    assert resolve(config.resolved())[0].resolved() == config.resolved()
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_hidden_velocities_are_noticed(env, hidden, hides):
     ],
 )
 def test_what_cannot_be_planned_is_refused_before_the_task_is_touched(args, message, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("evorl_ext.runs.auto.env_of", None)
+    monkeypatch.setattr("evorl_ext.planning.measure.build_simulator", None)
     status, _, err = call(capsys, "train", *args, "--out", tmp_path / "run")
     assert status == 2
     assert message in err
@@ -167,9 +168,9 @@ def test_a_steady_reward_is_not_sparse_if_it_pays_for_lasting(env, sparse):
 
 def test_a_slightly_better_way_to_stand_still_does_not_pass_the_floor():
     still, random = Returns(1000, 1, 32), Returns(100, 1, 32)
-    assert 1050 < Baselines(random, still, 0, 0, 0).floor(8) < 1200
-    assert 1000 < Baselines(still, random, 0, 0, 0).floor(8) < 1002
-    assert -1 < Baselines(Returns(-100, 0, 32), Returns(-1, 0, 32), 0, 0, 0).floor(8) < 0  # costs can still pass it
+    assert 1050 < Baselines(random, still, 0, 0, 0).to_beat(8) < 1200
+    assert 1000 < Baselines(still, random, 0, 0, 0).to_beat(8) < 1002
+    assert -1 < Baselines(Returns(-100, 0, 32), Returns(-1, 0, 32), 0, 0, 0).to_beat(8) < 0  # costs can still pass it
 
 
 def test_a_key_of_the_sparse_plan_can_be_overridden_before_the_task_is_seen():
@@ -192,7 +193,7 @@ def test_it_learns_online_from_the_task_alone(tmp_path, capsys):
 def test_offline_the_agents_race_and_cloning_random_data_is_cut(tmp_path):
     data = evorl_ext.collect(evorl_ext.make_env(Follow), KEY, 300)
     data = replace(data, reward=1e4 * data.reward)  # the scale must not matter
-    run = evorl_ext.train("auto", {"env": Follow, "data": data, "budget.updates": 8000} | SMALL, tmp_path)
+    run = evorl_ext.train("auto", {"env": Follow, "data.path": data, "budget.updates": 8000} | SMALL, tmp_path)
     algorithms = [line["hyperparams"]["algorithm"] for line in read_lines(tmp_path)]
     assert set(algorithms[0]) == {"rebrac", "iql", "bc"}
     assert algorithms[-1][0] == "iql"  # it runs to the end
@@ -206,7 +207,7 @@ def test_offline_the_agents_race_and_cloning_random_data_is_cut(tmp_path):
 
 def test_a_run_on_another_task_does_not_inherit_a_description(tmp_path):
     def description(*overrides):
-        return load_config("pbt-rebrac-pendulum", [f"data.path={pendulum_file(tmp_path / 'd.h5')}", *overrides])[
+        return resolve("pbt-rebrac-pendulum", [f"data.path={pendulum_file(tmp_path / 'd.h5')}", *overrides])[
             0
         ].description
 
@@ -240,3 +241,59 @@ def test_the_time_left_in_a_race_falls_though_rounds_differ(capsys):
     left = list(map(int, re.findall(r"(\d+) s left", capsys.readouterr().err)))
     assert len(left) > 15
     assert left == sorted(left, reverse=True)
+
+
+def test_a_dry_run_prints_the_plan_and_a_config_that_train_accepts_and_writes_nothing(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = call(capsys, "train", "env=python:racers.Follow", "budget.updates=4000", "--dry-run")
+    assert (status, list(tmp_path.iterdir())) == (0, [])
+    assert "SAC, as its members share their steps" in err
+    (tmp_path / "plan.yaml").write_text(out)
+    assert resolve("plan.yaml")[0].resolved() == yaml.safe_load(out)
+
+
+def test_a_copy_of_a_recipe_plans_the_same_and_can_be_changed(tmp_path):
+    text, mine = (RECIPES / "sac.yaml").read_text(), tmp_path / "mine.yaml"
+    mine.write_text(text)
+    assert plan(mine, ONLINE, TaskFacts(), Hardware(devices=2))[0] == config_for(ONLINE)
+    mine.write_text(text.replace("[=width, =width]", "[=2 * width]"))
+    assert plan(mine, ONLINE, TaskFacts(), Hardware())[0].agent.hidden_sizes == (128,)
+    mine.write_text(text.replace("- {}", "- {actor_period: 4}").replace("if: =", "if: "))
+    first, *others = plan(mine, ONLINE, TaskFacts(), Hardware())[0].pbt.starts
+    assert (first["actor_period"], tuple(others)) == (4, config_for(ONLINE).pbt.starts[1:])
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("=width,", "=widht,", "cannot work out '=widht'.*The names are"),
+        ("- {}", "- {tua: 1}", "Did you mean 'tau'"),
+        ("{lookahead:.0f}", "{lookahead:d.3}", "auto.why: cannot write"),
+    ],
+)
+def test_a_recipes_mistakes_are_named(right, wrong, message, tmp_path):
+    (tmp_path / "mine.yaml").write_text((RECIPES / "sac.yaml").read_text().replace(right, wrong))
+    with pytest.raises(evorl_ext.InputError, match=message):
+        plan(tmp_path / "mine.yaml", ONLINE, TaskFacts(), Hardware())
+
+
+@pytest.mark.parametrize(
+    ("source", "names"),
+    [(ONLINE, ["sac", "ppo"]), (ONLINE, ["ppo", "sac"]), (ONLINE, ["ppo"]), (OFFLINE, ["iql", "rebrac", "bc"])],
+)
+def test_each_group_gets_the_plan_that_its_agent_would_get_alone(source, names):
+    given = source | {"agent.hidden_sizes": [5]}
+    config = config_for(given | {f"groups.{name}.agent.name": name for name in names})
+    assert resolve(config.resolved())[0].resolved() == config.resolved()
+    for name, start in zip(names, config.pbt.starts, strict=False):
+        alone, group = config_for(given | {"agent.name": name}), config.groups[name]
+        assert start == alone.pbt.starts[0] | {"group": name}
+        assert alone.pbt.space.keys() <= config.pbt.space.keys()
+        assert (group.agent.hidden_sizes, group.agent.batch_size) == ((5,), alone.agent.batch_size)
+        assert group.steps_per_round == alone.all_groups["main"].steps_per_round
+
+
+def test_an_override_removes_a_group():
+    written = {"base": "auto", "groups": {"ppo": {"agent.name": "ppo"}, "usual": None, "wide": {}}} | ONLINE
+    groups = draft(written, ["groups.wide=null"])[0].groups
+    assert {name: group.agent.name for name, group in groups.items()} == {"ppo": "ppo", "usual": "sac"}

@@ -1,4 +1,4 @@
-"""A user's classes and files, written to the first release's docs."""
+"""A user's classes and files, written to the first release's docs and the changelog."""
 
 import json
 import subprocess
@@ -6,64 +6,64 @@ import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import evorl_ext
+from evorl_ext import agents
 
 
 @dataclass(frozen=True)
-class Mean:
+class Mean(agents.Agent):
     """Offline. It moves its one action towards the data's mean, plus `offset`."""
 
-    obs_dim: int
-    action_dim: int
+    needs = agents.Needs("dataset")
     start: float = 0.0
     label: str = "mean"
     sizes: tuple = (1, 2)
 
-    HYPERPARAMS: ClassVar[dict] = {"rate": 0.5, "offset": 0, "never_read": 1.0}
+    class Hyperparams(agents.Hyperparams):
+        rate: float = 0.5
+        offset: float = 0.0
+        never_read: float = 1.0
 
     def init(self, key, hyperparams):
         return {"action": jnp.full(self.action_dim, self.start), "updates": 0, "key": key}
 
     def update(self, key, state, batch, hyperparams):
-        assert all(hyperparams[name].dtype == jnp.float32 for name in self.HYPERPARAMS)
         assert batch.obs.shape == batch.next_obs.shape == (len(batch.reward), self.obs_dim)
         assert batch.terminated.shape == batch.has_next_action.shape == batch.reward.shape
         assert batch.next_action.shape == batch.action.shape
-        gap = batch.action.mean(axis=0) + hyperparams["offset"] - state["action"]
-        moved = state["action"] + hyperparams["rate"] * gap
+        gap = batch.action.mean(axis=0) + hyperparams.offset - state["action"]
+        moved = state["action"] + hyperparams.rate * gap
         return {"action": moved, "updates": state["updates"] + 1, "key": key}, {"gap": jnp.abs(gap).sum()}
 
     def act(self, key, state, obs):
-        assert obs.shape == (self.obs_dim,)
-        return state["action"]
+        return jnp.broadcast_to(jnp.clip(state["action"], -1, 1), (*obs.shape[:-1], self.action_dim))
 
 
-class Climber:
-    """Online, and not a dataclass. It moves its one action towards those that were paid more."""
+class Climber(agents.Agent):
+    """Online. It moves its one action towards those that were paid more."""
 
-    HYPERPARAMS: ClassVar[dict] = {"rate": 0.5}
+    needs = agents.Needs("replay")
 
-    def __init__(self, obs_dim, action_dim):
-        self.action_dim = action_dim
+    class Hyperparams(agents.Hyperparams):
+        rate: float = 0.5
 
     def init(self, key, hyperparams):
         return jnp.zeros(self.action_dim)
 
     def update(self, key, state, batch, hyperparams):
         best = batch.action[batch.reward.argmax()]
-        return state + hyperparams["rate"] * (best - state), {}
+        return state + hyperparams.rate * (best - state), {}
 
     def act(self, key, state, obs):
-        return state
+        return jnp.broadcast_to(state, (*obs.shape[:-1], self.action_dim))
 
-    def explore(self, key, state, obs):
-        return jax.random.uniform(key, (self.action_dim,), minval=-1, maxval=1)
+    def explore(self, key, state, carry, obs, hyperparams):
+        return jax.random.uniform(key, (len(obs), self.action_dim), minval=-1, maxval=1), carry
 
 
 class Aim(evorl_ext.Env):

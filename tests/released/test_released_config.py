@@ -7,7 +7,9 @@ import pytest
 import yaml
 from released_parts import data_file
 
-import evorl_ext
+from evorl_ext.api.training import dry_run
+from evorl_ext.config.changes import leaves
+from evorl_ext.reporter import Reporter
 
 KEYS = yaml.safe_load(Path(__file__).with_name("keys.yaml").read_text())
 NEED_DATA = ["iql-adroit", "iql-locomotion", "rebrac-halfcheetah-medium", "rebrac-hopper-medium", "rebrac-maze2d"]
@@ -40,9 +42,13 @@ def base(agent, data):
 
 
 def assert_builds(config, overrides=()):
-    workflow, _ = evorl_ext.make_workflow(config, overrides)
-    assert callable(workflow.init)
-    assert callable(workflow.step)
+    """Its objects are made, with the names and flags that it was given. It returns every key's value."""
+    whole = dict(leaves(dry_run(Reporter(), config, overrides)))
+    given = config | dict(overrides) if isinstance(config, dict) else overrides
+    for key, value in given.items() if isinstance(given, dict) else ():
+        if isinstance(value, str | bool) and value != "auto" and key in whole:
+            assert whole[key] == value, key
+    return whole
 
 
 @pytest.mark.parametrize("preset", PRESETS + NEED_DATA)
@@ -50,7 +56,7 @@ def test_a_preset_builds(preset, data):
     overrides = {"data.path": data, "env": None} if preset in NEED_DATA else {}
     if preset == "pbt-sac-cartpole-balance" and not importlib.util.find_spec("mujoco_playground"):
         overrides = PENDULUM
-    assert_builds(preset, overrides)
+    assert assert_builds(preset, overrides)["agent.name"] in preset.replace("-", " ")
 
 
 @pytest.mark.parametrize("agent", ["sac", "rebrac", "iql"])
@@ -105,26 +111,25 @@ def test_every_key_of_a_strategy_is_taken(section):
 
 
 @pytest.mark.parametrize(
-    "override",
+    ("override", "key", "value"),
     [
-        "pbt.space.tau={low: 0.01, high: 0.2}",
-        "pbt.space.tau={low: 0.01, high: 0.2, scale: uniform}",
-        "pbt.space.log_alpha.low=-3",
-        "pbt.space.log_alpha={choices: [-2, null]}",
-        "pbt.space.log_alpha=null",
-        "pbt.space=null",
-        "agent.log_alpha=-2",
-        "agent.discount_g=4",
-        "pbt.schedule.tau=[[1, 0.1], [5, 0.02]]",
-        "grid.values.tau=[0.01, 0.1]",
-        "grid.seeds=2",
-        "population.devices=auto",
+        ("pbt.space.tau={low: 0.01, high: 0.2}", "pbt.space.tau.scale", "linear"),
+        ("pbt.space.log_alpha.low=-3", "pbt.space.log_alpha.low", -3),
+        ("pbt.space.log_alpha={choices: [-2, null]}", "pbt.space.log_alpha.choices", [-2, None]),
+        ("pbt.space.log_alpha=null", "agent.log_alpha", None),
+        ("pbt.space=null", "agent.discount", 0.99),
+        ("agent.log_alpha=-2", "agent.log_alpha", -2),
+        ("agent.discount_g=4", "agent.discount", pytest.approx(0.981684)),
+        ("pbt.space.discount_g.high=4", "pbt.space.discount.high", pytest.approx(0.981684)),
+        ("pbt.schedule.tau=[[1, 0.1], [5, 0.02]]", "pbt.schedule.tau", [[1, 0.1], [5, 0.02]]),
+        ("grid.values.tau=[0.01, 0.1]", "population.size", 2),
+        ("grid.seeds=3", "population.size", 3),
     ],
 )
-def test_the_forms_of_an_override(override):
-    assert_builds("pbt-sac-pendulum", [override])
+def test_the_forms_of_an_override(override, key, value):
+    assert assert_builds("pbt-sac-pendulum", [override])[key] == value
 
 
 def test_a_file_builds_on_a_preset(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: pbt-sac-pendulum\nagent:\n  peak_lr: 1e-3\n")
-    assert_builds(tmp_path / "mine.yaml")
+    assert assert_builds(tmp_path / "mine.yaml")["agent.peak_lr"] == 1e-3

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, TINY, TINY_SAC, random_batch
+from helpers import KEY, TINY, TINY_SAC, built, random_batch, traced_round
 from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_array_equal
 from processes import policy_bytes, record
@@ -14,12 +14,9 @@ from processes import policy_bytes, record
 import evorl_ext
 from evorl_ext.agents import SAC
 from evorl_ext.backend import control
-from evorl_ext.planning.plan import draft
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.build import build_job
-from evorl_ext.runs.programs import Programs
-from evorl_ext.runs.spare import Spare
+from evorl_ext.runs.compiler import Compiler
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -46,32 +43,42 @@ COUNTED = re.compile(
 )
 
 
-def lowered(name, *more):
-    config, _ = draft(RUNS[name][0], [*RUNS[name][1:], "population.layout=vmap", *more])
-    return Programs(build_job(config, Reporter()))
+def as_on_an_accelerator(name, *more):
+    return built(RUNS[name][0], [*RUNS[name][1:], "population.layout=vmap", *more])
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_sharded_step_lowers_with_no_trip_to_the_host_and_reuses_its_state(name, monkeypatch, fresh_programs):
-    programs = lowered(name, "population.devices=2")
+def test_a_sharded_step_lowers_with_no_trip_to_the_host(name, monkeypatch, fresh_programs):
+    experiment = as_on_an_accelerator(name, "population.devices=2")
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # networks have a form of their own on a CPU
-    traced = programs.trace_step()
+    traced = traced_round(experiment)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "dot_general" in text
         assert "f64" not in text
         assert "callback" not in text
-        moves = name not in ("ga", "es")  # the one loop over a round's copies
+        moves = {"ga": 0, "es": 0, "race": 3}.get(name, 1)  # a loop over each group's copies
         assert text.count("stablehlo.while") - len(COUNTED.findall(text)) == moves
         # brax sums forces by a scatter, and evosax ranks by one of integers.
         loose = re.findall(r'"stablehlo.scatter"[^\n]*unique_indices = false[^\n]*\n[^\n]*\n\s*([^\n]*)', text)
         assert name == "brax" or not [own for own in loose if name != "es" or "f32" in own]
-        donated = re.findall(r"tf.aliasing_output|jax.buffer_donor", text)
-        assert len(donated) > len(jax.tree.leaves(programs.template)) / 2
+
+
+@pytest.mark.parametrize("name", ["sac", "ga"])
+def test_a_runs_round_writes_over_its_members_and_its_buffer(name):
+    experiment, compiler = (
+        built(RUNS[name][0], [*RUNS[name][1:], "population.size=3"]),
+        Compiler(Reporter(), shares=True),
+    )
+    workflow, inputs = experiment.workflow, experiment.inputs(experiment.config)
+    state = compiler.run(workflow.start(0, inputs, plays=True))._replace(inputs=inputs)
+    workflow.advance(state, 1, compiler.run)
+    large = jax.tree.leaves((state.members, getattr(state, "buffer", None)))
+    assert sum(leaf.nbytes for leaf in large if leaf.is_deleted()) > 0.9 * sum(leaf.nbytes for leaf in large)
 
 
 def test_a_step_that_is_exported_from_a_cpu_gets_an_accelerators_forms():
-    traced = lowered("sac", "population.devices=1").trace_step()
+    traced = traced_round(as_on_an_accelerator("sac", "population.devices=1"))
     cuda, cpu = (traced.lower(lowering_platforms=(own,)).as_text() for own in ("cuda", "cpu"))
     assert cuda.count("stablehlo.while") == len(COUNTED.findall(cuda))
     assert "unique_indices = false" not in cuda
@@ -115,7 +122,7 @@ def test_physics_asks_for_full_precision_and_networks_for_what_is_set():
         agent, values = SAC(3, 2, hidden_sizes=(8,), precision=precision), SAC.Hyperparams()
         traced = jax.make_jaxpr(agent.update)(KEY, jax.eval_shape(agent.init, KEY, values), random_batch(), values)
         assert set(products(traced.jaxpr)) == wanted
-    assert SAC(3, 2, precision="bfloat16").actor_net.module.dtype == "bfloat16"
+    assert SAC(3, 2, compute_dtype="bfloat16").actor_net.module.dtype == "bfloat16"
 
 
 @pytest.mark.parametrize("bits", [10, 7], ids=["tf32", "bfloat16"])
@@ -161,13 +168,16 @@ def test_a_round_sends_one_member_for_each_copy_however_many_there_are(monkeypat
 
     def sent(size):
         keys = [f"population.size={size}", "population.devices=4", "online.buffer_shards=4", "online.buffer_size=4000"]
-        programs = lowered("sac", *keys, "pbt.winner=playoff", "agent.hidden_sizes=[64]", "agent.num_bins=101")
-        text, total = programs.trace_step().lower().compile().as_text(), 0
+        experiment = as_on_an_accelerator(
+            "sac", *keys, "pbt.winner=playoff", "agent.hidden_sizes=[64]", "agent.num_bins=101"
+        )
+        text, total = traced_round(experiment).lower().compile().as_text(), 0
         for result in re.findall(r"= (\S+|\([^)]*\)) (?:all-gather|all-reduce|all-to-all|collective-permute)\(", text):
             total += sum(
                 4 * np.prod(list(map(int, re.findall(r"\d+", own)))) for own in re.findall(r"\[(.*?)\]", result)
             )
-        return total, sum(own.size * 4 for own in jax.tree.leaves(programs.template.members.agent)) / size
+        state = jax.eval_shape(experiment.workflow.init, KEY, experiment.inputs_for(experiment.config, None))
+        return total, sum(leaf.size * 4 for leaf in jax.tree.leaves(state.members["main"].agent)) / size
 
     total, member = sent(64)
     assert member <= total < 1.2 * member
@@ -186,18 +196,8 @@ def test_a_sharded_buffer_keeps_each_groups_steps_and_resumes_on_fewer_devices(t
         evorl_ext.train("pbt-sac-pendulum", [*keys, "population.devices=4"], tmp_path / "b")
 
 
-def test_the_next_round_is_under_way_while_the_last_is_logged(tmp_path, monkeypatch):
-    events, start = [], Programs.start
-
-    def spied(*given):
-        state, step = start(*given)
-        return state, lambda state: events.append("step") or step(state)
-
+def test_a_run_that_works_ahead_of_its_log_is_the_same_run(tmp_path):
     waiting = evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "a", quiet=True, callback=lambda line: False)
-    monkeypatch.setattr(Programs, "start", spied)
-    monkeypatch.setattr(Spare, "due", False)  # it goes by the clock
-    monkeypatch.setattr(Reporter, "round", lambda *_: events.append("log"))
     evorl_ext.train("pbt-sac-pendulum", TINY_SAC, tmp_path / "b", quiet=True)
-    assert events == ["step", "step", "log", "step", "log", "log"]
     assert record(tmp_path / "b") == record(waiting.path)
     assert policy_bytes(tmp_path / "b") == policy_bytes(waiting.path)

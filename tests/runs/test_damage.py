@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from processes import policy_bytes
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.config.layers import stack
-from evorl_ext.config.sections import DataConfig
+from evorl_ext.datasets.load import read_dataset
+from evorl_ext.datasets.rules import RULES
 from evorl_ext.storage import arrays, checkpoints, files, writer
 
 PRESET = "pbt-iql-pendulum"
@@ -98,11 +98,11 @@ def test_a_checkpoint_with_any_damaged_file_is_whole_or_passed_over(run, harm):
 
 
 def test_lost_data_that_was_given_in_memory_can_be_given_again(data, tmp_path):
-    run = evorl_ext.train(PRESET, stack({}, SMALL)[0] | {"data": evorl_ext.load_dataset(data)}, tmp_path, quiet=True)
+    run = evorl_ext.train(PRESET, [*SMALL, {"data.path": evorl_ext.load_dataset(data)}], tmp_path, quiet=True)
     HARMS["halved"](tmp_path / "given-data.npz")
     with pytest.raises(InputError, match=r"cut off.*data\.path"):
         evorl_ext.resume(run, {"pbt.rounds": 6})
-    resumed = evorl_ext.resume(run, {"pbt.rounds": 6, "data": evorl_ext.load_dataset(data)}, quiet=True)
+    resumed = evorl_ext.resume(run, {"pbt.rounds": 6, "data.path": evorl_ext.load_dataset(data)}, quiet=True)
     assert len(evorl_ext.load_dataset(resumed.config["data"]["path"])) == 36
 
 
@@ -193,8 +193,8 @@ def test_a_run_that_began_on_a_misread_file_goes_on_with_that_reading(rules, hea
     rows = np.c_[np.random.default_rng(0).uniform(-2, 2, (40, 6)), np.arange(40) % 10 == 9]
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header=header, comments="")
     with monkeypatch.context() as patch:
-        patch.setattr(DataConfig, "VERSION", rules)
-        patch.setattr(writer, "ReadOptions", SimpleNamespace(VERSION=None))  # those releases recorded none
+        patch.setattr("evorl_ext.build.dataset.read_dataset", partial(read_dataset, rules=RULES[rules]))
+        patch.setattr(writer, "RULES_VERSION", None)  # those releases recorded none
         run = evorl_ext.train(PRESET, [*SMALL, f"data.path={tmp_path / 'log.csv'}"], tmp_path / "run", quiet=True)
     began_with = writer.RunFolder(run.path).about()["data_fingerprint"]
     assert evorl_ext.load_dataset(tmp_path / "log.csv").fingerprint() != began_with

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.make import make_env
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.evaluate import evaluate_run
+from evorl_ext.runs.saved_policy import evaluate_run
 
 GA, ES = "ga-rnn-cartpole", "es-rnn-pendulum"
 SMALL = ["population.size=6", "evolution.generations=12", "fitness.episodes=3", "fitness.test_episodes=400"]
@@ -63,12 +63,12 @@ def test_hidden_entries_are_left_out_of_every_observation():
 
 
 def test_a_new_strategy_starts_from_its_own_settings():
-    config, notes = load_config(ES, ["evolution.settings.std_init=0.3", "evolution.strategy=SNES"])
+    config, notes = resolve(ES, ["evolution.settings.std_init=0.3", "evolution.strategy=snes"])
     assert config.evolution.settings.std_init == 0.3
     assert config.evolution.settings.learning_rate == 1
     assert "dropped" in notes[0]
-    assert load_config(ES, ["evolution.strategy=OpenES"])[0] == load_config(ES)[0]
-    assert load_config(GA, ["evolution.strategy=Sep_CMA_ES"])[0].evolution.strategy == "sep_cma_es"
+    assert resolve(ES, ["evolution.strategy=open_es"])[0] == resolve(ES)[0]
+    assert resolve(GA, ["evolution.strategy=Sep_CMA_ES"])[0].evolution.strategy == "sep_cma_es"
 
 
 def test_full_cma_on_many_weights_gets_a_warning_with_its_cost(capsys):

@@ -9,9 +9,11 @@ from helpers import KEY, TINY, call, pendulum_file, read_lines
 from numpy.testing import assert_allclose
 
 import evorl_ext
-from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.reporter import PlainReporter
-from evorl_ext.workflows import host_episodes
+from evorl_ext.trees import repeat
+from evorl_ext.workflows import collector
+from evorl_ext.workflows.episodes import score_on_host
 
 
 class Shelves(gymnasium.Env):
@@ -71,7 +73,7 @@ def test_data_environment_and_policy_flatten_a_dict_alike(run):
     vector = EPISODES[0]["obs"][0]
     obs = {"z": vector[2:], "a": {"y": vector[1:2], "x": vector[:1]}}
     assert_allclose(evorl_ext.load_dataset(run.path.parent / "data").obs[0], vector)
-    assert_allclose(HostEnv("Shelves-v0").flatten(obs), vector)
+    assert_allclose(GymnasiumEnv("Shelves-v0").flatten(obs), vector)
     assert_allclose(run.policy()(obs, ())[0], run.policy()(vector, ())[0])
 
 
@@ -105,8 +107,8 @@ def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path, monkey
 @pytest.mark.parametrize(("members", "episodes"), [(3, 25), (40, 2)])
 def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(run, members, episodes):
     Jackpot.opened, Jackpot.paid = 0, True
-    policies = host_episodes.repeat(run.policy(), members)
-    returns, lengths = host_episodes.play_population(HostEnv("Jackpot-v0"), policies, KEY, episodes)
+    policies = repeat(run.policy(), members)
+    returns, lengths = score_on_host(GymnasiumEnv("Jackpot-v0"), policies, KEY, episodes)
     assert Jackpot.opened <= 32
     assert (lengths == 4).all()
     assert_allclose(returns, returns[[0] * members], atol=1e-5)
@@ -114,9 +116,9 @@ def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(
 
 
 def test_a_step_is_one_policy_call_for_all_members_and_episodes(run, monkeypatch):
-    calls, act = [], host_episodes._act
-    monkeypatch.setattr(host_episodes, "_act", lambda *args: calls.append(args[1].shape) or act(*args))
-    returns, _ = host_episodes.play_population(HostEnv("Shelves-v0"), host_episodes.repeat(run.policy(), 3), KEY, 5)
+    calls, act = [], collector._choose
+    monkeypatch.setattr(collector, "_choose", lambda *args: calls.append(args[5].shape) or act(*args))
+    returns, _ = score_on_host(GymnasiumEnv("Shelves-v0"), repeat(run.policy(), 3), KEY, 5)
     assert calls == [(3, 5, 3)] * 4
     assert_allclose(returns, returns[[0, 0, 0]], atol=1e-5)
     assert len(set(returns[0])) == 5
@@ -162,7 +164,7 @@ def test_actions_far_past_their_bounds_are_clipped_only_when_asked(tmp_path, cap
     [("Hopper-v5", 11, 3), ("AdroitHandDoor-v1", 39, 28), ("PointMaze_UMaze-v3", 8, 2)],
 )
 def test_the_real_tasks_load(name, obs_dim, action_dim):
-    env = HostEnv(name)
+    env = GymnasiumEnv(name)
     assert env.obs_dim == obs_dim
     assert env.actions.size == action_dim
 

@@ -16,9 +16,9 @@ from processes import record
 
 import evorl_ext
 from evorl_ext import InputError, SimulatorError, agents
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 from evorl_ext.planning.plan import draft
-from evorl_ext.runs import timekeeper
+from evorl_ext.runs.clock import Clock
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -88,7 +88,7 @@ def test_a_host_and_a_jax_version_fill_the_buffer_with_the_same_transitions(comp
     hosted = evorl_ext.train(PACED, {"env": WALK, "env_options.workers": workers}, tmp_path, quiet=True)
     ours, theirs = stored(hosted), stored(compiled)
     assert ours["buffer.size"] == 3 * 3 * 3 * 12 == hosted.summary["env_steps"]
-    for name in ("buffer.rows", "members.agent.updates", "members.agent.paid"):
+    for name in ("buffer.rows", "members.main.agent.updates", "members.main.agent.paid"):
         assert_allclose(ours[name], theirs[name], rtol=1e-5, atol=1e-6)
     next_time, terminated, last = ours["buffer.rows"][: ours["buffer.size"], [3, -2, -1]].T
     assert {(2, 1, 1), (4, 0, 1), (4, 1, 1)} <= set(zip(next_time, terminated, last, strict=True))
@@ -124,7 +124,7 @@ def test_a_broken_simulator_stops_the_run_after_a_checkpoint_and_leaves_no_worke
     if fault == "raises":
         (tmp_path / "fault").unlink()
         state = stored(evorl_ext.resume(tmp_path / "run", quiet=True))
-        assert state["members.agent.updates"].tolist() == [72] * 3
+        assert state["members.main.agent.updates"].tolist() == [72] * 3
         assert state["buffer.size"] == 3 * 3 * 3 * 12
 
 
@@ -145,18 +145,17 @@ def test_a_budget_of_steps_counts_every_step_that_the_simulator_takes(tmp_path, 
 
 
 def test_a_race_keeps_its_minutes_though_its_rounds_grow_slower(monkeypatch):
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(timekeeper, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    keeper, spent = timekeeper.Timekeeper(0.0), 0
-    config = keeper.first_plan(draft("auto", {"env": WALK, "budget.minutes": 10, "fitness.test_episodes": 1})[0])
-    while spent + 2 <= config.turns(config.rounds):
-        times = 2.0, 0.1 + clock.now / 100
-        clock.now, spent = clock.now + sum(times), spent + 2
-        config = keeper.next_plan(config, spent, 2, *times)
-    assert 570 < clock.now < 600
-    assert load_config(config.resolved(), {"budget.minutes": 20})[0].rounds == pytest.approx(
-        2 * config.rounds, rel=0.05
-    )
+    now, spent = 0.0, 0
+    monkeypatch.setattr("evorl_ext.runs.clock.time", SimpleNamespace(perf_counter=lambda: now))
+    config = draft("auto", {"env": WALK, "budget.minutes": 10, "fitness.test_episodes": 1})[0]
+    clock = Clock(config, began=0.0, trains_on_host=True)
+    while not clock.is_over(0, spent, 2):
+        scoring = 0.1 + now / 100
+        now, spent = now + 2 + scoring, spent + 2
+        clock.plan_again(spent, 2 + scoring, scoring)
+    assert 570 < now < 600
+    longer, _ = resolve(clock.config.resolved(), {"budget.minutes": 20})
+    assert longer.rounds == pytest.approx(2 * clock.config.rounds, rel=0.05)
 
 
 def test_ppo_races_on_a_callables_tuples_and_choices(tmp_path, capsys):

@@ -9,15 +9,12 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import KEY, call
+from helpers import KEY, built, call
 from numpy.testing import assert_allclose
 from processes import policy_bytes, record
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.config.load import load_config
-from evorl_ext.reporter import Reporter
-from evorl_ext.runs.build import build_job
 from evorl_ext.workflows.ope.estimator import is_possible
 from evorl_ext.workflows.ope.split import folds
 
@@ -65,8 +62,8 @@ def run(varied, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def job(varied):
-    return build_job(load_config(CONFIG, varied)[0], Reporter())
+def experiment(varied):
+    return built(CONFIG, varied)
 
 
 def test_a_varied_log_gives_a_policy_that_is_better_by_what_the_verdict_says(run, varied):
@@ -93,8 +90,9 @@ def test_a_quiet_log_gives_its_clone(tmp_path, capsys):
     assert "cannot tell from this data" in (run.path / "report.html").read_text()
 
 
-def test_models_and_fqe_find_a_known_value_and_believe_nothing_outside_the_data(job):
-    task, estimator, agent = job.host_inputs.task, job.workflow.fitness, job.workflow.trainer.agent
+def test_models_and_fqe_find_a_known_value_and_believe_nothing_outside_the_data(experiment):
+    task, (group,) = experiment.inputs_for(experiment.config, None).task, experiment.workflow.groups
+    estimator, agent = group.fitness, group.trainer.agent
     estimator = replace(estimator, fqe=replace(estimator.fqe, updates=1500))
 
     @jax.jit
@@ -122,8 +120,8 @@ def test_models_and_fqe_find_a_known_value_and_believe_nothing_outside_the_data(
     assert by_fqe < truth
 
 
-def test_an_estimate_that_the_rewards_rule_out_is_no_score(job):
-    low, high = job.host_inputs.task.fitness.bounds
+def test_an_estimate_that_the_rewards_rule_out_is_no_score(experiment):
+    low, high = experiment.inputs_for(experiment.config, None).task.fitness.bounds
     assert is_possible(low / 2, low, high)
     assert not is_possible(0.01, low, high)
 

@@ -12,13 +12,14 @@ from helpers import KEY, Counter, random_batch, unpack_stored
 import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.agents import BC
-from evorl_ext.config.environment import fitted
-from evorl_ext.config.load import load_config
+from evorl_ext.build.simulator import fitted
+from evorl_ext.build.task import build_problem
+from evorl_ext.config.resolve import resolve
 from evorl_ext.errors import DivergedError
-from evorl_ext.population.local_gpus import local_gpus
+from evorl_ext.population.devices import local_gpus
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs import compiler
-from evorl_ext.runs.verdict import simulator_fault
+from evorl_ext.runs.summary import simulator_fault
 from evorl_ext.workflows.baselines import Baselines
 
 AGENT = BC(3, 2, hidden_sizes=(8,))
@@ -67,8 +68,8 @@ def test_an_action_entry_that_never_changes_is_held():
     batch = random_batch()
     arrays = {"obs": batch.obs, "actions": batch.action * [1, 0] + [0, 7], "rewards": batch.reward}
     dataset = evorl_ext.load_dataset(arrays | {"dones": np.arange(32) % 8 == 7})
-    config = load_config("pbt-bc-pendulum", {"env": None, "data.path": "unread.h5"})[0]
-    task = config.task(dataset, None, None, Reporter()).task
+    config = resolve("pbt-bc-pendulum", {"env": None, "data.path": "unread.h5"})[0]
+    task = build_problem(config, dataset, None, None, Reporter()).task
     state, metrics = jax.jit(AGENT.update)(
         KEY, AGENT.init(KEY, BC.Hyperparams()), task.table.sample(KEY, 8), BC.Hyperparams()
     )
@@ -115,7 +116,7 @@ def test_a_long_compile_shows_signs_of_life(monkeypatch):
             if message.startswith("Still compiling"):
                 self.heard.set()
 
-    monkeypatch.setattr(compiler, "HEARTBEAT", 0.01)
+    monkeypatch.setattr("evorl_ext.reporter.HEARTBEAT", 0.01)
     with compiler.Compiler(Listener()).compiling("something"):
         assert Listener.heard.wait(60)
 

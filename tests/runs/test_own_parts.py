@@ -23,7 +23,7 @@ from evorl_ext import plugins
 
 SHORT = {"population.size": 3, "population.devices": 2, "pbt.rounds": 4, "pbt.updates_per_round": 4}
 SHORT |= {"agent.batch_size": 8, "fitness.test_episodes": 3}
-CONSTANT = SHORT | {"env": None, "agent.name": Constant, "pbt.space.aim": {"low": -1, "high": 1}, "data": arrays()}
+CONSTANT = SHORT | {"env": None, "agent.name": Constant, "pbt.space.aim": {"low": -1, "high": 1}, "data.path": arrays()}
 
 
 def frame():
@@ -66,7 +66,11 @@ def test_a_run_of_own_parts_resumes_elsewhere_reports_and_exports(tmp_path):
 
 @pytest.mark.parametrize("function", [near_one, near_one_on_the_host])
 def test_a_typed_agent_is_searched_by_an_own_fitness_with_no_environment(function, tmp_path, capsys):
-    config = CONSTANT | {"fitness": function, "pbt.rounds": 30, "pbt.space.sign": {"choices": ["plus", "minus"]}}
+    config = CONSTANT | {
+        "fitness.function": function,
+        "pbt.rounds": 30,
+        "pbt.space.sign": {"choices": ["plus", "minus"]},
+    }
     run = evorl_ext.train(config, {"data.action_low": -2, "data.action_high": 2, "pbt.winner": "best"}, tmp_path)
     assert ("the host calls it" in capsys.readouterr().err) == (function is near_one_on_the_host)
     for line in read_lines(tmp_path):
@@ -76,7 +80,12 @@ def test_a_typed_agent_is_searched_by_an_own_fitness_with_no_environment(functio
 
 
 def test_an_own_fitness_steers_neuroevolution(tmp_path):
-    config = {"env": "gymnax:Pendulum-v1", "env_options.max_steps": 3, "agent.hidden_size": 2, "fitness": near_one}
+    config = {
+        "env": "gymnax:Pendulum-v1",
+        "env_options.max_steps": 3,
+        "agent.hidden_size": 2,
+        "fitness.function": near_one,
+    }
     short = {"population.size": 8, "evolution.generations": 40, "evolution.mutation_std": 0.05}
     run = evorl_ext.train("ga-rnn-cartpole", config | short | {"fitness.test_episodes": 2}, tmp_path)
     assert run.summary["best_fitness"] == pytest.approx(float(near_one(KEY, run.policy())), abs=1e-5)
@@ -132,7 +141,7 @@ def test_a_modules_initialiser_is_part_of_its_name(first, monkeypatch):
 
 
 def test_a_part_with_no_name_works_in_this_process_with_a_warning(tmp_path, capsys, monkeypatch):
-    run = evorl_ext.train(CONSTANT, {"fitness": lambda key, policy: near_one(key, policy)}, tmp_path)
+    run = evorl_ext.train(CONSTANT, {"fitness.function": lambda key, policy: near_one(key, policy)}, tmp_path)
     assert "only this process" in capsys.readouterr().err
     assert evorl_ext.resume(run, ["pbt.rounds=5"]).summary["rounds"] == 5
     monkeypatch.setattr(plugins, "_GIVEN", {})

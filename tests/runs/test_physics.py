@@ -7,25 +7,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, TINY
+from helpers import KEY, TINY, built
 from numpy.testing import assert_allclose
 from processes import ended, free_address, launch, policy_bytes, record
 from structured import Doors, Drift, Panel
 
 import evorl_ext
-from evorl_ext.config.environment import env_of, mask_of
-from evorl_ext.config.load import load_config
-from evorl_ext.envs.physics import Physics
+from evorl_ext.envs import stepper
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs.build import Known, build_job
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.evaluate import evaluate_run
-from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.saved_policy import evaluate_run
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.storage.folder import RunFolder
+from evorl_ext.trees import repeat, take
 from evorl_ext.workflows.baselines import measure_baselines
+from evorl_ext.workflows.episodes import score_on_host
 
-ALWAYS = "import evorl_ext.envs.physics as physics; physics._SLOW_TO_COMPILE = 0\n"
+ALWAYS = "import evorl_ext.envs.stepper as stepper; stepper._SLOW_TO_COMPILE = 0\n"
 SAC = {"env": "python:structured.Drift", "population": {"size": 5, "devices": 2}}
 SAC |= {"agent": {"name": "sac", "hidden_sizes": [8], "batch_size": 8, "normalize_obs": True}}
 SAC |= {"online": {"num_envs": 13, "random_steps": 20, "buffer_size": 2000, "random_hold": 4}}
@@ -51,30 +49,31 @@ def compiled(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", [Drift, Breaks, Doors, Panel])
-def test_baselines_are_the_same(kind):
-    env = evorl_ext.make_env(kind)
-    mask = mask_of(env_of(load_config(SAC, MASKED)[0])) if kind is Doors else None
-    ours, theirs = (measure_baselines(env, KEY, mask=mask, physics=own) for own in (Physics(env), None))
-    assert_close(ours, theirs)
-    assert (ours.broken > 0) == (kind is Breaks)
+def test_episodes_are_the_same(kind):
+    env, settings = evorl_ext.make_env(kind), {"action_mask": "legal"} if kind is Doors else {}
+    agent = evorl_ext.agents.PPO.of(env, hidden_sizes=(4,), **settings)
+    policy = jax.jit(lambda: agent.policy(agent.init(KEY, agent.Hyperparams()), evorl_ext.Scaling.of(env)))()
+    on_host = take(score_on_host(env, repeat(policy, 1), KEY, 300), 0)
+    assert_close(on_host, jax.jit(lambda: evorl_ext.run_episodes(env, policy, KEY, 300))())
+    assert (measure_baselines(env, KEY).broken > 0) == (kind is Breaks)
 
 
 @pytest.mark.parametrize("more", [{}, MASKED])
-def test_the_first_state_is_the_same_and_is_made_again_after_a_trial(more):
-    config = load_config(SAC, more)[0]
-    env, states = evorl_ext.make_env(config.env), []
-    for physics in (Physics(env), None):
-        job = build_job(config, Reporter(), Known(env=env, physics=physics))
-        assert (job.warm_up is None) == (physics is None)
-        programs, scorer = Programs(job), Scorer(env, 0, 40, Compiler(Reporter()), physics)
-        states += [job.workflow.population.fetch(programs.start(scorer, None)[0]) for _ in range(2)]
-    assert len(np.unique(states[0].members.worker.envs.time)) > 1  # episodes have ended at different times
+def test_the_first_state_is_the_same_and_is_made_again_after_a_trial(more, monkeypatch):
+    states = []
+    for operations in (0, 10**9):
+        monkeypatch.setattr(stepper, "_SLOW_TO_COMPILE", operations)
+        experiment, compiler = built(SAC, more), Compiler(Reporter())
+        workflow, inputs = experiment.workflow, experiment.inputs(experiment.config)
+        assert (workflow.groups[0].warm_up is None) == (operations > 0)
+        states += [workflow.population.fetch(compiler.run(workflow.start(0, inputs, plays=True))) for _ in range(2)]
+    assert len(np.unique(states[0].members["main"].worker.envs.time)) > 1  # episodes have ended at different times
     for state in states[:-1]:
         assert_close(state, states[-1])
 
 
 def test_a_run_is_the_same_and_resumes_and_evaluates_exactly(compiled, tmp_path, monkeypatch):
-    monkeypatch.setattr("evorl_ext.envs.physics._SLOW_TO_COMPILE", 0)
+    monkeypatch.setattr(stepper, "_SLOW_TO_COMPILE", 0)
     monkeypatch.setattr("evorl_ext.runs.scorer.run_episodes", None)
     run = evorl_ext.train(SAC, out=tmp_path / "whole", quiet=True)
     for name in ("test_return", "test_steps", "best_fitness"):
@@ -98,27 +97,26 @@ def test_two_processes_each_warm_up_their_own_members(compiled, tmp_path):
 
 
 def test_a_score_is_timed_as_if_no_episode_ended(compiled, monkeypatch):
+    monkeypatch.setattr(stepper, "_SLOW_TO_COMPILE", 0)
     env = evorl_ext.make_env(Drift, max_steps=300)
     ticks = iter(range(1000))
     monkeypatch.setattr("evorl_ext.runs.scorer.time", type("Clock", (), {"perf_counter": lambda: next(ticks)}))
-    assert Scorer(env, 0, 40, Compiler(Reporter()), Physics(env)).seconds(compiled.policy()) == 300
+    assert Scorer(env, 0, 40, Compiler(Reporter())).seconds(compiled.policy()) == 300
 
 
 def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypatch, fresh_programs):
     programs, compile = [], jax.stages.Lowered.compile
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
-    monkeypatch.setattr("evorl_ext.workflows.baselines._play", None)
     words = [*TINY, "online.random_steps=5", "online.buffer_size=500"]
     assert evorl_ext.train("pbt-sac-inverted-pendulum", words, tmp_path, quiet=True).summary["test_return"] > 0
-    assert len(programs) == 4  # with the reset and the first state
-    assert sum("func.func private @step" in text for text in programs) == 2
+    assert sum("func.func private @step" in text for text in programs) == 3  # training, scoring and the host's
 
 
-def test_physics_is_shared_only_where_that_is_quicker(monkeypatch):
+def test_the_host_steps_physics_only_where_that_is_quicker(monkeypatch):
     brax = evorl_ext.make_env("brax:inverted_pendulum", backend="spring")
-    assert Physics.of(brax).suits(100, 1000)
-    assert not Physics.of(brax).suits(100, 100_000)
-    assert not Physics.of(brax).suits(500_000, 1)  # few enough calls, but too much memory
-    assert Physics.of(evorl_ext.make_env("gymnax:Acrobot-v1")) is None
+    assert brax.suits_the_host(100, 1000)
+    assert not brax.suits_the_host(100, 100_000)
+    assert not brax.suits_the_host(500_000, 1)  # few enough calls, but too much memory
+    assert not evorl_ext.make_env("gymnax:Acrobot-v1").suits_the_host(100, 1000)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert Physics.of(brax) is None
+    assert not brax.suits_the_host(100, 1000)

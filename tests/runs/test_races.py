@@ -12,9 +12,8 @@ from processes import policy_bytes, record
 from racers import PEAKS, PLAIN, RACE
 
 import evorl_ext
-from evorl_ext.config.load import load_config
-from evorl_ext.runs import pace
-from evorl_ext.runs.replay import replay_config
+from evorl_ext.config.resolve import resolve
+from evorl_ext.runs.derived import replay_config
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
 
@@ -55,15 +54,15 @@ def test_a_run_length_is_the_survivors_own(race):
     assert set(race.history["length"]) == {10 * race.summary["rounds"]}
 
 
-def test_nothing_is_compiled_as_the_race_shrinks(race, tmp_path):
+def test_nothing_is_compiled_as_members_that_run_in_turn_are_cut(race, tmp_path):
     with compilations() as compiled:
         so_far = []
+        keys = ["online.buffer_size=501"]  # so that it is compiled anew
         again = evorl_ext.train(
-            race.path / "config.yaml", out=tmp_path, callback=lambda _: so_far.append(len(compiled))
+            race.path / "config.yaml", keys, tmp_path, callback=lambda _: so_far.append(len(compiled))
         )
-    assert so_far[0] > 0
-    assert so_far[-1] - so_far[0] <= 1  # the policies, for a spare checkpoint
-    assert record(again.path) == record(race.path)
+    assert so_far[-1] == so_far[0] > 0
+    assert again.summary["cuts"] == race.summary["cuts"]
 
 
 @pytest.mark.parametrize("layout", [{"population.devices": 3}, {"population.layout": "vmap"}])
@@ -192,7 +191,7 @@ def test_a_winner_level_with_a_constant_action_did_not_learn(tmp_path, capsys):
     [({"updates": 250}, 3), ({"env_steps": 500}, 2), ({"updates": 250, "env_steps": 250}, 1), ({"updates": 80}, 1)],
 )
 def test_the_first_limit_reached_sets_the_rounds(budget, rounds):
-    assert load_config(PLAIN, {"budget": budget})[0].rounds == rounds  # 80 updates and 160 steps each, after 48 steps
+    assert resolve(PLAIN, {"budget": budget})[0].rounds == rounds  # 80 updates and 160 steps each, after 48 steps
 
 
 @pytest.mark.parametrize(
@@ -206,36 +205,37 @@ def test_the_first_limit_reached_sets_the_rounds(budget, rounds):
 )
 def test_a_budget_too_small_for_a_round_is_refused_at_once(override, message):
     with pytest.raises(evorl_ext.InputError, match=message):
-        load_config(PLAIN, [override])
+        resolve(PLAIN, [override])
 
 
 def test_a_later_length_replaces_a_budget_and_a_later_budget_a_length():
-    assert load_config(RACE, ["pbt.rounds=7"])[0].rounds == 7
-    assert load_config("pbt-sac-pendulum", ["budget.updates=1600"])[0].rounds == 2
-    assert load_config("pbt-sac-pendulum", ["budget.updates=1600", "pbt.rounds=9"])[0].rounds == 2
+    assert resolve(RACE, ["pbt.rounds=7"])[0].rounds == 7
+    assert resolve("pbt-sac-pendulum", ["budget.updates=1600"])[0].rounds == 2
+    assert resolve("pbt-sac-pendulum", ["budget.updates=1600", "pbt.rounds=9"])[0].rounds == 2
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """Only the planning's own: each reading is a quarter of a second after the last, and the first is at the start."""
     ticks = iter(np.arange(1000) / 4)
-    monkeypatch.setattr(pace, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    monkeypatch.setattr("evorl_ext.runs.clock.time", SimpleNamespace(perf_counter=lambda: next(ticks)))
     monkeypatch.setattr("evorl_ext.api.training.time", SimpleNamespace(perf_counter=lambda: 0.0))
     monkeypatch.setattr("evorl_ext.runs.scorer.Scorer.seconds", lambda self, policy: 1.0)
 
 
 def test_minutes_are_measured_once_and_stored(clock, tmp_path):
     timed = {key: value for key, value in RACE.items() if key != "budget.updates"} | {"budget.minutes": 0.5}
+    timed["race.survivors"] = 2  # one for each device, as `auto` plans under a time limit
     run = evorl_ext.train(timed, out=tmp_path / "run", callback=lambda line: line["round"] == 2)
     measured = run.config["budget"]["measured"]
-    # A quarter of a second on the devices for each member in turn, and as much on the host for each member.
-    assert measured["round_seconds"] == [3, 1.5, 0.75, 0.5]
+    # A quarter of a second for each member that a device has in turn.
+    assert measured["round_seconds"] == [1, 0.5, 0.25]
     whole = evorl_ext.train(run.path / "config.yaml", out=tmp_path / "whole")
     assert evorl_ext.resume(run).config == whole.config
     assert record(run.path) == record(whole.path)
 
     def seconds(folder):
-        each = dict(zip([8, 4, 2, 1], measured["round_seconds"], strict=True))
+        each = dict(zip([8, 4, 2], measured["round_seconds"], strict=True))
         return measured["start_seconds"] + sum(each[len(line["member"])] for line in read_lines(folder))
 
     assert 27 <= seconds(run.path) <= 30
@@ -265,7 +265,7 @@ def test_evolution_takes_a_budget(budget, generations, tmp_path):
 
 def test_evolution_takes_minutes(clock, tmp_path):
     run = evorl_ext.train("ga-rnn-cartpole", GA | {"budget.minutes": 0.25}, tmp_path)
-    assert run.summary["rounds"] == (15 - run.config["budget"]["measured"]["start_seconds"]) // 0.5
+    assert run.summary["rounds"] == (15 - run.config["budget"]["measured"]["start_seconds"]) // 0.25
 
 
 def test_a_race_is_a_pure_step_too(race):

@@ -13,7 +13,7 @@ from processes import policy_bytes, record
 import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.api.training import train_with
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays
 from evorl_ext.storage.folder import FORMAT_VERSION, RunFolder
@@ -232,5 +232,5 @@ def test_a_failed_write_keeps_the_last_good_checkpoint(run, whole, capsys, monke
 
 
 def test_extending_leaves_the_variants_ramps_as_they_were():
-    resolved = load_config(PRESET, ["agent.variant=[ca,sa]"])[0].resolved()
-    assert load_config(resolved, ["pbt.rounds=200"])[0].fixed() == load_config(resolved)[0].fixed()
+    resolved = resolve(PRESET, ["agent.variant=[ca,sa]"])[0].resolved()
+    assert resolve(resolved, ["pbt.rounds=200"])[0].fixed() == resolve(resolved)[0].fixed()

@@ -8,20 +8,17 @@ from types import SimpleNamespace
 
 import jax
 import pytest
-from helpers import KEY, TINY, call, read_lines
+from helpers import KEY, TINY, built, call, read_lines
 from numpy.testing import assert_allclose
 from processes import ended, free_address, launch, record, wait_for
 from racers import RACE
 
 import evorl_ext
-from evorl_ext.config.load import load_config
 from evorl_ext.population import cluster
 from evorl_ext.population.devices import idle_accelerator
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs import memory
-from evorl_ext.runs.build import build_job
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.programs import Programs
+from evorl_ext.runs.launch import Launch
 from evorl_ext.storage import arrays, checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -237,7 +234,7 @@ def test_bad_cluster_options(capsys, options, message):
 )
 def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, capsys, monkeypatch):
     monkeypatch.delattr(Compiler, "compiling")
-    monkeypatch.setattr(memory, "free_memory", lambda: 8 * 2**30)
+    monkeypatch.setattr("evorl_ext.runs.launch.free_memory", lambda: 8 * 2**30)
     status, _, err = call(capsys, "train", *args, "--out", tmp_path / "run")
     assert status == 2
     assert key in err
@@ -246,20 +243,19 @@ def test_a_run_that_cannot_fit_is_refused_before_compiling(args, key, tmp_path, 
 
 
 def test_working_space_that_cannot_fit_is_refused_before_allocating(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(memory, "free_memory", lambda: 2**30 // 5)
+    monkeypatch.setattr("evorl_ext.runs.launch.free_memory", lambda: 2**30 // 5)
     status, _, err = call(capsys, "train", *SAC, "agent.batch_size=1000000", "--out", tmp_path / "run")
     assert status == 2
     assert "Lower agent.batch_size" in err
     assert not (tmp_path / "run").exists()
 
 
-def test_an_accelerator_must_hold_the_dataset_too():
-    job = build_job(load_config("pbt-iql-pendulum", [*TINY, "data.collect_episodes=500"])[0], Reporter())
-    template = Programs(job).template
+def test_an_accelerator_must_hold_the_dataset_too(monkeypatch):
+    experiment = built("pbt-iql-pendulum", [*TINY, "data.collect_episodes=500"])
     gpu = SimpleNamespace(platform="gpu", device_kind="card", memory_stats=lambda: {"bytes_limit": 100_000})
-    job.workflow = SimpleNamespace(population=SimpleNamespace(mesh=SimpleNamespace(local_devices=[gpu], size=1)))
+    monkeypatch.setattr(type(experiment.workflow.population.mesh), "local_devices", property(lambda _: [gpu]))
     with pytest.raises(evorl_ext.InputError, match=r"on each card.*the dataset"):
-        memory.check_memory(job, template)
+        Launch(experiment, Compiler(Reporter()), None, resuming=False)
 
 
 @pytest.mark.parametrize("device", ["nvidia0", "dxg"])

@@ -11,13 +11,16 @@ from helpers import KEY, TINY, Counter, Dial, call, flat, read_lines, unit_scali
 from processes import policy_bytes, record
 
 import evorl_ext
-from evorl_ext.config.load import load_config
+from evorl_ext.config.resolve import resolve
 from evorl_ext.population.layout import Population
 from evorl_ext.runs import loggers
-from evorl_ext.runs.replay import replay_config
+from evorl_ext.runs.derived import replay_config
+from evorl_ext.search.scheduler import Grid
 from evorl_ext.storage.folder import RunFolder
-from evorl_ext.workflows.online import OnlineTrainer
-from evorl_ext.workflows.pbt import PBT, PBTInputs
+from evorl_ext.workflows.decisions import SearchInputs
+from evorl_ext.workflows.group import Group
+from evorl_ext.workflows.online import ReplayTrainer
+from evorl_ext.workflows.search import Search
 from evorl_ext.workflows.trainer import Task
 
 PRESET = "pbt-rebrac-pendulum"
@@ -105,17 +108,19 @@ def test_a_grid_trains_every_combination_and_gives_a_table(tmp_path, capsys):
     assert run.table.set_index(["variant", "actor_bc"])["iqm"].to_dict() == pytest.approx(means.to_dict())
     assert len(means) == 4
     assert run.table["iqm"].is_monotonic_decreasing
-    assert load_config(tmp_path / "config.yaml")[0].resolved() == run.config
+    assert resolve(tmp_path / "config.yaml")[0].resolved() == run.config
 
 
 def test_online_members_of_a_grid_do_not_see_each_others_steps():
     def mean_action_seen(private):
-        trainer = OnlineTrainer(Dial(), Counter(), 6, 50, 1, 1, 0, 99, private=private)
-        workflow = PBT(trainer, None, Population.create(2, devices=1), "none")
-        inputs = PBTInputs(Task(unit_scaling()), {"aim": np.float32([0, 1]), "poison": np.float32(0)}, {})
+        trainer = ReplayTrainer(Dial(), 6, Counter(), 50, 1, 1, 0, 99, private=private)
+        workflow = Search((Group("main", trainer),), Population.create(2, devices=1))
+        inputs = SearchInputs(Task(unit_scaling()), Grid(), {"aim": np.float32([0, 1]), "poison": np.float32(0)}, {})
         state = jax.jit(workflow.init)(KEY, inputs)
         state = jax.lax.fori_loop(0, 3, lambda _, state: workflow.step(state)[0], state)
-        return state.members.agent["critic"], (state.members.worker.buffer if private else state.buffer).size
+        return state.members["main"].agent["critic"], (
+            state.members["main"].worker.buffer if private else state.buffer
+        ).size
 
     (private, sizes), (shared, size) = mean_action_seen(True), mean_action_seen(False)
     assert private[0] == 0
@@ -123,7 +128,7 @@ def test_online_members_of_a_grid_do_not_see_each_others_steps():
     assert shared[0] > 1
     assert sizes.tolist() == [18, 18]
     assert size == 36
-    assert load_config("pbt-sac-pendulum", ["grid.seeds=2"])[0].online.buffer == "private"
+    assert resolve("pbt-sac-pendulum", ["grid.seeds=2"])[0].online.buffer == "private"
 
 
 @pytest.mark.parametrize(
@@ -144,12 +149,12 @@ def test_online_members_of_a_grid_do_not_see_each_others_steps():
 )
 def test_bad_grids_and_schedules(overrides, message):
     with pytest.raises(evorl_ext.InputError, match=message):
-        load_config(PRESET, overrides)
+        resolve(PRESET, overrides)
 
 
 def test_fixing_a_value_takes_it_out_of_a_schedule_or_a_grid():
     for key in ("pbt.schedule.tau=[[1, 0.1], [2, 0.2]]", "grid.values.tau=[0.1, 0.2]"):
-        config, notes = load_config(PRESET, [key, "agent.tau=0.3"])
+        config, notes = resolve(PRESET, [key, "agent.tau=0.3"])
         assert config.fixed()["tau"] == [0.3]
         assert "taken out" in notes[0]
 

@@ -10,10 +10,10 @@ from racers import PLAIN
 from simulators import Corridor, Kiln
 
 import evorl_ext
-from evorl_ext.config.environment import env_of
-from evorl_ext.config.load import load_config
-from evorl_ext.envs.physics import Physics
-from evorl_ext.workflows.stepwise import play_stepwise
+from evorl_ext.build.simulator import build_simulator
+from evorl_ext.config.resolve import resolve
+from evorl_ext.trees import repeat
+from evorl_ext.workflows.episodes import score_on_host
 
 
 @pytest.mark.parametrize(("low", "high", "dtype"), [(0, 5, "uint8"), (-0.1, 0.1, "float64"), (-0.3, 0.7, "float16")])
@@ -60,7 +60,7 @@ def test_no_reward_is_earned_where_a_mask_allows_nothing():
     played = evorl_ext.run_episodes(env, agent.policy(agent.init(KEY, agent.Hyperparams())), KEY, 16)
     assert (played.returns.tolist(), played.lengths.tolist()) == ([0] * 16, [1] * 16)
 
-    of_a_run = env_of(load_config("pbt-sac-pendulum", {"env": DeadEnd})[0])
+    of_a_run = build_simulator(resolve("pbt-sac-pendulum", {"env": DeadEnd})[0])
     data = evorl_ext.collect(of_a_run, KEY, 16, action_mask=of_a_run.mask_name)
     assert data.terminated.tolist() == [True] * 16
     assert not data.reward.any()
@@ -88,5 +88,5 @@ def test_an_actors_floats_mean_the_same_where_the_physics_is_compiled_by_itself(
             return params, carry
 
     env, policy = evorl_ext.make_env(Dial), evorl_ext.Policy(Steady(), np.float32(action), evorl_ext.Scaling())
-    for played in (evorl_ext.run_episodes(env, policy, KEY, 2), play_stepwise(Physics(env), policy, KEY, 2)):
-        np.testing.assert_array_equal(played.returns, [total] * 2)
+    for played in (evorl_ext.run_episodes(env, policy, KEY, 2), score_on_host(env, repeat(policy, 1), KEY, 2)):
+        np.testing.assert_array_equal(played.returns.ravel(), [total] * 2)

@@ -15,7 +15,7 @@ from processes import policy_bytes, record
 import evorl_ext
 from evorl_ext import InputError, agents
 from evorl_ext.planning.plan import draft
-from evorl_ext.runs.inherit import with_inherited
+from evorl_ext.runs.derived import with_inherited
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.trees import take
@@ -43,12 +43,12 @@ def first_state(preset, overrides):
 def test_members_begin_as_the_winner_of_a_released_run(released, name, preset, more):
     source = evorl_ext.load_run(released / f"{name}-finished")
     workflow, state = first_state(preset, [f"start_from={source.path}", *more])
-    member = take(state.members.agent, 1)
+    member = take(state.members["main"].agent, 1)
     assert_allclose(
-        state.inputs.task.policy(workflow.trainer.agent, member)(OBS)[0], source.policy()(OBS)[0], atol=1e-5
+        state.inputs.task.policy(workflow.groups[0].trainer.agent, member)(OBS)[0], source.policy()(OBS)[0], atol=1e-5
     )
     stored = checkpoints.newest(RunFolder(source.path), "state", print).tree
-    theirs = stored["members.agent.critics.params.1.dense0.kernel"][source.summary["best_member"]]
+    theirs = stored["members.main.agent.critics.variables.params.1.dense0.kernel"][source.summary["best_member"]]
     assert_array_equal(member.critics.variables["params"][1]["dense0"]["kernel"], theirs)
     assert member.step == 0
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from racers import PLAIN
 
 import evorl_ext
 from evorl_ext.reporter import Reporter
-from evorl_ext.runs import signals, spare
+from evorl_ext.runs import signals
+from evorl_ext.runs.recorder import Recorder
 from evorl_ext.storage.folder import RunFolder
 
 
@@ -92,16 +94,16 @@ def test_a_round_that_fails_or_outlasts_a_sigterm_loses_none_before_it(fault, er
 
 
 def test_a_spare_checkpoint_costs_a_hundredth_of_the_time(monkeypatch):
-    clock = [0.0]
-    monkeypatch.setattr(spare.time, "perf_counter", lambda: clock[0])
+    clock, copies = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr("evorl_ext.runs.recorder.time", SimpleNamespace(perf_counter=lambda: clock.now))
 
-    def copy_state():
-        clock[0] += 0.5
+    def copy_of(state):
+        clock.now += 0.5
+        copies.append(state)
 
-    kept, copies = spare.Spare(), 0
-    for _ in range(1000):
-        clock[0] += 1
-        if kept.due:
-            kept.renew(copy_state)
-            copies += 1
-    assert copies == 21
+    recorder = Recorder(None, None, SimpleNamespace(is_writing=False), None, None, None, copy_of)
+    for state in range(1000):
+        clock.now += 1
+        if recorder.spare_is_due:
+            recorder.keep_spare(state)
+    assert len(copies) == 21

@@ -4,18 +4,14 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import KEY, call
+from helpers import KEY, built, call, traced_round
 from numpy.testing import assert_allclose, assert_array_equal
 from processes import policy_bytes, record
 from structured import Lamp, Lamps, Panel
 
 import evorl_ext
 from evorl_ext import InputError
-from evorl_ext.planning.plan import draft
-from evorl_ext.reporter import Reporter
-from evorl_ext.runs.build import build_job
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.programs import Programs
 
 SHORT = {"population": {"size": 2, "devices": 1}, "pbt": {"rounds": 3, "updates_per_round": 24}}
 SHORT |= {"fitness": {"episodes": 8, "test_episodes": 32}}
@@ -90,9 +86,9 @@ def test_a_policy_names_what_is_wrong_with_an_observation(run):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_its_step_lowers_for_accelerators_and_keeps_images_as_bytes(name, monkeypatch):
-    job = build_job(draft(SHORT, RUNS[name] | {"population.layout": "vmap"})[0], Reporter())
+    experiment = built(SHORT, RUNS[name] | {"population.layout": "vmap"})
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    traced = Programs(job).trace_step()
+    traced = traced_round(experiment)
     stored = {"ppo": "3x32x25xui8", "sac": "2000x50xui8", "iql": "200x50xui8"}[name]
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
@@ -153,4 +149,4 @@ def test_a_dataset_that_breaks_its_own_rules_is_refused(change, message, tmp_pat
     data = {"obs": {"legal": np.tile([1, 1, 0], (4, 1))}, "actions": np.arange(4) % 2, "rewards": np.ones(4)}
     data |= change | {"terminals": np.ones(4)}
     with pytest.raises(InputError, match=message):
-        evorl_ext.train(SHORT, {"data": data, "agent": SMALL | {"name": "iql"}}, tmp_path)
+        evorl_ext.train(SHORT, {"data.path": data, "agent": SMALL | {"name": "iql"}}, tmp_path)

@@ -4,14 +4,13 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from helpers import KEY, TINY, TINY_REBRAC, TINY_SAC, compilations, pendulum_file, read_lines
+from helpers import KEY, TINY, TINY_REBRAC, TINY_SAC, compilations, pendulum_file, read_lines, save_alone
 from numpy.testing import assert_allclose
 
 import evorl_ext
 from evorl_ext.envs.make import make_env
-from evorl_ext.storage import arrays, policies
-from evorl_ext.storage.folder import FORMAT_VERSION, RunFolder
-from evorl_ext.storage.policy_forms import stored_form
+from evorl_ext.storage import arrays
+from evorl_ext.storage.folder import FORMAT_VERSION
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.keys import Stream
 
@@ -91,7 +90,7 @@ def test_unusable_policies_are_named(run, tmp_path, monkeypatch):
 
     shutil.rmtree(moved / "policies")
     monkeypatch.setattr(arrays, "FORMAT_VERSION", 99)
-    policies.save_policies(RunFolder(moved), *stored_form(jax.tree.map(lambda x: x[None], run.policy()), 0, None))
+    save_alone(moved, run.policy())
     with pytest.raises(evorl_ext.InputError, match="format_version 99"):
         evorl_ext.load_policy(moved)
 
@@ -126,14 +125,13 @@ def test_a_run_that_differs_only_in_values_shares_the_last_ones_programs(tmp_pat
     def train(name, *overrides):
         with compilations() as compiled:
             run = evorl_ext.train("pbt-sac-pendulum", [*TINY_SAC, *overrides], tmp_path / name, quiet=True)
-        return run.summary["test_return"], [
-            name for name in compiled if name[4:-1] in ("step", "init", "episodes", "play")
-        ]
+        return run.summary["test_return"], compiled
 
     (first, compiled), (again, _) = train("first"), train("again")
-    assert len(compiled) == 4
+    assert "jit(train_groups)" in compiled
     assert again == first
     other, compiled = train("other", "seed=1", "agent.tau=0.5")
     assert (other != first, compiled) == (True, [])
     heavier, compiled = train("heavier", "env_options.kwargs.g=20.0")
-    assert (heavier != first, len(compiled)) == (True, 4)
+    assert heavier != first
+    assert "jit(train_groups)" in compiled

@@ -24,7 +24,7 @@ def _foreign(tmp_path, monkeypatch):
     """Stored runs. One names an agent whose module is on the path, and has not been imported."""
     monkeypatch.delitem(sys.modules, "own_agent", raising=False)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.chdir(unpack_stored(tmp_path))
+    monkeypatch.chdir(unpack_stored(tmp_path, 2))
 
 
 COMMANDS = ["evaluate", "resume", "replay", "render", "export --out p.stablehlo", "data collect --out d"]

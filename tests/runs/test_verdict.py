@@ -4,11 +4,10 @@ import pytest
 from helpers import KEY
 from racers import PLAIN, Follow
 
-from evorl_ext.config.load import load_config
-from evorl_ext.envs.gymnasium import HostEnv
+from evorl_ext.config.resolve import resolve
+from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.envs.make import make_env
-from evorl_ext.envs.physics import Physics
-from evorl_ext.runs.verdict import verdict
+from evorl_ext.runs.summary import verdict
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
 BASELINES = Baselines(Returns(-10, 5, 100), Returns(0, 0, 100), [0], 0, 10, reward_changes=1)
@@ -18,7 +17,7 @@ OFFLINE = {"agent.name": "bc", "data.path": "some.h5"}
 def judged(mean, error=0.0, best=(0,) * 9, data=(), config=PLAIN, **changes):
     test = {"mean_return": mean, "standard_error": error, "episodes": 100, "steps": 100_000}
     lines = ({"fitness": [own, None]} for own in best)
-    return verdict(load_config(config)[0], test, BASELINES._replace(**changes), np.array(data), lines)
+    return verdict(resolve(config)[0], test, BASELINES._replace(**changes), np.array(data), lines)
 
 
 @pytest.mark.parametrize(
@@ -47,10 +46,10 @@ def test_the_likely_cause_is_named(given, cause):
 
 
 def test_with_no_simulator_there_is_no_verdict():
-    assert verdict(load_config(OFFLINE)[0], {}, None, np.ones(3), iter(()))["learned"] is None
+    assert verdict(resolve(OFFLINE)[0], {}, None, np.ones(3), iter(()))["learned"] is None
 
 
-@pytest.mark.parametrize("make", [lambda: make_env("gymnax:CartPole-v1"), lambda: HostEnv("CartPole-v1")])
+@pytest.mark.parametrize("make", [lambda: make_env("gymnax:CartPole-v1"), lambda: GymnasiumEnv("CartPole-v1")])
 def test_discrete_baselines_are_cartpoles_known_ones(make):
     baselines = measure_baselines(make(), KEY)
     assert baselines.random.mean == pytest.approx(22.2, abs=3 * baselines.random.error)
@@ -61,14 +60,14 @@ def test_discrete_baselines_are_cartpoles_known_ones(make):
     ("task", "standing", "moving"), [("Hopper-v5", 1058, 1500), ("Walker2d-v5", 990, 1500), ("Humanoid-v5", 5100, 6100)]
 )
 def test_a_body_that_only_stays_upright_did_not_learn(task, standing, moving):
-    baselines = measure_baselines(HostEnv(task), KEY)._asdict()
+    baselines = measure_baselines(GymnasiumEnv(task), KEY)._asdict()
     assert "probably stands still" in judged(standing, **baselines)["learned_note"]
     assert judged(moving, **baselines)["learned"]
 
 
 @pytest.mark.parametrize(("task", "balanced"), [("InvertedPendulum-v5", 1000), ("InvertedDoublePendulum-v5", 9350)])
 def test_where_staying_up_is_the_task_it_is_learning(task, balanced):
-    assert judged(balanced, **measure_baselines(HostEnv(task), KEY)._asdict())["learned"]
+    assert judged(balanced, **measure_baselines(GymnasiumEnv(task), KEY)._asdict())["learned"]
 
 
 class Stilts(Follow):
@@ -80,10 +79,8 @@ class Stilts(Follow):
         return *self.start(key), 1 + action[0] / 2, jax.random.bernoulli(key, 0.2)
 
 
-@pytest.mark.parametrize("shared_physics", [False, True])
-def test_a_compiled_task_shows_what_surviving_pays(shared_physics):
-    env = make_env(Stilts)
-    assert measure_baselines(env, KEY, physics=Physics(env) if shared_physics else None).survival_reward == 1
+def test_a_compiled_task_shows_what_surviving_pays():
+    assert measure_baselines(make_env(Stilts), KEY).survival_reward == 1
 
 
 def test_a_slightly_better_way_to_hold_still_is_not_learning():

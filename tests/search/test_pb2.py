@@ -1,13 +1,16 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-import study_pb2
 from helpers import KEY
 
 from evorl_ext.search import pb2
-from evorl_ext.search.space import Choices, Range
+from evorl_ext.search.pbt import PBT
+from evorl_ext.search.scheduler import Scores
+from evorl_ext.search.space import Choices, Mutation, Range, sample
 
-SPACE = {"lr": Range(1e-4, 1.0, log=True), "mode": Choices(np.float32([3, 7]))}
+SPACE = {"lr": Range(1e-4, 1.0, "log"), "mode": Choices(np.float32([3, 7]))}
 FALLBACK = {"lr": jnp.full(8, 0.5), "mode": jnp.full(8, 3.0)}
 COPIES = np.arange(8) >= 6
 choose = jax.jit(pb2.choose)
@@ -50,5 +53,31 @@ def test_members_that_diverged_count_against_their_values():
     assert np.all((chosen > 1e-3) & (chosen < 0.1))
 
 
+def regret(scheduler, key, rounds=40):
+    """Each round, a member loses its squared distance from a point that circles. This is the least loss of four."""
+    space = dict.fromkeys("xy", Range(0.0, 1.0))
+
+    def one_round(carry, turn):
+        (state, values, total), (round, keys) = carry, turn
+        angle = 2 * jnp.pi * round / rounds
+        total -= (values["x"] - 0.5 - 0.4 * jnp.cos(angle)) ** 2 + (values["y"] - 0.5 - 0.4 * jnp.sin(angle)) ** 2
+        scores = Scores(round + 1, total, jnp.ones(4, bool), values, space, Mutation())
+        state, decision = scheduler.decide(keys[0], state, scores)
+        state, values = scheduler.propose(keys[1], state, scores, decision)
+        return (state, values, total[decision.parent]), total.max()
+
+    first_key, state_key, key = jax.random.split(key, 3)
+    values = jax.vmap(sample, (0, None))(jax.random.split(first_key, 4), space)
+    first = scheduler.init(state_key, 4, space), values, jnp.zeros(4)
+    return -jax.lax.scan(one_round, first, (jnp.arange(rounds), jax.random.split(key, (rounds, 2))))[1][-1]
+
+
 def test_it_follows_a_moving_target_better_than_perturb():
-    assert study_pb2.regrets("pb2", range(3)).mean() < study_pb2.regrets("perturb", range(3)).mean()
+    ours, theirs = ([jax.jit(regret)(kind(), key) for key in jax.random.split(KEY, 3)] for kind in (pb2.PB2, PBT))
+    assert np.mean(ours) < np.mean(theirs)
+
+
+def test_no_factorisation_is_batched_as_those_can_deadlock_on_several_cpu_devices():
+    text = choose.lower(KEY, pb2.History.empty(8, SPACE), SPACE, COPIES, FALLBACK).as_text()
+    batches = re.findall(r'lapack_\w+.*num_batch_dims = "(\d+)"', text)
+    assert set(batches) == {"0"}

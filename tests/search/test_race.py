@@ -7,47 +7,54 @@ from helpers import KEY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evorl_ext.config.rungs import rungs
-from evorl_ext.search.race import Rules, Standings, judge, seats
+from evorl_ext.config.resolve import resolve
+from evorl_ext.population.layout import Population
+from evorl_ext.search.race import Race
+from evorl_ext.search.scheduler import Scores
 
-RULES = Rules(np.int32([4, 2, 1]), np.int32([8, 12, 20]), np.float32(0), np.int32(99), np.float32(0.3), np.int32(-1))
-RULES = RULES._replace(rests=np.False_, stays=np.False_)
-JUDGE = jax.jit(judge)
+RULES = {"sizes": [4, 2, 1], "ends": [8, 12, 20], "baseline": 0.0, "fraction": 0.25, "copy_every": 99}
+DECIDE = jax.jit(Race.decide)
 
 
-def race(*rounds, fraction=0.25, shown="alive", **changes):
+def race(*rounds, shown="stays", **changes):
     """Who is left after each round, or is whatever is `shown`, and the last parents."""
-    rules = RULES._replace(**{name: np.asarray(own, getattr(RULES, name).dtype) for name, own in changes.items()})
-    standings, left = Standings.first(4), []
-    for fitness in rounds:
-        standings, parent = JUDGE(KEY, standings, np.float32(fitness), np.arange(4), rules, np.float32(fraction))
-        left.append(np.flatnonzero(getattr(standings, shown)).tolist())
-    return left, parent.tolist()
+    scheduler = Race(**{name: np.asarray(value) for name, value in (RULES | changes).items()})
+    state, trains, left = scheduler.init(KEY, 4, {}), np.ones(4, bool), []
+    for round, fitness in enumerate(rounds, 1):
+        state, decision = DECIDE(scheduler, KEY, state, Scores(round, np.float32(fitness), trains, {}, {}, None))
+        trains = decision.trains
+        left.append(np.flatnonzero(getattr(decision, shown)).tolist())
+    return left, decision.parent.tolist()
+
+
+def rungs(size, survivors, rounds, final_share):
+    keys = {"population.size": size, "race": {"survivors": survivors, "final_share": final_share}}
+    return resolve("pbt-sac-pendulum", keys)[0].rungs(rounds)
 
 
 def test_the_worse_half_goes_at_each_rungs_end():
     assert race(*[[1, 4, 2, 3]] * 5)[0] == [[0, 1, 2, 3], [1, 3], [1, 3], [1], [1]]
 
 
-def test_nobody_is_cut_or_copied_below_the_floor_and_then_the_race_catches_up():
-    left, parent = race(*[[1, 4, 2, 3]] * 4, floor=5, copy_every=1)
+def test_nobody_is_cut_or_copied_below_the_baseline_and_then_the_race_catches_up():
+    left, parent = race(*[[1, 4, 2, 3]] * 4, baseline=5, copy_every=1)
     assert left[-1] == [0, 1, 2, 3]
     assert parent == [0, 1, 2, 3]
-    assert race(*[[1, 4, 2, 3]] * 4, [1, 4, 9, 3], [1, 4, 9, 3], floor=5)[0][-2:] == [[1, 2], [2]]
+    assert race(*[[1, 4, 2, 3]] * 4, [1, 4, 9, 3], [1, 4, 9, 3], baseline=5)[0][-2:] == [[1, 2], [2]]
 
 
-RESTING = {"floor": 5, "rests": True, "ends": [4, 6, 20]}
+RESTING = {"baseline": 5, "rests": True, "ends": [4, 6, 20]}
 
 
-def test_under_the_floor_the_first_members_play_and_later_the_rest_take_turns():
-    playing = race(*[[1, 4, 2, 3]] * 9, shown="plays", **RESTING)[0]
+def test_under_the_baseline_the_first_members_play_and_later_the_rest_take_turns():
+    playing = race(*[[1, 4, 2, 3]] * 9, shown="trains", **RESTING)[0]
     assert playing == [[0, 1], [0], [0], [0], [0], [0, 2], [0, 3], [0, 1], [0, 2]]
     assert race(*[[1, 4, 2, 3]] * 9, **RESTING)[0][-1] == [0, 1, 2, 3]
 
 
-def test_the_first_past_the_floor_outranks_those_that_stand_still_just_under_it():
+def test_the_first_past_the_baseline_outranks_those_that_stand_still_just_under_it():
     assert race([-9, 4.9, 4.9, 4.9], [-9, 4.9, 0, 0], [5.1, 0, 0, 0], **RESTING)[0][-1] == [0]
-    assert race([-9, 4.9, 4.9, 4.9], [5.1, 4.9, 4.9, 4.9], floor=5)[0][-1] == [0, 1]
+    assert race([-9, 4.9, 4.9, 4.9], [5.1, 4.9, 4.9, 4.9], baseline=5)[0][-1] == [0, 1]
 
 
 def test_a_resting_member_is_not_scored_and_can_replace_one_that_diverges():
@@ -67,9 +74,9 @@ def test_the_protected_member_is_cut_only_when_it_is_clearly_behind(fitness, lef
 
 
 def test_one_that_is_always_protected_runs_beside_the_leader_until_it_leads():
-    left = race(*[[1, 10, 9, 5]] * 5, [30, 10, 9, 5], protected=0, stays=True)[0]
+    left = race(*[[1, 10, 9, 5]] * 5, [30, 10, 9, 5], protected=0, always_protected=True)[0]
     assert left[1:] == [[0, 1]] * 4 + [[0]]
-    assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0, stays=True)[0][-1] == [1, 3]
+    assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0, always_protected=True)[0][-1] == [1, 3]
 
 
 def test_the_worst_becomes_a_copy_of_the_best_unless_it_is_protected():
@@ -79,7 +86,7 @@ def test_the_worst_becomes_a_copy_of_the_best_unless_it_is_protected():
 
 
 def test_a_diverged_member_is_replaced_or_cut_even_if_it_is_protected():
-    assert race([np.nan, 4, 2, 3], protected=0, floor=9)[1] == [1, 1, 2, 3]
+    assert race([np.nan, 4, 2, 3], protected=0, baseline=9)[1] == [1, 1, 2, 3]
     assert race([9, 4, 2, 3], [np.nan, 4, 2, 3], protected=0)[0][-1] == [1, 3]
 
 
@@ -106,6 +113,7 @@ def test_the_last_rung_gets_its_share():
 
 @pytest.mark.parametrize(("size", "devices"), [(8, 2), (8, 4), (16, 8), (12, 2), (12, 4), (1, 1), (5, 1)])
 def test_any_number_of_survivors_is_spread_over_the_devices(size, devices):
-    assert sorted(seats(size)) == list(range(size))
+    seats = Population.create(size).seats()
+    assert sorted(seats) == list(range(size))
     for count in range(1, size + 1):
-        assert np.bincount(seats(size)[:count] // (size // devices)).max() == -(-count // devices)
+        assert np.bincount(seats[:count] // (size // devices)).max() == -(-count // devices)

@@ -1,23 +1,21 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import KEY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evorl_ext.search.exploit import truncation
-from evorl_ext.search.explore import explore
-from evorl_ext.search.space import Choices, Range, sample, with_derived
+from evorl_ext.search.pbt import truncation
+from evorl_ext.search.space import Choices, Mutation, Range, sample
 
 KEYS = jax.random.split(KEY, 4000)
 
 
 @functools.partial(jax.jit, static_argnames="rule")
 def mutate(values, space, rule="perturb", resample=0.1):
-    return jax.vmap(lambda key: explore(key, values, space, rule, 0.2, resample))(KEYS)
+    return jax.vmap(lambda key: Mutation(0.2, resample, rule)(key, values, space))(KEYS)
 
 
 @jax.jit
@@ -26,7 +24,7 @@ def parents(fitness, active=True):
 
 
 def test_draws_are_uniform_in_each_ranges_own_coordinate():
-    space = {"a": Range(2.0, 12.0), "b": Range(1e-4, 1.0, log=True), "n": Range(1.0, 3.0, integer=True)}
+    space = {"a": Range(2.0, 12.0), "b": Range(1e-4, 1.0, "log"), "n": Range(1.0, 3.0, integer=True)}
     drawn = jax.vmap(lambda key: sample(key, space | {"c": Choices(np.float32([5, 7]))}))(KEYS)
     np.testing.assert_allclose(np.quantile(drawn["a"], [0, 0.25, 1]), [2, 4.5, 12], atol=0.3)
     np.testing.assert_allclose(np.quantile(np.log10(drawn["b"]), [0, 0.25, 1]), [-4, -3, 0], atol=0.15)
@@ -35,12 +33,12 @@ def test_draws_are_uniform_in_each_ranges_own_coordinate():
 
 
 @pytest.mark.parametrize("rule", ["perturb", "scale"])
-@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("scale", ["linear", "log"])
 @given(low=st.floats(1e-6, 100), ratio=st.floats(1.01, 1e4), share=st.sampled_from([0, 1]) | st.floats(0, 1))
-def test_mutations_stay_in_range(rule, log, low, ratio, share):
+def test_mutations_stay_in_range(rule, scale, low, ratio, share):
     low, high = np.float32(low), np.float32(low * ratio)
     value = np.clip(np.float32(low + share * (high - low)), low, high)
-    moved = np.asarray(mutate({"x": value}, {"x": Range(low, high, log)}, rule)["x"])
+    moved = np.asarray(mutate({"x": value}, {"x": Range(low, high, scale)}, rule)["x"])
     assert low <= moved.min() < moved.max() <= high
 
 
@@ -51,7 +49,7 @@ def test_mutations_are_independent(rule):
 
 
 def test_perturb_steps_reflects_and_sometimes_draws_afresh():
-    space = {"x": Range(1e-5, 1.0, log=True)}
+    space = {"x": Range(1e-5, 1.0, "log")}
     steps = np.log10(mutate({"x": 1e-3}, space, resample=0.0)["x"]) + 3
     assert (steps.min(), steps.max()) == pytest.approx((-1, 1), abs=0.01)
     assert np.log10(mutate({"x": 1.0}, space, resample=0.0)["x"]).mean() == pytest.approx(-0.5, abs=0.03)
@@ -81,8 +79,13 @@ def test_small_integers_move(rule, value, expected):
     assert 0.03 < (moved != value).mean() < 0.5
 
 
-def test_discount_g_stands_for_the_discount():
-    assert with_derived({"discount_g": jnp.log(100.0)})["discount"] == pytest.approx(0.99)
+@pytest.mark.parametrize("rule", ["perturb", "scale"])
+def test_a_discount_is_drawn_and_moved_by_the_log_of_its_horizon(rule):
+    space = {"discount": Range(0.9, 0.999, "horizon")}
+    drawn = jax.vmap(lambda key: sample(key, space))(KEYS)["discount"]
+    np.testing.assert_allclose(np.quantile(1 / (1 - drawn), [0, 0.5, 1]), [10, 100, 1000], rtol=0.1)
+    horizons = 1 / (1 - mutate({"discount": 0.99}, space, rule, resample=0.0)["discount"])
+    assert (horizons.min(), horizons.max()) == pytest.approx((100**0.8, 100**1.2), rel=0.02)
 
 
 @pytest.mark.parametrize(("size", "count"), [(1, 0), (2, 1), (7, 1), (8, 2), (13, 3)])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import KEY
 
-from evorl_ext.config.strategies import STRATEGIES
-from evorl_ext.search.exploit import half_truncation
+from evorl_ext.config.evolution import STRATEGIES
+from evorl_ext.search.pbt import half_truncation
 from evorl_ext.search.strategies import Strategy, cost_of
 
 LIKE = {"w": jnp.zeros(8)}

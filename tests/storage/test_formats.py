@@ -1,5 +1,6 @@
-"""Migrations, and the current format's stored runs. Those of released formats are pinned in tests/released."""
+"""Migrations, and the stored runs of each format. tests/released has more on format 1."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -12,15 +13,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 import evorl_ext
 from evorl_ext.reporter import Reporter
 from evorl_ext.storage import arrays
-from evorl_ext.storage.migrations import migrate
+from evorl_ext.storage.folder import FORMAT_VERSION
+from evorl_ext.storage.migrations import current_state
 from evorl_ext.storage.starts import StoredStart
 
 NAMES = ["sac", "flash", "rebrac", "iql", "bc", "own", "race", "ppo", "log", "tuned", "ga", "es"]
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_this_formats_runs_open(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(unpack_stored(tmp_path))
+@pytest.mark.parametrize(("name", "version"), [*itertools.product(NAMES, (2, 3)), ("groups", 3)])
+def test_a_stored_run_opens_exports_and_resumes(name, version, tmp_path, monkeypatch):
+    monkeypatch.chdir(unpack_stored(tmp_path, version))
+    if version < FORMAT_VERSION or name == "groups":  # tests/export has the current format's
+        assert evorl_ext.load_run(f"{name}-finished", trust=True).export("policy.onnx").is_file()
     policy = evorl_ext.load_policy(f"{name}-finished", trust=True)
     obs = np.linspace(-1, 1, policy.obs_dim)
     assert np.ravel(policy(obs, policy.reset(KEY))[0]) == pytest.approx(
@@ -36,8 +40,10 @@ def test_this_formats_runs_open(name, tmp_path, monkeypatch):
         assert ours["fitness"] == pytest.approx(theirs["fitness"], rel=0.05)
 
 
-def test_a_run_in_shards_opens_and_goes_on_like_a_whole_one(tmp_path):
-    run, whole = unpack_stored(tmp_path, "2-sharded") / "sharded", unpack_stored(tmp_path) / "sac-finished"
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_run_in_shards_opens_and_goes_on_like_a_whole_one(version, tmp_path):
+    run = unpack_stored(tmp_path, f"{version}-sharded") / "sharded"
+    whole = unpack_stored(tmp_path, version) / "sac-finished"
     for member in (0, 1, 2, None):
         ours, theirs = (evorl_ext.load_policy(own, member)([1.0, 0.0, 0.5])[0] for own in (run, whole))
         assert_allclose(ours, theirs, atol=1e-4)
@@ -69,11 +75,11 @@ def test_a_run_of_version_1_goes_on_as_it_would_have(name, tmp_path, monkeypatch
 
 def test_observation_statistics_and_both_critics_keep_their_arrays(tmp_path):
     about, (state,) = arrays.read(unpack_stored(tmp_path, 1) / "rebrac-unfinished/checkpoints/3", "state")
-    migrated = migrate(state | {"members.agent.obs.mean": np.ones(3)}, about)
-    assert migrated["members.agent.obs_stats.mean"].tolist() == [1, 1, 1]
+    migrated = current_state(about, state | {"members.agent.obs.mean": np.ones(3)})
+    assert migrated["members.main.agent.obs_stats.mean"].tolist() == [1, 1, 1]
     for i in range(2):
         old = state[f"members.agent.critics.{i}.adam.nu.dense0.kernel"]
-        assert migrated[f"members.agent.critics.opt_state.0.nu.{i}.dense0.kernel"] is old
+        assert migrated[f"members.main.agent.critics.opt_state.0.nu.{i}.dense0.kernel"] is old
 
 
 def test_a_history_reads_by_identity_when_the_population_shrinks(tmp_path):
@@ -96,3 +102,13 @@ def test_a_history_reads_by_identity_when_the_population_shrinks(tmp_path):
     assert run.history.query("round == 5")["fitness"].tolist() == lines[4]["fitness"][::2]
     assert run.schedule["member"].tolist() == [1, 1, 0, 0, 0]
     assert evorl_ext.report(run).is_file()
+
+
+def test_a_hyperparameter_that_is_newer_than_a_run_takes_its_fixed_value(tmp_path):
+    run = unpack_stored(tmp_path) / "sac-unfinished"
+    about, trees = arrays.read(run / "checkpoints/3", "state", "policies")
+    del trees[0]["hyperparams.tau"]
+    shutil.rmtree(run / "checkpoints/3")
+    arrays.write(run / "checkpoints/3", dict(zip(("state", "policies"), trees, strict=True)), about)
+    resumed = evorl_ext.resume(run, ["population.devices=1"], quiet=True)
+    assert resumed.history["tau"].tolist() == pytest.approx([resumed.config["agent"]["tau"]] * 15)

@@ -7,10 +7,9 @@ from helpers import KEY, Counter, unit_scaling
 
 from evorl_ext.agents import IQL, SAC, ReBRAC
 from evorl_ext.buffers.offline import OfflineBuffer
-from evorl_ext.workflows.collect import collect
-from evorl_ext.workflows.offline import OfflineTrainer
-from evorl_ext.workflows.online import OnlineTrainer
-from evorl_ext.workflows.trainer import Task
+from evorl_ext.workflows.online import ReplayTrainer
+from evorl_ext.workflows.recording import collect
+from evorl_ext.workflows.trainer import OfflineTrainer, Task
 
 SMALL = {"discount": 0.5, "tau": 0.1}
 OBS, ACTION = jnp.zeros((1, 2)), jnp.zeros((1, 1))
@@ -34,10 +33,10 @@ class OneState(Counter):
 def test_online(critic, terminates, q):
     agent, task = SAC(2, 1, hidden_sizes=(16,), critic=critic, num_bins=21, differentiable=False), Task(unit_scaling())
     hyperparams = SAC.Hyperparams(n_step=3, scale_rewards=False, log_alpha=-20, peak_lr=1e-2, decay_steps=600, **SMALL)
-    trainer = OnlineTrainer(
+    trainer = ReplayTrainer(
         agent,
-        OneState(terminates),
         600,
+        OneState(terminates),
         32,
         2,
         updates_per_step=1,
@@ -49,7 +48,7 @@ def test_online(critic, terminates, q):
 
     def train():
         member, steps = trainer.init(KEY, hyperparams, task)
-        buffer = trainer.share(trainer.empty_buffer(), steps[None], jnp.array([True]))
+        buffer = trainer.shared_buffer().add(steps[None], jnp.array([True]))
         state = trainer.train(KEY, member, hyperparams, task, buffer)[0].agent
         return agent.q_values(state.critics.variables, OBS, ACTION, hyperparams)
 
@@ -61,7 +60,7 @@ def test_online(critic, terminates, q):
 )
 def test_offline(cls, values):
     agent, hyperparams = cls(2, 1, hidden_sizes=(16,)), cls.Hyperparams(critic_lr=1e-2, **SMALL, **values)
-    trainer = OfflineTrainer(agent, 600, 32, lambda _: hyperparams)
+    trainer = OfflineTrainer(agent, 600, 32, typed=lambda _: hyperparams)
 
     @jax.jit
     def train(task):

@@ -4,8 +4,8 @@ import pytest
 from helpers import KEY, Dial, Target, unit_scaling
 
 from evorl_ext.buffers.offline import OfflineBuffer
-from evorl_ext.workflows.collect import collect
 from evorl_ext.workflows.ope.fqe import FQE, FQEInputs
+from evorl_ext.workflows.recording import collect
 from evorl_ext.workflows.trainer import Task
 
 

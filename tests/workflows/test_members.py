@@ -34,9 +34,9 @@ def start(name):
 @functools.cache
 def trained_alone(name):
     """Each member's round by plain calls, with no population layer."""
-    state, train = start(name), jax.jit(build(name, "population.devices=1")[0].trainer.train)
+    state, train = start(name), jax.jit(build(name, "population.devices=1")[0].groups[0].trainer.train)
     keys = [jax.random.fold_in(Stream.TRAIN.key(KEY), i) for i in range(3)]
-    members = [take((state.members, state.hyperparams), i) for i in range(3)]
+    members = [take((state.members["main"], state.hyperparams), i) for i in range(3)]
     return [
         train(key, *member, state.inputs.task, state.buffer)[0].agent for key, member in zip(keys, members, strict=True)
     ]
@@ -52,9 +52,10 @@ def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, de
         state = jax.device_put(state, population.shardings(state))
     state, _ = jax.jit(workflow.step)(state)
     for i, alone in enumerate(trained_alone(name)):
-        assert_allclose(flat(take(jax.device_get(state.members.agent), i)), flat(alone), rtol=1e-4, atol=1e-4)
+        assert_allclose(flat(take(jax.device_get(state.members["main"].agent), i)), flat(alone), rtol=1e-4, atol=1e-4)
         assert (
-            np.abs(flat(alone.actor.variables) - flat(take(start(name).members.agent.actor.variables, i))).max() > 2e-4
+            np.abs(flat(alone.actor.variables) - flat(take(start(name).members["main"].agent.actor.variables, i))).max()
+            > 2e-4
         )
 
 

@@ -10,21 +10,24 @@ from helpers import KEY, Dial, Target, flat, unit_scaling
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evorl_ext.population.layout import Population
+from evorl_ext.search.pbt import PBT
+from evorl_ext.search.scheduler import Grid
 from evorl_ext.search.space import Choices, Range
-from evorl_ext.trees import take
+from evorl_ext.workflows.decisions import SearchInputs
 from evorl_ext.workflows.fitness import EpisodeFitness
-from evorl_ext.workflows.online import OnlineTrainer
-from evorl_ext.workflows.pbt import PBT, PBTInputs
+from evorl_ext.workflows.group import Group
+from evorl_ext.workflows.online import ReplayTrainer
+from evorl_ext.workflows.search import Search
 from evorl_ext.workflows.trainer import Task
 
 SIZE, ENVS, STEPS = 5, 2, 3
 INDEX = np.arange(SIZE)
 
 
-def make_workflow(layout="map", devices=2, exploit="truncation", size=SIZE):
+def make_workflow(layout="map", devices=2, size=SIZE):
     env = Target(max_steps=4)
-    trainer = OnlineTrainer(Dial(), env, STEPS, 4, ENVS, updates_per_step=1, random_steps=1, buffer_size=500)
-    return PBT(trainer, EpisodeFitness(env, 2), Population.create(size, layout, devices), exploit)
+    trainer = ReplayTrainer(Dial(), STEPS, env, 4, ENVS, updates_per_step=1, random_steps=1, buffer_size=500)
+    return Search((Group("main", trainer, EpisodeFitness(env, 2)),), Population.create(size, layout, devices))
 
 
 @functools.cache
@@ -33,11 +36,12 @@ def compiled(**setup):
     return jax.jit(workflow.init), jax.jit(workflow.step)
 
 
-def run(rounds, poison=(0,) * SIZE, key=KEY, low=-1.0, warmup=0, space=None, **setup):
+def run(rounds, poison=(0,) * SIZE, key=KEY, low=-1.0, warmup=0, space=None, copies=True, **setup):
     init, step = compiled(**setup)
     fixed = {"discount": np.float32(0.9), "poison": np.float32(poison)}
     space = {"aim": Range(np.float32(low), np.float32(1))} | (space or {})
-    states, history = [init(key, PBTInputs(Task(unit_scaling()), fixed, space, np.int32(warmup)))], []
+    scheduler = PBT(np.float32(0.2), np.int32(warmup)) if copies else Grid()
+    states, history = [init(key, SearchInputs(Task(unit_scaling()), scheduler, fixed, space))], []
     for _ in range(rounds):
         state, metrics = step(states[-1])
         states.append(state)
@@ -58,20 +62,22 @@ def test_logged_hyperparameters_are_those_that_earned_the_fitness():
 
 def test_a_copy_takes_the_agent_and_keeps_its_key_and_environments():
     states, (first, second) = run(2)
-    alone_states, (_, alone) = run(2, exploit="none")
+    alone_states, (_, alone) = run(2, copies=False)
     copied = first.parent != INDEX
     assert np.flatnonzero(copied).tolist() == [first.fitness.argmin()]
-    assert_array_equal(states[2].members.agent["tag"][:SIZE], np.asarray(states[1].members.agent["tag"])[first.parent])
+    assert_array_equal(
+        states[2].members["main"].agent["tag"][:SIZE], np.asarray(states[1].members["main"].agent["tag"])[first.parent]
+    )
     assert_array_equal(second.hyperparams["variant"], first.parent)
     assert_array_equal(second.hyperparams["aim"] != first.hyperparams["aim"][first.parent], copied)
-    assert_array_equal(states[2].members.worker.envs.obs, alone_states[2].members.worker.envs.obs)
+    assert_array_equal(states[2].members["main"].worker.envs.obs, alone_states[2].members["main"].worker.envs.obs)
     assert_array_equal(second.losses["noise"], alone.losses["noise"])
     assert len(set(second.losses["noise"]) | set(first.losses["noise"])) == 2 * SIZE
 
 
 def test_nobody_is_copied_during_warm_up_or_without_exploit():
     assert [(m.parent != INDEX).any() for m in run(4, warmup=2)[1]] == [False, False, True, True]
-    _, history = run(3, exploit="none", poison=(0, 1, 0, 0, 0))
+    _, history = run(3, copies=False, poison=(0, 1, 0, 0, 0))
     assert all((metrics.parent == INDEX).all() for metrics in history)
     assert_array_equal(history[0].hyperparams["aim"], history[-1].hyperparams["aim"])
 
@@ -83,7 +89,7 @@ def test_diverged_members_are_replaced_and_never_reach_the_buffer(poison):
     assert set(first.parent) <= {1, 4}
     assert not second.diverged.any()
     assert [int(state.buffer.size) for state in states] == np.cumsum([SIZE, 2 * STEPS, SIZE * STEPS]).dot(ENVS).tolist()
-    assert np.isfinite(flat((states[2].buffer, states[2].members.agent))).all()
+    assert np.isfinite(flat((states[2].buffer, states[2].members["main"].agent))).all()
 
 
 @pytest.mark.parametrize(("layout", "devices"), [("vmap", 1), ("map", 1), ("vmap", 4)])
@@ -136,15 +142,8 @@ def test_the_four_functions_of_a_round_are_the_step():
     assert chosen.parent.tolist() == [0, 3, 2, 3, 4]
 
 
-def test_a_member_is_the_same_member_in_another_row_of_a_smaller_population():
-    (_, state, _), (_, whole) = run(2, exploit="none")
-    rows = np.array([4, 1])
-    kept = {name: take(getattr(state, name), rows) for name in ("members", "identity", "hyperparams", "fitness")}
-    _, metrics = compiled(exploit="none", size=2)[1](
-        jax.device_put(
-            state._replace(parent=np.int32([0, 1]), **kept),
-            jax.sharding.NamedSharding(state.fitness.sharding.mesh, jax.P()),
-        )
-    )
-    assert metrics.identity.tolist() == [4, 1]
-    assert_array_equal(metrics.losses["noise"], whole.losses["noise"][rows])
+def test_a_member_draws_the_same_numbers_in_another_row():
+    (_, state, _), (_, usual) = run(2, copies=False)
+    _, moved = compiled()[1](state._replace(seated=state.seated[::-1]))
+    assert_array_equal(moved.losses["noise"], usual.losses["noise"])
+    assert_array_equal(moved.fitness, usual.fitness)

@@ -10,36 +10,32 @@ from jax.flatten_util import ravel_pytree
 
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Policy
-from evorl_ext.population.layout import Population
 from evorl_ext.search.strategies import Strategy
 from evorl_ext.trees import Tree, all_finite, repeat, select
-from evorl_ext.workflows.evolution.rollout import Result, Rollout
-from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.evolution.base import Evolution, EvolutionMetrics, EvolutionState, Individual
+from evorl_ext.workflows.evolution.rollout import LEAST_STEPS, Result, Settings
 from evorl_ext.workflows.keys import Stream
 
 
-class Search(NamedTuple):
+class Distribution(NamedTuple):
     strategy: Tree
     stats: Moments  # one set for the population
 
 
 @dataclass(frozen=True)
-class EvolutionStrategy:
-    rollout: Rollout
-    population: Population
+class EvolutionStrategy(Evolution):
     strategy: Strategy
 
     def init(self, key: jax.Array, inputs: Settings) -> EvolutionState:
         origin, stats = self.rollout.first_weights(inputs)
-        search = Search(self.strategy.init(Stream.INIT.key(key), origin, inputs), stats)
+        search = Distribution(self.strategy.init(Stream.INIT.key(key), origin, inputs), stats)
         members = Individual(repeat(origin, self.population.slots))
         fitness = jnp.zeros(self.population.size, jnp.float32)
         return self.population.pin(EvolutionState(key, jnp.int32(0), members, fitness, search, inputs))
 
-    def propose(self, state: EvolutionState) -> Policy:
-        """Each slot's member that the next `step` samples, for the host to play."""
+    def propose(self, state: EvolutionState) -> tuple[Policy, jax.Array | None]:
         members = self._members(self._ask(state)[0])
-        return jax.vmap(self.rollout.policy, (0, None))(members.params, state.search.stats)
+        return jax.vmap(self.rollout.policy, (0, None))(members.params, state.search.stats), None
 
     def step(self, state: EvolutionState, played: Result | None = None) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: sample, roll out unless the members have been `played`, and move the distribution."""
@@ -50,22 +46,25 @@ class EvolutionStrategy:
         fitness, steps, seen = population.members(population.map(self._live, (members.params, played), shared))
         search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
         state = state._replace(
-            round=state.round + 1, members=members, fitness=fitness, search=Search(search, stats.merge(seen.pooled()))
+            round=state.round + 1,
+            members=members,
+            fitness=fitness,
+            search=Distribution(search, stats.merge(seen.pooled())),
         )
         return population.pin(state), EvolutionMetrics(fitness, jnp.arange(population.size, dtype=jnp.int32), steps)
 
     @property
     def finalist_numbers(self) -> np.ndarray:
-        """The member in each row of `finalists`. The mean has the number after the samples', and padding -1."""
+        """The mean has the number after the samples', and padding -1."""
         numbers = self.population.numbers.reshape(self.population.mesh.size, -1)
         return np.append(np.pad(numbers, ((0, 0), (0, 1)), constant_values=-1).ravel()[:-1], self.population.size)
 
     def finalists(self, state: EvolutionState) -> Individual:
-        """Those from whom the winner is chosen: each device's last samples, then the distribution's mean."""
+        """Each device's last samples, then the distribution's mean."""
         population = self.population
         means = repeat(self.strategy.mean(state.search.strategy, self._origin(), state.inputs), population.mesh.size)
         params = population.on_each_device(
-            lambda *own: jax.tree.map(lambda *rows: jnp.concatenate(rows), *own), state.members.params, means
+            lambda *trees: jax.tree.map(lambda *rows: jnp.concatenate(rows), *trees), state.members.params, means
         )
         return Individual(params, repeat(state.search.stats, len(self.finalist_numbers)))
 

@@ -8,20 +8,17 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from evorl_ext.networks.policy import Policy
-from evorl_ext.population.layout import Population
-from evorl_ext.search.exploit import half_truncation
+from evorl_ext.search.pbt import half_truncation
 from evorl_ext.trees import Tree, all_finite, repeat
-from evorl_ext.workflows.evolution.rollout import Result, Rollout
-from evorl_ext.workflows.evolution.state import LEAST_STEPS, EvolutionMetrics, EvolutionState, Individual, Settings
+from evorl_ext.workflows.evolution.base import Evolution, EvolutionMetrics, EvolutionState, Individual
+from evorl_ext.workflows.evolution.rollout import LEAST_STEPS, Result, Settings
 from evorl_ext.workflows.keys import Stream
 
 
 @dataclass(frozen=True)
-class GeneticAlgorithm:
+class GeneticAlgorithm(Evolution):
     """Its `search` state is each member's parent."""
 
-    rollout: Rollout
-    population: Population
     env_transfer: bool = False
     mem_transfer: bool = False
     fit_transfer: bool = False
@@ -41,11 +38,10 @@ class GeneticAlgorithm:
         members, fitness = repeat(first, population.slots), jnp.zeros(population.size, jnp.float32)
         return population.pin(EvolutionState(key, jnp.int32(0), members, fitness, parent, inputs))
 
-    def propose(self, state: EvolutionState) -> Policy:
-        """Each slot's member that the next `step` makes, for the host to play."""
+    def propose(self, state: EvolutionState) -> tuple[Policy, jax.Array | None]:
         keys, parents = self._parents(state)
         mutated = jax.vmap(_mutated, (0, 0, None))(keys, parents.params, state.inputs["mutation_std"])
-        return jax.vmap(self.rollout.policy)(mutated, parents.stats)  # type: ignore[arg-type]
+        return jax.vmap(self.rollout.policy)(mutated, parents.stats), parents.hidden  # type: ignore[arg-type]
 
     def step(self, state: EvolutionState, played: Result | None = None) -> tuple[EvolutionState, EvolutionMetrics]:
         """One generation: copy, mutate, roll out unless the members have been `played`, and choose the next copies."""
@@ -58,11 +54,10 @@ class GeneticAlgorithm:
 
     @property
     def finalist_numbers(self) -> np.ndarray:
-        """The member in each row of `finalists`; padding is -1."""
         return self.population.numbers
 
     def finalists(self, state: EvolutionState) -> Individual:
-        """Those from whom the winner is chosen: the last population."""
+        """The last population."""
         return Individual(state.members.params, state.members.stats)
 
     def _parents(self, state: EvolutionState) -> tuple[jax.Array, Individual]:

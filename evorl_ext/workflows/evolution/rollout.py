@@ -24,8 +24,11 @@ from evorl_ext.networks.recurrent import (
 )
 from evorl_ext.spaces import Box, ObsSpec, bounds, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, select, take
-from evorl_ext.workflows.evolution.state import START, Settings
+from evorl_ext.workflows.collector import first_carry, play
 
+Settings = dict[str, Any]  # the run's inputs, such as `mutation_std`
+LEAST_STEPS = "least_steps"  # an optional input: see `run_episodes`
+START = "start"  # another: the `Weights` to begin from
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
 _MOST_AHEAD = 100_000  # numbers of noise that are drawn before the loop
 _SMALL = 16  # numbers in a state whose step costs little more than a turn of the loop, and little to compile
@@ -35,7 +38,7 @@ class Result(NamedTuple):
     fitness: jax.Array
     steps: jax.Array
     seen: Moments  # of this rollout's observations alone
-    env: EnvState  # where each lane stopped
+    env: EnvState | None  # where each lane stopped
     hidden: jax.Array
 
 
@@ -54,13 +57,14 @@ class _Lane(NamedTuple):
 class Rollout:
     """Each of `lanes` environments runs one episode or, with `steps`, that many steps through resets."""
 
-    env: Any  # a simulator on the host gives only its spaces
+    env: Any
     network: RecurrentNet
     lanes: int = 1
     steps: int | None = None
     score: Literal["per_episode", "total"] = "per_episode"
     # The user's fitness. The lanes are still played, for the observations' statistics.
     judge: Callable[[jax.Array, Policy], Any] | None = None
+    on_host: bool = False  # the simulator or the judge cannot be compiled
 
     def policy(self, params: Tree, stats: Moments) -> Policy:
         actions, spec = self.env.actions, self.env.obs_spec
@@ -73,6 +77,9 @@ class Rollout:
 
     def first_weights(self, inputs: Settings) -> Weights:
         return inputs.get(START) or Weights(self.network.create(self.env.obs_dim), Moments.empty((self.env.obs_dim,)))
+
+    def count_weights(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.first_weights, {}).params))
 
     def first_states(self, key: jax.Array) -> EnvState:
         """As (lane, episode). All members start their k-th episode alike, and nobody resets in the loop."""
@@ -128,6 +135,34 @@ class Rollout:
             fitness = jnp.asarray(self.judge(key, policy), jnp.float32)
         return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
 
+    def play_on_host(self, key: jax.Array, policies: Policy, hidden: np.ndarray | None) -> Result:
+        """The same for all members at once, whose arrays have a row each."""
+        keys = self.env.episode_keys(key, self.lanes)
+        memory = first_carry(policies, keys.policy)
+        hidden = np.array(memory.hidden if hidden is None else hidden)
+        total, steps, episodes = np.zeros((3, *hidden.shape[:2]))
+        seen: list[list[np.ndarray]] = [[] for _ in hidden]
+        for at, moments, _ in play(
+            self.env, policies, keys, self.steps, memory._replace(hidden=hidden.copy()), _forget
+        ):
+            has_ended = True
+            for _, running, obs, _, outcome, carry in moments:
+                total[at] += np.where(running, outcome.reward, 0)
+                steps[at] += running
+                episodes[at] += running & has_ended
+                has_ended = outcome.done
+                kept = carry.hidden if self.steps is None else np.where(has_ended[..., None], 0, carry.hidden)
+                hidden[at] = np.where(running[..., None], kept, hidden[at])
+                for rows, member_obs, is_running in zip(seen[at[0]], obs, running, strict=True):
+                    rows.append(member_obs[is_running])
+        fitness = np.mean(total / episodes if self.score == "per_episode" else total, axis=1)
+        if self.judge is not None:
+            fitness = np.array([self.judge(key, take(policies, member)) for member in range(len(hidden))])
+        tables = [np.concatenate(rows, dtype=np.float64) for rows in seen]
+        moments = zip(*((len(table), table.mean(axis=0), table.var(axis=0)) for table in tables), strict=True)
+        stats = Moments(*(np.array(column, np.float32) for column in moments))  # type: ignore[arg-type]
+        return Result(fitness.astype("f"), steps.sum(axis=1).astype("i"), stats, None, hidden)  # type: ignore[arg-type]
+
     def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState, noise: jax.Array | None) -> _Lane:
         if noise is None:
             action, memory = policy(lane.env.obs, lane.memory)
@@ -155,3 +190,7 @@ class Rollout:
         memory = memory._replace(hidden=jnp.where(lane.running, memory.hidden, lane.memory.hidden))
         sums = if_running("seen", "total", "steps")
         return counted._replace(env=env, memory=memory, running=lane.running & ~outcome.done, **sums)
+
+
+def _forget(memory: Memory) -> Memory:
+    return memory._replace(hidden=jnp.zeros_like(memory.hidden))

@@ -1,0 +1,1 @@
+"""A resolved config in, and the objects that it describes out."""

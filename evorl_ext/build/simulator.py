@@ -1,0 +1,119 @@
+"""Makes a config's simulator, and fits a saved policy to one."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext import plugins
+from evorl_ext.config.run import PBTRunConfig, RunConfig, baseline_episodes
+from evorl_ext.envs.host import HostEnv, WorkerOptions
+from evorl_ext.envs.make import make_simulator
+from evorl_ext.envs.simulator import Simulator
+from evorl_ext.errors import InputError, argument
+from evorl_ext.networks.normalize import Scaling
+from evorl_ext.networks.policy import Policy, choices_of
+from evorl_ext.population.devices import usable_cores
+from evorl_ext.reporter import Reporter
+from evorl_ext.spaces import Box, action_dim, beyond, bounds, policy_dtype
+from evorl_ext.workflows.baselines import Baselines, mask_of, measure_baselines
+from evorl_ext.workflows.keys import Stream
+
+_TRIED = 16  # first states
+_MOST_WORKERS = 16
+
+
+@functools.lru_cache(maxsize=32)
+def _from_a_library(name: str, options: tuple[Any, Any, Any], mask: str | None, finds_mask: bool) -> Simulator:
+    """The same object for every run, so that they can share what was traced and compiled for it."""
+    return make_simulator(name, *options, {}, mask, finds_mask)
+
+
+def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simulator | None:
+    """With a `reporter`, it is to be trained in, if the run's members gather steps."""
+    if config.env is None:
+        return None
+    options, (mask, finds_mask) = config.env_options, _mask_wanted(config)
+    shape = options.max_steps, options.backend, options.hide_obs
+    if not (options.kwargs or config.env.startswith((plugins.PREFIX, "gymnasium:"))):
+        return _from_a_library(config.env, shape, mask, finds_mask)
+    obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
+    simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys)
+    if isinstance(simulator, HostEnv):
+        if (left_out := getattr(simulator, "left_out", None)) and reporter is not None:
+            reporter.note(
+                f"{simulator.name} is used without {', '.join(left_out)}, so scores and policies are in its own units. "
+                "agent.normalize_obs=true normalises observations within the policy."
+            )
+        simulator.is_trained_in = reporter is not None and config.gathers
+        count = options.workers if simulator.is_trained_in else options.workers or 0
+        cores = min(usable_cores(), _MOST_WORKERS)
+        simulator.worker_options = WorkerOptions(count, cores, options.timeout, (reporter or Reporter()).note)
+    return simulator
+
+
+def _mask_wanted(config: RunConfig) -> tuple[str | None, bool]:
+    """The agents' mask, and whether they can take one and were told nothing. A dataset may lack the simulator's."""
+    if not isinstance(config, PBTRunConfig):
+        return None, False
+    agents = [group.agent for group in config.all_groups.values()]
+    is_open = all("action_mask" in type(agent).model_fields.keys() - agent.model_fields_set for agent in agents)
+    mask = next((name for agent in agents if (name := getattr(agent, "action_mask", None))), None)
+    return mask, is_open and config.data.path is None
+
+
+def with_mask_of(config: PBTRunConfig, simulator: Simulator, reporter: Reporter) -> PBTRunConfig:
+    """With the mask that the simulator was found to give, so that `config.yaml` names it."""
+    if simulator.mask_name is None or not _mask_wanted(config)[1]:
+        return config
+    reporter.note(
+        f"The simulator gives an {simulator.mask_name}, so only legal actions are taken. The policy takes it as a part "
+        f"of each observation: {', '.join(simulator.obs_spec.names)}."
+    )
+    return config.with_agents(action_mask=simulator.mask_name)
+
+
+def check_first_masks(simulator: Simulator) -> None:
+    if (mask := mask_of(simulator)) is None:
+        return
+    if mask.stuck(simulator.open_batch(simulator.episode_keys(jax.random.key(0), _TRIED).first).obs).any():
+        raise InputError(
+            f"agent.action_mask: '{simulator.mask_name}' allows no action at the start of an episode. "
+            "It must be above 0 for each legal action."
+        )
+
+
+def baselines_of(config: RunConfig, simulator: Simulator) -> Baselines:
+    key = Stream.TEST.key(jax.random.key(config.seed))
+    return measure_baselines(simulator, key, baseline_episodes(config.fitness.test_episodes))
+
+
+def fitted(policy: Policy, env: Simulator, name: str) -> Policy:
+    """The policy, if it can act in `env`."""
+    ours, theirs = policy.obs_spec, env.obs_spec
+    shown = [spec for spec in (ours, theirs) if spec and (spec.names or spec.needs_encoding)]
+    if len({tuple(spec.form.items()) for spec in shown}) > 1:
+        raise InputError(f"{argument('env')}: the policy observes {ours}, and {name} gives {theirs}.")
+    try:
+        action = jax.eval_shape(
+            policy, jax.ShapeDtypeStruct((env.obs_dim,), np.float32), policy.reset(jax.random.key(0))
+        )[0]
+    except InputError as error:
+        raise InputError(f"{argument('env')}: the policy does not fit {name}. {error}") from None
+    continuous, options = isinstance(env.actions, Box), choices_of(policy)
+    if action.size != action_dim(env.actions) or options != env.actions.counts:
+        raise InputError(f"{argument('env')}: the policy's actions are not of the kind or size that {name} takes.")
+    if not continuous:  # options are counted from where this environment counts them
+        return replace(policy, scaling=Scaling(*policy.scaling[:2], *bounds(env.actions)))
+    if policy.scaling.action_low is not None:
+        (low, high), (least, most) = map(np.ravel, policy.scaling[2:]), bounds(env.actions)
+        if (outside := np.flatnonzero(beyond(low, high, env.actions))).size:
+            at = outside[0]
+            raise InputError(
+                f"{argument('env')}: the policy's action {at} goes from {low[at]:g} to {high[at]:g}, and {name} takes "
+                f"{least[at]:g} to {most[at]:g}. They may be in other units. Wrap the simulator so that it takes the "
+                "policy's range, as gymnasium.wrappers.RescaleAction does."
+            )
+    return replace(policy, action_dtype=policy_dtype(env.actions))

@@ -1,0 +1,144 @@
+"""The live instances of a `HostEnv` in one process. It imports no JAX, so that a worker starts quickly."""
+
+import random
+import time
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.random import mtrand
+
+from evorl_ext.errors import InputError, SimulatorError
+from evorl_ext.spaces import bounds
+
+Slot = tuple[str, int]  # a batch's name, and a row of it
+_FRAMES = 3  # of the simulator's own traceback
+_TIMED_STEPS, _TIMED_SECONDS = 20, 0.5
+
+
+class GlobalRandom:
+    """One instance's share of numpy's and Python's global generators, which are its own inside `with`.
+
+    So its episodes do not depend on which other instances step in the same process. Use it within `restored`.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._numpy, self._python_seed = np.random.MT19937(seed), seed
+
+    def __enter__(self) -> None:
+        mtrand.set_bit_generator(self._numpy)
+        random.seed(self._python_seed)  # four times as quick as keeping its whole state
+
+    def __exit__(self, *_: object) -> None:
+        self._python_seed = random.getrandbits(64)
+
+
+@contextmanager
+def restored() -> Iterator[None]:
+    """The program gets its own global generators back."""
+    of_numpy, of_python = mtrand.get_bit_generator(), random.getstate()
+    try:
+        yield
+    finally:
+        mtrand.set_bit_generator(of_numpy)
+        random.setstate(of_python)
+
+
+class _Instance:
+    """One environment, whose observations are vectors, and whose faults name their step."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self.simulator, self._time = env, env.take_instance(), 0
+        self._random = GlobalRandom(0)
+
+    def reset(self, seed: int | None) -> np.ndarray:
+        self._time = 0
+        if seed is not None:
+            self._random = GlobalRandom(seed)
+        try:
+            with self._random:
+                obs = self._env.flatten(self._env.start(self.simulator, seed))
+            if self._env.is_stuck(obs):
+                raise InputError(f"Its mask '{self._env.mask_name}' allows no action at the start of an episode.")
+            return self._finite("an observation", obs)
+        except Exception as error:
+            raise self._fault(error, "its reset") from error
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
+        env, self._time = self._env, self._time + 1
+        try:
+            with self._random:
+                obs, reward, terminated, truncated, info = env.advance(self.simulator, env.native(action))
+            obs = self._finite("an observation", env.flatten(obs))
+            reward = self._finite("a reward", np.asarray(reward, float).item())
+            truncated = truncated or self._time >= env.max_steps
+            # The final observation before a time limit needs no legal action.
+            terminated = bool(terminated or (not truncated and env.is_stuck(obs)))
+            return obs, reward, terminated, bool(truncated) and not terminated, _numbers_in(info)
+        except Exception as error:
+            raise self._fault(error, f"step {self._time:,} of an episode") from error
+
+    def _finite(self, what: str, value: Any) -> Any:
+        if self._env.is_trained_in and not np.isfinite(value).all():  # in scoring alone, that member ranks last
+            raise InputError(f"It gave {what} that is NaN or infinite.")
+        return value
+
+    def _fault(self, error: Exception, where: str) -> SimulatorError:
+        said = str(error)
+        if not isinstance(error, InputError):
+            frames = traceback.format_tb(error.__traceback__, -_FRAMES)
+            said = f"\n{''.join(frames)}{type(error).__name__}: {error}\n"
+        return SimulatorError(f"{self._env.name} failed at {where}. {said}")
+
+
+def _numbers_in(info: Any) -> dict[str, float]:
+    if not isinstance(info, Mapping):
+        return {}
+    return {name: float(value) for name, value in info.items() if isinstance(value, int | float | np.number | np.bool_)}
+
+
+class Instances:
+    """Each is made when its slot is first reset. `reset` and `step` give a row and some extras for each slot."""
+
+    def __init__(self, env: Any, made: int = 0) -> None:
+        """So many are `made` at once, which shows that this process can."""
+        self._env, self._made = env, {("episodes", row): _Instance(env) for row in range(made)}
+
+    @restored()
+    def reset(self, slots: list[Slot], seeds: np.ndarray) -> tuple[np.ndarray, list[dict[str, float]]]:
+        """A row is the first observation."""
+        self._made |= {slot: _Instance(self._env) for slot in slots if slot not in self._made}
+        rows = [self._made[slot].reset(int(seed)) for slot, seed in zip(slots, seeds, strict=True)]
+        return np.stack(rows), [{}] * len(slots)
+
+    @restored()
+    def step(self, slots: list[Slot], actions: np.ndarray, restarts: bool) -> tuple[np.ndarray, list[dict[str, float]]]:
+        """A row is what to act on next, the true next observation, the reward, and the two flags."""
+        size, extras = self._env.obs_dim, []
+        rows = np.empty((len(slots), 2 * size + 3))
+        for row, slot, action in zip(rows, slots, actions, strict=True):
+            next_obs, reward, terminated, truncated, numbers = self._made[slot].step(np.array(action))
+            row[size:-3], row[-3:] = next_obs, (reward, terminated, truncated)
+            row[:size] = self._made[slot].reset(None) if restarts and (terminated or truncated) else next_obs
+            extras.append(numbers)
+        return rows, extras
+
+    def sketch(self, slot: Slot) -> np.ndarray | None:
+        return self._env.sketch(self._made[slot].simulator)
+
+    def time_step(self) -> float:
+        """A step's seconds, to the nearest power of two, so that a plan seldom changes with a machine's load."""
+        middle, slots = np.mean(bounds(self._env.actions), axis=0), [("episodes", 0)]
+        action = np.floor(middle) if self._env.actions.counts else middle
+        rows, times = self.reset(slots, np.zeros(1))[0], list[float]()
+        while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:
+            start = time.perf_counter()
+            rows = self.step(slots, self._env.legal_or(action, rows[0])[None], True)[0]
+            times.append(time.perf_counter() - start)
+        return float(2 ** np.round(np.log2(np.median(times))))
+
+    def close(self) -> None:
+        for instance in self._made.values():
+            self._env.close(instance.simulator)

@@ -1,0 +1,93 @@
+"""Looks at a task and the machine, for `auto` to plan by."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from evorl_ext.build.dataset import dataset_of
+from evorl_ext.build.experiment import Loaded
+from evorl_ext.build.settle import settle
+from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
+from evorl_ext.config.layers import Overrides, Source, recipe_in
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.datasets.dataset import Dataset
+from evorl_ext.datasets.describe import why_unlearnable
+from evorl_ext.datasets.history import lag_of, with_history
+from evorl_ext.errors import InputError
+from evorl_ext.planning.plan import plan
+from evorl_ext.planning.sizes import Hardware, TaskFacts
+from evorl_ext.population.devices import request_cpu_devices
+from evorl_ext.reporter import Reporter, signs_of_life
+from evorl_ext.spaces import ObsSpec, action_dim
+
+_SETTLING = 5  # a continuing task's horizon, in times that its reward takes to forget
+_HEAVY = 512  # bytes of state; a physics engine's has more, and an equation's less
+
+
+def planned(
+    source: Source, overrides: Overrides, draft: RunConfig, notes: list[str], reporter: Reporter
+) -> tuple[RunConfig, list[str], Loaded]:
+    """The config and its notes, with what was read on the way. Only `auto` differs from its `draft`."""
+    if recipe_in(source) is None:
+        return draft, notes, Loaded()
+    request_cpu_devices(draft.population.devices or 1)
+    hardware = Hardware(jax.default_backend() != "cpu", draft.population.devices or jax.device_count())
+    dataset = None
+    if isinstance(draft, PBTRunConfig):
+        dataset = dataset_of(draft.data)
+        draft = settle(draft, dataset, Reporter())
+    env, baselines = build_simulator(draft, reporter), None
+    task = _of_env(env) if env is not None else TaskFacts(simulator=None)
+    if dataset is not None:
+        if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(dataset)):
+            raise InputError(f"Dataset {draft.data.path}: the log {flaw}")  # type: ignore[attr-defined]
+        task = _with_data(task, dataset)
+    elif env is not None:
+        draft = plan(source, overrides, task, hardware)[0]  # so a task or a budget that cannot be is refused first
+        check_first_masks(env)
+        reporter.note("Trying the task with random and constant actions ...")
+        with signs_of_life(reporter, "trying it"):
+            baselines = baselines_of(draft, env)
+        assert baselines.obs_std is not None
+        task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
+    config, notes = plan(source, overrides, task, hardware)
+    if dataset is not None and isinstance(config, PBTRunConfig) and config.data.history > dataset.about.history:
+        dataset = with_history(dataset, config.data.history)
+    return config, notes, Loaded(dataset, env, baselines)
+
+
+def _of_env(env: Any) -> TaskFacts:
+    kind, seconds = "host", 0.0
+    if env.is_compiled:
+        kind = "heavy" if env.host_stepper.physics_bytes > _HEAVY else "light"
+    elif env.is_trained_in:
+        seconds = env.measured_step_seconds
+    task = TaskFacts(env.obs_dim, action_dim(env.actions), env.actions.kind, env.max_steps, kind, step_seconds=seconds)
+    return replace(task, image_size=_image_size(env.obs_spec), options=env.actions.counts)
+
+
+def _image_size(spec: ObsSpec) -> int:
+    return sum(part.size for part in spec.parts if part.is_image)
+
+
+def _with_data(task: TaskFacts, dataset: Dataset) -> TaskFacts:
+    if task.simulator is None:
+        lengths = dataset.episode_lengths
+        horizon = int(np.percentile(lengths, 90)) if len(lengths) else len(dataset)
+        horizon = _SETTLING * _memory_of(dataset.reward) if dataset.about.continuing else horizon
+        kind = dataset.actions.kind if dataset.about.discrete else "continuous"
+        task = TaskFacts(dataset.obs_dim, dataset.action.shape[1], kind, horizon, None)
+        task = replace(task, image_size=_image_size(dataset.obs_spec))
+        task = replace(task, options=dataset.actions.counts if dataset.about.discrete else ())
+        task = replace(task, lag=0 if dataset.about.history or dataset.obs_spec.names else lag_of(dataset))
+    size = float(np.sqrt(np.mean(np.square(dataset.reward, dtype=np.float64)))) or 1.0
+    return replace(task, obs_std=dataset.obs.std(axis=0, dtype=np.float64), transitions=len(dataset), reward_size=size)
+
+
+def _memory_of(reward: np.ndarray) -> int:
+    """About the steps after which a reward says little of a later one."""
+    centred = reward[:100_000] - reward[:100_000].mean(dtype=np.float64)
+    lags = (lag for lag in (20, 50, 100) if centred[lag:] @ centred[:-lag] <= centred @ centred / np.e)
+    return next(lags, 200)

@@ -1,0 +1,199 @@
+"""Puts a search's results in the user's terms, and chooses its winner from the last round and the archive."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from evorl_ext.errors import InputError
+from evorl_ext.networks.policy import Policy
+from evorl_ext.population import cluster
+from evorl_ext.runs.results import Finalists, Results, totals
+from evorl_ext.runs.stats import sweep_table
+from evorl_ext.storage.folder import plain
+from evorl_ext.storage.history import members_of
+from evorl_ext.storage.policies import Policies
+from evorl_ext.trees import take
+from evorl_ext.workflows.decisions import SearchState
+from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.ope.estimator import is_possible
+from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE
+from evorl_ext.workflows.search import SearchMetrics
+
+_OF_THE_LAST_ROUND = 2  # candidates, beside those of the archive
+
+
+class Candidate(NamedTuple):
+    round: int  # 0 for the policy that the run started from
+    member: int
+    fitness: Any
+    group: str
+    policy: Policy
+
+
+class SearchResults(Results):
+    def lines(self, metrics: SearchMetrics) -> list[dict[str, Any]]:
+        """A line lists the members that trained."""
+        members, decision, size = np.flatnonzero(metrics.trained), metrics.decision, len(metrics.trained)
+        if metrics.parent.min() < 0 or metrics.parent.max() >= size:
+            raise InputError(f"pbt.scheduler: a parent must be from 0 to {size - 1}, and it gave {metrics.parent}.")
+        line: dict[str, Any] = {
+            "member": members,
+            "fitness": metrics.fitness[members] if self._is_ranked else [None] * len(members),
+            "parent": metrics.parent[members],
+            "diverged": members[metrics.diverged[members]],
+            **take(metrics.losses, members),
+            "fitness_steps": metrics.fitness_steps[members].sum(dtype=np.int64),
+            "hyperparams": self._decoded(take(metrics.hyperparams, members)),
+        }
+        if metrics.was_in is not None:
+            line["cut"] = np.flatnonzero(metrics.was_in & ~decision.stays)
+            if (rested := metrics.was_in & ~metrics.trained).any():
+                line["rested"] = np.flatnonzero(rested)
+        if decision.restarts is not None and decision.restarts.any():
+            line["restarted"] = np.flatnonzero(decision.restarts)
+        if self.clock.config.is_race:
+            line["spent"] = round(self.clock.share_spent(int(metrics.turns)), 6)
+        return [plain(line)]
+
+    def standing(self, state: SearchState, sharded: bool) -> Policies:
+        return self._choose(state, sharded, plays_off=False)[0]
+
+    def finish(self, state: SearchState, lines: Iterable[dict[str, Any]], sharded: bool) -> Finalists:
+        config, method = self.clock.config, self.clock.config.fitness.method
+        policies, winner, playoff = self._choose(state, sharded, plays_off=config.in_the_playoff > 0)
+        values, cuts = {}, []
+
+        def noted(line: dict[str, Any]) -> dict[str, Any]:
+            if line.get("cut"):
+                cuts.append({"round": line["round"], "members": line["cut"]})
+            if line["round"] == winner.round:  # the state's values may have changed since, on resuming
+                row = members_of(line).index(winner.member)
+                values.update({name: column[row] for name, column in line["hyperparams"].items()})
+            return line
+
+        fitness_steps, divergences = totals(map(noted, lines), "fitness_steps", int(state.round))
+        fitness, turns, codes = jax.device_get((state.fitness, state.turns, state.hyperparams))
+        if not values and winner.round == state.round:  # its line is lost
+            values = {name: column[winner.member] for name, column in self._decoded(codes).items()}
+        # The portfolio's groups share one section.
+        groups = {name: config.groups.get(name) or config.group_of({}) for name in turns}
+        agent, hyperparams = groups[winner.group].agent.name, {"group": winner.group} if config.groups else {}
+        if values:
+            known = ("group", "variant", *groups[winner.group].agent.DECLARED)
+            agent, hyperparams = groups[winner.group].agent.in_effect({k: v for k, v in values.items() if k in known})
+        steps = sum(int(turns[name]) * group.online.num_envs * group.steps_per_round for name, group in groups.items())
+        summary = {
+            "agent": agent,
+            "best_round": winner.round,
+            "best_fitness": winner.fitness if self._is_ranked and self._is_a_score(winner.fitness) else None,
+            "fitness_method": method,
+            "fitness_note": ESTIMATE_NOTE if method == "fqe" else None,
+            "hyperparams": hyperparams,
+            "searched": [name for name in config.varied if name in hyperparams],
+            "table": sweep_table(config.settings, fitness) if config.is_sweep and self._is_ranked else None,
+            "divergences": divergences,
+            "updates": sum(int(turns[name]) * group.updates_per_round for name, group in groups.items()),
+            "env_steps": config.random_steps() + steps,
+            "fitness_episodes": int(sum(turns.values())) * config.episodes_per_turn(),
+            "fitness_steps": fitness_steps,
+        }
+        if config.in_the_playoff:
+            summary["playoff"] = playoff
+        if state.decision.stays is not None:
+            is_over = self.clock.is_over(int(state.round), *self.experiment.workflow.progress(state))
+            summary |= {"cuts": cuts, "planned_rounds": config.rounds if is_over else None}
+        return Finalists(policies, plain(summary))
+
+    def _choose(
+        self, state: SearchState, sharded: bool, plays_off: bool
+    ) -> tuple[Policies, Candidate, list[dict[str, Any]]]:
+        """All policies, the winner, and its play-off. A winner from an earlier round takes its member's place."""
+        workflow, population = self.experiment.workflow, self.experiment.workflow.population
+        seated, hyperparams = population.fetch((state.seated, state.hyperparams))
+        belongs = np.array([group.has(hyperparams) for group in workflow.groups])
+        groups = [workflow.groups[place].name for place in belongs.argmax(axis=0)]
+        on_devices = self.compiler.run(workflow.policies(state))
+        if sharded:
+            rows = population.fetch_own(on_devices)
+            members = [int(seated[row]) if row < len(seated) else -1 for row in population.own_rows(population.slots)]
+        else:
+            rows, members = take(population.fetch(on_devices), np.argsort(seated)), list(range(len(seated)))
+
+        def policy_of(member: int) -> Policy:
+            policy = take(rows[groups[member]], members.index(member) if member in members else 0)
+            return cluster.sent(policy, member in members) if sharded else policy
+
+        round, fitness, archive = population.fetch((state.round, state.fitness, state.archive))
+        fittest = np.argsort(np.where(np.isnan(fitness), np.inf, -fitness), stable=True)[:_OF_THE_LAST_ROUND].tolist()
+        candidates = [Candidate(int(round), m, fitness[m], groups[m], policy_of(m)) for m in fittest]
+        for kept in [take(archive, place) for place in np.argsort(-archive.round)] if archive else ():
+            group = workflow.groups[kept.group].name
+            policy = replace(rows[group], params=kept.policies[group][0], scaling=kept.policies[group][1])
+            candidates.append(Candidate(int(kept.round), int(kept.member), kept.fitness, group, policy))
+        candidates = [candidate for candidate in candidates if np.isfinite(candidate.fitness)] or candidates[:1]
+
+        scores, playoff = [candidate.fitness for candidate in candidates], []
+        if plays_off and self.scorer is not None:
+            candidates = self._with_the_start(candidates, rows)
+            playoff = [
+                {"round": c.round, "member": c.member} | self.scorer.score(c.policy, Stream.PLAYOFF) for c in candidates
+            ]
+            scores = list(cluster.leaders(np.array([entry["mean_return"] for entry in playoff], np.float32)))
+        winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
+
+        def put(by_member: np.ndarray, winners: np.ndarray) -> None:
+            by_member[np.equal(members, winner.member)] = winners
+
+        jax.tree.map(put, rows[winner.group], winner.policy)
+        groups[winner.member] = winner.group
+        return Policies(rows, groups, winner.member, winner.policy, members if sharded else None), winner, playoff
+
+    def _with_the_start(self, candidates: list[Candidate], rows: dict[str, Policy]) -> list[Candidate]:
+        """A policy that the run started from is held against the fittest."""
+        origins = self.experiment.inputs_for(self.clock.config, None).origins
+        if not origins:
+            return candidates
+        group, start = next(iter(origins.items()))
+        like = take(rows[group], 0)
+        scaling = like.scaling._replace(obs_mean=start.scaling.obs_mean, obs_std=start.scaling.obs_std)
+        first = replace(like, params=start.params, scaling=scaling)
+        fittest = sorted(candidates, key=lambda candidate: -candidate.fitness)[: self.clock.config.in_the_playoff - 1]
+        return [*fittest, Candidate(0, 0, np.nan, group, first)]
+
+    def _is_a_score(self, fitness: float) -> bool:
+        """An estimate that the rewards rule out is a failed fit. With guards, that ranks as the least possible."""
+        config, evidence = self.clock.config, self.experiment.evidence
+        if config.fitness.method != "fqe":
+            return True
+        if evidence:
+            low, high = evidence.selection.bounds
+            return evidence.estimator.by_models or fitness > low or low == high
+        task = self.experiment.inputs_for(config, None).task
+        rewards = (task.table.rewards - task.fitness.reward_shift) / task.fitness.reward_scale
+        ends = np.array([min(rewards.min(), 0), max(rewards.max(), 0)]) / (1 - task.fitness.discount)
+        return is_possible(fitness, *ends)
+
+    @property
+    def _is_ranked(self) -> bool:
+        return self.clock.config.fitness.method != "none"
+
+    def _decoded(self, hyperparams: dict[str, Any]) -> dict[str, list[Any]]:
+        """Each member has None for those that its agent lacks."""
+        config, numbers = self.clock.config, plain(hyperparams)
+        settings = config.settings
+        of_members = [settings[int(variant)] for variant in numbers["variant"]]
+        agents = [config.group_of(setting).agent for setting in of_members]
+
+        def decoded(name: str, column: list[float | None]) -> list[Any]:
+            if name in ("variant", "group"):
+                return [setting[name] for setting in of_members]
+            pairs = zip(agents, column, strict=True)
+            return [
+                agent.decode(name, code) if code is not None and name in agent.DECLARED else None
+                for agent, code in pairs
+            ]
+
+        return {name: decoded(name, column) for name, column in numbers.items()}

@@ -1,0 +1,60 @@
+"""What a suite's YAML file holds."""
+
+import string
+from pathlib import Path
+from typing import Any, Literal
+
+from evorl_ext import InputError
+from evorl_ext.config import yaml_text
+from evorl_ext.schema import Section
+from evorl_ext.validation import validate
+
+FOLDER = Path(__file__).parent
+Words = tuple[str, ...]  # as the command takes them: a preset, and overrides
+Result = dict[str, Any]  # a line of a suite's results
+
+
+class Recorded(Section):
+    """A dataset that is made once, in the task's simulator. Its path is $DATASET."""
+
+    kind: Literal["random", "replay", "expert", "narrow", "middling"]
+    episodes: int
+    between: tuple[float, float] = (0, 0)  # the fitness of a middling policy
+
+
+class Task(Section):
+    config: Words = ()
+    arms: dict[str, Words] = {}  # noqa: RUF012  beside the suite's, or in their place
+    target: float | None = None
+    set_aside: bool = False  # it is never tuned on
+    dataset: Recorded | None = None
+    until: float | None = None  # a run ends once fresh episodes confirm this score
+    plant: str | None = None  # it writes the log, and is the true simulator
+    true_env: str | None = None  # where every member is scored afterwards
+
+
+class Suite(Section):
+    seeds: tuple[int, ...]
+    tasks: dict[str, Task]
+    arms: dict[str, Words] = {}  # noqa: RUF012
+    table: Literal["scores", "leads", "verdicts"] = "scores"
+    timed: bool = False  # each run is a process of its own, whose whole time is taken
+    normalize: bool = False  # by the config's `data.reference_scores`
+
+    @classmethod
+    def read(cls, name: str) -> "Suite":
+        """One of those in this folder, or a file."""
+        path = Path(name) if name.endswith(".yaml") else FOLDER / f"{name}.yaml"
+        return validate(cls, yaml_text.parse(path.read_bytes(), str(path)), "suite")
+
+    def arms_of(self, task: str) -> dict[str, list[str]]:
+        """The words of each, with the preset first."""
+        arms = self.arms | self.tasks[task].arms
+        return {arm: sorted([*self.tasks[task].config, *words], key=lambda w: "=" in w) for arm, words in arms.items()}
+
+
+def filled(words: list[str], places: dict[str, Path]) -> list[str]:
+    try:
+        return [string.Template(word).substitute(places) for word in words]
+    except KeyError as name:
+        raise InputError(f"{' '.join(words)} needs ${name.args[0]}. For $DATA, add --data FOLDER.") from None

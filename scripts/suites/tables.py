@@ -1,0 +1,114 @@
+"""A suite's results as Markdown."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.reports import text
+from evorl_ext.runs.stats import over_seeds
+from suites.methods import METHODS
+from suites.schema import Result, Suite
+
+Rows = list[list[str]]
+_RESAMPLES = 10_000
+_WORSE = 0.05  # of the range from the worst member to the best
+
+
+def table(suite: Suite, results: list[Result]) -> str:
+    head, *rows = {"scores": _scores, "leads": _leads, "verdicts": _verdicts}[suite.table](suite, results)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"([|<*_\\])", r"\\\1", name)
+
+
+def _scores(suite: Suite, results: list[Result]) -> Rows:
+    """Progress is the share of the way from a random policy to the task's best score."""
+    rows = [["Task", "Arm", "IQM", "95% interval", "Progress", "Scores", "Target", "Median seconds", "Median steps"]]
+    for name, task in suite.tasks.items():
+        runs: dict[str, list[Result]] = defaultdict(list)
+        scores: dict[str, list[Any]] = defaultdict(list)
+        for result in (result for result in results if result["task"] == name):
+            for setting, seeds in result.get("settings", {"": [result["score"]]}).items():
+                runs[arm := f"{result['method']} {setting}".strip()].append(result)
+                scores[arm] += seeds
+        best = max((score for seeds in scores.values() for score in seeds if score is not None), default=np.nan)
+        for arm, seeds in scores.items():
+            over, random = over_seeds(seeds), runs[arm][0].get("random")
+            progress = "" if None in (over["iqm"], random) else f"{(over['iqm'] - random) / (best - random or 1):.0%}"
+            seconds = np.median([run.get("seconds", np.nan) for run in runs[arm]])
+            steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs[arm]])
+            cells = [text.points(over["iqm"]), text.interval(over), progress, ", ".join(map(text.points, seeds))]
+            target = "" if task.target is None else f"{task.target:g}"
+            rows.append([_escaped(name), _escaped(arm), *cells, target, f"{seconds:.0f}", f"{steps:,.0f}"])
+    return rows
+
+
+def normalized(results: list[Result]) -> dict[str, np.ndarray]:
+    """For each task, (method, seed): 0 is the better baseline, and 100 the best run. Only whole seeds count.
+
+    Where no run is above the baseline, all score 0.
+    """
+    runs: dict[str, dict[int, dict[str, Result]]] = defaultdict(lambda: defaultdict(dict))
+    for result in results:
+        runs[result["task"]][result["seed"]][result["method"]] = result
+    scores = {}
+    for task, seeds in runs.items():
+        if whole := [seed for seed in seeds.values() if len(seed) == len(METHODS)]:
+            low = np.mean([seed["auto"]["baseline"] for seed in whole])
+            returns = np.nan_to_num(np.array([[seed[m]["score"] for seed in whole] for m in METHODS], float), nan=low)
+            scores[task] = 100 * (returns - low) / best if (best := returns.max() - low) > 0 else 0 * returns
+    return scores
+
+
+def _mean(rows: list[np.ndarray]) -> str:
+    """Over tasks, with a 95% bootstrap interval that resamples each task's seeds."""
+    rng = np.random.default_rng(0)
+    draws = np.mean([rng.choice(row, (_RESAMPLES, len(row))).mean(axis=1) for row in rows], axis=0)
+    mean, (low, high) = np.mean([row.mean() for row in rows]), np.percentile(draws, [2.5, 97.5])
+    return f"{mean:.1f} ({low:.1f} to {high:.1f})" if min(map(len, rows)) > 1 else f"{mean:.1f}"
+
+
+def _leads(suite: Suite, results: list[Result]) -> Rows:
+    scores = normalized(results)
+    rows = [["Task", "Seeds", "auto's return", "auto", *(f"Lead over {method}" for method in METHODS[1:])]]
+
+    def cells(tasks: list[str]) -> list[str]:
+        leads = (_mean([scores[task][0] - scores[task][i] for task in tasks]) for i in range(1, len(METHODS)))
+        return [_mean([scores[task][0] for task in tasks]), *leads]
+
+    known = [name for name in suite.tasks if name in scores]
+    for label, aside in (("Tuned on", False), ("Set aside", True)):
+        group = [name for name in known if suite.tasks[name].set_aside == aside]
+        for name in group:
+            returns = np.array([r["score"] for r in results if (r["task"], r["method"]) == (name, "auto")], float)
+            rows.append([name, str(scores[name].shape[1]), text.points(float(returns.mean())), *cells([name])])
+        if group:
+            rows.append([f"**{label}**", "", "", *cells(group)])
+    return [*rows, ["**All**", "", "", *cells(known)]] if known else rows
+
+
+def _judged(result: Result) -> tuple[list[float], list[bool]]:
+    """Regret is the best member's return less the chosen one's, as a share of the range from the worst to the best."""
+    true, estimates = np.array(result["true"]), np.nan_to_num(result["plain_fqe"], nan=-np.inf)
+    members, chosen, spread = true[: len(estimates)], true[result["best_member"]], max(np.ptp(true), 1e-9)
+    regrets = [(true.max() - pick) / spread for pick in (chosen, members[estimates.argmax()], members.mean())]
+    logged, said_better = result["logged"], result["verdict"] == "better"
+    is_worse, was_better = chosen < logged - _WORSE * spread, true[result["fittest_member"]] > logged
+    return regrets, [is_worse, said_better, said_better and chosen <= logged, was_better]
+
+
+def _verdicts(suite: Suite, results: list[Result]) -> Rows:
+    rows = [["Log", "Runs", "Regret", "Plain FQE's", "A blind pick's", "Worse than the log", "Said better"]]
+    rows[0] += ["Said it wrongly", "The fittest was better"]
+    aside = [name for name, task in suite.tasks.items() if task.set_aside]
+    groups = {f"{name} (set aside)" if name in aside else name: [name] for name in suite.tasks}
+    for label, names in (groups | {"**Set aside**": aside, "**All**": list(suite.tasks)}).items():
+        if judged := [_judged(result) for result in results if result["task"] in names]:
+            regrets, flags = zip(*judged, strict=True)
+            means, counts = (f"{mean:.0%}" for mean in np.mean(regrets, axis=0)), map(str, np.sum(flags, axis=0))
+            rows.append([label, str(len(judged)), *means, *counts])
+    return rows

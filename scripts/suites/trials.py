@@ -1,0 +1,125 @@
+"""The ways to make one run of a suite, and the result that each gives."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import evorl_ext
+from evorl_ext.datasets.options import REFERENCE_SCORES
+from evorl_ext.reports.text import number
+from suites.schema import FOLDER, Result
+
+ZOO = "rl_zoo3"  # in a preset's place: Stable-Baselines3's SAC, trained by RL Zoo's own command
+_SPENT = ("agent", "learned", "updates", "env_steps", "fitness_episodes", "fitness_steps", "compile_seconds", "seconds")
+_FEWEST = 50  # episodes that a timed run's score rests on
+_SCORE_SB3 = """
+import sys
+from stable_baselines3 import SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+print(evaluate_policy(SAC.load(sys.argv[1]), make_vec_env(sys.argv[2], 50, seed=10**6), 500)[0])
+"""
+
+
+def with_share(word: str, share: float) -> str:
+    key, _, value = word.partition("=")
+    return f"{key}={round(float(value) * share, 2)}" if key == "budget.minutes" and share != 1 else word
+
+
+def finished(config: Any, overrides: Any, out: Path, callback: Any = None) -> evorl_ext.Run:
+    """A run that has begun goes on, and one that has ended is left as it is."""
+    if not (out / "config.yaml").exists():
+        return evorl_ext.train(config, overrides, out, quiet=True, callback=callback)
+    run = evorl_ext.load_run(out)
+    return run if run.finished else evorl_ext.resume(out, quiet=True, callback=callback)
+
+
+def trained(config: Any, overrides: Any, out: Path, until: float | None = None, normalize: bool = False) -> Result:
+    """With `until`, it stops when a fitness reaches that, and goes on if fresh episodes do not agree."""
+
+    def is_enough(line: dict[str, Any]) -> bool:
+        return any(fitness is not None and fitness >= until for fitness in line["fitness"])
+
+    callback = None if until is None or "env=null" in overrides else is_enough
+    try:
+        run = finished(config, overrides, out, callback)
+        while callback and run.summary["test_return"] < until and run.summary["planned_rounds"] is None:
+            run = evorl_ext.resume(out, quiet=True, callback=callback)
+    except evorl_ext.DivergedError:
+        return {"score": None}
+    return result_of(run, normalize)
+
+
+def result_of(run: evorl_ext.Run, normalize: bool = False) -> Result:
+    """A grid also has its members' last fitness, by `settings`."""
+    summary, low, spread = run.summary, 0.0, 1.0
+    if normalize:
+        reference = run.config["data"]["reference_scores"]
+        low, high = REFERENCE_SCORES[reference] if isinstance(reference, str) else reference
+        spread = (high - low) / 100
+    score = summary["test_return"]
+    result = {"score": None if score is None else (score - low) / spread} | {key: summary[key] for key in _SPENT}
+    if baselines := summary["baselines"]:
+        random, constant = ((baselines[name]["mean_return"] - low) / spread for name in ("random", "constant"))
+        result |= {"random": random, "baseline": max(random, constant)}
+    if "grid" in run.config:
+        fitness = (np.array(run.history.groupby("member")["fitness"].last(skipna=False)) - low) / spread
+        rows = sorted(summary["table"], key=lambda row: row["members"])
+        result["settings"] = {
+            " ".join(map(number, r["setting"].values())): fitness[r["members"]].tolist() for r in rows
+        }
+    return result
+
+
+def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> Result:
+    """By the command. With no `cache` nothing is compiled yet, and with one, a first start fills it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = os.pathsep.join([str(FOLDER.parent), *sys.path])
+        environ = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or f"{scratch}/cache"), "PYTHONPATH": path}
+        command = [sys.executable, "-m", "evorl_ext"]
+        train = [*command, "train", preset, *overrides, "--out"]
+        if cache:
+            with subprocess.Popen([*train, f"{scratch}/first"], stderr=subprocess.PIPE, env=environ) as first:
+                next((line for line in first.stderr or () if line.startswith((b"The budget allows", b"round "))), None)
+                first.kill()
+        shutil.rmtree(out, ignore_errors=True)  # of a run that was cut off, whose time is lost
+        start = time.perf_counter()
+        done = subprocess.run([*train, str(out)], capture_output=True, text=True, env=environ)
+        seconds = round(time.perf_counter() - start, 1)
+        if done.returncode == 2:  # as for a budget that is too small
+            return {"score": None, "seconds": seconds, "refused": done.stderr.splitlines()[-1]}
+        if done.returncode:
+            sys.exit(done.stderr)
+        result = result_of(run := evorl_ext.load_run(out)) | {"seconds": seconds}
+        if run.summary["test_episodes"] < _FEWEST:
+            evaluate = [*command, "evaluate", str(out), "--json", "--episodes", str(_FEWEST), "--seed", "999"]
+            result["score"] = json.loads(subprocess.check_output(evaluate, env=environ))["mean_return"]
+    return result
+
+
+def by_the_zoo(overrides: list[str], peers: Path) -> Result:
+    """In an environment of its own. Its time has no evaluation in it."""
+    given, python = dict(word.split("=") for word in overrides), peers / "bin" / "python"
+    if not python.exists():
+        venv.create(peers, with_pip=True)
+        packages = ZOO, "gymnasium[mujoco]", f"mujoco=={version('mujoco')}"
+        subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["-m", "rl_zoo3.train", "--algo", "sac", "--env", given["env"], "--seed", given["seed"]]
+        start = time.perf_counter()
+        subprocess.run([python, *command, "--eval-freq", "-1", "--device", "cpu"], cwd=scratch, check=True)
+        seconds = round(time.perf_counter() - start, 1)
+        (model,) = Path(scratch).rglob(f"{given['env']}.zip")
+        scored = subprocess.check_output([python, "-c", _SCORE_SB3, model, given["env"]], text=True)
+    return {"score": float(scored.split()[-1]), "seconds": seconds}
