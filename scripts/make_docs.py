@@ -99,7 +99,7 @@ def markdown(doc: str) -> str:
     def section(found: re.Match[str]) -> str:
         title, body = found[1], textwrap.dedent(found[2]).strip()
         if title == "Example":
-            return f"```pycon\n{body}\n```\n\n"
+            return f"```text\n{body}\n```\n\n"
         if title == "Returns":
             return f"Returns: {' '.join(body.split())}\n\n"
         items = re.sub(r"(?m)^([\w*, ]+): ", r"- `\1`: ", re.sub(r"\n +", " ", body))

@@ -46,6 +46,8 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+_UNCHANGING, _SIMULATORS = ("python:racers.", "python:structured.Lamp"), {}
+
 
 def pytest_collection_modifyitems(items):
     """Files that throw compiled programs away follow those that share them. Quick ones fill the end."""
@@ -55,14 +57,26 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _racers_share_programs():
-    """A run with its user's own classes is always traced afresh, as they may have changed. Ours never do."""
+def _our_classes_share_programs():
+    """A run with its user's own classes is always traced afresh, as they may have changed. These never do."""
+    from evorl_ext.build import simulator
     from evorl_ext.config.run import RunConfig
 
-    usual = RunConfig.own_objects.fget
+    own_objects, make = RunConfig.own_objects.fget, simulator.make_simulator
+
+    def changeable(config):
+        return [name for name in own_objects(config) if not name.startswith(_UNCHANGING)]
+
+    def make_once(name, *options):
+        if not name.startswith(_UNCHANGING):
+            return make(name, *options)
+        if (key := (name, repr(options))) not in _SIMULATORS:
+            _SIMULATORS[key] = make(name, *options)
+        return _SIMULATORS[key]
+
     with pytest.MonkeyPatch.context() as patch:
-        changeable = property(lambda config: [name for name in usual(config) if "python:racers." not in name])
-        patch.setattr(RunConfig, "own_objects", changeable)
+        patch.setattr(RunConfig, "own_objects", property(changeable))
+        patch.setattr(simulator, "make_simulator", make_once)
         yield
 
 
@@ -79,6 +93,7 @@ def forget_programs():
 
     _from_a_library.cache_clear()
     jitted.cache_clear()
+    _SIMULATORS.clear()
 
 
 @pytest.fixture

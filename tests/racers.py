@@ -16,12 +16,6 @@ class Follow(Env):
     actions = Box(np.float32([-1]), np.float32([1]))
     max_steps = 4
 
-    def __eq__(self, other):  # so that runs share their programs
-        return type(other) is type(self) and other.max_steps == self.max_steps
-
-    def __hash__(self):
-        return hash(type(self))
-
     def start(self, key):
         target = jax.random.uniform(key, (1,), minval=-1, maxval=1)
         return target, target

@@ -7,13 +7,14 @@ import make_docs
 import numpy as np
 import pytest
 import typer
-from helpers import TINY, unpack_stored
+from helpers import TINY, TINY_SAC, unpack_stored
 
 import evorl_ext
 from evorl_ext.api import training
 from evorl_ext.cli.main import app
 from evorl_ext.config import yaml_text
 from evorl_ext.config.changes import leaves
+from evorl_ext.config.layers import as_layers
 from evorl_ext.planning.plan import draft
 from evorl_ext.runs.derived import with_inherited
 
@@ -53,12 +54,11 @@ def first_run(tmp_path, monkeypatch):
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
 
-    tiny = {key: yaml_text.parse(value, key) for key, value in (text.split("=") for text in TINY)}
-
     def draft_tiny(source, overrides=()):
         if not isinstance(source, str):
             return draft(source, overrides)
-        return draft(source, tiny | overrides if isinstance(overrides, dict) else [*TINY, *overrides])
+        tiny = TINY_SAC if source == "pbt-sac-pendulum" else [*TINY, "population.devices=2"]  # as other tests compile
+        return draft(source, [*tiny, *as_layers(overrides)])
 
     monkeypatch.setattr(training, "draft", draft_tiny)
 

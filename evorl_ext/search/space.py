@@ -78,13 +78,19 @@ class Choices:
 Space = dict[str, Range | Choices]
 
 
-def keys_by_name(key: jax.Array, space: Space) -> dict[str, jax.Array]:
-    """Independent keys. Names are sorted, as `jit` would sort them."""
-    return dict(zip(sorted(space), jax.random.split(key, len(space)), strict=True))
+def _chance_by_name(key: jax.Array, space: Space, shape: tuple[int, ...]) -> dict[str, tuple[jax.Array, jax.Array]]:
+    """A key for each name, and uniform draws from it. Names are sorted, as `jit` would sort them."""
+    keys = jax.random.split(key, len(space))
+    draws = jax.vmap(lambda key: jax.random.uniform(key, shape, jnp.float32))(keys)  # one call compiles sooner
+    return {name: (keys[i], draws[i]) for i, name in enumerate(sorted(space))}
 
 
 def sample(key: jax.Array, space: Space) -> Values:
-    return {name: space[name].sample(key) for name, key in keys_by_name(key, space).items()}
+    drawn = {}
+    for name, (value_key, unit) in _chance_by_name(key, space, ()).items():
+        within = space[name]
+        drawn[name] = within.sample(value_key) if isinstance(within, Choices) else within.from_unit(unit)
+    return drawn
 
 
 @jax.tree_util.register_dataclass
@@ -99,26 +105,26 @@ class Mutation:
     def __call__(self, key: jax.Array, values: Values, space: Space) -> Values:
         """One member's searched values after a mutation, with independent noise for each."""
         moved = {}
-        for name, value_key in keys_by_name(key, space).items():
+        for name, (value_key, draws) in _chance_by_name(key, space, (3,)).items():
             within = space[name]
             if isinstance(within, Choices):
                 moved[name] = _drifted(value_key, values[name], within)
             elif self.rule == "scale":
-                moved[name] = self._scaled(value_key, values[name], within)
+                moved[name] = self._scaled(draws, values[name], within)
             else:
-                moved[name] = self._perturbed(value_key, values[name], within)
+                moved[name] = self._perturbed(draws, values[name], within)
         return moved
 
-    def _perturbed(self, key: jax.Array, value: jax.Array, within: Range) -> jax.Array:
+    def _perturbed(self, draws: jax.Array, value: jax.Array, within: Range) -> jax.Array:
         """A uniform step in the range's unit coordinate, reflected at its ends, or a fresh draw."""
-        move, coin, fresh = jax.random.uniform(key, (3,), jnp.float32)
+        move, coin, fresh = draws
         unit = within.to_unit(value) + self.size * (2 * move - 1)
         reflected = 1 - jnp.abs(1 - jnp.abs(unit))
         return jnp.where(coin < self.resample, within.from_unit(fresh), within.from_unit(reflected, fresh))
 
-    def _scaled(self, key: jax.Array, value: jax.Array, within: Range) -> jax.Array:
+    def _scaled(self, draws: jax.Array, value: jax.Array, within: Range) -> jax.Array:
         """EvoRL's rule, which multiplies the value or, for a discount, the log of its horizon. 0 never moves."""
-        move, rounding = jax.random.uniform(key, (2,), jnp.float32)
+        move, rounding, _ = draws
         factor = 1 + self.size * (2 * move - 1)
         if within.scale == "horizon":
             return within.clip(within.from_scale(within.to_scale(value) * factor))

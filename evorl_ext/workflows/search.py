@@ -224,11 +224,11 @@ class Search:
 
     def _deciding(self, state: SearchState, fitness: Any) -> Stage:
         light = state._replace(members=None, buffer=None, archive=None, inputs=state.inputs._replace(task=None))
-        return Stage("decide", _decide, (self.groups, self.population), (light, fitness))
+        return Stage("decide", _decide, (self.groups, self.population), (light, fitness), quick=True)
 
     def _applying(self, state: SearchState) -> Stage:
         given = state._replace(inputs=None), state.inputs
-        return Stage("apply", decisions.apply, (self.groups, self.population), given, donated=1)
+        return Stage("apply", decisions.apply, (self.groups, self.population), given, donated=1, quick=True)
 
     def _score_on_host(self, state: SearchState, run: RunStage) -> Score:
         """Each process scores its own members."""

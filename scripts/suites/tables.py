@@ -38,7 +38,9 @@ def _scores(suite: Suite, results: list[Result]) -> Rows:
         best = max((score for seeds in scores.values() for score in seeds if score is not None), default=np.nan)
         for arm, seeds in scores.items():
             over, random = over_seeds(seeds), runs[arm][0].get("random")
-            progress = "" if None in (over["iqm"], random) else f"{(over['iqm'] - random) / (best - random or 1):.0%}"
+            progress = ""
+            if over["iqm"] is not None and random is not None:
+                progress = f"{(over['iqm'] - random) / (best - random or 1):.0%}"
             seconds = np.median([run.get("seconds", np.nan) for run in runs[arm]])
             steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs[arm]])
             cells = [text.points(over["iqm"]), text.interval(over), progress, ", ".join(map(text.points, seeds))]

@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -47,10 +48,11 @@ def test_the_readme_run_learns_and_can_be_evaluated(tmp_path, capsys, monkeypatc
     assert (tmp_path / "metrics.jsonl").read_bytes() == before
 
 
-def test_the_jitted_script_runs():
+def test_the_jitted_script_runs(capsys, monkeypatch):
     script = Path(__file__).parents[2] / "examples" / "train_jitted.py"
-    done = python(script, *(key for key in TINY if "rounds" not in key))
-    assert "round 8: best fitness" in done.stdout, done.stderr
+    monkeypatch.setattr(sys, "argv", [script.name, *(key for key in TINY if "rounds" not in key)])
+    runpy.run_path(str(script))
+    assert "round 8: best fitness" in capsys.readouterr().out
 
 
 def test_presets_are_listed(capsys):

@@ -1,18 +1,21 @@
 """A user's classes and files, written to the first release's docs and the changelog."""
 
+import io
 import json
-import subprocess
-import sys
 import tarfile
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import evorl_ext
 from evorl_ext import agents
+from evorl_ext.cli.main import main
 
 
 @dataclass(frozen=True)
@@ -118,4 +121,11 @@ def lines(folder):
 
 
 def command(*args):
-    return subprocess.run([sys.executable, "-m", "evorl_ext", *map(str, args)], capture_output=True, text=True)
+    """In this process, which has imported and compiled much of it. Other tests start the command by itself."""
+    with (
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as stop,
+    ):
+        main(list(map(str, args)))
+    return SimpleNamespace(returncode=stop.value.code, stdout=out.getvalue(), stderr=err.getvalue())

@@ -67,7 +67,7 @@ def test_a_sharded_step_lowers_with_no_trip_to_the_host(name, monkeypatch, fresh
 @pytest.mark.parametrize("name", ["sac", "ga"])
 def test_a_runs_round_writes_over_its_members_and_its_buffer(name):
     experiment, compiler = (
-        built(RUNS[name][0], [*RUNS[name][1:], "population.size=3"]),
+        built(RUNS[name][0], RUNS[name][1:]),
         Compiler(Reporter(), shares=True),
     )
     workflow, inputs = experiment.workflow, experiment.inputs(experiment.config)

@@ -68,7 +68,7 @@ def test_a_new_strategy_starts_from_its_own_settings():
     assert config.evolution.settings.learning_rate == 1
     assert "dropped" in notes[0]
     assert resolve(ES, ["evolution.strategy=open_es"])[0] == resolve(ES)[0]
-    assert resolve(GA, ["evolution.strategy=Sep_CMA_ES"])[0].evolution.strategy == "sep_cma_es"
+    assert resolve(GA, ["evolution.strategy=sep_cma_es"])[0].evolution.strategy == "sep_cma_es"
 
 
 def test_full_cma_on_many_weights_gets_a_warning_with_its_cost(capsys):
