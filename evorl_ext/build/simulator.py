@@ -37,7 +37,7 @@ def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
         return None
     options, (mask, finds_mask) = config.env_options, _mask_wanted(config)
     shape = options.max_steps, options.backend, options.hide_obs
-    if not (options.kwargs or config.env.startswith((plugins.PREFIX, "gymnasium:"))):
+    if not (options.kwargs or config.env.startswith((plugins.PREFIX, "gymnasium:", "dm_control:"))):
         return _from_a_library(config.env, shape, mask, finds_mask)
     obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
     simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys)

@@ -16,7 +16,7 @@ from evorl_ext.errors import InputError, suggest
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.spaces import Box, Discrete, MultiDiscrete, usual_mask
 
-FAMILIES = ("gymnax", "brax", "playground", "gymnasium", "python")
+FAMILIES = ("gymnax", "brax", "playground", "gymnasium", "dm_control", "python")
 
 
 def make_env(
@@ -31,8 +31,8 @@ def make_env(
     """Make a simulator, for `run_episodes`, `collect` or a loop of your own.
 
     Args:
-        name: `gymnax:ID`, `brax:NAME`, `playground:NAME` or `gymnasium:ID`; or your own class; or a function that
-            returns a Gymnasium environment.
+        name: `gymnax:ID`, `brax:NAME`, `playground:NAME`, `gymnasium:ID` or `dm_control:DOMAIN-TASK`; or your own
+            class; or a function that returns a Gymnasium environment.
         max_steps: The time limit, in place of its own.
         backend: brax's physics.
         hide_obs: Entries of the observation to hide, counted from 0.
@@ -78,6 +78,10 @@ def make_simulator(
         from evorl_ext.envs.gymnasium import GymnasiumEnv
 
         simulator = GymnasiumEnv(name.removeprefix("gymnasium:"), max_steps, obs_keys, kwargs, mask, finds_mask)
+    elif family == "dm_control":
+        from evorl_ext.envs.dm_control import ControlEnv
+
+        simulator = ControlEnv(task, max_steps, kwargs)
     elif family == "python":
         simulator = _users_simulator(name, max_steps, kwargs)
     else:
