@@ -15,7 +15,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from suites import data, logs, methods, tables, trials
+from suites import curves, data, logs, methods, tables, trials
 from suites.schema import Result, Suite, filled
 
 from evorl_ext import InputError
@@ -45,7 +45,11 @@ def check(suite: Suite, options: argparse.Namespace) -> None:
     for name in options.only or suite.tasks:
         for words in suite.arms_of(name).values():
             preset, *overrides = filled(words, places_of(name, 0, options))
-            if preset != trials.ZOO and not suite.tasks[name].plant and "$RUNS" not in "".join(words):
+            if (
+                preset not in (trials.ZOO, *trials.PEERS)
+                and not suite.tasks[name].plant
+                and "$RUNS" not in "".join(words)
+            ):
                 draft(preset, overrides)
 
 
@@ -60,7 +64,7 @@ def run_seed(suite: Suite, name: str, seed: int, options: argparse.Namespace) ->
         if arm in done or arm not in (options.arms or [arm]):
             continue
         preset, *overrides = filled([*words, f"seed={seed}"], places)
-        out = places["RUNS"] / slug(arm)
+        out, commit = places["RUNS"] / slug(arm), trials.commit()
         if task.dataset:
             data.record(task.dataset, task.config, places["DATASET"])
         if suite.table == "verdicts":
@@ -69,11 +73,13 @@ def run_seed(suite: Suite, name: str, seed: int, options: argparse.Namespace) ->
             result = trials.trained(methods.config_of(arm, methods.plan_of(overrides)), [], out)
         elif preset == trials.ZOO:
             result = trials.by_the_zoo(overrides, options.out / "sb3")
+        elif preset in trials.PEERS:
+            result = trials.by_a_peer(preset, overrides, options.out / "sb3")
         elif suite.timed:
             result = trials.timed(preset, overrides, out, options.out / "cache" if options.warm else None)
         else:
             result = trials.trained(preset, overrides, out, task.until, suite.normalize)
-        line = json.dumps({"task": name, "seed": seed, "method": arm, "config": words} | result)
+        line = json.dumps({"task": name, "seed": seed, "method": arm, "config": words, "commit": commit} | result)
         with open(path, "a") as file:
             print(line, file=file)
         print(line, file=sys.stderr, flush=True)
@@ -107,7 +113,10 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         return 1
-    print(tables.table(suite, results_in(options.out / "results.jsonl")))
+    results = results_in(options.out / "results.jsonl")
+    print(tables.table(suite, results))
+    if suite.table == "benchmarks":
+        (options.out / "curves.svg").write_text(curves.drawn(suite, results))
     return 0
 
 

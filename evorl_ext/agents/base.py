@@ -193,6 +193,18 @@ class Agent(ABC):
         """The state, made to act as a policy with those `params` does. It reads `scaling` only if it `standardizes`."""
         return jax.tree.map(lambda old, new: jax.random.wrap_key_data(new) if is_key(old) else new, state, params)
 
+    def shrunk(self, state: Tree, fresh: Tree) -> Tree:
+        """Start again after a stall, with some of what was learned. By default nothing is kept.
+
+        Args:
+            state: That of the member which has stalled.
+            fresh: From `init`.
+
+        Returns:
+            The state to go on from.
+        """
+        return fresh
+
     @property
     def standardizes(self) -> bool:
         """Whether its state holds statistics of the observations."""

@@ -113,6 +113,12 @@ def polyak(target: Tree, online: Tree, tau: ArrayLike) -> Tree:
     return jax.tree.map(mixed, target, online)
 
 
+def shrink_and_perturb(learned: Variables, fresh: Learner) -> Learner:
+    """0.2 * learned + 0.1 * fresh weights, with a new optimiser (Ash and Adams 2020, arXiv 1910.08475)."""
+    params = jax.tree.map(lambda old, new: 0.2 * old + 0.1 * new, learned["params"], fresh.variables["params"])
+    return fresh._replace(variables=learned | {"params": params})
+
+
 def half_cosine(step: ArrayLike, steps: Any) -> jax.Array:
     """Falls from 1 to 0 over `steps`, then stays there. Where `steps` is unset, it stays at 1."""
     progress = jnp.where(is_given(steps), step / jnp.maximum(given_or(steps, 1), 1), 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from evorl_ext.agents.actor_critic import ActorCriticHyperparams, StandardizingA
 from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
-from evorl_ext.agents.optim import Learner, Optimizer, Step, is_due, polyak, warmup_cosine
+from evorl_ext.agents.optim import Learner, Optimizer, Step, is_due, polyak, shrink_and_perturb, warmup_cosine
 from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
 from evorl_ext.backend.layers import weighted_sum
 from evorl_ext.buffers.batch import Batch
@@ -23,11 +23,12 @@ from evorl_ext.networks.distributions import HeldNoise
 from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead, shifted_rows
 from evorl_ext.networks.mlp import MLP
-from evorl_ext.networks.network import Twins, Variables, WithStats, train_jointly
+from evorl_ext.networks.network import Network, Twins, Variables, WithStats, train_jointly
 from evorl_ext.networks.normalize import Moments, ReturnStats
 
 _OBS_MEMORY = 1000  # batches
 _INITIAL_LOG_ALPHA = math.log(0.01)
+_LEAST_SHOWN = 0.1  # of a value. With a discount near 1, learning never gets further than that allows
 _MOST_NOVELTY = 4.0  # so that one outlier does not outweigh a batch
 
 
@@ -134,10 +135,12 @@ class SAC(StandardizingAgent):
     Attributes:
         actor_hidden_sizes: The actor's widths; None is `hidden_sizes`, or half of them with `flash`.
         network: `mlp` for Dense, LayerNorm and ReLU layers, or `flash` for residual blocks.
+        normalize_weights: Whether it keeps each hidden unit's incoming weights at norm 1; `flash` always does.
         normalize_obs: Whether it standardises observations; `flash` always does.
         obs_epsilon: What `normalize_obs` adds to each std.
         critic: `categorical`, `scalar` for a plain Q head, or your own Flax module of either kind.
         num_bins: Atoms of the categorical critic.
+        num_critics: The lower of two guards against hopeful values; one is quicker.
         noise_repeat_max: Most steps for which exploration noise is held.
 
     Example:
@@ -160,12 +163,14 @@ class SAC(StandardizingAgent):
         None, "The actor's widths; unset is `hidden_sizes`, or half of them with `flash`.", min_length=1
     )
     network: Literal["mlp", "flash"] = setting("mlp", "Dense, LayerNorm and ReLU layers, or residual blocks.")
+    normalize_weights: bool = setting(False, "Keep each hidden unit's incoming weights at norm 1; `flash` always does.")
     normalize_obs: bool = setting(False, "Standardise observations; `flash` always does.")
     obs_epsilon: float = setting(1e-2, "What `normalize_obs` adds to each std.", gt=0)
     critic: Literal["categorical", "scalar"] | nn.Module = part(
         "categorical", "A distribution over atoms, a plain Q head, or your own Flax module of either kind."
     )
     num_bins: int = setting(101, "Atoms of the categorical critic.", ge=2)
+    num_critics: int = setting(2, "The lower of two guards against hopeful values; one is quicker.", ge=1, le=2)
     noise_repeat_max: int = setting(16, "Most steps for which exploration noise is held.", ge=1)
 
     class Hyperparams(ActorCriticHyperparams):
@@ -175,6 +180,9 @@ class SAC(StandardizingAgent):
         scale_rewards: bool = hyperparam(True, "Divide rewards so that observed returns stay within `v_max`.")
         reward_memory: float = hyperparam(
             2000.0, "Steps of each environment in which that divisor forgets a return by a factor of e.", ge=2
+        )
+        time_limit: int | None = hyperparam(
+            None, "An episode's most steps. Values go on past it, so that divisor then leaves room for the rest.", ge=1
         )
         tau: float = hyperparam(0.01, "Polyak rate.", ge=0, le=1)
         actor_period: int = hyperparam(2, "Updates per actor and temperature step.", ge=1)
@@ -217,6 +225,7 @@ class SAC(StandardizingAgent):
                 lambda atoms, scale_rewards, novelty: atoms > 0 or scale_rewards or novelty > 0,
             ),
             "reward_memory": ("scale_rewards is on", lambda scale_rewards: scale_rewards),
+            "time_limit": ("scale_rewards is on", lambda scale_rewards: scale_rewards),
             "target_entropy": ("the temperature is learned", learns_alpha),
             "target_sigma": (
                 "actions are continuous, the temperature is learned and target_entropy is unset",
@@ -245,6 +254,10 @@ class SAC(StandardizingAgent):
             sizes = tuple(math.ceil(size / 2) for size in sizes)
         return self._built_in(self.actor_hidden_sizes or sizes, self.outputs if self.choices else 2 * self.action_dim)
 
+    def network_of(self, custom: Any, default: nn.Module, *inputs: int) -> Network:
+        network = super().network_of(custom, default, *inputs)
+        return replace(network, unit_weights=self.normalize_weights and custom is None)
+
     @cached_property
     def actions(self) -> OneSample | EveryAction:
         return EveryAction(self.softmaxes) if self.softmaxes else OneSample(self.action_dim)
@@ -253,7 +266,8 @@ class SAC(StandardizingAgent):
     def critics(self) -> Twins:
         per_action = 1 if self.critic == "scalar" else self.num_bins
         default = self._built_in(self.hidden_sizes, math.prod(self.choices) * per_action)
-        return self.twin_critics(None if self.critic in ("categorical", "scalar") else self.critic, default)
+        twins = self.twin_critics(None if self.critic in ("categorical", "scalar") else self.critic, default)
+        return replace(twins, count=self.num_critics)
 
     @cached_property
     def atoms(self) -> int:
@@ -278,7 +292,7 @@ class SAC(StandardizingAgent):
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
         actor_key, *critic_keys = jax.random.split(key, 3)
-        actor, critics = self.actor_net.init(actor_key), self.critics.init(critic_keys)
+        actor, critics = self.actor_net.init(actor_key), self.critics.init(critic_keys[: self.num_critics])
         # Only a temperature that is learned starts from `log_alpha`. A fixed one is read from the hyperparameters.
         given = given_or(hyperparams.log_alpha, _INITIAL_LOG_ALPHA)
         first = jnp.where(given_or(hyperparams.learn_alpha, False), given, _INITIAL_LOG_ALPHA)
@@ -286,6 +300,14 @@ class SAC(StandardizingAgent):
         obs_stats = self.init_obs_stats()
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
+
+    def shrunk(self, state: SACState, fresh: SACState) -> SACState:
+        """The normalisers stay, as the buffer does. Schedules and the temperature start again."""
+        actor = shrink_and_perturb(state.actor.variables, fresh.actor)
+        critics = shrink_and_perturb(state.critics.variables, fresh.critics)
+        actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
+        critics = critics._replace(variables=self.critics.constrain(critics.variables))
+        return SACState(fresh.step, actor, critics, critics.variables, fresh.log_alpha, state.returns, state.obs_stats)
 
     def init_carry(self, num_envs: int) -> Carry:
         return Carry(HeldNoise.empty(num_envs, self.outputs), jnp.zeros(num_envs, jnp.float32))
@@ -343,7 +365,10 @@ class SAC(StandardizingAgent):
         return state._replace(critics=critics, critic_targets=targets), metrics
 
     def reward_scale(self, state: SACState, hyperparams: Hyperparams) -> jax.Array:
-        return jnp.where(hyperparams.scale_rewards, state.returns.scale(hyperparams.v_max), 1)
+        # The share of a steady reward's value that an episode shows: 0.63, for a discount of 0.999 and 1,000 steps.
+        shown = jnp.maximum(1 - hyperparams.discount ** given_or(hyperparams.time_limit, 1), _LEAST_SHOWN)
+        top = hyperparams.v_max * jnp.where(is_given(hyperparams.time_limit), shown, 1)
+        return jnp.where(hyperparams.scale_rewards, state.returns.scale(top), 1)
 
     def temperature(self, state: SACState, hyperparams: Hyperparams) -> jax.Array:
         """Alpha, in the units of scaled rewards. A fixed one is given in the rewards' own."""

@@ -89,7 +89,7 @@ class EveryAction:
         """The mixture of each next action's own target."""
         reward, discount = jnp.repeat(backup.reward, self.size), jnp.repeat(backup.discount, self.size)
         backup = Backup(reward, discount, backup.alpha_log_prob.ravel())
-        by_action, _ = head.target(outputs.reshape(2, log_prob.size, -1), backup, twin_q == "mean")
+        by_action, _ = head.target(outputs.reshape(len(outputs), log_prob.size, -1), backup, twin_q == "mean")
         target = jnp.sum(by_action.reshape(*log_prob.shape, -1) * jnp.exp(log_prob)[..., None], axis=1)
         return target, head.metrics(target)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from evorl_ext import plugins
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
-from evorl_ext.config.changes import changes, same_agent, schedules_to_stretch
+from evorl_ext.config.changes import changes, leaves, same_agent, schedules_to_stretch
 from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, stack
 from evorl_ext.config.resolve import resolve
 from evorl_ext.config.run import RunConfig
@@ -196,6 +196,10 @@ def _config_to_resume(folder: RunFolder, overrides: Overrides) -> tuple[RunConfi
     """The config, its notes, and the keys that the overrides change."""
     stored = folder.config()
     same_agent(stored, stack(stored, overrides)[0])
+    given = {key for layer in as_layers(overrides) for key, _ in leaves(layer)}
+    asks_for_length = any(key.startswith("budget.") or key in ("pbt.rounds", "evolution.generations") for key in given)
+    if asks_for_length and "stop" in stored and "stop.patience" not in given:
+        overrides = [{"stop.patience": None}, *as_layers(overrides)]
     config, notes = resolve(stored, overrides)
     changed = list(changes(resolve(stored)[0], config))
     trained_with = resolve(folder.saved_config() or stored)[0]  # config.yaml may have been edited
@@ -210,13 +214,22 @@ def _has_finished(folder: RunFolder, config: RunConfig) -> bool:
 
     if (summary := folder.summary()) is None or not is_planned(config):
         return False
-    return config.rounds == summary.get("planned_rounds", summary["rounds"]) and are_whole(folder)
+    is_spent = config.rounds == summary.get("planned_rounds", summary["rounds"])
+    return (is_spent or _stays_stopped(summary, config)) and are_whole(folder)
+
+
+def _stays_stopped(summary: dict[str, Any], config: RunConfig) -> bool:
+    if summary.get("stopped_by") == "score":
+        return config.stop.at is not None and config.stop.at <= summary["confirmed_score"]
+    return summary.get("stopped_by") == "plateau" and config.stop.patience is not None
 
 
 def _say_it_has_finished(folder: RunFolder, config: RunConfig, changed: list[str], reporter: Reporter) -> None:
     unused = f", so {', '.join(changed)} had no effect" if changed else ""
     longer = [f"budget.{name}={2 * amount:.12g}" for name, amount in config.budget.limits.items()]
     how = " ".join(longer) or f"{config.ROUNDS_KEY}={2 * config.rounds}"
+    if (folder.summary() or {}).get("stopped_by") == "score":
+        how = "stop.at=null, or a higher score"
     reporter.note(f"The run has finished{unused}. To extend it, add {how}.")
     if not (folder.path / REPORT).exists():  # it is written last
         with suppress(OSError):

@@ -65,6 +65,10 @@ class Shard(NamedTuple):
     def size(self) -> jax.Array:
         return self.rings.size[self.which]
 
+    @property
+    def cursor(self) -> jax.Array:
+        return self.rings.cursor[self.which]
+
     def window(self, index: jax.Array) -> Tree:
         return take(self.rings.rows, (self.which, index % numbers(self.rings.rows).shape[1]))
 
@@ -77,11 +81,21 @@ def sample(
     n_step: Any,
     discount: Any,
     max_n_step: int,
+    recency: float = 0.0,
 ) -> Batch:
-    """Draw uniformly from both stores, and sum up to `n_step` rewards within the episode."""
-    index = jax.random.randint(key, (batch_size, 1), 0, shared.size + recent.size, jnp.int32)
+    """Draw from both stores, and sum up to `n_step` rewards within the episode.
+
+    A row's age, as a share of the oldest one's, is a uniform draw to the power 1 + `recency`.
+    """
+    size = shared.size + recent.size
+    if recency:
+        age = jax.random.uniform(key, (batch_size, 1), jnp.float32) ** (1 + recency) * size
+        index = jnp.maximum(size - 1 - age.astype(jnp.int32), 0)
+        in_ring = index + shared.cursor - shared.size  # a full ring's oldest row is at its cursor
+    else:
+        index = in_ring = jax.random.randint(key, (batch_size, 1), 0, size, jnp.int32)
     is_shared = index < shared.size
     from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
-    from_shared = shared.window(index + jnp.arange(max_n_step))
+    from_shared = shared.window(in_ring + jnp.arange(max_n_step))
     window = select(is_shared[..., None], from_shared, from_recent)
     return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)

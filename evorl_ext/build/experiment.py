@@ -70,7 +70,10 @@ def build_population(config: RunConfig, reporter: Reporter, small: bool = False)
         )
     if advice := idle_accelerator():
         reporter.note(advice)
-    return Population.create(wanted.size, wanted.layout, wanted.devices, small)
+    devices = wanted.devices
+    if config.is_challenge and devices is None and jax.process_count() == 1:
+        devices = min(config.rungs(1)[0][0], jax.device_count())  # the others would idle, and the host can act there
+    return Population.create(wanted.size, wanted.layout, devices, small)
 
 
 def check_one_process(config: RunConfig) -> None:

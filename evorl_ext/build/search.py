@@ -24,6 +24,7 @@ from evorl_ext.envs.simulator import Simulator
 from evorl_ext.errors import InputError
 from evorl_ext.population import cluster
 from evorl_ext.reporter import Reporter
+from evorl_ext.search.challenge import Challenge
 from evorl_ext.search.pb2 import PB2
 from evorl_ext.search.pbt import PBT
 from evorl_ext.search.race import Race
@@ -39,8 +40,9 @@ from evorl_ext.workflows.fitness import (
     HostFitness,
     HostFunction,
 )
+from evorl_ext.workflows.gatherer import Gatherer
 from evorl_ext.workflows.group import Group
-from evorl_ext.workflows.hosted import Gatherer, HostedSearch
+from evorl_ext.workflows.hosted import HostedSearch
 from evorl_ext.workflows.online import ReplayTrainer, RolloutTrainer
 from evorl_ext.workflows.ope.evidence import Fitted, fit_evidence
 from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE, FQE
@@ -59,6 +61,8 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     config = settle(config, dataset, reporter)
     simulator = loaded.simulator or build_simulator(config, reporter)
     is_hosted = simulator is not None and config.gathers and not simulator.is_compiled
+    if config.fitness.in_training and not is_hosted:
+        raise InputError(f"fitness.in_training is for a simulator on the host, and {config.env} is compiled. Unset it.")
     if simulator is not None:
         for section in config.all_groups.values():
             section.agent.NEEDS.require(section.agent.name, simulator.actions.kind)
@@ -102,8 +106,9 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     }
     workflow = Search(tuple(groups), population, **options)
     if is_hosted and simulator is not None:
-        gatherers = {group.name: Gatherer(group, simulator, task.scaling, population.size) for group in groups}
-        workflow = HostedSearch(tuple(groups), population, **options, gatherers=gatherers)
+        scores = config.fitness.in_training and config.fitness.method == "episodes"
+        gatherers = {group.name: Gatherer(group, simulator, task.scaling, population, scores) for group in groups}
+        workflow = HostedSearch(tuple(groups), population, **options, gatherers=gatherers, scores_in_training=scores)
     inputs_for = partial(_inputs, task, origins, evidence, _users_scheduler(config.pbt.scheduler))
     facts = problem.fingerprint, problem.data_returns, evidence, flaw
     return Experiment(config, workflow, inputs_for, simulator, loaded.baselines, *facts)
@@ -156,7 +161,7 @@ def _trainer(config: PBTRunConfig, name: str, agent: Agent, env: Simulator | Non
         private=is_private,
         max_n_step=int(max(config.possible(name)["n_step"])) if "n_step" in group.agent.DECLARED else 1,
         typed=typed,
-        **online.model_dump(include={"num_envs", "updates_per_step", "random_steps", "random_hold"}),
+        **online.model_dump(include={"num_envs", "updates_per_step", "random_steps", "random_hold", "recency"}),
     )
 
 
@@ -251,8 +256,11 @@ def _inputs(
 
 def _scheduler(config: PBTRunConfig, to_beat: Any) -> Scheduler:
     pbt, race = config.pbt, config.race
+    sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
+    updates = np.array([config.group_of(setting).updates_per_round for setting in config.settings], np.int32)
+    if config.is_challenge:
+        return Challenge(sizes[0], sizes[0] * rounds[0], np.float32(to_beat), updates, config.run_length)
     if config.is_race:
-        sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
         return Race(
             sizes=sizes,
             ends=np.cumsum(sizes * rounds, dtype=np.int32),
@@ -264,7 +272,7 @@ def _scheduler(config: PBTRunConfig, to_beat: Any) -> Scheduler:
             margin=np.float32(race.margin),
             always_protected=np.bool(race.protect == "always"),
             rests=np.bool(race.rest),
-            updates=np.array([config.group_of(setting).updates_per_round for setting in config.settings], np.int32),
+            updates=updates,
             run_length=config.run_length,
         )
     if pbt.exploit == "none":

@@ -35,6 +35,8 @@ def settle(config: PBTRunConfig, dataset: Dataset | None, reporter: Reporter) ->
         method = "function"
     elif method == "auto":
         method = "fqe" if env is None else "episodes"
+    if method != "episodes" and (given := config.stop.model_dump(exclude_none=True)):
+        raise InputError(f"stop.{next(iter(given))} needs a simulator, and the dataset names none. Set env.")
     fitness = config.fitness.model_copy(update={"method": method})
     settled = {"env": env, "env_options": options, "fitness": fitness, "data": config.data.model_copy(update=data)}
     return config.model_copy(update=settled)

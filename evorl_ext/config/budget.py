@@ -14,16 +14,23 @@ _FEWEST_MINUTES = 0.1  # importing and tracing take about that long, even when e
 
 def cost(config: RunConfig, limit: str, rounds: int) -> float | None:
     """What `rounds` spend, in the units of `budget.<limit>`; None until that has been measured."""
-    if limit != "minutes":
-        spent, measured = getattr(config, limit)(turns := config.turns(rounds)), config.budget.measured
-        if limit == "env_steps" and measured.on_host:  # each episode counts at its time limit
-            return spent + (measured.episode_steps or 0) * config.scoring_episodes(turns)
-        return spent
+    if limit == "updates":
+        return config.updates(config.turns(rounds))
+    if limit == "env_steps":
+        return steps_in(config, config.turns(rounds))
     measured, rungs = config.budget.measured, config.rungs(rounds)
     if measured.start_seconds is None or len(measured.round_seconds) != len(rungs):
         return None
     seconds = sum(each * count for each, (_, count) in zip(measured.round_seconds, rungs, strict=True))
     return (measured.start_seconds + seconds) / 60
+
+
+def steps_in(config: RunConfig, turns: int) -> Any:
+    """Those that a budget counts, or None. On the host, each scoring episode counts too, at its time limit."""
+    steps, measured = config.env_steps(turns), config.budget.measured
+    if steps is None or not measured.on_host:
+        return steps
+    return steps + (measured.episode_steps or 0) * config.scoring_episodes(turns)
 
 
 def is_planned(config: RunConfig) -> bool:

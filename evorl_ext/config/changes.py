@@ -22,6 +22,7 @@ _FREE = (
     "pbt.rounds",
     "population.devices",
     "population.layout",
+    "stop",
 )
 _SHAPES: tuple[str, ...] = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy")
 _SHAPES += ("name", "_transfer", "memory", "encoder", "rollout_steps")

@@ -145,6 +145,10 @@ def _check_search(config: PBTRunConfig) -> None:
             "race.survivors: a race needs a fitness, and goes with no grid and no pbt.explore=pb2. "
             "Set race.survivors=null."
         )
+    if config.is_challenge and pbt.exploit == "none":
+        raise InputError("race.rule=challenge copies the leader, and pbt.exploit=none copies nobody. Change one.")
+    if config.fitness.in_training and not config.gathers:
+        raise InputError("fitness.in_training is for an agent that acts as it learns. Set it to false.")
     if pbt.starts and (len(config.agent.variants) > 1 or "variant" in pbt.space):
         raise InputError("pbt.starts: members cannot take both these and the variants in turn. Use one variant.")
     if config.env is None and method == "episodes":

@@ -145,6 +145,8 @@ class EvolutionRunConfig(RunConfig):
         self.require_env("an evolved agent")
         if self.fitness.method == "none":
             raise ValueError("fitness.method=none: neuroevolution has nothing but fitness to learn from")
+        if self.fitness.in_training:
+            raise ValueError("fitness.in_training: neuroevolution always ranks by the episodes that it plays")
         if size < (least := settings.LEAST if settings else 2):
             raise ValueError(f"population.size is {size}, but {name} needs at least {least} members")
         if settings and settings.EVEN and size % 2:

@@ -21,6 +21,7 @@ from evorl_ext.config.sections import (
     PBTConfig,
     PopulationConfig,
     RaceConfig,
+    StopConfig,
 )
 from evorl_ext.errors import InputError
 from evorl_ext.schema import Section
@@ -31,7 +32,7 @@ BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constan
 
 def baseline_episodes(test_episodes: int) -> int:
     """Of each of those."""
-    return min(max(test_episodes // 5, 2), 10, test_episodes)
+    return 1 if test_episodes <= 5 else min(max(test_episodes // 5, 2), 10)
 
 
 class RunConfig(Section):
@@ -46,13 +47,15 @@ class RunConfig(Section):
     env: str | None = Field(
         "auto",
         description="`gymnax:<id>`, `brax:<name>`, `playground:<name>`, `gymnasium:<id>`, "
-        "`gymnasium:<module>:<id>`, `python:<module.name>`, null, or `auto` for the dataset's own.",
+        "`gymnasium:<module>:<id>`, `dm_control:<domain>-<task>`, "
+        "`python:<module.name>`, null, or `auto` for the dataset's own.",
     )
     env_options: EnvOptions = EnvOptions()
     start_from: str | None = Field(None, min_length=1, description="A run folder, whose winner every member begins as.")
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
     budget: BudgetConfig = BudgetConfig()
+    stop: StopConfig = StopConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
 
@@ -114,6 +117,8 @@ class RunConfig(Section):
             del whole["fitness"]["fqe"], whole["fitness"]["guards"]
         if not self.budget.limits:
             del whole["budget"]
+        if self.stop == StopConfig():
+            del whole["stop"]
         if self.start_from is None:
             del whole["start_from"]
         return whole
@@ -126,6 +131,10 @@ class RunConfig(Section):
 
     @property
     def is_race(self) -> bool:
+        return False
+
+    @property
+    def is_challenge(self) -> bool:
         return False
 
     def in_env(self, name: str | None) -> Self:
@@ -145,6 +154,14 @@ class RunConfig(Section):
                 raise ValueError(
                     f"env_options.{key} is for a simulator that env names, and env is {self.env or 'null'}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        fitness = self.fitness
+        is_a_return = self.env is not None and fitness.function is None and fitness.method in ("auto", "episodes")
+        if (given := self.stop.model_dump(exclude_none=True)) and not is_a_return:
+            raise ValueError(f"stop.{next(iter(given))} needs members that are ranked by their returns in a simulator")
         return self
 
 
@@ -205,6 +222,10 @@ class PBTRunConfig(RunConfig):
     @property
     def is_race(self) -> bool:
         return self.race.survivors is not None
+
+    @property
+    def is_challenge(self) -> bool:
+        return self.is_race and self.race.rule == "challenge"
 
     @property
     def is_sweep(self) -> bool:
@@ -283,6 +304,8 @@ class PBTRunConfig(RunConfig):
     def rungs(self, rounds: int) -> list[tuple[int, int]]:
         """It halves down to `race.survivors`, who get `race.final_share` of the turns. The rest is split evenly."""
         sizes, survivors = [self.population.size], self.race.survivors or self.population.size
+        if self.is_challenge:
+            return [(min(survivors, self.population.size), rounds)]
         while sizes[-1] > survivors:
             sizes.append(max(-(-sizes[-1] // 2), survivors))
         share = self.race.final_share
@@ -302,10 +325,11 @@ class PBTRunConfig(RunConfig):
         return self.random_steps() + turns * each
 
     def random_steps(self) -> int:
-        """Of all members, before the first round."""
+        """Of the members that train in the first round, before it."""
+        members, _ = self.rungs(1)[0]
         if not self.groups:
-            return self.population.size * self.online.num_envs * self.all_groups[MAIN].random_steps
-        settings = itertools.islice(itertools.cycle(self.settings), self.population.size)
+            return members * self.online.num_envs * self.all_groups[MAIN].random_steps
+        settings = itertools.islice(itertools.cycle(self.settings), members)
         return sum(group.online.num_envs * group.random_steps for group in map(self.group_of, settings))
 
     @property
@@ -318,10 +342,15 @@ class PBTRunConfig(RunConfig):
         return 2 if self.start_from else 0
 
     def episodes_per_turn(self) -> int:
-        return self.fitness.episodes if self.fitness.method == "episodes" else 0
+        return self.fitness.episodes if self.fitness.method == "episodes" and not self.fitness.in_training else 0
+
+    @property
+    def playoff_episodes(self) -> int:
+        """For each in the play-off."""
+        return self.fitness.episodes if self.fitness.in_training else self.fitness.test_episodes
 
     def closing_episodes(self) -> int:
-        return self.in_the_playoff * self.fitness.test_episodes
+        return self.in_the_playoff * self.playoff_episodes
 
     def scoring_episodes(self, turns: int) -> int:
         return super().scoring_episodes(turns) + turns * self.episodes_per_turn()

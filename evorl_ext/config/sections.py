@@ -22,7 +22,7 @@ class EnvOptions(Section):
     )
     hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
     kwargs: dict[str, Any] = Field(
-        {}, description="Fields of gymnax's `EnvParams`, or arguments for brax, Gymnasium or your own class."
+        {}, description="Fields of gymnax's `EnvParams`, or arguments for another library or your own class."
     )
     workers: int | None = Field(
         None, ge=0, le=1024, description="Processes that step Gymnasium; 0 is none, and unset goes by a step's time."
@@ -102,6 +102,9 @@ class OnlineConfig(Section):
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
     random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
+    recency: float = Field(
+        0.0, ge=0, le=10, description="Favours new steps: with 1, half of a batch is from the buffer's newest quarter."
+    )
     buffer_shards: PositiveInt | None = Field(
         None, description="Parts of it, each for some of the members; unset is one a device if it is over 2 GiB."
     )
@@ -130,6 +133,11 @@ class FitnessConfig(Section):
     function: plugins.Name | None = Field(None, description="Your own fitness: a function of a key and a policy.")
     episodes: PositiveInt = Field(
         32, description="Episodes per member: in each PBT round, or to choose the evolved winner."
+    )
+    in_training: bool = Field(
+        False,
+        description="On the host: rank by episodes played in training, and keep `episodes` for the play-off. "
+        "With a replay buffer, those are of every fourth environment, which then does not explore.",
     )
     test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
     guards: bool = Field(
@@ -217,7 +225,10 @@ class PBTConfig(Section):
 
 class RaceConfig(Section):
     survivors: PositiveInt | None = Field(
-        None, description="Members left at the end, as the population is halved; unset is no race."
+        None, description="Members left at the end, or in a challenge those that train at once; unset is no race."
+    )
+    rule: Literal["halving", "challenge"] = Field(
+        "halving", description="Halve the population, or let members take turns to challenge a leader."
     )
     final_share: float = Field(0.6, gt=0, lt=1, description="The share of all updates made after the last cut.")
     protect: bool | Literal["always"] = Field(
@@ -248,6 +259,13 @@ class BudgetConfig(Section):
     @property
     def limits(self) -> dict[str, float]:
         return self.model_dump(exclude={"measured"}, exclude_none=True)
+
+
+class StopConfig(Section):
+    at: float | None = Field(None, description="End the run once fresh episodes confirm this score.")
+    patience: float | None = Field(
+        None, gt=0, lt=1, description="End it once this share of the budget, and half of the run, has brought no gain."
+    )
 
 
 class GridConfig(Section):

@@ -64,9 +64,11 @@ class CategoricalHead:
     def target(self, logits: jax.Array, backup: Backup, of_mean: Any = None) -> tuple[jax.Array, dict[str, jax.Array]]:
         """The backed-up distribution of the more pessimistic critic or, if `of_mean`, of both mixed."""
         support = self.support
-        q = self.q(logits)
         odds = jnp.exp(shifted_rows(logits)).reshape(logits.shape)
-        chosen = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
+        chosen = odds[0]
+        if len(logits) > 1:
+            q = self.q(logits)
+            chosen = jnp.where((q[0] <= q[1])[:, None], odds[0], odds[1])
         if of_mean is not None:
             chosen = jnp.where(of_mean, sum(twin / weighted_sum(twin)[:, None] for twin in odds), chosen)
         target = project(chosen / weighted_sum(chosen)[:, None], backup.of_atoms(support), support)

@@ -58,3 +58,17 @@ def orthogonal(key: jax.Array, params: dict[str, Any], last_gain: float) -> dict
         return {"kernel": kernel, "bias": jnp.zeros(shape[1], jnp.float32)}
 
     return params | {f"dense{index}": layer(index) for index in range(layers)}
+
+
+def unit_columns(params: dict[str, Any], depth: int) -> dict[str, Any]:
+    """An MLP's `params`, with each hidden unit's incoming weights at norm 1.
+
+    Under a LayerNorm, weights that grow make each step count for less, until the network hardly learns.
+    """
+
+    def layer(weights: dict[str, jax.Array]) -> dict[str, jax.Array]:
+        kernel = weights["kernel"]
+        squares = jnp.matmul(jnp.ones(len(kernel)), kernel**2, precision="highest")  # quicker than a sum, on a CPU
+        return weights | {"kernel": kernel * jax.lax.rsqrt(squares + 1e-16)}
+
+    return params | {f"dense{index}": layer(params[f"dense{index}"]) for index in range(depth)}

@@ -15,7 +15,7 @@ from evorl_ext.backend import mlp as tuned_mlp
 from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.errors import InputError
 from evorl_ext.networks.flash import Flash, unit_norms
-from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.mlp import MLP, unit_columns
 from evorl_ext.networks.trunk import Trunk
 from evorl_ext.trees import Tree, take
 
@@ -35,6 +35,7 @@ class Network:
     tuned: bool = False  # use the forms of `backend/`, which have no forward-mode derivative
     trunk: Trunk | None = None  # it makes features of the first input, and its parameters are under "trunk"
     precision: str | None = None  # of its products; None leaves JAX's own
+    unit_weights: bool = False  # whether a perceptron's hidden units keep their incoming weights at norm 1
 
     def __hash__(self) -> int:
         return hash((type(self.module), self.inputs))  # a module that holds a list has no hash
@@ -58,7 +59,8 @@ class Network:
             trunk = self.trunk.init(trunk_key, jnp.zeros((1, self.inputs[0])), self.trunk.first_hidden(1))
             return body | {"params": body["params"] | {"trunk": trunk["params"]}} if trunk.get("params") else body
         if isinstance(mlp := self.module, MLP):
-            return {"params": tuned_mlp.init(key, (sum(self.inputs), *mlp.hidden_sizes, mlp.outputs), mlp.norm)}
+            widths = sum(self.inputs), *mlp.hidden_sizes, mlp.outputs
+            return self.constrain({"params": tuned_mlp.init(key, widths, mlp.norm)})
         keys, rows = dict.fromkeys(("params", "dropout"), key), [jnp.zeros((2, n)) for n in self.inputs]
         return self.constrain({"params": {}} | dict(self.module.init(keys, *self._rows(rows), **self._mode(False))))
 
@@ -73,13 +75,17 @@ class Network:
             return self._call(variables, inputs, key, dropout)
 
     def constrain(self, variables: Variables) -> Variables:
-        """What must follow each step: the flash network's weights go back to unit norm."""
-        return variables | {"params": unit_norms(variables["params"])} if isinstance(self.module, Flash) else variables
+        """What must follow each step: weights that are kept at unit norm go back to it."""
+        if isinstance(self.module, Flash):
+            return variables | {"params": unit_norms(variables["params"])}
+        if isinstance(self.module, MLP) and self.unit_weights:
+            return variables | {"params": unit_columns(variables["params"], len(self.module.hidden_sizes))}
+        return variables
 
     def for_policy(self) -> "Network":
         """The plain module, in float32 if it is one of ours."""
         module = self.module.clone(dtype="float32") if self._built_in else self.module
-        return replace(self, module=module, tuned=False, precision=None)
+        return replace(self, module=module, tuned=False, precision=None, unit_weights=False)
 
     def takes(self, argument: str) -> bool:
         return argument in self._arguments
@@ -169,9 +175,10 @@ class Network:
 
 @dataclass(frozen=True)
 class Twins:
-    """Two networks of one shape. Each collection of their variables is a pair, and outputs start with an axis of 2."""
+    """Networks of one shape. Each collection of their variables is a tuple, and outputs start with an axis for them."""
 
     network: Network
+    count: int = 2
 
     def init(self, keys: Any) -> Variables:
         return _paired([self.network.init(key) for key in keys])
@@ -187,11 +194,11 @@ class Twins:
 
     def _both(self, function: Any, variables: Variables) -> WithStats:
         if on_cpu():  # where a batched product is slower than two in turn
-            outputs, changed = zip(*map(function, _apart(variables), range(2)), strict=True)
+            outputs, changed = zip(*map(function, _apart(variables), range(self.count)), strict=True)
             return jnp.stack(outputs), _paired(changed)
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *_apart(variables))
-        both, changes = jax.vmap(function)(stacked, jnp.arange(2))
-        return both, _paired([take(changes, i) for i in range(2)])
+        both, changes = jax.vmap(function)(stacked, jnp.arange(self.count))
+        return both, _paired([take(changes, i) for i in range(self.count)])
 
 
 def train_jointly(
@@ -228,4 +235,4 @@ def _paired(variables: Any) -> Variables:
 
 
 def _apart(variables: Variables) -> list[Variables]:
-    return [{name: pair[i] for name, pair in variables.items()} for i in range(2)]
+    return [{name: pair[i] for name, pair in variables.items()} for i in range(len(variables["params"]))]

@@ -13,13 +13,16 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
 from evorl_ext.planning.groups import with_groups
+from evorl_ext.planning.host import for_the_host
 from evorl_ext.planning.recipe import Recipe, filled
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
 from evorl_ext.validation import validate
 
 RECIPES = CONFIGS / "recipes"
-_FACTS = ("obs_dim", "action_dim", "horizon", "discrete", "sparse", "hides_state", "reward_size")
+_FACTS = ("obs_dim", "action_dim", "horizon", "discrete", "sparse", "hides_state", "reward_size", "terminates")
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
+# Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
+_PATIENCE, _PATIENCE_WITH_DATA = 0.15, 0.35
 
 
 def draft(source: Source, overrides: Overrides) -> tuple[RunConfig, list[str]]:
@@ -55,7 +58,11 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if not (budget.limits or "rounds" in section_of(given, "pbt") or "generations" in section_of(given, "evolution")):
         minutes = DEFAULT_MINUTES if task.simulator else _MINUTES_ON_A_LOG
         planned["budget"] = {"minutes": minutes}
-        reasons.append(f"No budget was given, so it takes about {minutes} minutes. budget.minutes changes that.")
+        length = f"takes about {minutes} minutes"
+        if task.simulator and _ranks_by_returns(given):
+            planned["stop"] = {"patience": _PATIENCE_WITH_DATA if task.transitions is not None else _PATIENCE}
+            length = f"ends once it has stopped improving, or after about {minutes} minutes"
+        reasons.append(f"No budget was given, so it {length}. budget.minutes changes that.")
     if section_of(given, "pbt").get("scheduler"):  # it takes the race's place
         planned.pop("race", None)
 
@@ -64,6 +71,8 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
         who = [f"Members take these groups in turn, each as its agent's recipe says: {', '.join(config.groups)}."]
     if isinstance(config, PBTRunConfig) and len(rungs := config.rungs(1)) > 1:
         who.append(f"A race of {', '.join(str(size) for size, _ in rungs)} members. {_first_cut(config, task)}")
+    if config.is_challenge and config.population.size > 1:
+        who.append(_challenge(config.population.size, places=config.rungs(1)[0][0]))
     if recipe_name:
         reasons.append(f"The recipe is {RECIPES / recipe_name}.yaml.")
     actions = f"{task.action_dim} {task.actions} action(s)"
@@ -87,7 +96,10 @@ def _from_recipe(
     else:
         recipe_name, reason = "", "the recipe says"
     recipe = validate(Recipe, written, AUTO)
-    numbers, sized = sizes(recipe.sizing, task, hardware, budget)
+    if recipe.sizing == "host":
+        numbers, sized = for_the_host(task, hardware, budget)
+    else:
+        numbers, sized = sizes(recipe.sizing, task, hardware, budget)
     planned, reasons = filled(recipe, task, _facts(given, task, hardware) | numbers | {"reason": reason})
     who = reasons[:1]  # a recipe's first reason is for its agent
     if agent not in (None, "rnn", section_of(planned, "agent").get("name")):
@@ -113,12 +125,34 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
     }
 
 
+def _ranks_by_returns(given: dict[str, Any]) -> bool:
+    fitness = section_of(given, "fitness")
+    is_by_episodes = fitness.get("function") is None and fitness.get("method", "auto") in ("auto", "episodes")
+    return is_by_episodes and given.get("env", "auto") is not None
+
+
 def _first_cut(config: PBTRunConfig, task: TaskFacts) -> str:
     if config.fitness.function:
         return "The baselines say nothing of fitness.function, so the cuts go by the budget alone."
     if task.simulator is None or config.fitness.method == "fqe":
         return "If models of the task can be trusted, nobody is cut until one of them beats the log."
     return "Nobody is cut until one of them beats the baselines."
+
+
+def _challenge(members: int, places: int) -> str:
+    if places == 1:
+        return f"Member 0 leads. Whenever the leader stalls, one of the other {members - 1} starts again from it."
+    return f"Member 0 leads, and the other {members - 1} take turns to challenge it, {places - 1} at a time."
+
+
+def _sac_recipe(given: dict[str, Any], task: TaskFacts) -> str:
+    """A challenge suits the host, unless the user's keys are for members that all train at once."""
+    race, pbt = section_of(given, "race"), section_of(given, "pbt")
+    is_halving = race.get("rule", "challenge") != "challenge" or race.keys() - {"rule", "survivors"}
+    is_no_race = race.get("survivors", 1) is None or pbt.get("scheduler") or pbt.get("exploit") == "none"
+    if task.simulator != "host" or is_halving or is_no_race or given.get("groups") or given.get("grid"):
+        return "sac"
+    return "sac-on-host"
 
 
 def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: Any) -> tuple[str, str]:
@@ -129,13 +163,13 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         if section_of(given, "online").get("fine_tune"):
             return "fine-tune", ""
         takes_steps = experience == "replay" if name else budget.env_steps is not None and has_env
-        return "sac" if takes_steps else "offline", ""
+        return _sac_recipe(given, task) if takes_steps else "offline", ""
     if not has_env:
         raise InputError("auto needs a task. Add a simulator, as in env=gymnax:Pendulum-v1, or data.path=FILE.")
     if name == "rnn" or "evolution" in given:
         return "evolution", ""
     if name is not None:
-        return "ppo" if experience == "rollout" else "sac", "agent.name says"
+        return "ppo" if experience == "rollout" else _sac_recipe(given, task), "agent.name says"
     if "memory" in agent:
         return "ppo", "agent.memory is set"
     if task.hides_state:
@@ -147,7 +181,7 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         return "ppo", "the actions are multi-discrete"
     if task.image_size and task.simulator != "host":
         return "ppo", "an update on images costs as much as many steps"
-    return "sac", ""
+    return _sac_recipe(given, task), ""
 
 
 def _for_agent(planned: dict[str, Any], name: str) -> dict[str, Any]:

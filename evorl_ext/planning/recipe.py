@@ -24,7 +24,7 @@ class _When(_Part):
 
 
 class Recipe(_Part):
-    sizing: Literal["replay", "rollout", "dataset"] | None = Field(None, description="What its agents learn from.")
+    sizing: Literal["replay", "host", "rollout", "dataset"] | None = Field(None, description="How its agents learn.")
     let: dict[str, Any] = Field({}, description="More names for formulas.")
     when: list[_When] = Field([], description="Changes for some kinds of task, of which a later one wins.")
 

@@ -41,6 +41,7 @@ class TaskFacts:
     simulator: str | None = "light"  # `light` or `heavy` if it is compiled, else `host`
     obs_std: np.ndarray = field(default_factory=lambda: np.ones(1))
     sparse: bool = False
+    terminates: bool = True  # whether random actions end an episode before its time limit
     transitions: int | None = None  # of a dataset
     reward_size: float = 1.0  # the root mean square of its rewards
     image_size: int = 0  # the entries of an observation that belong to images
@@ -115,12 +116,12 @@ def _for_a_race(
     if hardware.accelerator or (task.obs_dim > 10 and updates / survivors > 1e6):
         width, batch_size = 256, 256
     steps, most_episodes, test_episodes = _SIMULATORS[task.simulator or "host"]
-    affordable = _tidy(_SCORING_TIME * steps * per_round / task.horizon)
+    affordable = tidy(_SCORING_TIME * steps * per_round / task.horizon)
     return {
         "updates": updates,
         "members": members,
         "survivors": survivors,
-        "updates_per_round": _tidy(per_round),
+        "updates_per_round": tidy(per_round),
         "width": width,
         "batch_size": batch_size,
         "episodes": int(np.clip(affordable, most_episodes // 2, most_episodes)),
@@ -149,7 +150,7 @@ def _for_replay(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tu
         "num_envs": num_envs,
         "updates_per_step": int(num_envs / ratio),
         "random_steps": max(int(min(task.horizon, 1000 if task.sparse else 100, warm_up)), 1),
-        "buffer_size": max(_tidy(min(_BUFFER, 2e8 / task.obs_dim)), numbers["members"] * num_envs * 2500),
+        "buffer_size": max(tidy(min(_BUFFER, 2e8 / task.obs_dim)), numbers["members"] * num_envs * 2500),
     }
     if on_host:
         reasons.append(f"A step takes about {1e3 * task.step_seconds:.2g} ms, and gets {1 / ratio:g} update(s).")
@@ -169,7 +170,7 @@ def _for_rollouts(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> 
     reasons = _score_less(numbers, task, budget)
 
     per_rollout = epochs * num_envs * _ROLLOUT_STEPS // batch_size
-    numbers["updates_per_round"] = per_rollout * _tidy(numbers["updates_per_round"] / per_rollout)
+    numbers["updates_per_round"] = per_rollout * tidy(numbers["updates_per_round"] / per_rollout)
     numbers |= {"num_envs": num_envs, "rollout_steps": _ROLLOUT_STEPS, "batch_size": batch_size, "epochs": epochs}
     return numbers, reasons
 
@@ -202,7 +203,7 @@ def _steps_within(task: TaskFacts, budget: BudgetConfig) -> float:
     return min(budget.env_steps or np.inf, 60 * minutes / task.step_seconds if task.step_seconds else np.inf)
 
 
-def _tidy(number: float) -> int:
+def tidy(number: float) -> int:
     """The nearest lower of 1, 2, 5, 10, ...: like runs then share a compiled program."""
     power = 10 ** int(np.log10(max(number, 1)))
     return max(step * power for step in (1, 2, 5) if step * power <= max(number, 1))

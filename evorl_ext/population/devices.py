@@ -36,6 +36,15 @@ def request_cpu_devices(at_least: int = 1) -> bool:
     return True
 
 
+def acting_device(learners: jax.sharding.Mesh) -> Any:
+    """Where the host's policies run. A device runs one call at a time, so it is a CPU that does not learn, if any."""
+    try:
+        cpus = jax.local_devices(backend="cpu")
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        cpus = []
+    return next((device for device in cpus if device not in learners.devices), learners.local_devices[0])
+
+
 def idle_accelerator(dev: Path = Path("/dev")) -> str | None:
     """Advice if the machine has a GPU or TPU, and JAX runs on the CPU without having been told to."""
     if jax.default_backend() != "cpu" or jax.config.values["jax_platforms"]:

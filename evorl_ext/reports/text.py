@@ -53,6 +53,8 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
     if summary.get("baselines"):
         rows.append(("Beats" if summary["learned"] else "Versus", baselines_text(summary["baselines"])))
+    if summary.get("stop_note"):
+        rows.append(("Ended", summary["stop_note"]))
     if summary.get("cuts"):
         rows.append(("Cut", cuts_text(summary["cuts"])))
     if summary.get("assessment"):

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.config.budget import cost, is_planned, with_measured
+from evorl_ext.config.budget import cost, is_planned, steps_in, with_measured
 from evorl_ext.population import cluster
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.trees import Tree
@@ -25,12 +25,13 @@ _SIDE_BY_SIDE = 0.6  # what an episode of the play-off costs, against one of a r
 
 
 class Clock:
-    def __init__(self, config: Any, began: float, trains_on_host: bool = False) -> None:
-        """`began` is on `perf_counter`, as if the run had never stopped."""
-        self.config, self._began = config, began
+    def __init__(self, config: Any, began: float, trains_on_host: bool = False, max_steps: int = 1) -> None:
+        """`began` is on `perf_counter`, as if the run had never stopped. `max_steps` is the simulator's time limit."""
+        self.config, self._began, self._max_steps = config, began, max_steps
+        self.confirmation_steps = 0  # played for `stop.at`, which no plan foresees
         self.plans_each_round = trains_on_host and config.is_race and config.budget.minutes is not None
         self._spent: int | None = None  # turns, when it last planned
-        self._turn: np.ndarray | None = None  # the seconds of a member's round, and of its scoring alone
+        self._turn: np.ndarray | None = None  # the seconds of a member's round, and of the host's part
         if self.plans_each_round and not is_planned(config):
             turns = self._allowed / (_UPDATE_SECONDS * config.updates(1))
             self._plan_for(max(turns, 2 * config.population.size))
@@ -41,9 +42,21 @@ class Clock:
 
     def is_over(self, rounds: int, spent: int, next_turns: int) -> bool:
         """A race goes by its turns, as its rounds depend on when the cuts come."""
+        if not self._has_steps_for(spent + next_turns, 0):
+            return True
         if self.config.is_race:
             return spent + next_turns > self.config.turns(self.config.rounds)
         return rounds >= self.config.rounds or not next_turns
+
+    def has_room_for_a_test(self, spent: int) -> bool:
+        """Beside the last one, which is planned for."""
+        return self._has_steps_for(spent, self.config.fitness.test_episodes * self._max_steps)
+
+    def _has_steps_for(self, turns: int, more: int) -> bool:
+        config, unplanned = self.config, self.confirmation_steps + more
+        if not (unplanned and config.budget.env_steps and config.budget.measured.on_host):
+            return True
+        return steps_in(config, turns) + unplanned <= config.budget.env_steps
 
     def share_spent(self, turns: int) -> float:
         return min(turns / self.config.turns(self.config.rounds), 1.0)
@@ -64,17 +77,21 @@ class Clock:
             )
         self.config = with_measured(self.config, start_seconds=round(max(outside, 0), 1), round_seconds=measured)
 
-    def plan_again(self, spent: int, seconds: float, scoring_seconds: float) -> None:
-        """After a round that took those seconds, and brought the turns to `spent`."""
+    def plan_again(self, spent: int, seconds: float, host_seconds: float) -> None:
+        """After a round that brought the turns to `spent`. The host's seconds were for the episodes that scored it."""
         left, before, self._spent = self._allowed - self.seconds - _CLOSING_SECONDS, self._spent, spent
         if before is None:  # that round also compiled
             if left <= 0:
                 self._plan_for(spent)
             return
-        turn = np.array([seconds, scoring_seconds]) / (spent - before)
+        turn = np.array([seconds, host_seconds]) / (spent - before)
         self._turn = turn if self._turn is None else self._turn + _RECENT * (turn - self._turn)
-        episodes = self.config.closing_episodes() + self.config.fitness.test_episodes
-        left -= _SIDE_BY_SIDE * self._turn[1] * episodes / self.config.fitness.episodes
+        config = self.config
+        episodes = config.closing_episodes() + config.fitness.test_episodes
+        if config.fitness.in_training:
+            left -= self._turn[1] * episodes * self._max_steps / (config.env_steps(1) - config.env_steps(0))
+        else:
+            left -= _SIDE_BY_SIDE * self._turn[1] * episodes / config.fitness.episodes
         self._plan_for(spent + max(left, 0) / self._turn[0])
 
     def time_rounds(self, workflow: Any, compiler: Compiler, state: Tree, lines_of: Any, max_steps: int) -> list[float]:

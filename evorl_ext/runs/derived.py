@@ -14,6 +14,7 @@ from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
 
 _NETWORKS = {"hidden_sizes", "actor_hidden_sizes", "hidden_size", "network", "num_bins", "actor", "critic", "value"}
+_NETWORKS |= {"num_critics", "normalize_weights"}
 _NETWORKS |= {"normalize_obs", "obs_epsilon", "memory", "memory_size", "encoder", "action_mask"}
 _OF_A_FILE = ("reward_scale", "reward_shift")  # of `data`, which the critics depend on even if the file is another
 
@@ -90,8 +91,9 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
             schedule[name] = steps
         else:
             agent[name] = plain[0]
-    for section in ("grid", "race", "budget"):
+    for section in ("grid", "race", "budget", "stop"):
         config.pop(section, None)
+    config["fitness"].pop("in_training", None)  # its table needs more episodes than a round ends
     for key in ("starts", "scheduler"):
         config["pbt"].pop(key, None)
     if "buffer" in config.get("online", ()):

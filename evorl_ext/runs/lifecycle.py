@@ -33,6 +33,7 @@ from evorl_ext.runs.same_data import check_collected, same_data
 from evorl_ext.runs.scorer import Scorer
 from evorl_ext.runs.search_results import SearchResults
 from evorl_ext.runs.signals import Signals
+from evorl_ext.runs.stopping import Stopper
 from evorl_ext.runs.summary import simulator_fault, stored_baselines, summarize
 from evorl_ext.storage import checkpoints, migrations, snapshot, trust
 from evorl_ext.storage.checkpoints import Checkpoint, Saver, Unwritten
@@ -161,7 +162,8 @@ class _Run:
         config, simulator = experiment.config, experiment.simulator
         self._experiment, self._folder, self._caller, self._done = experiment, folder, caller, done
         trains_on_host = simulator is not None and config.gathers and not simulator.is_compiled
-        self.clock = Clock(config, caller.began, trains_on_host)
+        self._max_steps = simulator.max_steps if simulator else 0
+        self.clock = Clock(config, caller.began, trains_on_host, self._max_steps)
         self.compiler = Compiler(caller.reporter, shares=not config.own_objects)
         self.data_rules: int | None = RULES_VERSION
         self._scorer = (
@@ -186,13 +188,11 @@ class _Run:
             if not self._done:
                 reporter.note("budget.minutes goes by the times under budget.measured. Remove those to measure again.")
             return
-        state, simulator = self.first_state(stored), self._experiment.simulator
+        state = self.first_state(stored)
         reporter.note("Timing a round ...")
         policies = workflow.population.fetch_own(self.compiler.run(workflow.policies(state)))
         policy = take(next(iter(policies.values())), 0)
-        seconds = clock.time_rounds(
-            workflow, self.compiler, state, self._results.lines, simulator.max_steps if simulator else 0
-        )
+        seconds = clock.time_rounds(workflow, self.compiler, state, self._results.lines, self._max_steps)
         closing = self._assessor.seconds(policy) if self._assessor else 0.0
         if self._scorer is not None:
             closing += self._scorer.seconds(policy) * (
@@ -241,10 +241,12 @@ class _Run:
         if fault := simulator_fault(experiment.baselines):
             recorder.simulator_fault = fault
             reporter.note(f"Warning: {fault}")
-        parts = self.clock, self.compiler, recorder, signals, callback
+        stopper = Stopper(self.clock, experiment.baselines, self._max_steps, self._results.confirm)
+        stopper.recall(line for line in folder.metrics() if line["round"] <= self._done)
+        parts = self.clock, self.compiler, recorder, signals, stopper, callback
         state = Runner(experiment.workflow, self._results.lines, experiment.inputs, *parts).run(state)
 
-        finalists = self._results.finish(state, folder.metrics(), self._sharded)
+        finalists = self._results.finish(state, folder.metrics(), self._sharded, stopper.reason == "score")
         if self._assessor is not None:
             reporter.note(
                 "Holding the fittest policy against the logging controller, on episodes that were held out ..."
@@ -253,6 +255,7 @@ class _Run:
             if writer is not None:
                 writer.write_actions(actions)
         summary = summarize(self._results, finalists, int(state.round), folder.metrics())
+        summary |= stopper.summary(self.clock.is_over(int(state.round), *experiment.workflow.progress(state)))
         if lost := folder.lost_rounds(int(state.round)):
             summary["lost_rounds"] = lost
         recorder.saver.wait()  # a run with a summary can be extended

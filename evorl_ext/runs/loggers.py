@@ -20,7 +20,7 @@ def scalars(line: dict[str, Any], varied: list[str]) -> Scalars:
     rows = {
         name: row
         for name, row in line.items()
-        if isinstance(row, list) and name not in ("member", "parent", "diverged", "cut", "rested")
+        if isinstance(row, list) and name not in ("member", "parent", "diverged", "cut", "rested", "restarted")
     }
     rows |= {f"hyperparams/{name}": line["hyperparams"][name] for name in varied}
     logged = {"diverged": float(len(line["diverged"]))}

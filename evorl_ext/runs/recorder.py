@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evorl_ext.errors import DivergedError
-from evorl_ext.reporter import Reporter, members_text
+from evorl_ext.reporter import Reporter, members_text, points
 from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.loggers import Loggers
 from evorl_ext.storage.checkpoints import Saver, Unwritten
@@ -21,6 +21,7 @@ from evorl_ext.storage.writer import RunWriter
 from evorl_ext.trees import Tree
 
 _MOST_COST = 0.01  # of the run's time, for spare checkpoints
+_CHEAP = 0.03  # seconds, for a copy of about 100 MB
 _WORTH_KEEPING = 1.0  # seconds of work
 _USUAL_CAUSE = (
     "Lower the learning rates or step sizes, and check that the environment's rewards and observations stay finite in "
@@ -65,7 +66,8 @@ class Recorder:
         previous, self._previous = self._previous, line
         if self.writer is not None:
             self.writer.append_metrics(line)
-        if self.clock.config.is_race and "rested" in line and "rested" not in (previous or ()):
+        config = self.clock.config
+        if config.is_race and not config.is_challenge and "rested" in line and "rested" not in (previous or ()):
             self.reporter.note(
                 f"Nobody was well past the baselines after round {line['round'] - 1}, so some rest until one is: "
                 f"{members_text(line['rested'])}."
@@ -74,6 +76,11 @@ class Recorder:
         left = len(line["fitness"]) + len(line.get("rested", ()))
         if cut := line.get("cut"):
             self.reporter.note(f"Cut after round {line['round']}: {members_text(cut)}, which leaves {left - len(cut)}.")
+        for member, parent in line.get("woken_as", {}).items() if not is_last else ():
+            how = "starts again from the shrunken weights" if int(member) in line.get("restarted", ()) else "is a copy"
+            self.reporter.note(f"After round {line['round']}, member {member} {how} of member {parent}.")
+        if played := line.get("confirmation"):
+            self.reporter.note(f"The fittest scores {points(played['mean_return'])} on fresh episodes.")
         self.loggers.round(line)
         if len(line["diverged"]) == (len(line["fitness"]) if is_last else left) and (
             is_last or not line.get("restarted")
@@ -109,6 +116,10 @@ class Recorder:
         """The first may also compile, so its cost says nothing."""
         wait = min(self._spare_costs) / _MOST_COST if len(self._spare_costs) > 1 else 0.0
         return not self.saver.is_writing and time.perf_counter() - self._spare_taken >= max(wait, _WORTH_KEEPING)
+
+    @property
+    def spare_is_cheap(self) -> bool:
+        return len(self._spare_costs) < 2 or min(self._spare_costs) < _CHEAP
 
     def keep_spare(self, state: Tree) -> None:
         self._spare, start = None, time.perf_counter()  # so that two are never held at once

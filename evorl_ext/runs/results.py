@@ -50,8 +50,19 @@ class Results(ABC):
         """The policies so far, with the fittest as the winner."""
 
     @abstractmethod
-    def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool) -> Finalists:
-        """Chooses the winner."""
+    def fittest(self, state: Tree) -> Policy:
+        """Of the last round, in every process."""
+
+    @abstractmethod
+    def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool) -> Finalists:
+        """Chooses the winner. If the `fittest` `is_confirmed` to have the score that was asked for, it wins."""
+
+    def confirm(self, state: Tree, round: int) -> dict[str, Any]:
+        """The fittest's score on fresh episodes, as the leading process finds it."""
+        assert self.scorer is not None
+        played = self.scorer.score(self.fittest(state), Stream.CONFIRMATION, round)
+        mean, error = cluster.leaders(np.array([played["mean_return"], played["standard_error"]], np.float32))
+        return played | plain({"mean_return": mean, "standard_error": error})
 
 
 def totals(lines: Iterable[dict[str, Any]], steps_key: str, rounds: int) -> tuple[int | None, int]:
@@ -84,10 +95,13 @@ class EvolutionResults(Results):
         best = config.population.size if config.evolution.settings else np.nanargmax(state.fitness)
         return self._with_winner(self._finalists(state), int(best), sharded)
 
-    def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool) -> Finalists:
+    def fittest(self, state: Tree) -> Policy:
+        return self.standing(state, cluster.is_distributed()).winner
+
+    def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool) -> Finalists:
         config, policies = self.clock.config, self._finalists(state)
         fitness, steps = self._compared(state, policies)
-        best = int(ranking(fitness)[0])
+        best = self.standing(state, sharded).best_member if is_confirmed else int(ranking(fitness)[0])
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))

@@ -16,6 +16,7 @@ from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.recorder import Recorder
 from evorl_ext.runs.signals import Signals
+from evorl_ext.runs.stopping import Stopper
 from evorl_ext.trees import Tree
 
 Line = dict[str, Any]  # of metrics.jsonl
@@ -80,10 +81,11 @@ class Runner:
     compiler: Compiler
     recorder: Recorder
     signals: Signals
+    stopper: Stopper
     callback: Callback | None = None
 
     def run(self, state: Tree) -> Tree:
-        """Goes on until the budget is spent, or the callback has seen enough. It returns the last state."""
+        """Goes on until the budget is spent, or the stopper or the callback ends it. It returns the last state."""
         recorder, done = self.recorder, int(state.round)
         rounds = self.clock.rounds_per_call(done, self.workflow.uses_the_host)
         ahead: _Begun | None = None  # rounds that run while the last are recorded
@@ -91,6 +93,7 @@ class Runner:
         with recorder.recording(done), self.signals.deferred():
             while not (is_over or has_seen_enough):
                 state, lines = self._call(state, rounds, ahead, done)
+                self.stopper.review(state, lines, self._is_spent(state))
                 done, is_over = lines[-1]["round"], self.is_over(state)
                 ahead = None if self._is_needed(lines[-1], is_over) else self._begin(state, rounds)
                 for line in lines:
@@ -103,6 +106,9 @@ class Runner:
         return state
 
     def is_over(self, state: Tree) -> bool:
+        return self.stopper.reason is not None or self._is_spent(state)
+
+    def _is_spent(self, state: Tree) -> bool:
         return self.clock.is_over(int(state.round), *self.workflow.progress(state))
 
     def _begin(self, state: Tree, rounds: int) -> _Begun:
@@ -147,8 +153,8 @@ class Runner:
             if self.signals.impatient:
                 raise
             raised = error
-        # Code on the host can fail in any round, and is slow enough to hide a copy's cost.
-        wants_a_spare = self.workflow.uses_the_host or recorder.spare_is_due
+        # Code on the host can fail in any round.
+        wants_a_spare = (self.workflow.uses_the_host and recorder.spare_is_cheap) or recorder.spare_is_due
         wishes = _Wishes(
             interrupt=self.signals.received or raised is not None,
             finish=has_seen_enough,

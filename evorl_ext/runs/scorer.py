@@ -41,13 +41,15 @@ class Scorer:
                 "is free. Lower fitness.test_episodes."
             )
 
-    def score(self, policy: Policy, stream: Stream = Stream.TEST) -> dict[str, Any]:
-        """Each stream has episodes of its own."""
-        if self._on_host:
-            key = stream.key(jax.random.key(self._seed))
-            played = score_on_host(self._simulator, repeat(policy, 1), key, self._episodes)
+    def score(
+        self, policy: Policy, stream: Stream = Stream.TEST, round: int = 0, episodes: int | None = None
+    ) -> dict[str, Any]:
+        """Each stream and round has episodes of its own. By default they are as many as a test's."""
+        if self._on_host or episodes not in (None, self._episodes):
+            key = stream.key(jax.random.key(self._seed), round)
+            played = score_on_host(self._simulator, repeat(policy, 1), key, episodes or self._episodes)
         else:
-            played = self._play(self._stage(policy, stream))
+            played = self._play(self._stage(policy, stream, round))
         returns, steps = Returns.of(played.returns.ravel()), played.lengths.sum(dtype=np.int64)
         return plain(
             {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes, "steps": steps}
@@ -57,7 +59,7 @@ class Scorer:
         """What a score takes if the episodes run to their time limit."""
         simulator, start = self._simulator, time.perf_counter()
         if not self._on_host:
-            self._play(self._stage(policy, Stream.FITNESS, simulator.max_steps))
+            self._play(self._stage(policy, Stream.FITNESS, least_steps=simulator.max_steps))
             return time.perf_counter() - start
         at_once = min(self._episodes, simulator.most_at_once)
         wave = next(
@@ -66,10 +68,10 @@ class Scorer:
         ends = [time.perf_counter() for _ in wave.moments]  # the first step compiles the policy
         return (ends[-1] - ends[0]) / (len(ends) - 1) * simulator.max_steps * self._episodes / at_once
 
-    def _stage(self, policy: Policy, stream: Stream, least_steps: int = 0) -> Stage:
+    def _stage(self, policy: Policy, stream: Stream, round: int = 0, least_steps: int = 0) -> Stage:
         leaves, structure = jax.tree.flatten(policy)
         name = "test episodes", structure, *(leaf.shape for leaf in leaves)
-        given = policy, *np.array([self._seed, stream, least_steps], np.int32)
+        given = policy, *np.array([self._seed, stream, round, least_steps], np.int32)
         return Stage(name, _test_episodes, (self._simulator, self._episodes), given, quick=True)
 
     def _play(self, stage: Stage) -> Episodes:
@@ -81,6 +83,7 @@ class Scorer:
 
 
 def _test_episodes(
-    simulator: Simulator, count: int, policy: Policy, seed: jax.Array, stream: Any, least_steps: jax.Array
+    simulator: Simulator, count: int, policy: Policy, seed: jax.Array, stream: Any, round: jax.Array, least_steps: Any
 ) -> Episodes:
-    return run_episodes(simulator, policy, Stream.key(stream, jax.random.key(seed)), count, least_steps=least_steps)
+    key = Stream.key(stream, jax.random.key(seed), round)
+    return run_episodes(simulator, policy, key, count, least_steps=least_steps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.results import Finalists, Results, totals
 from evorl_ext.runs.stats import sweep_table
+from evorl_ext.search.challenge import Contest
 from evorl_ext.storage.folder import plain
 from evorl_ext.storage.history import members_of
 from evorl_ext.storage.policies import Policies
@@ -33,6 +35,11 @@ class Candidate(NamedTuple):
     policy: Policy
 
 
+def _of_the_last_round(state: SearchState) -> SearchState:
+    """With nothing to choose a winner by but that round's fitness."""
+    return state._replace(archive=None, scheduler=None)
+
+
 class SearchResults(Results):
     def lines(self, metrics: SearchMetrics) -> list[dict[str, Any]]:
         """A line lists the members that trained."""
@@ -52,6 +59,8 @@ class SearchResults(Results):
             line["cut"] = np.flatnonzero(metrics.was_in & ~decision.stays)
             if (rested := metrics.was_in & ~metrics.trained).any():
                 line["rested"] = np.flatnonzero(rested)
+        if len(woken := np.flatnonzero(~metrics.trained & (metrics.parent != metrics.identity))):
+            line["woken_as"] = {str(member): metrics.parent[member] for member in woken}
         if decision.restarts is not None and decision.restarts.any():
             line["restarted"] = np.flatnonzero(decision.restarts)
         if self.clock.config.is_race:
@@ -61,15 +70,24 @@ class SearchResults(Results):
     def standing(self, state: SearchState, sharded: bool) -> Policies:
         return self._choose(state, sharded, plays_off=False)[0]
 
-    def finish(self, state: SearchState, lines: Iterable[dict[str, Any]], sharded: bool) -> Finalists:
+    def fittest(self, state: SearchState) -> Policy:
+        return self._choose(_of_the_last_round(state), cluster.is_distributed(), plays_off=False)[0].winner
+
+    def finish(
+        self, state: SearchState, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool
+    ) -> Finalists:
         config, method = self.clock.config, self.clock.config.fitness.method
-        policies, winner, playoff = self._choose(state, sharded, plays_off=config.in_the_playoff > 0)
+        if is_confirmed:
+            policies, winner, playoff = self._choose(_of_the_last_round(state), sharded, plays_off=False)
+        else:
+            policies, winner, playoff = self._choose(state, sharded, plays_off=config.in_the_playoff > 0)
         values, cuts = {}, []
 
         def noted(line: dict[str, Any]) -> dict[str, Any]:
             if line.get("cut"):
                 cuts.append({"round": line["round"], "members": line["cut"]})
-            if line["round"] == winner.round:  # the state's values may have changed since, on resuming
+            # The state's values may have changed since, on resuming. A leader may have rested in the last rounds.
+            if line["round"] <= winner.round and winner.member in members_of(line):
                 row = members_of(line).index(winner.member)
                 values.update({name: column[row] for name, column in line["hyperparams"].items()})
             return line
@@ -127,6 +145,10 @@ class SearchResults(Results):
             return cluster.sent(policy, member in members) if sharded else policy
 
         round, fitness, archive = population.fetch((state.round, state.fitness, state.archive))
+        if isinstance(state.scheduler, Contest):  # a challenger has proved nothing yet, and the leader may be resting
+            leader, level = population.fetch((state.scheduler.leader, state.scheduler.progress.level))
+            if np.isfinite(level[leader]):
+                fitness = np.where(np.arange(len(level)) == leader, level, np.nan)
         fittest = np.argsort(np.where(np.isnan(fitness), np.inf, -fitness), stable=True)[:_OF_THE_LAST_ROUND].tolist()
         candidates = [Candidate(int(round), m, fitness[m], groups[m], policy_of(m)) for m in fittest]
         for kept in [take(archive, place) for place in np.argsort(-archive.round)] if archive else ():
@@ -138,9 +160,8 @@ class SearchResults(Results):
         scores, playoff = [candidate.fitness for candidate in candidates], []
         if plays_off and self.scorer is not None:
             candidates = self._with_the_start(candidates, rows)
-            playoff = [
-                {"round": c.round, "member": c.member} | self.scorer.score(c.policy, Stream.PLAYOFF) for c in candidates
-            ]
+            score = partial(self.scorer.score, stream=Stream.PLAYOFF, episodes=self.clock.config.playoff_episodes)
+            playoff = [{"round": c.round, "member": c.member} | score(c.policy) for c in candidates]
             scores = list(cluster.leaders(np.array([entry["mean_return"] for entry in playoff], np.float32)))
         winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
 

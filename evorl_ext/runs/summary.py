@@ -35,7 +35,7 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         **verdict(config, test, experiment.baselines, experiment.data_returns, lines),
         "verdict": None,
         **finalists.summary,
-        "evaluation_steps": _evaluation_steps(experiment.baselines, finalists.summary, test),
+        "evaluation_steps": _evaluation_steps(results, finalists.summary, test),
         "rounds": rounds,
         "compile_seconds": round(results.compiler.seconds, 3),
         "env": config.env,
@@ -47,12 +47,13 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
     }
 
 
-def _evaluation_steps(baselines: Baselines | None, summary: dict[str, Any], test: dict[str, Any]) -> int | None:
+def _evaluation_steps(results: Results, summary: dict[str, Any], test: dict[str, Any]) -> int | None:
     """All that were not for training; None if the record of some is lost."""
     if summary["fitness_steps"] is None:
         return None
     closing = sum(played.get("steps", 0) for played in (test, *summary.get("playoff", ())))
-    return summary["fitness_steps"] + closing + (baselines.steps if baselines else 0)
+    baselines = results.experiment.baselines
+    return summary["fitness_steps"] + results.clock.confirmation_steps + closing + (baselines.steps if baselines else 0)
 
 
 def normalized(config: RunConfig, mean_return: float | None) -> dict[str, Any]:

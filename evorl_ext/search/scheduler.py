@@ -39,7 +39,8 @@ class Decision(NamedTuple):
         parent: The member whose agent and hyperparameters each takes over; itself, to go on as it is.
         stays: False for a member that is cut, which never trains again.
         trains: False for a member that rests in the next round.
-        restarts: True for a member that starts again with new weights.
+        restarts: True for a member that starts again with new weights. If it has another as its parent, an agent such
+            as SAC keeps a little of that one's.
     """
 
     parent: Any = None
@@ -77,6 +78,17 @@ class Scheduler:
             A pytree of arrays, which checkpoints hold.
         """
         return ()
+
+    def first_to_train(self, size: int) -> jax.Array:
+        """Say who trains in the first round. It is asked only if `decide` gives `trains`.
+
+        Args:
+            size: The number of members.
+
+        Returns:
+            A flag for each member.
+        """
+        return jnp.ones(size, bool)
 
     def decide(self, key: jax.Array, state: Tree, scores: Scores) -> tuple[Tree, Decision]:
         """Say who goes on, and as whom.
@@ -133,6 +145,9 @@ class Replay(Scheduler):
     def init(self, key: jax.Array, size: int, space: Space) -> Tree:
         return self.inner.init(key, size, space)
 
+    def first_to_train(self, size: int) -> jax.Array:
+        return self.inner.first_to_train(size)
+
     def decide(self, key: jax.Array, state: Tree, scores: Scores) -> tuple[Tree, Decision]:
         return self.inner.decide(key, state, scores)
 
@@ -151,6 +166,12 @@ class Compiled(Scheduler):
 
     def init(self, key: jax.Array, size: int, space: Space) -> Tree:
         return self._scheduler.init(key, size, space)
+
+    def first_to_train(self, size: int) -> jax.Array:
+        first = jnp.asarray(self._scheduler.first_to_train(size), bool)
+        if first.shape != (size,):
+            raise InputError(f"pbt.scheduler: first_to_train gives shape {first.shape}, and needs a flag per member.")
+        return first
 
     def decide(self, key: jax.Array, state: Tree, scores: Scores) -> tuple[Tree, Decision]:
         return self._scheduler.decide(key, state, scores)

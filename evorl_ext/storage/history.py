@@ -10,7 +10,7 @@ import numpy as np
 from evorl_ext.errors import InputError
 from evorl_ext.storage.folder import RunFolder, gaps, gaps_text
 
-_COLUMNS = ("fitness", "parent", "diverged", "cut", "restarted")
+_COLUMNS = ("fitness", "parent", "diverged", "cut", "restarted", "woken_as")
 
 
 def members_of(line: dict[str, Any]) -> list[int]:
@@ -57,6 +57,8 @@ class History:
             line["diverged"] = np.isin(members, line["diverged"]).tolist()
             for name in ("cut", "restarted"):
                 columns[name][line["round"]] = by_member([1] * len(line.get(name, ())), line.get(name, []))
+            woken_as = line.get("woken_as", {})  # the parents of members that were resting
+            columns["woken_as"][line["round"]] = by_member([*woken_as.values()], [*map(int, woken_as)])
             for name, row in line.items():
                 if isinstance(row, list) and name not in ("member", "cut", "rested", "restarted"):
                     columns[name][line["round"]] = by_member(row, members)
@@ -74,7 +76,8 @@ class History:
             whole[np.array(list(known), int) - 1] = rows
             return whole
 
-        fitness, parent, diverged, cut, restarted = (by_round(columns.pop(name, {})) for name in _COLUMNS)
+        fitness, parent, diverged, cut, restarted, woken = (by_round(columns.pop(name, {})) for name in _COLUMNS)
+        present, parent = ~np.isnan(parent), np.fmax(parent, woken)
         return cls(
             folder,
             config,
@@ -83,7 +86,7 @@ class History:
             fitness,
             np.where(np.isnan(parent), np.arange(size), parent).astype(int),
             diverged == 1,
-            ~np.isnan(parent),
+            present,
             cut == 1,
             restarted == 1,
             {name: by_round(dict(zip(rounds, rows, strict=True))) for name, rows in hyperparams.items()},

@@ -85,7 +85,7 @@ def first_state(key: jax.Array, inputs: SearchInputs, size: int, schedules: bool
     state = SearchState(key, jnp.int32(0), members, hyperparams, fitness, everyone, Decision(), remembered, inputs)
     # The state has room for each kind of choice that this scheduler makes.
     made = jax.eval_shape(lambda: _checked_decision(state)[1])
-    nothing_changes = Decision(members, everyone, everyone, ~everyone)
+    nothing_changes = Decision(members, everyone, inputs.scheduler.first_to_train(size), ~everyone)
     state = state._replace(
         decision=Decision(*(None if a is None else b for a, b in zip(made, nothing_changes, strict=True)))
     )
@@ -192,7 +192,8 @@ def apply(groups: tuple[Group, ...], population: Population, state: SearchState,
             agents = population.take(agents, source.astype(jnp.int32))
         if decision.restarts is not None:
             seating = state.seating._replace(trains=decision.restarts)
-            agents = group.restarted(population, agents, seating, inputs.task, inputs.origins.get(group.name))
+            origin, is_copy = inputs.origins.get(group.name), state.parent != state.identity
+            agents = group.restarted(population, agents, seating, is_copy, inputs.task, origin)
         members[group.name] = members[group.name]._replace(agent=agents)
 
     if decision.parent is not None:

@@ -15,7 +15,7 @@ from evorl_ext.buffers.shared import Shard
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.layout import Population, Spread
 from evorl_ext.search.space import Values
-from evorl_ext.trees import Tree, all_finite, take
+from evorl_ext.trees import Tree, all_finite, select, take
 from evorl_ext.workflows.acting import Gathered
 from evorl_ext.workflows.fitness import Fitness, HostFitness, Score
 from evorl_ext.workflows.keys import Stream
@@ -72,7 +72,9 @@ class Group:
 
         each = population.keys(Stream.INIT.key(seating.key)), population.pad(seating.hyperparams), warmed
         members, trained = population.map(init_member, each, (replace(task, start=origin),))
-        return members, trained._replace(healthy=trained.healthy & population.pad(self.has(seating.hyperparams)))
+        if (active := self.active(seating)) is None:
+            return members, trained
+        return members, trained._replace(healthy=trained.healthy & population.pad(active))
 
     def train(
         self,
@@ -115,15 +117,22 @@ class Group:
         return population.map(score_member, (agents,), (key, task), self.active(seating))
 
     def restarted(
-        self, population: Population, agents: Tree, seating: Seating, task: Task, origin: Origin | None
+        self,
+        population: Population,
+        agents: Tree,
+        seating: Seating,
+        is_copy: jax.Array,
+        task: Task,
+        origin: Origin | None,
     ) -> Tree:
-        """With new weights for those of its members that `seating.trains` marks."""
+        """With new weights for those of its members that `seating.trains` marks. A copy keeps some of what it has."""
 
-        def restart(key: jax.Array, agent: Tree, values: Values, task: Task) -> Tree:
-            return self.trainer.first_agent(key, values, task)
+        def restart(key: jax.Array, agent: Tree, values: Values, is_copy: jax.Array, task: Task) -> Tree:
+            fresh = self.trainer.first_agent(key, values, task)
+            return select(is_copy, self.trainer.agent.shrunk(agent, fresh), fresh)
 
         keys = population.keys(Stream.INIT.key(seating.key, seating.round), seating.seated)
-        each = keys, agents, population.pad(take(seating.hyperparams, seating.seated))
+        each = keys, agents, *population.pad(take((seating.hyperparams, is_copy), seating.seated))
         shared = (replace(task, start=origin),)
         return population.map(restart, each, shared, self.active(seating), lambda _, key, agent, *rest: agent)
 

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     SCHEDULER = 8
     PLAYOFF = 9
     EVIDENCE = 10
+    CONFIRMATION = 11
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
         return jax.random.fold_in(jax.random.fold_in(root, self), round)

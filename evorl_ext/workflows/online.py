@@ -48,6 +48,8 @@ class ReplayTrainer(Trainer):
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
     max_n_step: int = 1
+    recency: float = 0.0
+    is_off_policy = True
 
     @property
     def cycles(self) -> int:
@@ -162,7 +164,7 @@ class ReplayTrainer(Trainer):
     def _batch(self, key: jax.Array, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task) -> Batch:
         """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
         sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
-        new = shared.sample(key, buffer, recent, self.batch_size, *sums)
+        new = shared.sample(key, buffer, recent, self.batch_size, *sums, self.recency)
         if (table := task.table) is None:
             return new
         share = given_or(
@@ -203,6 +205,7 @@ class RolloutTrainer(Trainer):
     cycles: int
     cycle_steps: int
     random_steps = 0
+    is_off_policy = False
 
     def init(self, key: jax.Array, values: Values, task: Task, warmed: None = None) -> tuple[Member, None]:
         agent_key, env_key = jax.random.split(key)

@@ -23,7 +23,7 @@ from evorl_ext.trees import Tree, leaf_name
 _MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
 # The other keys of a line of metrics.jsonl.
 _RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
-_RECORDED_IN_A_RACE = ("cut", "rested", "restarted", "spent")
+_RECORDED_AT_TIMES = ("cut", "rested", "restarted", "woken_as", "spent", "confirmation")
 
 
 class Origin(NamedTuple):
@@ -108,7 +108,7 @@ class Trainer(ABC):
 
     def update(self, key: jax.Array, state: Tree, batch: Any, hyperparams: Any) -> tuple[Tree, Metrics]:
         """The agent's update, which may be a user's."""
-        result, taken = self.agent.update(key, state, batch, hyperparams), _RECORDED + _RECORDED_IN_A_RACE
+        result, taken = self.agent.update(key, state, batch, hyperparams), _RECORDED + _RECORDED_AT_TIMES
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise InputError("The agent's update must return the new state and a dict of metrics.")
         for name, value in result[1].items():

@@ -26,6 +26,7 @@ class Task(Section):
     config: Words = ()
     arms: dict[str, Words] = {}  # noqa: RUF012  beside the suite's, or in their place
     target: float | None = None
+    published: float | None = None  # the best score in print, for the suite's budget of steps
     set_aside: bool = False  # it is never tuned on
     dataset: Recorded | None = None
     until: float | None = None  # a run ends once fresh episodes confirm this score
@@ -37,7 +38,7 @@ class Suite(Section):
     seeds: tuple[int, ...]
     tasks: dict[str, Task]
     arms: dict[str, Words] = {}  # noqa: RUF012
-    table: Literal["scores", "leads", "verdicts"] = "scores"
+    table: Literal["scores", "leads", "verdicts", "benchmarks"] = "scores"
     timed: bool = False  # each run is a process of its own, whose whole time is taken
     normalize: bool = False  # by the config's `data.reference_scores`
 

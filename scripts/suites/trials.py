@@ -20,6 +20,8 @@ from evorl_ext.reports.text import number
 from suites.schema import FOLDER, Result
 
 ZOO = "rl_zoo3"  # in a preset's place: Stable-Baselines3's SAC, trained by RL Zoo's own command
+PEERS = ("sb3-sac", "sbx-sac", "sbx-tqc", "sbx-crossq")  # likewise: see peer.py
+_POINTS = 20  # of a curve
 _SPENT = ("agent", "learned", "updates", "env_steps", "fitness_episodes", "fitness_steps", "compile_seconds", "seconds")
 _FEWEST = 50  # episodes that a timed run's score rests on
 _SCORE_SB3 = """
@@ -82,6 +84,25 @@ def result_of(run: evorl_ext.Run, normalize: bool = False) -> Result:
     return result
 
 
+def course_of(run: evorl_ext.Run) -> Result:
+    """How it went. A point of the curve is the seconds so far, and the mean best fitness since the last point."""
+    summary, rounds = run.summary, run.history.groupby("round")[["seconds", "fitness"]].max()
+    parts = rounds.groupby(np.arange(len(rounds)) * _POINTS // len(rounds)).agg({"seconds": "max", "fitness": "mean"})
+    kept_out = summary["evaluation_steps"] / (summary["evaluation_steps"] + summary["env_steps"])
+    curve = parts.dropna().round(1).to_numpy().tolist()
+    return {"best_member": summary["best_member"], "kept_out": round(kept_out, 4), "curve": curve}
+
+
+def commit() -> str | None:
+    """Of the code that runs, with a + if that has changed since. None outside a checkout."""
+    git = ["git", "-C", str(Path(evorl_ext.__file__).parents[1])]
+    head = subprocess.run([*git, "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
+    if head.returncode:
+        return None
+    has_changed = subprocess.check_output([*git, "status", "--porcelain", "evorl_ext", "configs"])
+    return head.stdout.strip() + ("+" if has_changed else "")
+
+
 def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> Result:
     """By the command. With no `cache` nothing is compiled yet, and with one, a first start fills it."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -101,20 +122,33 @@ def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> R
             return {"score": None, "seconds": seconds, "refused": done.stderr.splitlines()[-1]}
         if done.returncode:
             sys.exit(done.stderr)
-        result = result_of(run := evorl_ext.load_run(out)) | {"seconds": seconds}
+        result = result_of(run := evorl_ext.load_run(out)) | {"seconds": seconds} | course_of(run)
         if run.summary["test_episodes"] < _FEWEST:
             evaluate = [*command, "evaluate", str(out), "--json", "--episodes", str(_FEWEST), "--seed", "999"]
             result["score"] = json.loads(subprocess.check_output(evaluate, env=environ))["mean_return"]
     return result
 
 
-def by_the_zoo(overrides: list[str], peers: Path) -> Result:
-    """In an environment of its own. Its time has no evaluation in it."""
-    given, python = dict(word.split("=") for word in overrides), peers / "bin" / "python"
+def _peers_python(folder: Path) -> Path:
+    """That of an environment of their own."""
+    python = folder / "bin" / "python"
     if not python.exists():
-        venv.create(peers, with_pip=True)
-        packages = ZOO, "gymnasium[mujoco]", f"mujoco=={version('mujoco')}"
-        subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        venv.create(folder, with_pip=True)
+    packages = ZOO, "sbx-rl", "gymnasium[mujoco]", f"mujoco=={version('mujoco')}"
+    subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    return python
+
+
+def by_a_peer(peer: str, overrides: list[str], peers: Path) -> Result:
+    given = dict(word.split("=") for word in overrides)
+    arguments = peer, given["env"].removeprefix("gymnasium:"), given["seed"], given["budget.minutes"]
+    printed = subprocess.check_output([_peers_python(peers), "-P", FOLDER / "peer.py", *arguments], text=True)
+    return json.loads(printed.splitlines()[-1])
+
+
+def by_the_zoo(overrides: list[str], peers: Path) -> Result:
+    """Its time has no evaluation in it."""
+    given, python = dict(word.split("=") for word in overrides), _peers_python(peers)
     with tempfile.TemporaryDirectory() as scratch:
         command = ["-m", "rl_zoo3.train", "--algo", "sac", "--env", given["env"], "--seed", given["seed"]]
         start = time.perf_counter()

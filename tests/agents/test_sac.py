@@ -198,3 +198,43 @@ def test_novelty_and_slow_noise_fade_before_the_run_ends(rig, step, left):
     same, steady = explore(rig.hyperparams(noise_floor=8.0 * left, noise_stretch=int(1 + 8 * left)))
     assert_allclose(action, same, atol=1e-5)
     assert carry.held.steps_left.tolist() == steady.held.steps_left.tolist()
+
+
+def test_a_time_limit_leaves_room_for_the_values_beyond_it(rig):
+    """A steady reward of 1 is worth 1,000, of which an episode shows 632."""
+    state = rig.state._replace(returns=rig.state.returns.add(jnp.array([(1 - 0.999**1000) / 0.001]), 2000))
+    scale = rig.agent.reward_scale(state, rig.hyperparams(discount=0.999, time_limit=1000))
+    assert 1000 / scale == pytest.approx(5, rel=1e-3)
+    assert np.isfinite(rig.agent.reward_scale(state, rig.hyperparams(discount=1.0, time_limit=1000)))
+
+
+@pytest.fixture(scope="module")
+def lean():
+    return Rig(SAC, num_bins=11, num_critics=1, normalize_weights=True)
+
+
+def test_one_critic_learns_from_its_own_target(lean):
+    head, backup = heads.CategoricalHead(-1, 1, 11), Backup(jnp.ones(4) / 3, jnp.ones(4) / 2, jnp.zeros(4))
+    logits = jax.random.normal(KEY, (1, 4, 11))
+    assert_allclose(head.target(logits, backup)[0], head.target(jnp.tile(logits, (2, 1, 1)), backup)[0], atol=1e-6)
+    assert len(lean.state.critics.variables["params"]) == 1
+    assert lean.train(20, peak_lr=1e-2)[1]["critic_loss"] < lean.train(1)[1]["critic_loss"]
+
+
+def test_hidden_units_keep_their_weights_at_norm_1_and_the_head_is_free(lean):
+    state, _ = lean.train(4, peak_lr=0.1)
+    for params in (state.actor.variables["params"], *state.critics.variables["params"]):
+        norms = [np.linalg.norm(params[f"dense{layer}"]["kernel"], axis=0) for layer in range(3)]
+        assert_allclose(norms[:2], 1, atol=1e-5)
+        assert not np.allclose(norms[2], 1, atol=0.01)
+
+
+def test_a_restart_shrinks_the_weights_and_keeps_the_normalisers(rig):
+    state, _ = rig.train(4, peak_lr=0.1)
+    state = state._replace(returns=state.returns.add(jnp.array([20.0]), 2000))
+    again = rig.agent.shrunk(state, rig.state)
+    for name in ("actor", "critics"):
+        new, old, fresh = (flat(getattr(each, name).variables) for each in (again, state, rig.state))
+        assert_allclose(new, 0.2 * old + 0.1 * fresh, atol=1e-6)
+    assert_allclose(flat(again.critic_targets), flat(again.critics.variables))
+    assert (again.step, again.critics.opt_state[0].count, again.returns.largest) == (0, 0, 20)

@@ -63,6 +63,21 @@ def test_shared_and_recent_rows_are_equally_likely():
     assert (batch.obs >= 10).mean() == pytest.approx(2 / 12, abs=0.05)
 
 
+@pytest.mark.parametrize("rounds", [2, 13])
+def test_recency_draws_half_of_a_batch_from_the_newest_quarter_wherever_the_ring_has_its_seam(rounds):
+    ids, no = np.arange(10 * rounds + 10).reshape(-1, 1, 10), np.zeros((rounds + 1, 1, 10), bool)
+    steps, replay, recent = steps_of(ids, no, no), SharedReplay.empty(96, 1, 1), ReplayBuffer.empty(10, 1, 1, 1)
+    for rows in pack(*steps)[:-1]:
+        replay = add(replay, rows[None], np.array([True]))
+    for step in range(4):
+        recent = recent.add(*take(steps, (-1, slice(None), step)))
+    batch = jax.device_get(sample(KEY, replay, recent, 4000, N, DISCOUNT, N, recency=1.0))
+    ages, held = 10 * rounds + 3 - batch.obs[:, 0], min(10 * rounds, 96) + 4
+    assert set(ages) == set(range(held))
+    assert (ages < held / 4).mean() == pytest.approx(0.5, abs=0.03)
+    check_sums(batch, N, (ids.ravel() % 10 == 9) | (ids.ravel() == 10 * rounds + 3), no)
+
+
 add_step = jax.jit(ReplayBuffer.add)
 draw_own = jax.jit(lambda buffer, n_step: buffer.sample(KEY, 300, n_step, DISCOUNT, N))
 

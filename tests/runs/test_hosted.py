@@ -21,6 +21,7 @@ from evorl_ext.planning.plan import draft
 from evorl_ext.runs.clock import Clock
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
+from evorl_ext.workflows.gatherer import EpisodeReturns
 
 WALK = "gymnasium:simulators:Walk-v0"
 
@@ -205,3 +206,72 @@ def test_evolution_on_the_host_is_evolution_in_jax(strategy, tmp_path):
 def test_an_environment_that_cannot_be_made_is_named(env, message, tmp_path):
     with pytest.raises(InputError, match=message):
         evorl_ext.train(PACED, {"env": env}, tmp_path)
+
+
+@dataclass(frozen=True)
+class Stalling(agents.Agent):
+    """It soon plays its `peak`, and explores by the worst action."""
+
+    needs = agents.Needs("replay")
+
+    class Hyperparams(agents.Hyperparams):
+        peak: float = 0.0
+
+    def init(self, key, hyperparams):
+        return {"action": jnp.float32(-1), "inherited": jnp.float32(0)}
+
+    def update(self, key, state, batch, hyperparams):
+        return state | {"action": (state["action"] + hyperparams.peak) / 2}, {"inherited": state["inherited"]}
+
+    def act(self, key, state, obs):
+        return jnp.full((*obs.shape[:-1], 1), state["action"])
+
+    def explore(self, key, state, carry, obs, hyperparams):
+        return -jnp.ones((len(obs), 1)), carry
+
+    def shrunk(self, state, fresh):
+        return fresh | {"inherited": state["action"]}
+
+
+def test_a_challenge_ranks_by_steps_that_all_reach_the_buffer_and_leaves_a_stall(tmp_path, monkeypatch, capsys):
+    taken, step = [], simulators.Walk.step
+    monkeypatch.setattr(simulators.Walk, "step", lambda *given: taken.append(1) or step(*given))
+    config = {"env": WALK, "env_options.workers": 0, "agent.name": Stalling, "budget.env_steps": 2000}
+    config |= {"population.size": 3, "race": {"rule": "challenge", "survivors": 1}}
+    config |= {"fitness": {"in_training": True, "episodes": 2, "test_episodes": 5}}
+    config |= {"online": {"num_envs": 4, "random_steps": 4, "buffer_size": 2000}}
+    config |= {"pbt": {"updates_per_round": 8, "winner": "playoff", "starts": [{"peak": p} for p in (-0.2, 0.0, -0.6)]}}
+    run = evorl_ext.train(config, (), tmp_path)
+    summary, lines = run.summary, read_lines(tmp_path)
+
+    assert len(taken) == summary["env_steps"] + summary["evaluation_steps"] <= 2000
+    assert stored(run)["buffer.size"] == summary["env_steps"] > 0.95 * len(taken)
+    assert all(len(line["member"]) == 1 for line in lines)
+    # An action of 0 walks 0.25 a step, which earns 2.5. Had the others' episodes counted, it would be far less.
+    assert summary["best_member"] == 1
+    assert summary["test_return"] == pytest.approx(2.5, abs=1e-3) == lines[-1]["fitness"][0]
+    assert {entry["episodes"] for entry in summary["playoff"]} == {2}
+
+    stall = next(line for line in lines if "woken_as" in line)
+    assert (stall["woken_as"], stall["restarted"]) == ({"1": 0}, [1])
+    assert lines[stall["round"]]["inherited"] == pytest.approx([-0.2], abs=1e-3)
+    assert "member 1 starts again from the shrunken weights of member 0" in capsys.readouterr().err
+    assert run.schedule.index[0] == stall["round"] + 1
+    assert evorl_ext.resume(tmp_path, {"budget.env_steps": 2200}, quiet=True).summary["best_member"] == 1
+
+
+def test_fitness_from_training_is_of_the_episodes_that_ended_or_else_of_the_last_that_did():
+    returns = EpisodeReturns((1, 2), max_steps=10)
+    returns.add(np.array([[[1.0, 3.0]]]), np.array([[[False, False]]]))
+    assert returns.take_means().tolist() == [20]  # 2 a step so far
+    returns.add(np.array([[[1.0, 3.0], [5.0, 3.0], [1.0, 3.0]]]), np.array([[[1, 0], [1, 1], [0, 0]]], bool))
+    assert returns.take_means() == pytest.approx((2 + 5 + 9) / 3)
+    returns.add(np.array([[[1.0, 1.0]]]), np.array([[[False, False]]]))
+    assert returns.take_means() == pytest.approx((2 + 5 + 9) / 3)
+    returns.add(np.array([[[1.0, 1.0]]]), np.array([[[True, False]]]))
+    assert returns.take_means().tolist() == [3]
+
+
+def test_a_compiled_simulator_has_no_fitness_from_training(tmp_path):
+    with pytest.raises(InputError, match=r"fitness\.in_training is for a simulator on the host"):
+        evorl_ext.train(PACED, {"env": JaxWalk, "fitness.in_training": True}, tmp_path)

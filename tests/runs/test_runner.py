@@ -13,6 +13,7 @@ from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.runner import Runner
 from evorl_ext.runs.signals import Signals
+from evorl_ext.runs.stopping import Stopper
 
 
 class State(NamedTuple):
@@ -25,6 +26,7 @@ class Counting:
     """Both the workflow and the recorder. `sizes` are the members that train in each round; the last one holds."""
 
     checkpoint_is_due = spare_is_due = uses_the_host = False
+    spare_is_cheap = True
 
     def __init__(self, sizes=(8,), fails_in=None):
         self.sizes, self.fails_in, self.events = sizes, fails_in, []
@@ -59,7 +61,8 @@ class Counting:
     def run(self, keys=("pbt.rounds=3",), callback=None, done=0, preset="pbt-sac-pendulum"):
         clock = Clock(resolve(preset, keys)[0], began=0.0)
         with Signals(Reporter()) as signals:
-            return Runner(self, self.lines, None, clock, Compiler(Reporter()), self, signals, callback).run(State(done))
+            parts = clock, Compiler(Reporter()), self, signals, Stopper(clock, None, 1, None), callback
+            return Runner(self, self.lines, None, *parts).run(State(done))
 
 
 def test_the_next_round_is_under_way_while_the_last_is_logged():

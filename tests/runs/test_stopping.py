@@ -1,109 +1,116 @@
-"""Signals that come at awkward times, and rounds that fail on the host."""
-
-import os
-import signal
-import time
-from types import SimpleNamespace
+"""When a run ends early: the rules on lines alone, and then whole runs."""
 
 import numpy as np
 import pytest
-from processes import record
+from helpers import read_lines
 from racers import PLAIN
 
 import evorl_ext
-from evorl_ext.reporter import Reporter
-from evorl_ext.runs import signals
-from evorl_ext.runs.recorder import Recorder
-from evorl_ext.storage.folder import RunFolder
+from evorl_ext import InputError
+from evorl_ext.config.budget import counting_steps, steps_in
+from evorl_ext.config.resolve import resolve
+from evorl_ext.runs.clock import Clock
+from evorl_ext.runs.stopping import Stopper
+from evorl_ext.workflows.baselines import Baselines, Returns
+
+BLIND = Baselines(Returns(0.0, 1.0, 10), Returns(-5.0, 1.0, 10), 0, 0, 100.0)
+ALONE = {"population.size": 1, "pbt.rounds": 100}
+CLIMBING = PLAIN | {"population.size": 2, "pbt.rounds": 40, "agent.rate": 0.03}
 
 
-class Swallows:
-    """Python drops what is raised in a finaliser."""
+def watched(curve, keys, baselines=BLIND, fresh=None, config=None):
+    """The stopper after a run of 100 rounds with that fitness, and its lines."""
 
-    def __del__(self):
-        signal.raise_signal(signal.SIGINT)
+    def confirm(state, round):
+        return {"mean_return": fresh(round), "standard_error": 2.0, "steps": 1000}
 
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_an_interrupt_that_python_drops_while_planning_still_stops_the_run(tmp_path):
-    def simulator():
-        Swallows()
-        time.sleep(60)
-
-    with pytest.raises(KeyboardInterrupt):
-        evorl_ext.train("auto", {"env": simulator}, tmp_path / "run", quiet=True)
-    assert not (tmp_path / "run").exists()
-
-
-def test_an_interrupt_that_a_library_turns_into_an_error_stays_an_interrupt():
-    def importing():
-        try:
-            signal.raise_signal(signal.SIGINT)
-        except KeyboardInterrupt as stop:
-            raise ImportError("initialization failed") from stop
-
-    with pytest.raises(KeyboardInterrupt), signals.Signals(Reporter()):
-        importing()
-
-
-def test_saving_on_the_way_out_is_not_interrupted():
-    saved = []
-
-    def stop_and_save():
-        try:
-            signal.raise_signal(signal.SIGTERM)
-        finally:
-            time.sleep(0.6)
-            saved.append(True)
-
-    with pytest.raises(KeyboardInterrupt), signals.Signals(Reporter()):
-        stop_and_save()
-    assert saved
-
-
-class Fitness:
-    """It is called once as a check, and then for each of two members in each round."""
-
-    def __init__(self, in_round_3=lambda: None):
-        self.calls, self.in_round_3 = 0, in_round_3
-
-    def __call__(self, key, policy):
-        score = float(np.asarray(policy(np.ones(1))[0])[0])
-        self.calls += 1
-        if self.calls == 6:
-            self.in_round_3()
-        return score
-
-
-def terminated_and_slow():
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(600)
+    clock, lines = Clock(config or resolve("pbt-sac-pendulum", ALONE | keys)[0], 0.0, max_steps=100), []
+    stopper = Stopper(clock, baselines, 100, confirm)
+    while not (stopper.reason or clock.is_over(len(lines), len(lines), 1)):
+        lines.append({"round": len(lines) + 1, "fitness": [curve(len(lines) + 1)]})
+        stopper.review(None, lines[-1:], clock.is_over(len(lines), len(lines), 1))
+    return stopper, lines
 
 
 @pytest.mark.parametrize(
-    ("fault", "error"), [(terminated_and_slow, KeyboardInterrupt), (lambda: 1 / 0, ZeroDivisionError)]
+    ("curve", "rounds", "helps"),
+    [
+        (lambda round: 100.0, range(16, 17), False),  # the patience
+        (lambda round: 100 * min(round / 20, 1), range(40, 51), False),  # as long again as it took
+        (lambda round: 100 * min(round / 55, 1), [100], False),
+        (lambda round: 10 * round**0.5, [100], True),
+        (lambda round: 0.1, [100], None),  # at the baselines, where learning may yet take off
+        (lambda round: None, [100], None),
+    ],
 )
-def test_a_round_that_fails_or_outlasts_a_sigterm_loses_none_before_it(fault, error, tmp_path, monkeypatch):
-    monkeypatch.setattr(signals, "PATIENCE", 0.1)
-    config = PLAIN | {"population.size": 2, "pbt.rounds": 4}
-    with pytest.raises(error):
-        evorl_ext.train(config, {"fitness.function": Fitness(fault)}, tmp_path / "run", quiet=True)
-    assert RunFolder(tmp_path / "run").checkpoint_rounds() == [2]
-    whole = evorl_ext.train(config, {"fitness.function": Fitness()}, tmp_path / "whole", quiet=True)
-    assert record(evorl_ext.resume(tmp_path / "run", quiet=True).path) == record(whole.path)
+def test_a_plateau_ends_a_run_and_the_summary_says_whether_more_time_would_help(curve, rounds, helps):
+    stopper, lines = watched(curve, {"stop.patience": 0.15})
+    summary = stopper.summary(is_over=len(lines) == 100)
+    assert len(lines) in rounds
+    assert summary["stopped_by"] == ("budget" if len(lines) == 100 else "plateau")
+    assert summary["more_time_helps"] is helps
 
 
-def test_a_spare_checkpoint_costs_a_hundredth_of_the_time(monkeypatch):
-    clock, copies = SimpleNamespace(now=0.0), []
-    monkeypatch.setattr("evorl_ext.runs.recorder.time", SimpleNamespace(perf_counter=lambda: clock.now))
+def test_standing_still_is_no_plateau():
+    standing = BLIND._replace(survival_reward=1.0)
+    assert len(watched(lambda round: 102.0, {"stop.patience": 0.15}, standing)[1]) == 100
 
-    def copy_of(state):
-        clock.now += 0.5
-        copies.append(state)
 
-    recorder = Recorder(None, None, SimpleNamespace(is_writing=False), None, None, None, copy_of)
-    for state in range(1000):
-        clock.now += 1
-        if recorder.spare_is_due:
-            recorder.keep_spare(state)
-    assert len(copies) == 21
+def test_costs_that_still_shrink_count_though_the_baselines_are_far_worse():
+    far = BLIND._replace(random=Returns(-3000.0, 1.0, 10), constant=Returns(-3000.0, 1.0, 10))
+    assert len(watched(lambda round: -60 + 0.4 * round, {"stop.patience": 0.15}, far)[1]) == 100
+
+
+def test_a_score_must_be_confirmed_with_a_margin_and_failures_space_the_tries_out():
+    stopper, lines = watched(lambda round: 45.0 + round, {"stop.at": 50}, fresh=lambda round: 40.0 + round)
+    assert [line["round"] for line in lines if "confirmation" in line] == [5, 6, 8, 11, 15]
+    assert (stopper.reason, stopper.clock.confirmation_steps) == ("score", 5000)
+
+    resumed = Stopper(Clock(stopper.clock.config, 0.0), BLIND, 100, None)
+    resumed.recall(lines[:-1])
+    assert resumed.reason is None
+    resumed.recall(lines[-1:])
+    assert resumed.summary(False) == stopper.summary(False)
+
+
+def test_confirmations_come_out_of_a_budget_of_steps():
+    keys = {"population.size": 1, "stop.at": 50, "budget.env_steps": 60_000, "fitness.test_episodes": 10}
+    config = counting_steps(resolve("pbt-sac-pendulum", keys | {"fitness.episodes": 1})[0], 100, on_host=True)
+    stopper, lines = watched(lambda round: 60.0, {}, fresh=lambda round: 0.0, config=config)
+    assert stopper.clock.confirmation_steps > 5000
+    assert 58_000 < steps_in(config, len(lines)) + stopper.clock.confirmation_steps <= 60_000
+    assert "ran out before a score of 50 was confirmed" in stopper.summary(True)["stop_note"]
+
+
+@pytest.mark.parametrize("keys", [{"env": None}, {"fitness.function": "python:racers.on_the_host"}])
+def test_a_run_that_ranks_by_something_else_cannot_stop_at_a_score(keys):
+    with pytest.raises(InputError, match=r"stop\.at needs members that are ranked by their returns"):
+        resolve("pbt-rebrac-pendulum", keys | {"stop.at": 1})
+
+
+def test_a_run_ends_at_its_score_and_goes_on_for_a_higher_one(tmp_path, capsys):
+    run = evorl_ext.train(CLIMBING, {"stop.at": -0.1}, tmp_path, quiet=True)
+    assert (run.summary["stopped_by"], run.summary["rounds"]) == ("score", 5)
+    assert run.summary["test_return"] > -0.1
+    assert read_lines(tmp_path)[-1]["confirmation"]["episodes"] == 200
+
+    assert evorl_ext.resume(tmp_path).summary["rounds"] == 5
+    assert "add stop.at=null" in capsys.readouterr().err
+    assert evorl_ext.resume(tmp_path, {"stop.at": -0.01}, quiet=True).summary["rounds"] == 9
+
+
+def test_a_run_ends_on_a_plateau_unless_it_is_then_given_a_length(tmp_path):
+    run = evorl_ext.train(CLIMBING, {"stop.patience": 0.15, "agent.rate": 0.9}, tmp_path, quiet=True)
+    assert run.summary["stopped_by"] == "plateau"
+    assert evorl_ext.resume(tmp_path, quiet=True).summary["rounds"] == run.summary["rounds"] == 7
+    summary = evorl_ext.resume(tmp_path, {"pbt.rounds": 12}, quiet=True).summary
+    assert (summary["stopped_by"], summary["rounds"], summary["more_time_helps"]) == ("budget", 12, False)
+
+
+def test_evolution_ends_at_a_score_too(tmp_path):
+    keys = {"env": "python:racers.Follow", "population.size": 16, "agent.hidden_size": 3, "stop.at": -1.0}
+    keys |= {"evolution": {"generations": 400, "generations_per_call": 5, "mutation_std": 0.1, "episodes": 8}}
+    summary = evorl_ext.train(keys, {"fitness.test_episodes": 200}, tmp_path, quiet=True).summary
+    assert summary["stopped_by"] == "score"
+    assert summary["rounds"] < 400
+    assert np.greater(summary["test_return"], -1.1)

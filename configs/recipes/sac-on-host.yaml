@@ -1,0 +1,95 @@
+# What `auto` does with a simulator that steps on the host. docs/auto.md says how to read and copy it.
+auto:
+  sizing: host
+  let:
+    lookahead: "=clip(horizon / 5, 20, 100)"  # steps
+    farthest: "=clip(horizon, 100, 2000)"
+    hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
+    rate: "=1 / 3 if starts_from_a_run else 1"  # a large step would undo the policy that it begins with
+    seeks_novelty: "=sparse and not has_data and not images"
+    summed: "=3 if terminates or sparse or discrete else 1"  # news of a fall, or of a goal, has far to travel
+  why:
+    - SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.
+    - Members look about {lookahead:.0f} steps ahead, as episodes last up to {horizon:,}.
+    - They are ranked by episodes that they play as they train.
+  config:
+    population: {size: =members}
+    race: {rule: challenge, survivors: =survivors}
+    fitness: {in_training: =on_host, episodes: =episodes, test_episodes: =test_episodes}
+    agent:
+      name: sac
+      hidden_sizes: [=width, =width]
+      actor_hidden_sizes: [=actor_width, =actor_width]
+      num_critics: =2 if starts_from_a_run else critics
+      batch_size: =batch_size
+      num_bins: 51
+      normalize_obs: true
+      normalize_weights: =not starts_from_a_run
+      obs_epsilon: =epsilon(0.01)
+      time_limit: =horizon
+      end_lr: 1e-4
+      explore_share: =0.7 if sparse else 0.4
+    online:
+      num_envs: =num_envs
+      updates_per_step: =updates_per_step
+      random_steps: =random_steps
+      random_hold: =hold if sparse else min(hold, 4)
+      buffer_size: =buffer_size
+      recency: =0 if sparse else 1  # a rare reward must not fade from view
+    pbt:
+      updates_per_round: =updates_per_round
+      winner: =winner
+      resample_probability: 0
+      space:
+        discount: {low: =discount(lookahead / 5), high: =discount(farthest), scale: horizon}
+        peak_lr: {low: 3e-4, high: 1e-2, scale: log}
+        tau: {low: 0.01, high: 0.2, scale: log}
+        n_step: {low: 1, high: 5}
+        target_sigma: {low: 0.05, high: 0.4, scale: log}
+        actor_loss_weight: {low: 0.2, high: 2, scale: log}
+  usual:
+    discount: =discount(lookahead)
+    peak_lr: =2e-3 * rate
+    tau: 0.05
+    n_step: =summed
+    target_sigma: 0.15
+    actor_loss_weight: 1
+    noise_stretch: 1
+    noise_floor: 0
+  # In the order in which they challenge the leader: each is the cure for one cause of a stall.
+  starts:
+    - {}
+    - {discount: =discount(farthest), n_step: 5, tau: 0.1}
+    - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
+    - {discount: =discount(0.4 * lookahead), n_step: 1}
+    - {peak_lr: =1e-3 * rate, tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}
+    - {discount: =discount(2.5 * lookahead), n_step: 3}
+    - {noise_stretch: "=max(hold // 4, 1)", noise_floor: 0.5, n_step: 5}
+    - {noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
+
+  when:
+    - if: =discrete
+      config: {pbt: {space: {target_sigma: null, entropy_share: {low: 0.05, high: 0.8, scale: log}}}}
+      usual: {target_sigma: null, entropy_share: 0.3}
+
+    - if: =has_data
+      why: ["Half of each batch comes from the dataset at first, and that share is searched."]
+      config: {pbt: {space: {data_share: {low: 0.02, high: 0.8}}}}
+      usual: {data_share: 0.5}
+
+    - if: =sparse
+      why: ["The reward seems sparse, so first actions are held for up to {hold} steps, for whole episodes."]
+
+    - if: =seeks_novelty
+      why: ["agent.novelty pays for rare states, at first."]
+      config: {pbt: {space: {novelty: {low: 0, high: 2}}}}
+      usual: {novelty: 1}
+      starts:
+        - {novelty: =0 if starts_from_a_run else 1}  # that run may have found the reward already
+        - {novelty: 0.5, noise_stretch: "=max(hold // 4, 1)", noise_floor: 0.5, n_step: 5}
+        - {novelty: 0}
+        - {novelty: 2, discount: =discount(farthest), n_step: 5}
+        - {novelty: 0, noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
+        - {discount: =discount(0.4 * lookahead), n_step: 1}
+        - {peak_lr: =1e-3 * rate, n_step: 5, target_sigma: 0.3, entropy_share: 0.6}
+        - {novelty: 0, target_sigma: 0.07, entropy_share: 0.14}

@@ -1,0 +1,122 @@
+"""Sizes SAC for a simulator on the host, where steps and updates compete for the same cores."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evorl_ext.config.run import BASELINE_POLICIES, IN_A_PLAYOFF, baseline_episodes
+from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, tidy
+
+_FLOPS, _OVERHEAD = 110e9, 2e-4  # of an update on one core: its products' rate, and the seconds of all else
+_ACCELERATOR_SECONDS = 1e-3  # a guess at an update there, whatever its shape
+_STEP_OVERHEAD = 3e-5  # seconds, for choosing an action and passing it on
+_ATOMS = 51
+_SMALL_TASK = 12  # observed and chosen numbers, up to which narrow networks do as well
+_MINUTES_FOR_STEPS = 18  # at most, where the budget gives only steps
+_GATHERING = 0.8  # of the time that updates take, where both share a core
+_STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
+_SCORING = 0.095, 0.06  # of all steps: where they are counted, and where their number is a guess
+_FEWEST_TESTED = 5  # episodes, unless that is over a fifth of all
+_WARM_UP = 0.04  # of all steps, at most
+_ROUNDS = 12, 200  # the fewest and the most
+_CYCLE = 32  # steps, of which a round has a whole number
+
+
+class _Shape(NamedTuple):
+    width: int
+    actor_width: int
+    batch_size: int
+    critics: int
+
+    def seconds(self, task: TaskFacts, hardware: Hardware) -> float:
+        """Of an update. In passes over a batch, a critic costs five, and the actor two and a half."""
+        if hardware.accelerator:
+            return _ACCELERATOR_SECONDS * task.update_cost
+        inputs = task.obs_dim - task.image_size
+        critic = self.width * (inputs + task.action_dim + self.width + _ATOMS * math.prod(task.options))
+        actor = self.actor_width * (inputs + self.actor_width + 2 * task.action_dim)
+        flops = 2 * self.batch_size * (5 * self.critics * critic + 2.5 * actor)
+        return (_OVERHEAD + flops / _FLOPS) * task.update_cost
+
+
+def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tuple[dict[str, Any], list[str]]:
+    """The numbers that a recipe's formulas can name, and reasons for them."""
+    is_timed = budget.minutes is not None or not budget.limits
+    minutes = budget.minutes or (DEFAULT_MINUTES if is_timed else _MINUTES_FOR_STEPS)
+    seconds = 60 * max(minutes - 0.3, minutes / 4)  # compiling takes the rest
+    step_seconds = task.step_seconds + _STEP_OVERHEAD
+    places = 1
+    if is_timed and budget.env_steps is None:  # half of the cores learn, and the others step
+        places = 4 if hardware.accelerator else int(np.clip(hardware.devices // 2, 1, 4))
+
+    # Steps are scarce if the budget, or the simulator's speed, leaves time for more than an update on each.
+    most_steps = min(budget.env_steps or np.inf, seconds / step_seconds)
+    shape = _shape(task, hardware, seconds, most_steps)
+    update_seconds = shape.seconds(task, hardware)
+    has_own_cores = hardware.accelerator or hardware.devices > 1
+    ratio = (1 if has_own_cores else _GATHERING) * update_seconds / step_seconds / places  # steps per update
+    ratio = _power_of_two(ratio, np.round)
+    if budget.env_steps:
+        for_updates = max(seconds - budget.env_steps * step_seconds, seconds / 2)
+        affordable = min(for_updates / update_seconds, budget.updates or np.inf)
+        ratio = min(max(ratio, 1), _power_of_two(budget.env_steps / affordable, np.ceil))
+
+    steps = min(budget.env_steps or np.inf, (budget.updates or np.inf) * ratio)
+    if is_timed:
+        learning, stepping = update_seconds / ratio / places, step_seconds
+        steps = min(steps, seconds / (max(learning, stepping) if has_own_cores else learning + stepping))
+    numbers = {"members": 8, "survivors": places, **shape._asdict()}
+    numbers |= _rounds(task, steps / places, ratio) | _scoring(task, steps, is_exact=steps == budget.env_steps)
+    in_a_round = numbers["members"] * numbers["num_envs"] * max(numbers["steps_per_round"], numbers["random_steps"])
+    numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), in_a_round)
+    critics = "Two critics" if shape.critics > 1 else "One critic"
+    return numbers, [
+        f"A step takes about {1e3 * task.step_seconds:.2g} ms, and gets {1 / ratio:g} update(s).",
+        f"{critics} {shape.width} wide, and batches of {shape.batch_size}, for about {steps:,.0f} steps.",
+    ]
+
+
+def _shape(task: TaskFacts, hardware: Hardware, seconds: float, most_steps: float) -> _Shape:
+    """The largest that has time for an update on each of those steps, or else the smallest that suits the task."""
+    critics = 2 if task.terminates or task.discrete else 1
+    if hardware.accelerator:
+        return _Shape(256, 256, 256, critics)
+    if task.obs_dim + task.action_dim <= _SMALL_TASK:
+        return _Shape(64, 64, 128, critics)
+    smallest, *larger = (_Shape(*sizes, critics) for sizes in ((128, 128, 128), (128, 128, 256), (256, 128, 256)))
+    fitting = [shape for shape in larger if shape.seconds(task, hardware) * most_steps <= seconds]
+    return fitting[-1] if fitting else smallest
+
+
+def _power_of_two(steps_per_update: float, rounding: Any) -> float:
+    return float(2 ** rounding(np.log2(np.clip(steps_per_update, *_STEPS_PER_UPDATE))))
+
+
+def _rounds(task: TaskFacts, steps: float, ratio: float) -> dict[str, int]:
+    """For a member's `steps`. Where it can, a round lasts a whole episode, so that each has a fitness of its own."""
+    episodes = steps / task.horizon
+    num_envs = next((count for count in (8, 4, 2) if episodes >= 35 * count), 1)
+    num_envs = max(num_envs, math.ceil(ratio))
+    each = steps / num_envs
+    per_round = min(max(task.horizon, tidy(each / _ROUNDS[1])), each / _ROUNDS[0])
+    per_round = _CYCLE * math.ceil(per_round / _CYCLE) if per_round >= _CYCLE else max(int(per_round), 1)
+    at_random = 4 * task.horizon if task.sparse else min(20 * task.horizon, 4000) / num_envs
+    return {
+        "num_envs": num_envs,
+        "updates_per_step": int(num_envs / ratio),
+        "steps_per_round": per_round,
+        "updates_per_round": per_round * int(num_envs / ratio),
+        "random_steps": max(int(min(at_random, each * _WARM_UP * (2.5 if task.sparse else 1))), 1),
+    }
+
+
+def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
+    """The episodes that teach nothing: the baselines', the play-off's and the test's."""
+    episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
+    fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
+    test = int(np.clip(episodes / 5, fewest, 30))
+    left = episodes - test - BASELINE_POLICIES * baseline_episodes(test)
+    each = int(min(left / IN_A_PLAYOFF, 30))
+    return {"test_episodes": test, "episodes": max(each, 1), "winner": "playoff" if each >= 2 else "last"}

@@ -1,0 +1,128 @@
+"""Ends a run before its budget is spent, as the section `stop` asks, and says whether more time would have helped.
+
+It goes by the lines of metrics.jsonl alone, so a resumed run stops where an unbroken one would.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from evorl_ext.reporter import points
+from evorl_ext.runs.clock import Clock
+from evorl_ext.trees import Tree
+from evorl_ext.workflows.baselines import Baselines
+
+Line = dict[str, Any]
+_SMOOTHING = 0.5  # the weight of a round's best fitness in the run's level
+_OF_THE_LEAD, _OF_THE_LEVEL = (0.001, 0.01), 0.02  # see `_least_gain`
+_FEWEST_ROUNDS = 3  # without a gain
+_RISING = 3  # so many least gains, from a run's third quarter to its last
+
+
+@dataclass
+class Stopper:
+    clock: Clock
+    baselines: Baselines | None
+    max_steps: int
+    confirm: Callable[[Tree, int], dict[str, Any]]  # scores a state's fittest member on a round's fresh episodes
+    _turns: list[int] = field(default_factory=list)  # spent, after each round that had a fitness
+    _best: list[float] = field(default_factory=list)  # of each of those
+    _level: float = np.nan
+    _record: float = -np.inf  # the level at the last gain
+    _gained_in: int = 0  # that round's place in the lists
+    _tries: int = 0  # confirmations so far
+    _next_try: int = 0  # the first round that may have another
+    _confirmed: float = -np.inf  # by the last round's, if it had one
+
+    @property
+    def reason(self) -> str | None:
+        """Why the run ends after the rounds seen so far: `score`, `plateau`, or None if it goes on."""
+        stop = self.clock.config.stop
+        if stop.at is not None and self._confirmed >= stop.at:
+            return "score"
+        return "plateau" if stop.patience is not None and self._has_levelled_off(stop.patience) else None
+
+    def recall(self, lines: Iterable[Line]) -> None:
+        for line in lines:
+            self._see(line)
+
+    def review(self, state: Tree, lines: list[Line], is_over: bool) -> None:
+        """Of a call's new lines. If `state` is scored on fresh episodes, the last line gets the result."""
+        at, last = self.clock.config.stop.at, lines[-1]
+        is_due = at is not None and not is_over and last["round"] >= self._next_try and _best_of(last) >= at
+        if is_due and self.clock.has_room_for_a_test(self._spent + sum(len(line["fitness"]) for line in lines)):
+            last["confirmation"] = self.confirm(state, last["round"])
+        self.recall(lines)
+
+    def summary(self, is_over: bool) -> dict[str, Any]:
+        """`is_over` says whether the budget is spent."""
+        config, rise = self.clock.config, self._last_rise()
+        reason = self.reason or ("budget" if is_over else "callback")
+        helps, note = None, None
+        if reason == "score":
+            note = f"Fresh episodes confirmed a score of {config.stop.at:g}."
+        elif reason == "plateau":
+            helps, note = False, "It had stopped improving, so more time is unlikely to help."
+        elif rise is not None and (helps := bool(rise > _RISING * self._least_gain())):
+            note = f"It was still improving, by {points(rise)} in its last quarter, so more time would probably help."
+        elif rise is not None:
+            note = "Its last quarter brought little, so more time is unlikely to help."
+        if reason == "budget" and config.stop.at is not None:
+            note = f"The budget ran out before a score of {config.stop.at:g} was confirmed. {note or ''}".strip()
+        confirmed = {"confirmed_score": self._confirmed} if reason == "score" else {}
+        return {"stopped_by": reason, "more_time_helps": helps, "stop_note": note} | confirmed
+
+    @property
+    def _spent(self) -> int:
+        return self._turns[-1] if self._turns else 0
+
+    def _see(self, line: Line) -> None:
+        self._confirmed = -np.inf
+        if (played := line.get("confirmation")) is not None:
+            if played["mean_return"] is not None:
+                self._confirmed = played["mean_return"] - (played["standard_error"] or 0)
+            # Each failure puts the next try off for longer, so that they take a shrinking share of the run.
+            self._tries += 1
+            self._next_try = line["round"] + self._tries
+            self.clock.confirmation_steps += played["steps"]
+        if np.isfinite(best := _best_of(line)) and self.baselines is not None:
+            self._turns.append(self._spent + len(line["fitness"]))
+            self._best.append(best)
+            self._level = best if np.isnan(self._level) else self._level + _SMOOTHING * (best - self._level)
+            if not self._level <= self._record + self._least_gain():
+                self._record, self._gained_in = self._level, len(self._best) - 1
+
+    def _least_gain(self) -> float:
+        """1% of the lead over the baselines. Where the level is much nearer 0, as with costs, it is 2% of that."""
+        assert self.baselines is not None
+        lead = abs(self._level - np.fmax(self.baselines.random.mean, self.baselines.constant.mean))
+        return float(np.clip(_OF_THE_LEVEL * abs(self._level), *np.multiply(_OF_THE_LEAD, lead)))
+
+    def _has_levelled_off(self, patience: float) -> bool:
+        """Never at the baselines, or standing still, as learning often takes off from there."""
+        config = self.clock.config
+        if len(self._best) - 1 - self._gained_in < _FEWEST_ROUNDS or not self._has_learned():
+            return False
+        gained_at = self._turns[self._gained_in]
+        return self._spent - gained_at >= max(patience * config.turns(config.rounds), gained_at)
+
+    def _has_learned(self) -> bool:
+        assert self.baselines is not None
+        is_ahead = self._record > self.baselines.to_beat(self.clock.config.fitness.test_episodes)
+        return is_ahead and not self.baselines.only_survives(self._record / self.max_steps)
+
+    def _last_rise(self) -> float | None:
+        """In the best fitness, from the run's third quarter to its last. None where that says nothing."""
+        if self.clock.config.fitness.function or not self._best:
+            return None
+        best, quarter = np.array(self._best), np.ceil(4 * np.array(self._turns) / self._spent)
+        if not (quarter == 3).any():
+            return None
+        rise = float(best[quarter == 4].mean() - best[quarter == 3].mean())
+        return rise if self._has_learned() or rise > _RISING * self._least_gain() else None
+
+
+def _best_of(line: Line) -> float:
+    return max((fitness for fitness in line["fitness"] if fitness is not None), default=-np.inf)
