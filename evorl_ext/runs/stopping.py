@@ -17,6 +17,8 @@ from evorl_ext.workflows.baselines import Baselines
 Line = dict[str, Any]
 _SMOOTHING = 0.5  # the weight of a round's best fitness in the run's level
 _OF_THE_LEAD, _OF_THE_LEVEL = (0.001, 0.01), 0.02  # see `_least_gain`
+_MOST_NOISE = 0.05  # of the lead, that a gain can be put down to
+_NOISE_ROUNDS = 12  # the last, from which noise is judged
 _FEWEST_ROUNDS = 3  # without a gain
 _RISING = 3  # so many least gains, from a run's third quarter to its last
 
@@ -65,10 +67,11 @@ class Stopper:
             note = f"Fresh episodes confirmed a score of {config.stop.at:g}."
         elif reason == "plateau":
             helps, note = False, "It had stopped improving, so more time is unlikely to help."
-        elif rise is not None and (helps := bool(rise > _RISING * self._least_gain())):
+        elif rise:
+            helps = True
             note = f"It was still improving, by {points(rise)} in its last quarter, so more time would probably help."
         elif rise is not None:
-            note = "Its last quarter brought little, so more time is unlikely to help."
+            helps, note = False, "Its last quarter brought little, so more time is unlikely to help."
         if reason == "budget" and config.stop.at is not None:
             note = f"The budget ran out before a score of {config.stop.at:g} was confirmed. {note or ''}".strip()
         confirmed = {"confirmed_score": self._confirmed} if reason == "score" else {}
@@ -91,14 +94,22 @@ class Stopper:
             self._turns.append(self._spent + len(line["fitness"]))
             self._best.append(best)
             self._level = best if np.isnan(self._level) else self._level + _SMOOTHING * (best - self._level)
-            if not self._level <= self._record + self._least_gain():
+            noise = min(self._noise(), _MOST_NOISE * self._lead())
+            if self._level > self._record + max(self._least_gain(), noise) or len(self._best) == 1:
                 self._record, self._gained_in = self._level, len(self._best) - 1
+
+    def _lead(self) -> float:
+        assert self.baselines is not None
+        return float(abs(self._level - np.fmax(self.baselines.random.mean, self.baselines.constant.mean)))
 
     def _least_gain(self) -> float:
         """1% of the lead over the baselines. Where the level is much nearer 0, as with costs, it is 2% of that."""
-        assert self.baselines is not None
-        lead = abs(self._level - np.fmax(self.baselines.random.mean, self.baselines.constant.mean))
-        return float(np.clip(_OF_THE_LEVEL * abs(self._level), *np.multiply(_OF_THE_LEAD, lead)))
+        return float(np.clip(_OF_THE_LEVEL * abs(self._level), *np.multiply(_OF_THE_LEAD, self._lead())))
+
+    def _noise(self) -> float:
+        """About 1.6 standard deviations of a round's fitness. Second differences leave a steady trend out."""
+        recent = self._best[-_NOISE_ROUNDS:]
+        return float(np.median(np.abs(np.diff(recent, 2)))) if len(recent) > _FEWEST_ROUNDS else 0.0
 
     def _has_levelled_off(self, patience: float) -> bool:
         """Never at the baselines, or standing still, as learning often takes off from there."""
@@ -106,7 +117,8 @@ class Stopper:
         if len(self._best) - 1 - self._gained_in < _FEWEST_ROUNDS or not self._has_learned():
             return False
         gained_at = self._turns[self._gained_in]
-        return self._spent - gained_at >= max(patience * config.turns(config.rounds), gained_at)
+        has_waited = self._spent - gained_at >= max(patience * config.turns(config.rounds), gained_at)
+        return has_waited and not self._last_rise()
 
     def _has_learned(self) -> bool:
         assert self.baselines is not None
@@ -114,14 +126,19 @@ class Stopper:
         return is_ahead and not self.baselines.only_survives(self._record / self.max_steps)
 
     def _last_rise(self) -> float | None:
-        """In the best fitness, from the run's third quarter to its last. None where that says nothing."""
+        """In the best fitness, from the run's third quarter to its last.
+
+        It is 0 if that is too little to count, and None where it says nothing of what more time would bring.
+        """
         if self.clock.config.fitness.function or not self._best:
             return None
         best, quarter = np.array(self._best), np.ceil(4 * np.array(self._turns) / self._spent)
         if not (quarter == 3).any():
             return None
         rise = float(best[quarter == 4].mean() - best[quarter == 3].mean())
-        return rise if self._has_learned() or rise > _RISING * self._least_gain() else None
+        if rise > _RISING * self._least_gain() + self._noise() / np.sqrt(np.sum(quarter == 4)):
+            return rise
+        return 0.0 if self._has_learned() else None
 
 
 def _best_of(line: Line) -> float:

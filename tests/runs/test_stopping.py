@@ -51,6 +51,16 @@ def test_a_plateau_ends_a_run_and_the_summary_says_whether_more_time_would_help(
     assert summary["more_time_helps"] is helps
 
 
+def test_noise_seldom_hides_a_plateau_or_a_slow_rise():
+    def rounds(curve, noise, seed):
+        draws = np.random.default_rng(seed).normal(0, noise, 101)
+        return len(watched(lambda round: curve(round) + draws[round], {"stop.patience": 0.15}, far)[1])
+
+    far = BLIND._replace(random=Returns(-1100.0, 1.0, 10), constant=Returns(-1100.0, 1.0, 10))
+    assert sum(rounds(lambda round: -150, 30, seed) <= 40 for seed in range(20)) >= 17
+    assert sum(rounds(lambda round: 500 * round**0.5, 300, seed) == 100 for seed in range(20)) >= 19
+
+
 def test_standing_still_is_no_plateau():
     standing = BLIND._replace(survival_reward=1.0)
     assert len(watched(lambda round: 102.0, {"stop.patience": 0.15}, standing)[1]) == 100
