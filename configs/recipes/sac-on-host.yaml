@@ -35,7 +35,6 @@ auto:
       random_steps: =random_steps
       random_hold: =hold if sparse else min(hold, 4)
       buffer_size: =buffer_size
-      recency: =0 if sparse else 1  # a rare reward must not fade from view
     pbt:
       updates_per_round: =updates_per_round
       winner: =winner
@@ -54,6 +53,8 @@ auto:
     n_step: =summed
     target_sigma: 0.15
     actor_loss_weight: 1
+    recency: =0 if sparse else 1  # a rare reward must not fade from view
+    restart_keeps: 0.5
     noise_stretch: 1
     noise_floor: 0
   # In the order in which they challenge the leader: each is the cure for one cause of a stall.

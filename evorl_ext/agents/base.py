@@ -193,12 +193,13 @@ class Agent(ABC):
         """The state, made to act as a policy with those `params` does. It reads `scaling` only if it `standardizes`."""
         return jax.tree.map(lambda old, new: jax.random.wrap_key_data(new) if is_key(old) else new, state, params)
 
-    def shrunk(self, state: Tree, fresh: Tree) -> Tree:
+    def shrunk(self, state: Tree, fresh: Tree, hyperparams: Any) -> Tree:
         """Start again after a stall, with some of what was learned. By default nothing is kept.
 
         Args:
             state: That of the member which has stalled.
             fresh: From `init`.
+            hyperparams: Those that it goes on with.
 
         Returns:
             The state to go on from.

@@ -113,9 +113,9 @@ def polyak(target: Tree, online: Tree, tau: ArrayLike) -> Tree:
     return jax.tree.map(mixed, target, online)
 
 
-def shrink_and_perturb(learned: Variables, fresh: Learner) -> Learner:
-    """0.2 * learned + 0.1 * fresh weights, with a new optimiser (Ash and Adams 2020, arXiv 1910.08475)."""
-    params = jax.tree.map(lambda old, new: 0.2 * old + 0.1 * new, learned["params"], fresh.variables["params"])
+def shrink_and_perturb(learned: Variables, fresh: Learner, keep: ArrayLike) -> Learner:
+    """keep * learned + (1 - keep) * fresh weights, with a new optimiser (Ash and Adams 2020, arXiv 1910.08475)."""
+    params = polyak(fresh.variables["params"], learned["params"], keep)
     return fresh._replace(variables=learned | {"params": params})
 
 

@@ -175,6 +175,15 @@ class SAC(StandardizingAgent):
 
     class Hyperparams(ActorCriticHyperparams):
         n_step: int = hyperparam(1, "Rewards that the buffer sums before bootstrapping.", ge=1)
+        recency: float = hyperparam(
+            0.0,
+            "Favours new steps: with 1, half of a batch is from the buffer's newest quarter.",
+            ge=0,
+            skips_work=True,
+        )
+        restart_keeps: float = hyperparam(
+            0.5, "The share of its parent's weights that a member keeps when it starts again.", ge=0, le=1
+        )
         v_min: float = hyperparam(-5.0, "The lowest atom.")
         v_max: float = hyperparam(5.0, "The highest atom.")
         scale_rewards: bool = hyperparam(True, "Divide rewards so that observed returns stay within `v_max`.")
@@ -301,10 +310,10 @@ class SAC(StandardizingAgent):
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
 
-    def shrunk(self, state: SACState, fresh: SACState) -> SACState:
+    def shrunk(self, state: SACState, fresh: SACState, hyperparams: Hyperparams) -> SACState:
         """The normalisers stay, as the buffer does. Schedules and the temperature start again."""
-        actor = shrink_and_perturb(state.actor.variables, fresh.actor)
-        critics = shrink_and_perturb(state.critics.variables, fresh.critics)
+        actor = shrink_and_perturb(state.actor.variables, fresh.actor, hyperparams.restart_keeps)
+        critics = shrink_and_perturb(state.critics.variables, fresh.critics, hyperparams.restart_keeps)
         actor = actor._replace(variables=self.actor_net.constrain(actor.variables))
         critics = critics._replace(variables=self.critics.constrain(critics.variables))
         return SACState(fresh.step, actor, critics, critics.variables, fresh.log_alpha, state.returns, state.obs_stats)

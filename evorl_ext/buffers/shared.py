@@ -81,14 +81,14 @@ def sample(
     n_step: Any,
     discount: Any,
     max_n_step: int,
-    recency: float = 0.0,
+    recency: Any = None,
 ) -> Batch:
     """Draw from both stores, and sum up to `n_step` rewards within the episode.
 
     A row's age, as a share of the oldest one's, is a uniform draw to the power 1 + `recency`.
     """
     size = shared.size + recent.size
-    if recency:
+    if recency is not None:
         age = jax.random.uniform(key, (batch_size, 1), jnp.float32) ** (1 + recency) * size
         index = jnp.maximum(size - 1 - age.astype(jnp.int32), 0)
         in_ring = index + shared.cursor - shared.size  # a full ring's oldest row is at its cursor

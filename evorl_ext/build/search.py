@@ -161,7 +161,7 @@ def _trainer(config: PBTRunConfig, name: str, agent: Agent, env: Simulator | Non
         private=is_private,
         max_n_step=int(max(config.possible(name)["n_step"])) if "n_step" in group.agent.DECLARED else 1,
         typed=typed,
-        **online.model_dump(include={"num_envs", "updates_per_step", "random_steps", "random_hold", "recency"}),
+        **online.model_dump(include={"num_envs", "updates_per_step", "random_steps", "random_hold"}),
     )
 
 

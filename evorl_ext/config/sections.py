@@ -102,9 +102,6 @@ class OnlineConfig(Section):
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")
     random_hold: PositiveInt = Field(1, description="Most steps for which one of those actions is held.")
     buffer_size: PositiveInt = Field(1_000_000, description="Transitions kept for replay, by all members together.")
-    recency: float = Field(
-        0.0, ge=0, le=10, description="Favours new steps: with 1, half of a batch is from the buffer's newest quarter."
-    )
     buffer_shards: PositiveInt | None = Field(
         None, description="Parts of it, each for some of the members; unset is one a device if it is over 2 GiB."
     )

@@ -15,7 +15,7 @@ from evorl_ext.search.space import Space, Values
 from evorl_ext.trees import select, take
 
 _SMOOTHING = 0.4  # the weight of a round's fitness in a member's level
-_GAIN, _WIN = 0.02, 0.05  # of the best level's distance from the baseline
+_GAIN = 0.05  # the least that counts, as a share of the best level's distance from the baseline
 _PATIENCE, _TRIAL = 0.05, 0.1  # of the run's rounds
 _FEWEST_ROUNDS = 4  # of either
 _LAST_START, _LAST_END = 0.65, 0.85  # of the budget, for a trial that keeps the leader waiting
@@ -133,7 +133,7 @@ class Challenge(Scheduler):
         level, members = progress.level, jnp.arange(len(is_judged))
         # A leader stalls while its luck is bad, and set its record while that was good.
         to_beat = jnp.maximum(level, (level + progress.record) / 2)[leader]
-        margin = jnp.where(members == 0, 0, _WIN * self._scale(level))
+        margin = jnp.where(members == 0, 0, _GAIN * self._scale(level))
         wins = jnp.where(jnp.isfinite(to_beat), is_judged & (level > to_beat + margin), jnp.isfinite(level))
         return jnp.where(wins.any(), jnp.argmax(jnp.where(wins, level, -jnp.inf)), leader).astype(jnp.int32)
 

@@ -129,7 +129,7 @@ class Group:
 
         def restart(key: jax.Array, agent: Tree, values: Values, is_copy: jax.Array, task: Task) -> Tree:
             fresh = self.trainer.first_agent(key, values, task)
-            return select(is_copy, self.trainer.agent.shrunk(agent, fresh), fresh)
+            return select(is_copy, self.trainer.agent.shrunk(agent, fresh, self.trainer.typed(values)), fresh)
 
         keys = population.keys(Stream.INIT.key(seating.key, seating.round), seating.seated)
         each = keys, agents, *population.pad(take((seating.hyperparams, is_copy), seating.seated))

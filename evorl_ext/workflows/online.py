@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents.base import Metrics
-from evorl_ext.agents.hyperparams import given_or
+from evorl_ext.agents.hyperparams import given_or, is_off
 from evorl_ext.buffers import shared
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
@@ -48,7 +48,6 @@ class ReplayTrainer(Trainer):
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
     max_n_step: int = 1
-    recency: float = 0.0
     is_off_policy = True
 
     @property
@@ -164,7 +163,8 @@ class ReplayTrainer(Trainer):
     def _batch(self, key: jax.Array, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task) -> Batch:
         """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
         sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
-        new = shared.sample(key, buffer, recent, self.batch_size, *sums, self.recency)
+        recency = getattr(hyperparams, "recency", None)
+        new = shared.sample(key, buffer, recent, self.batch_size, *sums, None if is_off(recency) else recency)
         if (table := task.table) is None:
             return new
         share = given_or(

@@ -232,9 +232,9 @@ def test_hidden_units_keep_their_weights_at_norm_1_and_the_head_is_free(lean):
 def test_a_restart_shrinks_the_weights_and_keeps_the_normalisers(rig):
     state, _ = rig.train(4, peak_lr=0.1)
     state = state._replace(returns=state.returns.add(jnp.array([20.0]), 2000))
-    again = rig.agent.shrunk(state, rig.state)
+    again = rig.agent.shrunk(state, rig.state, rig.hyperparams(restart_keeps=0.2))
     for name in ("actor", "critics"):
         new, old, fresh = (flat(getattr(each, name).variables) for each in (again, state, rig.state))
-        assert_allclose(new, 0.2 * old + 0.1 * fresh, atol=1e-6)
+        assert_allclose(new, 0.2 * old + 0.8 * fresh, atol=1e-6)
     assert_allclose(flat(again.critic_targets), flat(again.critics.variables))
     assert (again.step, again.critics.opt_state[0].count, again.returns.largest) == (0, 0, 20)

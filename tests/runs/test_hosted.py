@@ -229,7 +229,7 @@ class Stalling(agents.Agent):
     def explore(self, key, state, carry, obs, hyperparams):
         return -jnp.ones((len(obs), 1)), carry
 
-    def shrunk(self, state, fresh):
+    def shrunk(self, state, fresh, hyperparams):
         return fresh | {"inherited": state["action"]}
 
 
