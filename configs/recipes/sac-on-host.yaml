@@ -5,7 +5,8 @@ auto:
     lookahead: "=clip(horizon / 5, 20, 100)"  # steps
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
-    rate: "=1 / 3 if starts_from_a_run else 1"  # a large step would undo the policy that it begins with
+    # A large step would undo a policy that it begins with, and a long run gains from small ones.
+    rate: "=1 / 3 if starts_from_a_run else clip((5e4 / updates) ** 0.25, 0.3, 1)"
     seeks_novelty: "=sparse and not has_data and not images"
     summed: "=3 if terminates or sparse or discrete else 1"  # news of a fall, or of a goal, has far to travel
   why:
@@ -27,7 +28,7 @@ auto:
       normalize_weights: =not starts_from_a_run
       obs_epsilon: =epsilon(0.01)
       time_limit: =horizon
-      end_lr: 1e-4
+      end_lr: 3e-5
       explore_share: =0.7 if sparse else 0.4
     online:
       num_envs: =num_envs
@@ -48,24 +49,25 @@ auto:
         actor_loss_weight: {low: 0.2, high: 2, scale: log}
   usual:
     discount: =discount(lookahead)
-    peak_lr: =2e-3 * rate
+    peak_lr: =two_digits(2e-3 * rate)
     tau: 0.05
     n_step: =summed
     target_sigma: 0.15
     actor_loss_weight: 1
     recency: =0 if sparse else 1  # a rare reward must not fade from view
     restart_keeps: 0.5
+    forgets_steps: false
     noise_stretch: 1
     noise_floor: 0
   # In the order in which they challenge the leader: each is the cure for one cause of a stall.
   starts:
     - {}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
+    - {restart_keeps: 0, forgets_steps: true}  # a buffer full of one habit would teach it to new weights too
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
     - {discount: =discount(0.4 * lookahead), n_step: 1}
-    - {peak_lr: =1e-3 * rate, tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}
+    - {peak_lr: =two_digits(1e-3 * rate), tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}
     - {discount: =discount(2.5 * lookahead), n_step: 3}
-    - {noise_stretch: "=max(hold // 4, 1)", noise_floor: 0.5, n_step: 5}
     - {noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
 
   when:
@@ -92,5 +94,5 @@ auto:
         - {novelty: 2, discount: =discount(farthest), n_step: 5}
         - {novelty: 0, noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
         - {discount: =discount(0.4 * lookahead), n_step: 1}
-        - {peak_lr: =1e-3 * rate, n_step: 5, target_sigma: 0.3, entropy_share: 0.6}
+        - {peak_lr: =two_digits(1e-3 * rate), n_step: 5, target_sigma: 0.3, entropy_share: 0.6}
         - {novelty: 0, target_sigma: 0.07, entropy_share: 0.14}

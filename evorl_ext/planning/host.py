@@ -67,7 +67,7 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
     if is_timed:
         learning, stepping = update_seconds / ratio / places, step_seconds
         steps = min(steps, seconds / (max(learning, stepping) if has_own_cores else learning + stepping))
-    numbers = {"members": 8, "survivors": places, **shape._asdict()}
+    numbers = {"members": 8, "survivors": places, "updates": steps / places / ratio, **shape._asdict()}
     numbers |= _rounds(task, steps / places, ratio) | _scoring(task, steps, is_exact=steps == budget.env_steps)
     in_a_round = numbers["members"] * numbers["num_envs"] * max(numbers["steps_per_round"], numbers["random_steps"])
     numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), in_a_round)
