@@ -81,6 +81,10 @@ class Gatherer:
             self._restart(key, max(len(rows), self._lanes))
         self._rows, self._next_round = rows, round + 1
 
+    def drop_episodes(self) -> None:
+        """The next round begins new ones."""
+        self._next_round = -1
+
     def actors(self, agents: Tree, values: Values) -> Actors:
         """A copy, which learning cannot write over. Fetching a critic for every cycle would be slow."""
         leaves, structure = jax.tree.flatten((agents, values))
@@ -112,8 +116,10 @@ class Gatherer:
                 f"{error} That was training step {collector.time + 1:,} of each environment."
             ) from error
         by_step = [(moment.obs, moment.action, *moment.outcome[:4]) for moment in moments]
-        obs, action, *rest = (np.stack(column, axis=1) for column in zip(*by_step, strict=True))
-        outcome, scored = Outcome(*rest), slice(self._greedy or None)
+        obs, action, next_obs, reward, terminated, truncated = (
+            np.stack(part, 1) for part in zip(*by_step, strict=True)
+        )
+        outcome, scored = Outcome(next_obs, reward, terminated, truncated), slice(self._greedy or None)
         self._returns.add(outcome.reward[..., scored], outcome.done[..., scored])
 
         steps = Step(obs, action, outcome._replace(reward=outcome.reward.astype(np.float32)))
@@ -186,4 +192,5 @@ class Gatherer:
             return both.reshape(2, len(obs), -1), (before, carry)
 
         keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(clock[:2]), clock[2]), len(obs))
-        return jax.vmap(choose, out_axes=(1, 0))(keys, *members, carry, obs, last, draws)
+        states, values = members
+        return jax.vmap(choose, out_axes=(1, 0))(keys, states, values, carry, obs, last, draws)

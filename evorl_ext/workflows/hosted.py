@@ -31,6 +31,14 @@ class HostedSearch(Search):
     def uses_the_host(self) -> bool:
         return True
 
+    def copy(self, state: SearchState, run: RunStage = directly) -> SearchState:
+        # Left in the states that its parent had reached, a member that starts again would learn the same habits.
+        restarts, trains = self.population.fetch((state.decision.restarts, state.decision.trains))
+        if restarts is not None and (restarts if trains is None else restarts[trains]).all():
+            for gatherer in self.gatherers.values():
+                gatherer.drop_episodes()
+        return super().copy(state, run)
+
     def train(self, state: SearchState, run: RunStage = directly) -> tuple[SearchState, Metrics]:
         seating = self.population.fetch(state.seating)
         key = Stream.COLLECT.key(jax.random.wrap_key_data(seating.key), seating.round)
