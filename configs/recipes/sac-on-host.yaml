@@ -2,7 +2,7 @@
 auto:
   sizing: host
   let:
-    lookahead: "=clip(horizon / 5, 20, 100)"  # steps
+    lookahead: "=clip(horizon / 5, 20, 200 if steps > 5e5 else 100)"  # steps. Looking far is slow to learn
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
@@ -34,7 +34,7 @@ auto:
       num_envs: =num_envs
       updates_per_step: =updates_per_step
       random_steps: =random_steps
-      random_hold: =hold if sparse else min(hold, 4)
+      random_hold: =hold if sparse else 1
       buffer_size: =buffer_size
     pbt:
       updates_per_round: =updates_per_round
@@ -63,7 +63,7 @@ auto:
   starts:
     - {}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
-    - {restart_keeps: 0, forgets_steps: true}  # a buffer full of one habit would teach it to new weights too
+    - {restart_keeps: 0, forgets_steps: true, discount: =discount(2 * lookahead)}  # old steps would teach the old habit
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
     - {discount: =discount(0.4 * lookahead), n_step: 1}
     - {peak_lr: =two_digits(1e-3 * rate), tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}

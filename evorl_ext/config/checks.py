@@ -194,7 +194,12 @@ def _check_buffer(config: PBTRunConfig, group: GroupConfig) -> None:
         raise InputError("online.buffer: in a race, the steps of a member that is cut serve the rest. Use shared.")
     if (shards := online.buffer_shards or 1) > 1 and (online.buffer == "private" or size % shards):
         raise InputError("online.buffer_shards is for a shared buffer, and must divide population.size.")
-    needed = size * online.num_envs * max(group.steps_per_round, group.random_steps)
+    at_once = group.steps_per_round
+    if config.fitness.in_training:  # its rounds are long, and the host adds their steps in parts
+        from evorl_ext.workflows.online import cycles_in  # it imports JAX
+
+        at_once //= cycles_in(group.updates_per_round, at_once)
+    needed = size * online.num_envs * max(at_once, group.random_steps)
     if online.buffer_size < needed:
         raise InputError(
             f"online.buffer_size ({online.buffer_size:,}) cannot hold the {needed:,} steps "

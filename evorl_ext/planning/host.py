@@ -17,9 +17,11 @@ _SMALL_TASK = 12  # observed and chosen numbers, up to which narrow networks do 
 _MINUTES_FOR_STEPS = 18  # at most, where the budget gives only steps
 _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
+_FEWEST_STEPS_IF_WIDE = 1 / 2
 _SCORING = 0.095, 0.06  # of all steps: where they are counted, and where their number is a guess
 _FEWEST_TESTED = 5  # episodes, unless that is over a fifth of all
-_WARM_UP = 0.04  # of all steps, at most
+# With fewer random steps, a runner often learns to fall on its back, and then to get along that way.
+_RANDOM_EPISODES, _RANDOM_STEPS, _RANDOM_SHARE = 12, 12_000, 0.1  # the least of these
 _ROUNDS = 12, 200  # the fewest and the most
 _CYCLE = 32  # steps, of which a round has a whole number
 
@@ -62,15 +64,17 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
         for_updates = max(seconds - budget.env_steps * step_seconds, seconds / 2)
         affordable = min(for_updates / update_seconds, budget.updates or np.inf)
         ratio = min(max(ratio, 1), _power_of_two(budget.env_steps / affordable, np.ceil))
+    if shape.width > shape.actor_width:
+        ratio = max(ratio, _FEWEST_STEPS_IF_WIDE)
 
     steps = min(budget.env_steps or np.inf, (budget.updates or np.inf) * ratio)
     if is_timed:
         learning, stepping = update_seconds / ratio / places, step_seconds
         steps = min(steps, seconds / (max(learning, stepping) if has_own_cores else learning + stepping))
-    numbers = {"members": 8, "survivors": places, "updates": steps / places / ratio, **shape._asdict()}
+    numbers = {"members": 8, "survivors": places, "steps": steps, "updates": steps / places / ratio, **shape._asdict()}
     numbers |= _rounds(task, steps / places, ratio) | _scoring(task, steps, is_exact=steps == budget.env_steps)
-    in_a_round = numbers["members"] * numbers["num_envs"] * max(numbers["steps_per_round"], numbers["random_steps"])
-    numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), in_a_round)
+    at_once = numbers["members"] * numbers["num_envs"] * max(_CYCLE, numbers["random_steps"])
+    numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), at_once)
     critics = "Two critics" if shape.critics > 1 else "One critic"
     return numbers, [
         f"A step takes about {1e3 * task.step_seconds:.2g} ms, and gets {1 / ratio:g} update(s).",
@@ -79,15 +83,14 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
 
 
 def _shape(task: TaskFacts, hardware: Hardware, seconds: float, most_steps: float) -> _Shape:
-    """The largest that has time for an update on each of those steps, or else the smallest that suits the task."""
+    """Wide critics learn more from a step, and less in a second. So they need time for an update on every step."""
     critics = 2 if task.terminates or task.discrete else 1
     if hardware.accelerator:
         return _Shape(256, 256, 256, critics)
     if task.obs_dim + task.action_dim <= _SMALL_TASK:
         return _Shape(64, 64, 128, critics)
-    smallest, *larger = (_Shape(*sizes, critics) for sizes in ((128, 128, 128), (128, 128, 256), (256, 128, 256)))
-    fitting = [shape for shape in larger if shape.seconds(task, hardware) * most_steps <= seconds]
-    return fitting[-1] if fitting else smallest
+    wide = _Shape(256, 128, 128, critics)
+    return wide if wide.seconds(task, hardware) * most_steps <= seconds else wide._replace(width=128)
 
 
 def _power_of_two(steps_per_update: float, rounding: Any) -> float:
@@ -102,13 +105,12 @@ def _rounds(task: TaskFacts, steps: float, ratio: float) -> dict[str, int]:
     each = steps / num_envs
     per_round = min(max(task.horizon, tidy(each / _ROUNDS[1])), each / _ROUNDS[0])
     per_round = _CYCLE * math.ceil(per_round / _CYCLE) if per_round >= _CYCLE else max(int(per_round), 1)
-    at_random = 4 * task.horizon if task.sparse else min(20 * task.horizon, 4000) / num_envs
+    at_random = 4 * task.horizon if task.sparse else min(_RANDOM_EPISODES * task.horizon, _RANDOM_STEPS) / num_envs
     return {
         "num_envs": num_envs,
         "updates_per_step": int(num_envs / ratio),
-        "steps_per_round": per_round,
         "updates_per_round": per_round * int(num_envs / ratio),
-        "random_steps": max(int(min(at_random, each * _WARM_UP * (2.5 if task.sparse else 1))), 1),
+        "random_steps": max(int(min(at_random, each * _RANDOM_SHARE)), 1),
     }
 
 

@@ -28,6 +28,13 @@ _SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
 _CYCLE = 32  # steps of each environment on the host, about. An n-step sum stops at a cycle's end
 
 
+def cycles_in(updates: int, steps: int) -> int:
+    """The equal parts of a round on the host, which has so many updates, and steps of each environment."""
+    common = math.gcd(steps, updates)
+    divisors = (n for n in range(1, common + 1) if common % n == 0)
+    return min(divisors, key=lambda n: abs(steps / n - _CYCLE))
+
+
 class _Update(NamedTuple):
     """An update's place in its round, and its random keys."""
 
@@ -52,10 +59,7 @@ class ReplayTrainer(Trainer):
 
     @property
     def cycles(self) -> int:
-        steps = math.ceil(self.updates / self.updates_per_step)
-        common = math.gcd(steps, self.updates)
-        divisors = (n for n in range(1, common + 1) if common % n == 0)
-        return min(divisors, key=lambda n: abs(steps / n - _CYCLE))
+        return cycles_in(self.updates, math.ceil(self.updates / self.updates_per_step))
 
     @property
     def cycle_steps(self) -> int:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from racers import Follow
 
 import evorl_ext
+from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.resolve import resolve
 from evorl_ext.planning.measure import planned
 from evorl_ext.planning.plan import RECIPES, draft, plan
@@ -61,10 +62,12 @@ def test_a_plan_goes_by_a_tasks_facts_and_not_by_its_name(name):
     assert config_for({"env": name}, task).resolved() == config_for(ONLINE, task).resolved() | {"env": name}
 
 
-def test_with_no_budget_it_takes_five_minutes_and_says_so():
+def test_with_no_budget_it_ends_on_a_plateau_or_after_five_minutes_and_says_so():
     config, notes = plan("auto", ONLINE, TaskFacts(), Hardware())
     assert config.budget.limits == {"minutes": 5}
-    assert "about 5 minutes" in notes[0]
+    assert "stopped improving, or after about 5 minutes" in notes[0]
+    assert config.stop.patience is not None
+    assert config_for(ONLINE | {"budget.minutes": 5}).stop.patience is None
     assert config_for(ONLINE | {"budget.updates": 10**6}).budget.limits == {"updates": 10**6}
     assert config_for(ONLINE | {"pbt.rounds": 3}).rounds == 3
 
@@ -297,3 +300,43 @@ def test_an_override_removes_a_group():
     written = {"base": "auto", "groups": {"ppo": {"agent.name": "ppo"}, "usual": None, "wide": {}}} | ONLINE
     groups = draft(written, ["groups.wide=null"])[0].groups
     assert {name: group.agent.name for name, group in groups.items()} == {"ppo": "ppo", "usual": "sac"}
+
+
+RUNNER = TaskFacts(obs_dim=17, action_dim=6, horizon=1000, simulator="host", step_seconds=1e-4)
+
+
+@given(
+    st.integers(1, 10**4),
+    st.integers(1, 5000),
+    st.sampled_from([1e-6, 1e-3, 1.0]),
+    st.sampled_from([{}, {"updates": 100}, {"updates": 10**8}, {"minutes": 0.5}, {"env_steps": 50_000}]),
+    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(True, 1)]),
+    st.sampled_from([{}, {"sparse": True}, {"actions": "discrete", "options": (4,), "action_dim": 1}]),
+)
+def test_any_task_on_the_host_gets_a_challenge_that_reads_back_the_same(horizon, size, step, budget, hardware, facts):
+    task = replace(RUNNER, obs_dim=size, horizon=horizon, step_seconds=step, **facts)
+    config = config_for(ONLINE | {"budget": budget}, task, hardware)
+    assert config.is_challenge
+    assert resolve(config.resolved())[0].resolved() == config.resolved()
+
+
+@pytest.mark.parametrize("steps", [100_000, 300_000, 3_000_000])
+def test_on_the_host_a_budget_of_steps_goes_on_training(steps):
+    config = counting_steps(config_for(ONLINE | {"budget.env_steps": steps}, RUNNER), 1000, on_host=True)
+    turns = config.turns(config.rounds)
+    assert 1000 * config.scoring_episodes(turns) < 0.1 * steps
+    assert config.env_steps(turns) > 0.88 * steps
+
+
+def test_on_the_host_the_shapes_follow_from_the_budget_and_the_task():
+    timed, counted = (config_for(ONLINE | {"budget": b}, RUNNER) for b in ({"minutes": 10}, {"env_steps": 100_000}))
+    assert (timed.agent.hidden_sizes, counted.agent.hidden_sizes) == ((128, 128), (256, 256))
+    assert timed.online.updates_per_step < timed.online.num_envs
+    assert counted.online.updates_per_step > counted.online.num_envs
+    assert (timed.agent.num_critics, config_for(ONLINE, replace(RUNNER, terminates=False)).agent.num_critics) == (2, 1)
+    assert [config_for(ONLINE, RUNNER, Hardware(devices=cores)).race.survivors for cores in (1, 2, 4)] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("keys", [{"race.rule": "halving"}, {"race.survivors": None}, {"pbt.exploit": "none"}])
+def test_keys_for_members_that_train_at_once_get_no_challenge(keys):
+    assert not config_for(ONLINE | keys, RUNNER).is_challenge
