@@ -56,14 +56,13 @@ auto:
     actor_loss_weight: 1
     recency: =0 if sparse else 1  # a rare reward must not fade from view
     restart_keeps: 0.5
-    forgets_steps: false
     noise_stretch: 1
     noise_floor: 0
   # In the order in which they challenge the leader: each is the cure for one cause of a stall.
   starts:
     - {}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
-    - {restart_keeps: 0, forgets_steps: true, discount: =discount(2 * lookahead)}  # old steps would teach the old habit
+    - {restart_keeps: 0, discount: =discount(2 * lookahead)}
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
     - {discount: =discount(0.4 * lookahead), n_step: 1}
     - {peak_lr: =two_digits(1e-3 * rate), tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}

@@ -193,10 +193,6 @@ class Agent(ABC):
         """The state, made to act as a policy with those `params` does. It reads `scaling` only if it `standardizes`."""
         return jax.tree.map(lambda old, new: jax.random.wrap_key_data(new) if is_key(old) else new, state, params)
 
-    def replay_focus(self, state: Tree, hyperparams: Any) -> tuple[Any, Any]:
-        """How much its batches favour new steps, and for how many past updates' steps they reach. None is no focus."""
-        return None, None
-
     def shrunk(self, state: Tree, fresh: Tree, hyperparams: Any) -> Tree:
         """Start again after a stall, with some of what was learned. By default nothing is kept.
 

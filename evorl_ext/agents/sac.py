@@ -181,9 +181,6 @@ class SAC(StandardizingAgent):
             ge=0,
             skips_work=True,
         )
-        forgets_steps: bool = hyperparam(
-            False, "Learn only from steps that were taken since it last started.", skips_work=True
-        )
         restart_keeps: float = hyperparam(
             0.5, "The share of its parent's weights that a member keeps when it starts again.", ge=0, le=1
         )
@@ -312,12 +309,6 @@ class SAC(StandardizingAgent):
         obs_stats = self.init_obs_stats()
         learners = self.optim.init(actor), self.optim.init(critics)
         return SACState(jnp.int32(0), *learners, critics, log_alpha, ReturnStats.empty(), obs_stats)
-
-    def replay_focus(self, state: SACState, hyperparams: Hyperparams) -> tuple[Any, Any]:
-        recency = None if is_off(hyperparams.recency) else hyperparams.recency
-        if is_off(hyperparams.forgets_steps):
-            return recency, None
-        return recency, jnp.where(hyperparams.forgets_steps, state.step, jnp.inf)
 
     def shrunk(self, state: SACState, fresh: SACState, hyperparams: Hyperparams) -> SACState:
         """The normalisers stay, as the buffer does. Schedules and the temperature start again."""

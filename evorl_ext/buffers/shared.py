@@ -82,23 +82,20 @@ def sample(
     discount: Any,
     max_n_step: int,
     recency: Any = None,
-    newest: Any = None,
 ) -> Batch:
     """Draw from both stores, and sum up to `n_step` rewards within the episode.
 
     A row's age, as a share of the oldest one's, is a uniform draw to the power 1 + `recency`.
-    With `newest`, only so many rows can be drawn.
     """
     size = shared.size + recent.size
-    if recency is not None or newest is not None:
-        share = jax.random.uniform(key, (batch_size, 1), jnp.float32) ** (1 if recency is None else 1 + recency)
-        age = share * (size if newest is None else jnp.minimum(newest, size))
+    if recency is not None:
+        age = jax.random.uniform(key, (batch_size, 1), jnp.float32) ** (1 + recency) * size
         index = jnp.maximum(size - 1 - age.astype(jnp.int32), 0)
         in_ring = index + shared.cursor - shared.size  # a full ring's oldest row is at its cursor
     else:
         index = in_ring = jax.random.randint(key, (batch_size, 1), 0, size, jnp.int32)
     is_shared = index < shared.size
-    from_recent, is_last = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
+    from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
     from_shared = shared.window(in_ring + jnp.arange(max_n_step))
     window = select(is_shared[..., None], from_shared, from_recent)
-    return summed(window, ~is_shared & is_last, n_step, discount, recent.obs_dim)
+    return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.agents.base import Metrics
-from evorl_ext.agents.hyperparams import given_or
+from evorl_ext.agents.hyperparams import given_or, is_off
 from evorl_ext.buffers import shared
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
@@ -128,7 +128,7 @@ class ReplayTrainer(Trainer):
             recent = recent.add(*taken)
 
             def learn(state: Tree, update: _Update) -> tuple[Tree, Metrics]:
-                batch = self._batch(update.batch_key, state, buffer, recent, hyperparams, task)
+                batch = self._batch(update.batch_key, buffer, recent, hyperparams, task)
                 new, metrics = self.update(update.agent_key, state, batch, hyperparams)
                 if self.updates % each:  # the last step has fewer updates
                     new = select(update.index < self.updates, new, state)
@@ -157,23 +157,18 @@ class ReplayTrainer(Trainer):
         recent, metrics = ReplayBuffer(rows, jnp.int32(len(steps.obs)), agent.obs_dim), Metrics()
 
         def update(state: Tree, keys: jax.Array) -> tuple[Tree, Metrics]:
-            batch = self._batch(keys[0], state, buffer, recent, hyperparams, task)
-            return self.update(keys[1], state, batch, hyperparams)
+            return self.update(keys[1], state, self._batch(keys[0], buffer, recent, hyperparams, task), hyperparams)
 
         if self.updates:
             keys = jax.random.split(jax.random.fold_in(key, gathered.cycle), (self.updates // self.cycles, 2))
             state, metrics = jax.lax.scan(update, state, keys)
         return *self._keep(member._replace(agent=state), rows, buffer), round_means(metrics)
 
-    def _batch(
-        self, key: jax.Array, state: Tree, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task
-    ) -> Batch:
+    def _batch(self, key: jax.Array, buffer: SharedReplay, recent: ReplayBuffer, hyperparams: Any, task: Task) -> Batch:
         """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
         sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
-        recency, newest = self.agent.replay_focus(state, hyperparams)
-        if newest is not None:  # from updates to steps
-            newest = recent.size + newest * self.num_envs / self.updates_per_step
-        new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, newest)
+        recency = getattr(hyperparams, "recency", None)
+        new = shared.sample(key, buffer, recent, self.batch_size, *sums, None if is_off(recency) else recency)
         if (table := task.table) is None:
             return new
         share = given_or(

@@ -75,9 +75,6 @@ def test_recency_draws_half_of_a_batch_from_the_newest_quarter_wherever_the_ring
     ages, held = 10 * rounds + 3 - batch.obs[:, 0], min(10 * rounds, 96) + 4
     assert set(ages) == set(range(held))
     assert (ages < held / 4).mean() == pytest.approx(0.5, abs=0.03)
-    assert set(10 * rounds + 3 - np.array(sample(KEY, replay, recent, 200, N, DISCOUNT, N, newest=7).obs[:, 0])) == {
-        *range(7)
-    }
     check_sums(batch, N, (ids.ravel() % 10 == 9) | (ids.ravel() == 10 * rounds + 3), no)
 
 
