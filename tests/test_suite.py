@@ -2,6 +2,7 @@
 
 import json
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import suite
 import yaml
 from helpers import KEY, TINY
+from suites.curves import drawn
 from suites.envs import Reactor
 from suites.methods import METHODS, config_of
 from suites.schema import FOLDER, Suite
@@ -18,7 +20,7 @@ import evorl_ext
 from evorl_ext.config.resolve import resolve
 from evorl_ext.planning.plan import draft
 
-AUTO = Suite.read("auto")
+AUTO, HARD = Suite.read("auto"), Suite.read("hard")
 TASKS = AUTO.tasks
 
 
@@ -111,3 +113,24 @@ def test_a_suite_goes_on_after_an_interruption(tmp_path, monkeypatch, capsys):
         file.write_text(yaml.safe_dump(written))
         assert suite.main(args) == 2
         assert message in capsys.readouterr().err
+
+
+def test_the_findings_of_the_benchmarks_follow_from_the_medians():
+    def runs(task, arm, *scores, **rest):
+        return [{"task": task, "method": arm, "score": score} | rest for score in scores]
+
+    dips = {"curve": [[50, 3000], [100, 900], [200, 2000], [300, 4400]], "kept_out": 0.02, "learned": True}
+    results = runs("Walker2d", "10 minutes", 9000, None, 4900) + runs("Ant", "10 minutes", 4000, learned=False)
+    results += runs("Walker2d", "100k steps", 3612) + runs("Ant", "100k steps", 3881 / 2)
+    results += runs("Walker2d", "5 minutes", 4400, **dips) + runs("Walker2d", "one agent", 4000)
+    results += runs("Walker2d", "SBX", 1000, seconds=1800) + runs("Walker2d", "Stable-Baselines3", 500, seconds=1800)
+    text = table(HARD, results)
+    assert (
+        "| Walker2d | 4,933 | 4,900 (3) | 4,400 (1) | 4,000 (1) | 3,612 (1) | 500 (1) | 1,000 (1) | 3,612 | 2.0%"
+        in text
+    )
+    for said in ("on 1 of 2 tasks", "0.75 times the best", "by 10% in", "9.0 times sooner", "Of 2 runs, 1 did not"):
+        assert said in text
+    assert "ends below the best peer on 1 of 1" in table(HARD, results + runs("Walker2d", "SBX TQC", 5e3, seconds=1800))
+    panels = ElementTree.fromstring(drawn(HARD, results)).findall("{*}g")
+    assert [len(panel.findall("{*}polyline")) for panel in panels] == [3]  # the axes, the target and the run

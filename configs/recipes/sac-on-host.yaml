@@ -8,7 +8,8 @@ auto:
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
     rate: "=1 / 3 if starts_from_a_run else clip((5e4 / updates) ** 0.25, 0.3, 1)"
     seeks_novelty: "=sparse and not has_data and not images"
-    summed: "=3 if terminates or sparse or discrete else 1"  # news of a fall, or of a goal, has far to travel
+    # News of a fall, or of a goal, has far to travel. But a long sum blames an action for the noise after it.
+    summed: "=3 if sparse or discrete else 2 if terminates else 1"
   why:
     - SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.
     - Members look about {lookahead:.0f} steps ahead, as episodes last up to {horizon:,}.

@@ -27,12 +27,18 @@ from evorl_ext.errors import InputError
 from evorl_ext.schema import Section
 
 IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
-BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
+_BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
 
 
 def baseline_episodes(test_episodes: int) -> int:
     """Of each of those."""
     return 1 if test_episodes <= 5 else min(max(test_episodes // 5, 2), 10)
+
+
+def all_baseline_episodes(test_episodes: int) -> int:
+    """Where each has only one or two, one more goes on looking for an early end."""
+    each = baseline_episodes(test_episodes)
+    return _BASELINE_POLICIES * each + (each <= 2)
 
 
 class RunConfig(Section):
@@ -90,7 +96,7 @@ class RunConfig(Section):
     def scoring_episodes(self, turns: int) -> int:
         """The most that a run in a simulator on the host plays outside training."""
         test = self.fitness.test_episodes
-        return test + BASELINE_POLICIES * baseline_episodes(test) + self.closing_episodes()
+        return test + all_baseline_episodes(test) + self.closing_episodes()
 
     def episodes_per_turn(self) -> int:
         """Those that score a member."""

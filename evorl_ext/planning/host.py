@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evorl_ext.config.run import BASELINE_POLICIES, IN_A_PLAYOFF, baseline_episodes
+from evorl_ext.config.run import IN_A_PLAYOFF, all_baseline_episodes
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, tidy
 
@@ -18,7 +18,7 @@ _MINUTES_FOR_STEPS = 18  # at most, where the budget gives only steps
 _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
 _FEWEST_STEPS_IF_WIDE = 1 / 2
-_SCORING = 0.095, 0.06  # of all steps: where they are counted, and where their number is a guess
+_SCORING = 0.095, 0.045  # of all steps: where they are counted, and where their number is a guess
 _FEWEST_TESTED = 5  # episodes, unless that is over a fifth of all
 # With fewer random steps, a runner often learns to fall on its back, and then to get along that way.
 _RANDOM_EPISODES, _RANDOM_STEPS, _RANDOM_SHARE = 12, 12_000, 0.1  # the least of these
@@ -119,6 +119,6 @@ def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
     episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
     fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
     test = int(np.clip(episodes / 5, fewest, 30))
-    left = episodes - test - BASELINE_POLICIES * baseline_episodes(test)
+    left = episodes - test - all_baseline_episodes(test)
     each = int(min(left / IN_A_PLAYOFF, 30))
     return {"test_episodes": test, "episodes": max(each, 1), "winner": "playoff" if each >= 2 else "last"}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.config.run import BASELINE_POLICIES, IN_A_PLAYOFF, baseline_episodes
+from evorl_ext.config.run import IN_A_PLAYOFF, all_baseline_episodes
 from evorl_ext.config.sections import BudgetConfig
 
 DEFAULT_MINUTES = 5
@@ -185,7 +185,7 @@ def _score_less(numbers: dict[str, Any], task: TaskFacts, budget: BudgetConfig) 
         members = 4 if episodes >= _PLENTY / 4 else 2
         test, in_the_playoff = episodes / 15, IN_A_PLAYOFF
     test = int(np.clip(test, 2, 30))
-    left = episodes - test * (1 + in_the_playoff) - BASELINE_POLICIES * baseline_episodes(test)
+    left = episodes - test * (1 + in_the_playoff) - all_baseline_episodes(test)
     each = int(np.clip(left / (20 * members), 1, 5))
     per_round = numbers["updates"] / max(left / each, 3)
     numbers |= {"members": members, "survivors": 1, "episodes": each, "test_episodes": test}

@@ -16,8 +16,9 @@ from evorl_ext.trees import select, take
 
 _SMOOTHING = 0.4  # the weight of a round's fitness in a member's level
 _GAIN = 0.05  # the least that counts, as a share of the best level's distance from the baseline
-_PATIENCE, _TRIAL = 0.05, 0.1  # of the run's rounds
-_FEWEST_ROUNDS = 4  # of either
+_PATIENCE, _TRIAL = 0.1, 0.1  # of the run's rounds
+_YOUNGEST, _YOUNGEST_AT_THE_BASELINE = 0.2, 0.35  # likewise, for a stall. Learning is often slow to take off
+_FEWEST_ROUNDS = 4  # of each of those
 _LAST_START, _LAST_END = 0.65, 0.85  # of the budget, for a trial that keeps the leader waiting
 
 
@@ -114,16 +115,18 @@ class Challenge(Scheduler):
     def _scale(self, level: jax.Array) -> jax.Array:
         return jnp.abs(jnp.nanmax(level) - jnp.where(jnp.isfinite(self.baseline), self.baseline, 0))
 
-    def _rounds(self, share: float) -> jax.Array:
-        return jnp.maximum(share * jnp.asarray(self.turns) / self.places, _FEWEST_ROUNDS)
+    def _rounds(self, share: ArrayLike) -> jax.Array:
+        return jnp.maximum(jnp.asarray(self.turns) * share / self.places, _FEWEST_ROUNDS)
 
     def _has_stalled(self, progress: Progress) -> jax.Array:
         """Gains come more slowly as a member gets older, so it is given half its age at the last one."""
-        return progress.age - progress.gained_at >= jnp.maximum(self._rounds(_PATIENCE), progress.gained_at / 2)
+        has_waited = progress.age - progress.gained_at >= jnp.maximum(self._rounds(_PATIENCE), progress.gained_at / 2)
+        youngest = jnp.where(progress.level > self.baseline, _YOUNGEST, _YOUNGEST_AT_THE_BASELINE)
+        return has_waited & (progress.age >= self._rounds(youngest))
 
     def _has_had_its_trial(self, progress: Progress, spent: jax.Array) -> jax.Array:
         """One that is behind and still gaining gets up to twice the usual time."""
-        is_gaining = progress.age - progress.gained_at < self._rounds(_PATIENCE) / 2
+        is_gaining = progress.age - progress.gained_at < self._rounds(_TRIAL) / 2
         is_behind = progress.level < jnp.nanmax(progress.level)
         is_too_late = (jnp.asarray(self.places) == 1) & (spent >= _LAST_END * jnp.asarray(self.turns))
         return is_too_late | (progress.age >= self._rounds(_TRIAL) * jnp.where(is_behind & is_gaining, 2, 1))
@@ -134,7 +137,9 @@ class Challenge(Scheduler):
         # A leader stalls while its luck is bad, and set its record while that was good.
         to_beat = jnp.maximum(level, (level + progress.record) / 2)[leader]
         margin = jnp.where(members == 0, 0, _GAIN * self._scale(level))
-        wins = jnp.where(jnp.isfinite(to_beat), is_judged & (level > to_beat + margin), jnp.isfinite(level))
+        # Under the baseline, whoever is ahead has most likely learned to stand still.
+        is_better = is_judged & (level > to_beat + margin) & ((members == 0) | (level > self.baseline))
+        wins = jnp.where(jnp.isfinite(to_beat), is_better, jnp.isfinite(level))
         return jnp.where(wins.any(), jnp.argmax(jnp.where(wins, level, -jnp.inf)), leader).astype(jnp.int32)
 
 

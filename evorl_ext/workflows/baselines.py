@@ -1,5 +1,6 @@
 """What a task pays for no learning at all: random actions, and the best constant one."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,12 +13,13 @@ from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.spaces import Actions, Box, action_dim, bounds, nearest_member
-from evorl_ext.trees import Tree
+from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import play
 from evorl_ext.workflows.markov import hides_state, traced_steps
 
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
 _ON_HOST = 10  # episodes
+_PROBES = 4  # short episodes that look for an early end, and together last as long as one
 _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
 _SPARSE = 0.05  # of steps
 _SURE = 2.0  # standard errors
@@ -59,6 +61,7 @@ class Baselines(NamedTuple):
     broken: float = 0.0  # the share of episodes whose return is not finite
     hides_state: bool = False  # whether earlier observations say much that the last one does not
     survival_reward: float | None = None  # what a step pays for not falling, where moving pays more
+    terminates: bool = False  # whether some episode ended before the time limit
 
     @property
     def is_sparse(self) -> bool:
@@ -153,18 +156,34 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         played = _play(simulator, policies, key, count)
     random, *steady = map(Returns.of, played.returns)
     best = int(np.argmax([returns.mean if np.isfinite(returns.mean) else -np.inf for returns in steady]))
+    steps, terminates = int(played.lengths.sum()), bool(played.lengths.min() < simulator.max_steps)
+    if not terminates and count <= 2:  # so few episodes may all have been lucky
+        more, terminates = _ends_early(simulator, policies, jax.random.fold_in(key, 1))
+        steps += more
     return Baselines(
         random=random,
         constant=steady[best],
         action=constants[best].tolist(),
-        steps=int(played.lengths.sum()),
+        steps=steps,
         length=float(played.lengths[0].mean()),
         reward_changes=float(played.changes[1:].sum() / played.lengths[1:].sum()),
         obs_std=played.spread,
         broken=float(np.mean(~np.isfinite(played.returns))),
         hides_state=hides_state(played.trace, played.lengths[0], simulator.obs_dim),
         survival_reward=None if simulator.actions.counts else _survival_reward(played, simulator.max_steps),
+        terminates=terminates,
     )
+
+
+def _ends_early(simulator: Simulator, policies: Policy, key: jax.Array) -> tuple[int, bool]:
+    """The steps that the first policy took in some short episodes, and whether one of those ended by itself."""
+    steps, length = 0, simulator.max_steps // _PROBES
+    for wave in play(simulator, take(policies, slice(1)), simulator.episode_keys(key, _PROBES)):
+        for moment in itertools.islice(wave.moments, length):
+            steps += int(moment.running.sum())
+            if moment.outcome.done[moment.running].any():
+                return steps, True
+    return steps, False
 
 
 def _survival_reward(played: _Played, max_steps: int) -> float | None:

@@ -3,6 +3,11 @@
 seeds: [1, 2, 3]
 timed: true
 table: benchmarks
+compare:
+  target: 10 minutes
+  published: 100k steps
+  lead: [5 minutes, one agent]
+  peers: [Stable-Baselines3, SBX, SBX TQC, SBX CrossQ]
 arms:
   10 minutes: [auto, budget.minutes=10]
   5 minutes: [auto, budget.minutes=5]

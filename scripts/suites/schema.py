@@ -1,5 +1,6 @@
 """What a suite's YAML file holds."""
 
+import re
 import string
 from pathlib import Path
 from typing import Any, Literal
@@ -34,11 +35,21 @@ class Task(Section):
     true_env: str | None = None  # where every member is scored afterwards
 
 
+class Comparisons(Section):
+    """The arms from which a table of benchmarks draws its findings."""
+
+    target: str | None = None  # it is held to each task's target
+    published: str | None = None  # and this one to its published score
+    lead: tuple[str, str] | None = None  # the first is held to the second, and is timed against the peers
+    peers: tuple[str, ...] = ()
+
+
 class Suite(Section):
     seeds: tuple[int, ...]
     tasks: dict[str, Task]
     arms: dict[str, Words] = {}  # noqa: RUF012
     table: Literal["scores", "leads", "verdicts", "benchmarks"] = "scores"
+    compare: Comparisons = Comparisons()
     timed: bool = False  # each run is a process of its own, whose whole time is taken
     normalize: bool = False  # by the config's `data.reference_scores`
 
@@ -59,3 +70,8 @@ def filled(words: list[str], places: dict[str, Path]) -> list[str]:
         return [string.Template(word).substitute(places) for word in words]
     except KeyError as name:
         raise InputError(f"{' '.join(words)} needs ${name.args[0]}. For $DATA, add --data FOLDER.") from None
+
+
+def escaped(name: str) -> str:
+    """For a cell of a Markdown table."""
+    return re.sub(r"([|<*_\\])", r"\\\1", name)

@@ -1,6 +1,5 @@
 """A suite's results as Markdown."""
 
-import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,8 +7,9 @@ import numpy as np
 
 from evorl_ext.reports import text
 from evorl_ext.runs.stats import over_seeds
+from suites import benchmarks
 from suites.methods import METHODS
-from suites.schema import Result, Suite
+from suites.schema import Result, Suite, escaped
 
 Rows = list[list[str]]
 _RESAMPLES = 10_000
@@ -17,13 +17,12 @@ _WORSE = 0.05  # of the range from the worst member to the best
 
 
 def table(suite: Suite, results: list[Result]) -> str:
-    kinds = {"scores": _scores, "leads": _leads, "verdicts": _verdicts, "benchmarks": _benchmarks}
+    kinds = {"scores": _scores, "leads": _leads, "verdicts": _verdicts, "benchmarks": benchmarks.rows}
     head, *rows = kinds[suite.table](suite, results)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
-
-
-def _escaped(name: str) -> str:
-    return re.sub(r"([|<*_\\])", r"\\\1", name)
+    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+    if suite.table == "benchmarks":
+        lines += ["", *(f"- {finding}" for finding in benchmarks.findings(suite, results))]
+    return "\n".join(lines)
 
 
 def _scores(suite: Suite, results: list[Result]) -> Rows:
@@ -46,24 +45,7 @@ def _scores(suite: Suite, results: list[Result]) -> Rows:
             steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs[arm]])
             cells = [text.points(over["iqm"]), text.interval(over), progress, ", ".join(map(text.points, seeds))]
             target = "" if task.target is None else f"{task.target:g}"
-            rows.append([_escaped(name), _escaped(arm), *cells, target, f"{seconds:.0f}", f"{steps:,.0f}"])
-    return rows
-
-
-def _benchmarks(suite: Suite, results: list[Result]) -> Rows:
-    """Each arm's median score, and in brackets its seeds. A run with no score counts as the worst."""
-    arms = dict.fromkeys(arm for name in suite.tasks for arm in suite.arms_of(name))
-    measured = [arm for arm in arms if any(result["method"] == arm for result in results)]
-    rows = [["Task", "Target", *map(_escaped, measured), "Published", "Most steps kept out"]]
-    for name, task in suite.tasks.items():
-        runs, cells = [result for result in results if result["task"] == name], []
-        for arm in measured:
-            scores = np.nan_to_num(np.array([run["score"] for run in runs if run["method"] == arm], float), nan=-np.inf)
-            cells.append(f"{np.median(scores):,.0f} ({len(scores)})" if len(scores) else "")
-        target, published = ("" if score is None else f"{score:,.0f}" for score in (task.target, task.published))
-        kept_out = [run["kept_out"] for run in runs if "kept_out" in run]
-        label = _escaped(name) + (" (set aside)" if task.set_aside else "")
-        rows.append([label, target, *cells, published, f"{max(kept_out):.1%}" if kept_out else ""])
+            rows.append([escaped(name), escaped(arm), *cells, target, f"{seconds:.0f}", f"{steps:,.0f}"])
     return rows
 
 

@@ -220,14 +220,18 @@ def test_a_run_on_another_task_does_not_inherit_a_description(tmp_path):
     assert description("env=null", "description=Mine") == "Mine"
 
 
+HALVING, SLOW = {"race.rule": "halving"}, {"simulator": "host", "step_seconds": 0.01}
+
+
 @pytest.mark.parametrize(
     ("given", "facts", "said", "unsaid"),
     [
         ({}, {"actions": "discrete", "options": (7,)}, "a choice among 7 actions", "1 discrete"),
         ({}, {"actions": "multi-discrete", "options": (2, 3)}, "a choice among 2 x 3 actions", "action(s)"),
         ({"fitness.function": "python:racers.on_the_host"}, {}, "by the budget alone", "Nobody is cut until"),
-        ({"budget.minutes": 1}, {"simulator": "host", "step_seconds": 0.01}, "The time allows few", "scarce"),
-        ({"budget.env_steps": 10_000}, {"simulator": "host", "step_seconds": 1e-5}, "Steps are scarce", "The time"),
+        (HALVING | {"budget.minutes": 1}, SLOW, "The time allows few", "scarce"),
+        (HALVING | {"budget.env_steps": 10_000}, SLOW | {"step_seconds": 1e-5}, "Steps are scarce", "The time"),
+        ({"budget.minutes": 1}, SLOW, "gets 4 update(s)", "Nobody is cut"),
     ],
 )
 def test_the_plan_says_what_is_so(given, facts, said, unsaid):
