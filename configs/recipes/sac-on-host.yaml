@@ -2,7 +2,9 @@
 auto:
   sizing: host
   let:
-    lookahead: "=clip(horizon / 5, 20, 200 if steps > 5e5 else 100)"  # steps. Looking far is slow to learn
+    begins_boldly: "=pays_to_survive and not starts_from_a_run and not has_data"
+    # In steps. Looking far is slow to learn.
+    lookahead: "=clip(horizon / 5, 20, 150 if begins_boldly else 200 if steps > 5e5 else 100)"
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
@@ -57,11 +59,12 @@ auto:
     actor_loss_weight: 1
     recency: =0 if sparse else 1  # a rare reward must not fade from view
     restart_keeps: 0.5
+    short_sight: 0
     noise_stretch: 1
     noise_floor: 0
   # In the order in which they challenge the leader: each is the cure for one cause of a stall.
   starts:
-    - {}
+    - {short_sight: =0.75 if begins_boldly else 0}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
     - {restart_keeps: 0, discount: =discount(2 * lookahead)}
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
@@ -74,6 +77,11 @@ auto:
     - if: =discrete
       config: {pbt: {space: {target_sigma: null, entropy_share: {low: 0.05, high: 0.8, scale: log}}}}
       usual: {target_sigma: null, entropy_share: 0.3}
+
+    # One that looks far from the start learns to be careful first, and keeps a slow gait for good.
+    - if: =begins_boldly
+      why: ["A step pays for not falling, so member 0 looks a quarter as far at first, and learns to move."]
+      config: {agent: {explore_share: 0.6}, race: {grace: 0.5}}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

@@ -208,8 +208,11 @@ class SAC(StandardizingAgent):
             0.0, "Least std of exploration noise; logits are kept within its inverse.", ge=0
         )
         novelty: float = hyperparam(0.0, "A reward for rare states, as a share of `v_max`.", ge=0, skips_work=True)
+        short_sight: float = hyperparam(
+            0.0, "Shortens the discount's horizon by this share at first.", ge=0, lt=1, skips_work=True
+        )
         explore_share: float | None = hyperparam(
-            None, "The share of `decay_steps` over which the three above fade; unset never.", gt=0
+            None, "The share of `decay_steps` over which the four above fade; unset never.", gt=0
         )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(None, "The first learning rate; unset is `peak_lr`.", ge=0)
@@ -226,6 +229,12 @@ class SAC(StandardizingAgent):
             """From 1 to 0. A score ignores how a member explores, so selection would never end it."""
             length = given_or(self.explore_share, jnp.inf) * jnp.maximum(given_or(self.decay_steps, jnp.inf), 1)
             return jnp.maximum(1 - step / length, 0)
+
+        def discount_at(self, step: jax.Array) -> Any:
+            """The horizon, 1 / (1 - discount), grows by equal factors to its full length."""
+            if is_off(self.short_sight):
+                return self.discount
+            return jnp.maximum(1 - (1 - self.discount) / (1 - self.short_sight) ** self.exploring(step), 0)
 
         READ_IF: ClassVar[Mapping[str, ReadIf]] = {
             "v_min": ("the critic is categorical", lambda atoms: atoms > 0),
@@ -332,7 +341,7 @@ class SAC(StandardizingAgent):
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Carry]:
-        returns = hyperparams.discount * carry.returns + reward
+        returns = hyperparams.discount_at(state.step) * carry.returns + reward
         state = state._replace(returns=state.returns.add(returns, hyperparams.reward_memory))
         return state, carry._replace(returns=jnp.where(done, 0, returns))
 
@@ -393,7 +402,8 @@ class SAC(StandardizingAgent):
         if not is_off(hyperparams.novelty):
             weight = hyperparams.novelty * hyperparams.exploring(state.step) * hyperparams.v_max
             reward += weight * (1 - hyperparams.discount**batch.steps) * novelty(batch.next_obs)
-        discount = (1 - batch.terminated) * hyperparams.discount**batch.steps
+        # The few rewards in a batch's sum keep the full discount, which changes little.
+        discount = (1 - batch.terminated) * hyperparams.discount_at(state.step) ** batch.steps
         return Backup(reward, discount, alpha_log_prob=self.temperature(state, hyperparams) * next_log_prob)
 
     def q_values(self, critics: Variables, obs: jax.Array, action: jax.Array, hyperparams: Hyperparams) -> jax.Array:

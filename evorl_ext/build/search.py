@@ -259,7 +259,8 @@ def _scheduler(config: PBTRunConfig, to_beat: Any) -> Scheduler:
     sizes, rounds = np.array(config.rungs(config.rounds), np.int32).T
     updates = np.array([config.group_of(setting).updates_per_round for setting in config.settings], np.int32)
     if config.is_challenge:
-        return Challenge(sizes[0], sizes[0] * rounds[0], np.float32(to_beat), updates, config.run_length)
+        baseline, grace = np.float32(to_beat), np.float32(race.grace)
+        return Challenge(sizes[0], sizes[0] * rounds[0], baseline, updates, config.run_length, grace)
     if config.is_race:
         return Race(
             sizes=sizes,

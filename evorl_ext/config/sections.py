@@ -227,6 +227,9 @@ class RaceConfig(Section):
     rule: Literal["halving", "challenge"] = Field(
         "halving", description="Halve the population, or let members take turns to challenge a leader."
     )
+    grace: float = Field(
+        0.2, ge=0, lt=1, description="In a challenge, the share of the budget in which member 0 keeps its lead."
+    )
     final_share: float = Field(0.6, gt=0, lt=1, description="The share of all updates made after the last cut.")
     protect: bool | Literal["always"] = Field(
         True,

@@ -19,7 +19,17 @@ from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
 from evorl_ext.validation import validate
 
 RECIPES = CONFIGS / "recipes"
-_FACTS = ("obs_dim", "action_dim", "horizon", "discrete", "sparse", "hides_state", "reward_size", "terminates")
+_FACTS = (
+    "obs_dim",
+    "action_dim",
+    "horizon",
+    "discrete",
+    "sparse",
+    "hides_state",
+    "reward_size",
+    "terminates",
+    "pays_to_survive",
+)
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
 _PATIENCE, _PATIENCE_WITH_DATA = 0.15, 0.35

@@ -54,6 +54,7 @@ class Challenge(Scheduler):
     baseline: ArrayLike = -jnp.inf
     updates: ArrayLike = 1  # in a round, for each variant
     run_length: tuple[str, ...] = field(default=(), metadata={"static": True})  # set to a member's expected updates
+    grace: ArrayLike = 0.0  # the share of the turns in which member 0 keeps its lead
 
     def init(self, key: jax.Array, size: int, space: Space) -> Contest:
         trials = self.first_to_train(size).astype(jnp.int32)
@@ -68,12 +69,13 @@ class Challenge(Scheduler):
         is_sound = jnp.isfinite(progress.level)
         is_challenging = trained & is_sound & (members != state.leader)
         is_judged = is_challenging & self._has_had_its_trial(progress, spent)
-        leader = self._leader(progress, state.leader, is_judged)
+        is_open = spent >= jnp.asarray(self.turns) * self.grace
+        leader = self._leader(progress, state.leader, is_judged & is_open)
         is_leader = members == leader
 
         # A challenger that trained later may have won by that alone. So member 0's values get a rematch at once.
         has_rematch = (leader != state.leader) & (leader != 0) & is_sound[0]
-        has_stalled = trained[leader] & self._has_stalled(progress)[leader]
+        has_stalled = is_open & trained[leader] & self._has_stalled(progress)[leader]
         goes_on = is_challenging & ~is_judged & ~is_leader
         may_wait = (len(members) > 1) & (spent < _LAST_START * jnp.asarray(self.turns))
         waits = (jnp.asarray(self.places) == 1) & (goes_on.any() | (may_wait & (has_stalled | has_rematch)))

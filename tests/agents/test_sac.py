@@ -1,6 +1,8 @@
 from functools import partial
 from unittest import mock
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -238,3 +240,11 @@ def test_a_restart_shrinks_the_weights_and_keeps_the_normalisers(rig):
         assert_allclose(new, 0.2 * old + 0.8 * fresh, atol=1e-6)
     assert_allclose(flat(again.critic_targets), flat(again.critics.variables))
     assert (again.step, again.critics.opt_state[0].count, again.returns.largest) == (0, 0, 20)
+
+
+@pytest.mark.parametrize(("step", "horizon"), [(0, 25), (300, 50), (600, 100), (1000, 100)])
+def test_a_short_sight_grows_to_the_discounts_horizon(rig, step, horizon):
+    hyperparams = rig.hyperparams(discount=0.99, short_sight=0.75, explore_share=0.6, decay_steps=1000)
+    batch = SimpleNamespace(reward=jnp.zeros(2), terminated=jnp.array([0, 1]), steps=2, next_obs=jnp.eye(2))
+    backup = rig.agent.backup(rig.state._replace(step=jnp.int32(step)), batch, jnp.zeros(2), hyperparams)
+    assert_allclose(backup.discount, [(1 - 1 / horizon) ** 2, 0], rtol=1e-5)

@@ -344,3 +344,38 @@ def test_on_the_host_the_shapes_follow_from_the_budget_and_the_task():
 @pytest.mark.parametrize("keys", [{"race.rule": "halving"}, {"race.survivors": None}, {"pbt.exploit": "none"}])
 def test_keys_for_members_that_train_at_once_get_no_challenge(keys):
     assert not config_for(ONLINE | keys, RUNNER).is_challenge
+
+
+def test_member_0_begins_short_sighted_only_where_a_step_pays_for_not_falling():
+    bold, usual = (config_for(ONLINE, replace(RUNNER, pays_to_survive=pays)) for pays in (True, False))
+    assert [start["short_sight"] for start in bold.pbt.starts[:2]] == [0.75, 0]
+    assert bold.race.grace > usual.race.grace
+    assert not any(start.get("short_sight") for start in usual.pbt.starts)
+
+
+class Lucky(evorl_ext.HostEnv):
+    """It falls after three steps, except in the episodes that it begins first."""
+
+    obs_dim, max_steps, actions = 1, 40, evorl_ext.Box(np.float32([-1]), np.float32([1]))
+
+    def __init__(self, lucky):
+        self.lucky = lucky
+
+    def make(self):
+        return {}
+
+    def start(self, simulator, seed):
+        self.lucky -= 1
+        simulator.update(time=0, falls=self.lucky < 0)
+        return np.zeros(1)
+
+    def advance(self, simulator, action):
+        simulator["time"] += 1
+        return np.zeros(1), 0.0, simulator["falls"] and simulator["time"] == 3, False, {}
+
+
+@pytest.mark.parametrize(("lucky", "terminates", "steps"), [(4, True, 4 * 40 + 4 * 3), (100, False, 5 * 40)])
+def test_an_early_end_is_found_though_the_baselines_few_episodes_had_none(lucky, terminates, steps):
+    env = Lucky(lucky)
+    baselines = measure_baselines(env, KEY, on_host=1)
+    assert (baselines.length, baselines.terminates, baselines.steps) == (40, terminates, steps)

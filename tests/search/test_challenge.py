@@ -1,6 +1,7 @@
 """The challenge's rules, on learning curves that are known."""
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -32,9 +33,10 @@ def decided(scheduler, state, scores):
     return *scheduler.propose(jax.random.fold_in(KEY, scores.round), state, scores, decision), decision
 
 
-def contest(curve, peaks=(100, 100, 100, 100), places=1, groups=(0, 0, 0, 0), noise=0.0, seed=0):
+def contest(curve, peaks=(100, 100, 100, 100), places=1, groups=(0, 0, 0, 0), noise=0.0, seed=0, **settings):
     """`curve` gives a fitness from a member's values, the rounds that its weights have had, and the run's round."""
     scheduler = Challenge(np.int32(places), np.int32(ROUNDS * places), np.float32(0), np.int32(10), ("length",))
+    scheduler = replace(scheduler, **settings)
     state, trains = scheduler.init(KEY, SIZE, SPACE), np.array(scheduler.first_to_train(SIZE))
     values = {"peak": peaks, "variant": range(SIZE), "group": groups, "length": np.zeros(SIZE)}
     values, practice = {name: np.array(row, "f") for name, row in values.items()}, np.zeros(SIZE)
@@ -101,7 +103,7 @@ def test_better_values_take_the_lead_and_keep_it_after_member_0s_rematch():
 
 def test_worse_values_that_only_trained_later_lose_the_rematch():
     def takes_off_late(peak, practice, round):
-        return peak * (1 + max(round - 15, 0) / 5)
+        return peak * (1 + max(round - 45, 0) / 5)
 
     rounds = contest(takes_off_late, peaks=(100, 80, 80, 80))
     assert any(round.leader == 1 for round in rounds)
@@ -141,3 +143,15 @@ def test_a_member_of_another_group_keeps_its_own_weights():
     rounds = contest(levelling, peaks=(100, 50, 50, 50), groups=(0, 1, 0, 0))
     start = first_round_of(1, rounds)
     assert (rounds[start - 1].parent[1], rounds[start].values["group"][1]) == (1, 1)
+
+
+@pytest.mark.parametrize(("settings", "share"), [({}, 0.2), ({"baseline": 1e3}, 0.35), ({"grace": 0.5}, 0.5)])
+def test_a_leader_is_given_time_to_take_off(settings, share):
+    assert first_round_of(1, contest(levelling, **settings)) == pytest.approx(share * ROUNDS, abs=1)
+
+
+def test_nobody_takes_the_lead_during_the_grace_or_from_under_the_baseline():
+    leaders = [round.leader for round in contest(levelling, (100, 300, 300, 300), places=2, grace=0.5)]
+    assert not any(leaders[: ROUNDS // 2 - 1])
+    assert leaders[-1] != 0
+    assert not any(round.leader for round in contest(levelling, (100, 300, 300, 300), baseline=400.0))
