@@ -2,7 +2,7 @@
 auto:
   sizing: host
   let:
-    begins_boldly: "=pays_to_survive and not starts_from_a_run and not has_data"
+    begins_boldly: "=pays_to_survive and not (discrete or sparse or starts_from_a_run or has_data)"
     # In steps. Looking far is slow to learn.
     lookahead: "=clip(horizon / 5, 20, 150 if begins_boldly else 200 if steps > 5e5 else 100)"
     farthest: "=clip(horizon, 100, 2000)"

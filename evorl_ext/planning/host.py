@@ -19,7 +19,7 @@ _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
 _FEWEST_STEPS_IF_WIDE = 1 / 2
 _SCORING = 0.095, 0.045  # of all steps: where they are counted, and where their number is a guess
-_FEWEST_TESTED = 5  # episodes, unless that is over a fifth of all
+_FEWEST_TESTED = 4  # episodes, unless that is over a fifth of all
 # With fewer random steps, a runner often learns to fall on its back, and then to get along that way.
 _RANDOM_EPISODES, _RANDOM_STEPS, _RANDOM_SHARE = 12, 12_000, 0.1  # the least of these
 _ROUNDS = 12, 200  # the fewest and the most

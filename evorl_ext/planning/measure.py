@@ -52,7 +52,7 @@ def planned(
             baselines = baselines_of(draft, env)
         assert baselines.obs_std is not None
         task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
-        task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.survival_reward is not None)
+        task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.pays_to_survive)
     config, notes = plan(source, overrides, task, hardware)
     if dataset is not None and isinstance(config, PBTRunConfig) and config.data.history > dataset.about.history:
         dataset = with_history(dataset, config.data.history)

@@ -42,7 +42,7 @@ class TaskFacts:
     obs_std: np.ndarray = field(default_factory=lambda: np.ones(1))
     sparse: bool = False
     terminates: bool = True  # whether random actions end an episode before its time limit
-    pays_to_survive: bool = False  # whether a step pays for not falling, though moving pays more
+    pays_to_survive: bool = False  # whether a step pays for not falling
     transitions: int | None = None  # of a dataset
     reward_size: float = 1.0  # the root mean square of its rewards
     image_size: int = 0  # the entries of an observation that belong to images

@@ -19,6 +19,7 @@ from evorl_ext.workflows.markov import hides_state, traced_steps
 
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
 _ON_HOST = 10  # episodes
+_IDLE = 1  # the behaviour that is the first constant, which is the middle of each range
 _PROBES = 4  # short episodes that look for an early end, and together last as long as one
 _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
 _SPARSE = 0.05  # of steps
@@ -62,12 +63,18 @@ class Baselines(NamedTuple):
     hides_state: bool = False  # whether earlier observations say much that the last one does not
     survival_reward: float | None = None  # what a step pays for not falling, where moving pays more
     terminates: bool = False  # whether some episode ended before the time limit
+    idle_reward: float = 0.0  # of a first step with the middle of each action's range
 
     @property
     def is_sparse(self) -> bool:
         """Whether the reward says next to nothing about the state, where blind actions lead."""
         pays_to_last = self.random.mean > self.random.std > 0  # then an episode's end says it
         return self.reward_changes is not None and self.reward_changes < _SPARSE and not pays_to_last
+
+    @property
+    def pays_to_survive(self) -> bool:
+        """Whether doing nothing earns a reward, which a fall would end."""
+        return self.terminates and self.idle_reward > 0 and self.constant.mean > 0
 
     def to_beat(self, episodes: int) -> float:
         """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
@@ -172,6 +179,7 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         hides_state=hides_state(played.trace, played.lengths[0], simulator.obs_dim),
         survival_reward=None if simulator.actions.counts else _survival_reward(played, simulator.max_steps),
         terminates=terminates,
+        idle_reward=float(np.median(played.first_rewards[_IDLE])),
     )
 
 
@@ -191,10 +199,9 @@ def _survival_reward(played: _Played, max_steps: int) -> float | None:
 
     Where none does, as in balancing a pole, staying alive is the whole task.
     """
-    idle = 1  # the first constant, which is the middle of each range
-    bonus, peaks = float(np.median(played.first_rewards[idle])), np.median(played.best_rewards, axis=1)
-    falls = np.median(played.lengths[idle]) < max_steps
-    return bonus if bonus > 0 and falls and peaks.max() > (1 + _BEYOND_STILL) * peaks[idle] else None
+    bonus, peaks = float(np.median(played.first_rewards[_IDLE])), np.median(played.best_rewards, axis=1)
+    falls = np.median(played.lengths[_IDLE]) < max_steps
+    return bonus if bonus > 0 and falls and peaks.max() > (1 + _BEYOND_STILL) * peaks[_IDLE] else None
 
 
 def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) -> _Played:

@@ -354,28 +354,26 @@ def test_member_0_begins_short_sighted_only_where_a_step_pays_for_not_falling():
 
 
 class Lucky(evorl_ext.HostEnv):
-    """It falls after three steps, except in the episodes that it begins first."""
+    """It pays for each step, and falls after three, unless its seed is a lucky one."""
 
     obs_dim, max_steps, actions = 1, 40, evorl_ext.Box(np.float32([-1]), np.float32([1]))
-
-    def __init__(self, lucky):
-        self.lucky = lucky
 
     def make(self):
         return {}
 
     def start(self, simulator, seed):
-        self.lucky -= 1
-        simulator.update(time=0, falls=self.lucky < 0)
+        simulator.update(time=0, falls=not self.is_lucky(seed))
         return np.zeros(1)
 
     def advance(self, simulator, action):
         simulator["time"] += 1
-        return np.zeros(1), 0.0, simulator["falls"] and simulator["time"] == 3, False, {}
+        return np.zeros(1), 1.0, simulator["falls"] and simulator["time"] == 3, False, {}
 
 
-@pytest.mark.parametrize(("lucky", "terminates", "steps"), [(4, True, 4 * 40 + 4 * 3), (100, False, 5 * 40)])
-def test_an_early_end_is_found_though_the_baselines_few_episodes_had_none(lucky, terminates, steps):
-    env = Lucky(lucky)
+@pytest.mark.parametrize(("falls", "steps"), [(True, 4 * 40 + 4 * 3), (False, 5 * 40)])
+def test_an_early_end_is_found_though_the_baselines_one_episode_had_none(falls, steps):
+    env = Lucky()
+    env.is_lucky = lambda seed: not falls or seed == env.episode_keys(KEY, 1).first[0]
     baselines = measure_baselines(env, KEY, on_host=1)
-    assert (baselines.length, baselines.terminates, baselines.steps) == (40, terminates, steps)
+    assert (baselines.length, baselines.steps) == (40, steps)
+    assert baselines.terminates == baselines.pays_to_survive == falls

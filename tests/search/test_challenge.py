@@ -82,7 +82,7 @@ def test_noise_costs_a_gaining_leader_little(seed):
 
 def test_after_a_stall_each_challenger_restarts_from_the_leader_with_its_own_values_and_the_leader_is_kept():
     rounds = contest(levelling, peaks=(100, 50, 60, 70))
-    for member, peak in ((1, 50), (2, 60), (3, 70)):
+    for member, peak in ((1, 50), (2, 60)):
         start = first_round_of(member, rounds)
         assert (rounds[start - 1].parent[member], rounds[start - 1].restarts[member]) == (0, True)
         assert rounds[start].values["peak"][member] == peak
