@@ -78,6 +78,9 @@ def test_a_task_that_nobody_learns_favours_nobody():
 
 def test_the_docs_have_the_table_of_the_stored_results():
     assert table(AUTO, suite.results_in(FOLDER / "auto.jsonl")) in (FOLDER.parents[1] / "docs/auto.md").read_text()
+    hard, docs = suite.results_in(FOLDER / "hard.jsonl"), FOLDER.parents[1] / "docs"
+    assert table(HARD, hard) in (docs / "benchmarks.md").read_text()
+    assert drawn(HARD, hard) == (docs / "benchmarks.svg").read_text()
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.yaml")), ids=lambda path: path.stem)
