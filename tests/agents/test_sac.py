@@ -1,7 +1,6 @@
 from functools import partial
-from unittest import mock
-
 from types import SimpleNamespace
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
