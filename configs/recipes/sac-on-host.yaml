@@ -23,7 +23,6 @@ auto:
     agent:
       name: sac
       hidden_sizes: [=width, =width]
-      actor_hidden_sizes: [=actor_width, =actor_width]
       num_critics: =2 if starts_from_a_run else critics
       batch_size: =batch_size
       num_bins: 51
@@ -74,6 +73,9 @@ auto:
     - {noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
 
   when:
+    - if: =actor_width < width and not has_widths
+      config: {agent: {actor_hidden_sizes: [=actor_width, =actor_width]}}
+
     - if: =discrete
       config: {pbt: {space: {target_sigma: null, entropy_share: {low: 0.05, high: 0.8, scale: log}}}}
       usual: {target_sigma: null, entropy_share: 0.3}

@@ -182,7 +182,7 @@ def resume_with(
         from evorl_ext.population.devices import request_cpu_devices
 
         request_cpu_devices(config.population.devices or 1)  # reading arrays starts JAX
-        if _has_finished(folder, config):
+        if _has_finished(folder, config, changed):
             _say_it_has_finished(folder, config, changed, reporter)
         else:
             from evorl_ext.runs.lifecycle import Caller, resume_run
@@ -197,7 +197,8 @@ def _config_to_resume(folder: RunFolder, overrides: Overrides) -> tuple[RunConfi
     stored = folder.config()
     same_agent(stored, stack(stored, overrides)[0])
     given = {key for layer in as_layers(overrides) for key, _ in leaves(layer)}
-    asks_for_length = any(key.startswith("budget.") or key in ("pbt.rounds", "evolution.generations") for key in given)
+    lengths = "pbt.rounds", "evolution.generations", "stop.at"
+    asks_for_length = any(key.startswith("budget.") or key in lengths for key in given)
     if asks_for_length and "stop" in stored and "stop.patience" not in given:
         overrides = [{"stop.patience": None}, *as_layers(overrides)]
     config, notes = resolve(stored, overrides)
@@ -209,19 +210,20 @@ def _config_to_resume(folder: RunFolder, overrides: Overrides) -> tuple[RunConfi
     return config, notes, changed
 
 
-def _has_finished(folder: RunFolder, config: RunConfig) -> bool:
+def _has_finished(folder: RunFolder, config: RunConfig, changed: list[str]) -> bool:
     from evorl_ext.storage.policies import are_whole
 
     if (summary := folder.summary()) is None or not is_planned(config):
         return False
     is_spent = config.rounds == summary.get("planned_rounds", summary["rounds"])
-    return (is_spent or _stays_stopped(summary, config)) and are_whole(folder)
+    return (is_spent or _stays_stopped(summary, config, changed)) and are_whole(folder)
 
 
-def _stays_stopped(summary: dict[str, Any], config: RunConfig) -> bool:
+def _stays_stopped(summary: dict[str, Any], config: RunConfig, changed: list[str]) -> bool:
     if summary.get("stopped_by") == "score":
         return config.stop.at is not None and config.stop.at <= summary["confirmed_score"]
-    return summary.get("stopped_by") == "plateau" and config.stop.patience is not None
+    is_as_before = not any(key.startswith(("stop", "budget")) or key == config.ROUNDS_KEY for key in changed)
+    return summary.get("stopped_by") == "plateau" and config.stop.patience is not None and is_as_before
 
 
 def _say_it_has_finished(folder: RunFolder, config: RunConfig, changed: list[str], reporter: Reporter) -> None:

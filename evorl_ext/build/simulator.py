@@ -87,7 +87,9 @@ def check_first_masks(simulator: Simulator) -> None:
 
 def baselines_of(config: RunConfig, simulator: Simulator) -> Baselines:
     key = Stream.TEST.key(jax.random.key(config.seed))
-    return measure_baselines(simulator, key, baseline_episodes(config.fitness.test_episodes))
+    return measure_baselines(
+        simulator, key, *baseline_episodes(config.fitness.test_episodes, config.fitness.in_training)
+    )
 
 
 def fitted(policy: Policy, env: Simulator, name: str) -> Policy:

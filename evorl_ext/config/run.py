@@ -30,15 +30,17 @@ IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
 _BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
 
 
-def baseline_episodes(test_episodes: int) -> int:
-    """Of each of those."""
-    return 1 if test_episodes <= 5 else min(max(test_episodes // 5, 2), 10)
+def baseline_episodes(test_episodes: int, in_training: bool = False) -> tuple[int, bool]:
+    """Of each of those, and whether one more goes on looking for an early end. `in_training` is the fitness's key."""
+    each = min(max(test_episodes // 5, 2), 10, test_episodes)
+    if in_training and test_episodes <= 5:
+        each = 1
+    return each, in_training and each <= 2
 
 
-def all_baseline_episodes(test_episodes: int) -> int:
-    """Where each has only one or two, one more goes on looking for an early end."""
-    each = baseline_episodes(test_episodes)
-    return _BASELINE_POLICIES * each + (each <= 2)
+def all_baseline_episodes(test_episodes: int, in_training: bool = False) -> int:
+    each, probes = baseline_episodes(test_episodes, in_training)
+    return _BASELINE_POLICIES * each + probes
 
 
 class RunConfig(Section):
@@ -96,7 +98,7 @@ class RunConfig(Section):
     def scoring_episodes(self, turns: int) -> int:
         """The most that a run in a simulator on the host plays outside training."""
         test = self.fitness.test_episodes
-        return test + all_baseline_episodes(test) + self.closing_episodes()
+        return test + all_baseline_episodes(test, self.fitness.in_training) + self.closing_episodes()
 
     def episodes_per_turn(self) -> int:
         """Those that score a member."""

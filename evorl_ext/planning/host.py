@@ -51,7 +51,7 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
     step_seconds = task.step_seconds + _STEP_OVERHEAD
     places = 1
     if is_timed and budget.env_steps is None:  # half of the cores learn, and the others step
-        places = 4 if hardware.accelerator else int(np.clip(hardware.devices // 2, 1, 4))
+        places = 4 if hardware.accelerator else next((n for n in (4, 2) if hardware.devices >= 2 * n), 1)
 
     # Steps are scarce if the budget, or the simulator's speed, leaves time for more than an update on each.
     most_steps = min(budget.env_steps or np.inf, seconds / step_seconds)
@@ -119,6 +119,6 @@ def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
     episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
     fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
     test = int(np.clip(episodes / 5, fewest, 30))
-    left = episodes - test - all_baseline_episodes(test)
+    left = episodes - test - all_baseline_episodes(test, in_training=True)
     each = int(min(left / IN_A_PLAYOFF, 30))
     return {"test_episodes": test, "episodes": max(each, 1), "winner": "playoff" if each >= 2 else "last"}

@@ -12,6 +12,7 @@ from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
 from evorl_ext.config.layers import Overrides, Source, recipe_in
 from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.config.sections import StopConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.datasets.history import lag_of, with_history
@@ -37,7 +38,8 @@ def planned(
     dataset = None
     if isinstance(draft, PBTRunConfig):
         dataset = dataset_of(draft.data)
-        draft = settle(draft, dataset, Reporter())
+        # The draft's reasons to stop were planned for a stand-in that has a simulator.
+        draft = settle(draft.model_copy(update={"stop": StopConfig()}), dataset, Reporter())
     env, baselines = build_simulator(draft, reporter), None
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
     if dataset is not None:

@@ -130,6 +130,7 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
         "accelerator": hardware.accelerator,
         "starts_from_a_run": bool(given.get("start_from")),
         # The user's, or those of the winner that it starts from.
+        "has_widths": "hidden_sizes" in agent,
         "algorithm": agent.get("algorithm", agent.get("name")),
         "most_cloning": cloning if isinstance(cloning, int | float) else None,
     }
@@ -158,7 +159,7 @@ def _challenge(members: int, places: int) -> str:
 def _sac_recipe(given: dict[str, Any], task: TaskFacts) -> str:
     """A challenge suits the host, unless the user's keys are for members that all train at once."""
     race, pbt = section_of(given, "race"), section_of(given, "pbt")
-    is_halving = race.get("rule", "challenge") != "challenge" or race.keys() - {"rule", "survivors"}
+    is_halving = race.get("rule", "challenge") != "challenge" or race.keys() - {"rule", "survivors", "grace"}
     is_no_race = race.get("survivors", 1) is None or pbt.get("scheduler") or pbt.get("exploit") == "none"
     if task.simulator != "host" or is_halving or is_no_race or given.get("groups") or given.get("grid"):
         return "sac"

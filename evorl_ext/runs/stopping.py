@@ -20,6 +20,7 @@ _OF_THE_LEAD, _OF_THE_LEVEL = (0.001, 0.01), 0.02  # see `_least_gain`
 _MOST_NOISE = 0.05  # of the lead, that a gain can be put down to
 _NOISE_ROUNDS = 12  # the last, from which noise is judged
 _FEWEST_ROUNDS = 3  # without a gain
+_UNCHALLENGED = 0.7  # of the budget, after which no challenge is waited for
 _RISING = 3  # so many least gains, from a run's third quarter to its last
 
 
@@ -29,11 +30,14 @@ class Stopper:
     baselines: Baselines | None
     max_steps: int
     confirm: Callable[[Tree, int], dict[str, Any]]  # scores a state's fittest member on a round's fresh episodes
-    _turns: list[int] = field(default_factory=list)  # spent, after each round that had a fitness
+    _spent: int = 0  # turns
+    _turns: list[int] = field(default_factory=list)  # spent, after each round whose fitness counts
     _best: list[float] = field(default_factory=list)  # of each of those
     _level: float = np.nan
     _record: float = -np.inf  # the level at the last gain
     _gained_in: int = 0  # that round's place in the lists
+    _on_trial: set[int] = field(default_factory=set)  # challengers that have not yet reached the run's level
+    _was_challenged: bool = False
     _tries: int = 0  # confirmations so far
     _next_try: int = 0  # the first round that may have another
     _confirmed: float = -np.inf  # by the last round's, if it had one
@@ -77,10 +81,6 @@ class Stopper:
         confirmed = {"confirmed_score": self._confirmed} if reason == "score" else {}
         return {"stopped_by": reason, "more_time_helps": helps, "stop_note": note} | confirmed
 
-    @property
-    def _spent(self) -> int:
-        return self._turns[-1] if self._turns else 0
-
     def _see(self, line: Line) -> None:
         self._confirmed = -np.inf
         if (played := line.get("confirmation")) is not None:
@@ -90,13 +90,35 @@ class Stopper:
             self._tries += 1
             self._next_try = line["round"] + self._tries
             self.clock.confirmation_steps += played["steps"]
-        if np.isfinite(best := _best_of(line)) and self.baselines is not None:
-            self._turns.append(self._spent + len(line["fitness"]))
+        self._spent += len(line["fitness"])
+        is_a_trial = self.clock.config.is_challenge and self._is_a_trial(line)
+        if np.isfinite(best := _best_of(line)) and self.baselines is not None and not is_a_trial:
+            self._turns.append(self._spent)
             self._best.append(best)
             self._level = best if np.isnan(self._level) else self._level + _SMOOTHING * (best - self._level)
             noise = min(self._noise(), _MOST_NOISE * self._lead())
             if self._level > self._record + max(self._least_gain(), noise) or len(self._best) == 1:
                 self._record, self._gained_in = self._level, len(self._best) - 1
+
+    def _is_a_trial(self, line: Line) -> bool:
+        """Whether only challengers trained that are still catching up. Their fitness says nothing of the run's."""
+        has_caught_up = _best_of(line) >= self._level
+        is_a_trial = set(line["member"]) <= self._on_trial and not has_caught_up
+        if not is_a_trial:
+            self._on_trial.clear()
+        if self.clock.config.rungs(1)[0][0] == 1:  # with more places, the leader always trains
+            self._on_trial.update(map(int, line.get("woken_as", ())))
+        self._was_challenged |= "woken_as" in line
+        return is_a_trial
+
+    def _awaits_a_challenge(self) -> bool:
+        """A stall is what a challenge is for, so one gets its chance first."""
+        config = self.clock.config
+        if not config.is_challenge:
+            return False
+        share = self._spent / config.turns(config.rounds)
+        is_to_come = config.population.size > 1 and not self._was_challenged and share < _UNCHALLENGED
+        return bool(self._on_trial) or is_to_come or share < config.race.grace
 
     def _lead(self) -> float:
         assert self.baselines is not None
@@ -116,6 +138,8 @@ class Stopper:
         config = self.clock.config
         if len(self._best) - 1 - self._gained_in < _FEWEST_ROUNDS or not self._has_learned():
             return False
+        if self._awaits_a_challenge():
+            return False
         gained_at = self._turns[self._gained_in]
         has_waited = self._spent - gained_at >= max(patience * config.turns(config.rounds), gained_at)
         return has_waited and not self._last_rise()
@@ -132,7 +156,10 @@ class Stopper:
         """
         if self.clock.config.fitness.function or not self._best:
             return None
-        best, quarter = np.array(self._best), np.ceil(4 * np.array(self._turns) / self._spent)
+        best, turns = np.array(self._best), np.array(self._turns)
+        if self.clock.config.is_challenge:  # its rounds are all alike, and the trials' are left out
+            turns = np.arange(len(best)) + 1
+        quarter = np.ceil(4 * turns / turns[-1])
         if not (quarter == 3).any():
             return None
         rise = float(best[quarter == 4].mean() - best[quarter == 3].mean())

@@ -69,6 +69,8 @@ class Baselines(NamedTuple):
     def is_sparse(self) -> bool:
         """Whether the reward says next to nothing about the state, where blind actions lead."""
         pays_to_last = self.random.mean > self.random.std > 0  # then an episode's end says it
+        if self.random.episodes == 1:
+            pays_to_last = self.pays_to_survive
         return self.reward_changes is not None and self.reward_changes < _SPARSE and not pays_to_last
 
     @property
@@ -150,8 +152,11 @@ def _constants(actions: Actions, shares: tuple[float, ...]) -> np.ndarray:
     return np.unique(np.round(rows), axis=0).astype(np.int32).reshape(-1, *actions.shape)
 
 
-def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_HOST) -> Baselines:
-    """All behaviours meet the same first states. Steps on the host are dear, so each has `on_host` episodes there."""
+def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_HOST, probes: bool = False) -> Baselines:
+    """All behaviours meet the same first states. Steps on the host are dear, so each has `on_host` episodes there.
+
+    So few may all be lucky. With `probes`, one more episode's steps then go on looking for an early end.
+    """
     count, constants = on_host, _constants(simulator.actions, _SHARES[:3])
     if simulator.is_compiled:
         count = int(np.clip(_STEPS // simulator.max_steps, _FEWEST, _MOST))
@@ -164,7 +169,7 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
     random, *steady = map(Returns.of, played.returns)
     best = int(np.argmax([returns.mean if np.isfinite(returns.mean) else -np.inf for returns in steady]))
     steps, terminates = int(played.lengths.sum()), bool(played.lengths.min() < simulator.max_steps)
-    if not terminates and count <= 2:  # so few episodes may all have been lucky
+    if probes and not terminates:
         more, terminates = _ends_early(simulator, policies, jax.random.fold_in(key, 1))
         steps += more
     return Baselines(

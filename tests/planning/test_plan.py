@@ -338,7 +338,7 @@ def test_on_the_host_the_shapes_follow_from_the_budget_and_the_task():
     assert timed.online.updates_per_step < timed.online.num_envs
     assert counted.online.updates_per_step > counted.online.num_envs
     assert (timed.agent.num_critics, config_for(ONLINE, replace(RUNNER, terminates=False)).agent.num_critics) == (2, 1)
-    assert [config_for(ONLINE, RUNNER, Hardware(devices=cores)).race.survivors for cores in (1, 2, 4)] == [1, 1, 2]
+    assert [config_for(ONLINE, RUNNER, Hardware(devices=cores)).race.survivors for cores in (2, 4, 7)] == [1, 2, 2]
 
 
 @pytest.mark.parametrize("keys", [{"race.rule": "halving"}, {"race.survivors": None}, {"pbt.exploit": "none"}])
@@ -374,6 +374,12 @@ class Lucky(evorl_ext.HostEnv):
 def test_an_early_end_is_found_though_the_baselines_one_episode_had_none(falls, steps):
     env = Lucky()
     env.is_lucky = lambda seed: not falls or seed == env.episode_keys(KEY, 1).first[0]
-    baselines = measure_baselines(env, KEY, on_host=1)
+    baselines = measure_baselines(env, KEY, on_host=1, probes=True)
     assert (baselines.length, baselines.steps) == (40, steps)
     assert baselines.terminates == baselines.pays_to_survive == falls
+    assert baselines.is_sparse != falls  # a steady reward says something only if it can end
+
+
+def test_on_the_host_a_users_grace_and_widths_are_followed():
+    config = config_for(ONLINE | {"race.grace": 0.3, "agent.hidden_sizes": [512], "budget.env_steps": 10**5}, RUNNER)
+    assert (config.is_challenge, config.race.grace, config.agent.actor_hidden_sizes) == (True, 0.3, None)

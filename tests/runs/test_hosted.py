@@ -249,7 +249,7 @@ def test_a_challenge_ranks_by_steps_that_all_reach_the_buffer_and_leaves_a_stall
     assert all(len(line["member"]) == 1 for line in lines)
     # An action of 0 walks 0.25 a step, which earns 2.5. Had the others' episodes counted, it would be far less.
     assert summary["best_member"] == 1
-    assert summary["test_return"] == pytest.approx(2.5, abs=1e-3) == lines[-1]["fitness"][0]
+    assert summary["test_return"] == pytest.approx(2.5, abs=1e-3) == max(line["fitness"][0] for line in lines)
     assert {entry["episodes"] for entry in summary["playoff"]} == {2}
 
     stall = next(line for line in lines if "woken_as" in line)

@@ -61,6 +61,32 @@ def test_noise_seldom_hides_a_plateau_or_a_slow_rise():
     assert sum(rounds(lambda round: 500 * round**0.5, 300, seed) == 100 for seed in range(20)) >= 19
 
 
+def challenged(keys, trials):
+    """A leader stays at 100, and in the rounds of each trial a challenger climbs to 90."""
+    keys = keys | {"population.size": 4, "pbt.rounds": 100, "race": {"rule": "challenge", "survivors": 1}}
+    stopper = Stopper(Clock(resolve("pbt-sac-pendulum", keys)[0], 0.0), BLIND, 100, None)
+    for round in range(1, 101):
+        line = {"round": round, "member": [0], "fitness": [100.0]}
+        for member, trial in enumerate(trials, 1):
+            if round in trial:
+                line |= {"member": [member], "fitness": [90 * (trial.index(round) + 1) / len(trial)]}
+            if round + 1 == trial[0]:
+                line["woken_as"] = {str(member): 0}
+        stopper.recall([line])
+        if stopper.reason:
+            break
+    return round, stopper.summary(round == 100)
+
+
+def test_a_challengers_dip_is_no_sign_of_improvement():
+    assert challenged({}, [range(21, 31), range(55, 75)])[1]["more_time_helps"] is False
+
+
+@pytest.mark.parametrize(("trials", "rounds"), [([range(21, 31)], 31), ([range(51, 71)], 71), ([], 70)])
+def test_a_plateau_waits_for_a_challenge_to_end(trials, rounds):
+    assert challenged({"stop.patience": 0.15}, trials)[0] == rounds
+
+
 def test_standing_still_is_no_plateau():
     standing = BLIND._replace(survival_reward=1.0)
     assert len(watched(lambda round: 102.0, {"stop.patience": 0.15}, standing)[1]) == 100
@@ -113,6 +139,8 @@ def test_a_run_ends_on_a_plateau_unless_it_is_then_given_a_length(tmp_path):
     run = evorl_ext.train(CLIMBING, {"stop.patience": 0.15, "agent.rate": 0.9}, tmp_path, quiet=True)
     assert run.summary["stopped_by"] == "plateau"
     assert evorl_ext.resume(tmp_path, quiet=True).summary["rounds"] == run.summary["rounds"] == 7
+    assert evorl_ext.resume(tmp_path, {"stop.patience": 0.1}, quiet=True).summary["rounds"] == 7
+    assert evorl_ext.resume(tmp_path, {"stop.patience": 0.2}, quiet=True).summary["rounds"] == 9
     summary = evorl_ext.resume(tmp_path, {"pbt.rounds": 12}, quiet=True).summary
     assert (summary["stopped_by"], summary["rounds"], summary["more_time_helps"]) == ("budget", 12, False)
 
