@@ -76,6 +76,9 @@ auto:
     - if: =actor_width < width and not has_widths
       config: {agent: {actor_hidden_sizes: [=actor_width, =actor_width]}}
 
+    - if: =num_envs < 4
+      why: ["Those episodes explore, so the winner's score may be well above its fitness."]
+
     - if: =discrete
       config: {pbt: {space: {target_sigma: null, entropy_share: {low: 0.05, high: 0.8, scale: log}}}}
       usual: {target_sigma: null, entropy_share: 0.3}

@@ -202,7 +202,8 @@ def _config_to_resume(folder: RunFolder, overrides: Overrides) -> tuple[RunConfi
     if asks_for_length and "stop" in stored and "stop.patience" not in given:
         overrides = [{"stop.patience": None}, *as_layers(overrides)]
     config, notes = resolve(stored, overrides)
-    changed = list(changes(resolve(stored)[0], config))
+    implied = {"stop.patience", config.ROUNDS_KEY} - given
+    changed = [key for key in changes(resolve(stored)[0], config) if key not in implied]
     trained_with = resolve(folder.saved_config() or stored)[0]  # config.yaml may have been edited
     if keys := schedules_to_stretch(trained_with, config):
         config, notes = resolve(stored, [*as_layers(overrides), dict.fromkeys(keys)])

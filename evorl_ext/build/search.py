@@ -236,7 +236,10 @@ def _inputs(
     pbt, settings = config.pbt, config.settings
     to_beat: Any = -np.inf
     if baselines is not None and config.fitness.method == "episodes":
-        to_beat = cluster.leaders(np.float32(baselines.to_beat(config.fitness.episodes)))
+        to_beat = baselines.to_beat(config.fitness.episodes)
+        if config.is_challenge:  # it goes by several rounds' episodes
+            to_beat = baselines.to_lead(config.fitness.test_episodes)
+        to_beat = cluster.leaders(np.float32(to_beat))
     elif evidence is not None and evidence.estimator.by_models:
         to_beat = evidence.selection.starts.returns.mean()
     scheduler = users or _scheduler(config, to_beat)

@@ -264,7 +264,10 @@ class BudgetConfig(Section):
 class StopConfig(Section):
     at: float | None = Field(None, description="End the run once fresh episodes confirm this score.")
     patience: float | None = Field(
-        None, gt=0, lt=1, description="End it once this share of the budget, and half of the run, has brought no gain."
+        None,
+        gt=0,
+        lt=1,
+        description="End it after no gain for this share of the budget, and for half of the run.",
     )
 
 

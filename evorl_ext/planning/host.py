@@ -76,10 +76,14 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
     at_once = numbers["members"] * numbers["num_envs"] * max(_CYCLE, numbers["random_steps"])
     numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), at_once)
     critics = "Two critics" if shape.critics > 1 else "One critic"
-    return numbers, [
+    reasons = [
         f"A step takes about {1e3 * task.step_seconds:.2g} ms, and gets {1 / ratio:g} update(s).",
         f"{critics} {shape.width} wide, and batches of {shape.batch_size}, for about {steps:,.0f} steps.",
     ]
+    scoring = task.horizon * (numbers["test_episodes"] + all_baseline_episodes(numbers["test_episodes"], True))
+    if scoring > _SCORING[0] * steps:
+        reasons.append(f"As episodes are long, the baselines and the test take up to {scoring:,} of those steps.")
+    return numbers, reasons
 
 
 def _shape(task: TaskFacts, hardware: Hardware, seconds: float, most_steps: float) -> _Shape:

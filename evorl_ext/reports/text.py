@@ -29,7 +29,10 @@ def score_text(mean: float | None, error: float | None, episodes: int, env: str,
     elif error is None:
         score = points(mean)
     else:
-        score = f"{points(mean)} (95% interval {points(mean - 1.96 * error)} to {points(mean + 1.96 * error)})"
+        from scipy.special import stdtrit  # it is slow to import
+
+        margin = float(stdtrit(episodes - 1, 0.975)) * error  # Student's t, as episodes may be few
+        score = f"{points(mean)} (95% interval {points(mean - margin)} to {points(mean + margin)})"
     return f"{score} on {episodes:,} fresh episodes of {env}" + (f", {backend} backend" if backend else "")
 
 

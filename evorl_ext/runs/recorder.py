@@ -72,6 +72,9 @@ class Recorder:
                 f"Nobody was well past the baselines after round {line['round'] - 1}, so some rest until one is: "
                 f"{members_text(line['rested'])}."
             )
+        if config.is_challenge and previous is not None:
+            for member in set(line["member"]) - {*previous["member"], *map(int, previous.get("woken_as", ()))}:
+                self.reporter.note(f"From round {line['round']}, member {member} goes on from its own weights.")
         self.reporter.round(line)
         left = len(line["fitness"]) + len(line.get("rested", ()))
         if cut := line.get("cut"):
@@ -80,7 +83,9 @@ class Recorder:
             how = "starts again from the shrunken weights" if int(member) in line.get("restarted", ()) else "is a copy"
             self.reporter.note(f"After round {line['round']}, member {member} {how} of member {parent}.")
         if played := line.get("confirmation"):
-            self.reporter.note(f"The fittest scores {points(played['mean_return'])} on fresh episodes.")
+            self.reporter.note(
+                f"Trying stop.at after round {line['round']}: the fittest scores {points(played['mean_return'])}."
+            )
         self.loggers.round(line)
         if len(line["diverged"]) == (len(line["fitness"]) if is_last else left) and (
             is_last or not line.get("restarted")

@@ -68,12 +68,12 @@ class Stopper:
         reason = self.reason or ("budget" if is_over else "callback")
         helps, note = None, None
         if reason == "score":
-            note = f"Fresh episodes confirmed a score of {config.stop.at:g}."
+            note = f"Fresh episodes confirmed a score of at least {config.stop.at:g}, as stop.at asks."
         elif reason == "plateau":
             helps, note = False, "It had stopped improving, so more time is unlikely to help."
         elif rise:
             helps = True
-            note = f"It was still improving, by {points(rise)} in its last quarter, so more time would probably help."
+            note = f"It was still improving, by {points(rise)} in its last quarter, so a larger budget would probably help."
         elif rise is not None:
             helps, note = False, "Its last quarter brought little, so more time is unlikely to help."
         if reason == "budget" and config.stop.at is not None:
@@ -146,7 +146,7 @@ class Stopper:
 
     def _has_learned(self) -> bool:
         assert self.baselines is not None
-        is_ahead = self._record > self.baselines.to_beat(self.clock.config.fitness.test_episodes)
+        is_ahead = self._record > self.baselines.to_lead(self.clock.config.fitness.test_episodes)
         return is_ahead and not self.baselines.only_survives(self._record / self.max_steps)
 
     def _last_rise(self) -> float | None:

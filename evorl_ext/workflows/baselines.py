@@ -83,6 +83,12 @@ class Baselines(NamedTuple):
         bars = [self.random.bar(episodes), self.constant.bar(episodes), self.beyond_constant]
         return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
 
+    def to_lead(self, episodes: int) -> float:
+        """As `to_beat`. But a few noisy episodes can put that above any policy's reach, so halving a cost is enough."""
+        best = max(self.random, self.constant, key=lambda returns: returns.mean)
+        is_a_cost = best.mean + best.error < 0
+        return min(self.to_beat(episodes), best.mean / 2 if is_a_cost else np.inf)
+
     @property
     def beyond_constant(self) -> float:
         """A return below this is only a better way to hold still. For 1,000, against 20 at random, it is 1,098."""

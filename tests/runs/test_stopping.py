@@ -87,6 +87,12 @@ def test_a_plateau_waits_for_a_challenge_to_end(trials, rounds):
     assert challenged({"stop.patience": 0.15}, trials)[0] == rounds
 
 
+def test_noisy_baselines_do_not_hide_a_plateau_far_above_them():
+    noisy = BLIND._replace(random=Returns(-18.6, 8.6, 6), constant=Returns(-7.2, 8.0, 6))
+    assert len(watched(lambda round: -0.4, {"stop.patience": 0.15}, noisy)[1]) == 16
+    assert len(watched(lambda round: -5.0, {"stop.patience": 0.15}, noisy)[1]) == 100
+
+
 def test_standing_still_is_no_plateau():
     standing = BLIND._replace(survival_reward=1.0)
     assert len(watched(lambda round: 102.0, {"stop.patience": 0.15}, standing)[1]) == 100

@@ -7,6 +7,7 @@ from racers import PLAIN, Follow
 from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.envs.make import make_env
+from evorl_ext.reports.text import score_text
 from evorl_ext.runs.summary import verdict
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
@@ -86,3 +87,8 @@ def test_a_compiled_task_shows_what_surviving_pays():
 def test_a_slightly_better_way_to_hold_still_is_not_learning():
     baselines = {"random": Returns(20, 5, 100), "constant": Returns(1000, 1, 100)}
     assert [judged(mean, **baselines)["learned"] for mean in (1058, 1200)] == [False, True]
+
+
+@pytest.mark.parametrize(("episodes", "interval"), [(3, "57.0 to 143.0"), (1000, "80.4 to 119.6")])
+def test_a_score_of_few_episodes_has_a_wider_interval(episodes, interval):
+    assert interval in score_text(100.0, 10.0, episodes, "env", None)
