@@ -73,7 +73,7 @@ class Stopper:
             helps, note = False, "It had stopped improving, so more time is unlikely to help."
         elif rise:
             helps = True
-            note = f"It was still improving, by {points(rise)} in its last quarter, so a larger budget would probably help."
+            note = f"It still gained {points(rise)} in its last quarter, so a larger budget would probably help."
         elif rise is not None:
             helps, note = False, "Its last quarter brought little, so more time is unlikely to help."
         if reason == "budget" and config.stop.at is not None:
