@@ -54,6 +54,8 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
+    if summary.get("learned") is None and summary.get("learned_note"):
+        rows.append(("Unsure", summary["learned_note"]))
     if summary.get("baselines"):
         rows.append(("Beats" if summary["learned"] else "Versus", baselines_text(summary["baselines"])))
     if summary.get("stop_note"):

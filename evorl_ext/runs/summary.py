@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
+import jax
 import numpy as np
 
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.options import REFERENCE_SCORES
+from evorl_ext.envs.simulator import Simulator
 from evorl_ext.reporter import BASELINES, points
 from evorl_ext.runs.results import Finalists, Results
 from evorl_ext.storage.folder import FORMAT_VERSION, plain
 from evorl_ext.version import __version__
-from evorl_ext.workflows.baselines import Baselines, Returns
+from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
+from evorl_ext.workflows.keys import Stream
 
+_FEW = 5  # episodes of a baseline
 _RISING = 0.1  # of the range of the rounds' best fitness
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
 
@@ -23,6 +27,9 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
     """Scores the winner, and describes the finished run."""
     config, experiment, population = results.clock.config, results.experiment, results.experiment.workflow.population
     test = {} if results.scorer is None else results.scorer.score(finalists.policies.winner)
+    baselines = experiment.baselines
+    if baselines is not None and experiment.simulator is not None:
+        baselines = sure_baselines(config, experiment.simulator, baselines, test)
     versions = {"evorl_ext": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
@@ -32,10 +39,10 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         "test_episodes": test.get("episodes", 0),
         "test_steps": test.get("steps", 0),
         **normalized(config, test.get("mean_return")),
-        **verdict(config, test, experiment.baselines, experiment.data_returns, lines),
+        **verdict(config, test, baselines, experiment.data_returns, lines),
         "verdict": None,
         **finalists.summary,
-        "evaluation_steps": _evaluation_steps(results, finalists.summary, test),
+        "evaluation_steps": _evaluation_steps(results, finalists.summary, test, baselines),
         "rounds": rounds,
         "compile_seconds": round(results.compiler.seconds, 3),
         "env": config.env,
@@ -47,12 +54,31 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
     }
 
 
-def _evaluation_steps(results: Results, summary: dict[str, Any], test: dict[str, Any]) -> int | None:
+def sure_baselines(config: RunConfig, simulator: Simulator, baselines: Baselines, test: dict[str, Any]) -> Baselines:
+    """Played again, with more episodes, if the verdict hangs on too few. A budget of steps has no room for that."""
+    if config.budget.env_steps or not _are_too_few(baselines, test):
+        return baselines
+    again = measure_baselines(simulator, Stream.TEST.key(jax.random.key(config.seed)))
+    return again._replace(steps=again.steps + baselines.steps)
+
+
+def _are_too_few(baselines: Baselines, test: dict[str, Any]) -> bool:
+    """Whether the winner is clearly ahead of the baselines' means, and only their own noise leaves a doubt."""
+    if baselines.random.episodes >= _FEW or (mean := test["mean_return"]) is None:
+        return False
+    error, blind = test["standard_error"] or 0.0, (baselines.random, baselines.constant)
+    is_ahead = all(mean - 2 * error > returns.mean for returns in blind)
+    bars = (returns.bar(test["episodes"], error * test["episodes"] ** 0.5) for returns in blind)
+    return is_ahead and mean >= baselines.beyond_constant and any(mean <= bar for bar in bars)
+
+
+def _evaluation_steps(
+    results: Results, summary: dict[str, Any], test: dict[str, Any], baselines: Baselines | None
+) -> int | None:
     """All that were not for training; None if the record of some is lost."""
     if summary["fitness_steps"] is None:
         return None
     closing = sum(played.get("steps", 0) for played in (test, *summary.get("playoff", ())))
-    baselines = results.experiment.baselines
     return summary["fitness_steps"] + results.clock.confirmation_steps + closing + (baselines.steps if baselines else 0)
 
 
@@ -105,6 +131,9 @@ def verdict(
     stored, mean, note = stored_baselines(baselines, data_returns), test["mean_return"], None
     if mean is None:
         note = "The winner's return is not finite: the simulator gave NaN or infinity in a test episode."
+    elif _are_too_few(baselines, test):
+        note = f"The winner is ahead of the baselines, but their {baselines.random.episodes} episodes differ too much."
+        return {"learned": None, "learned_note": note, "baselines": stored}
     else:
         std = np.nan if test["standard_error"] is None else test["standard_error"] * test["episodes"] ** 0.5
         blind = {"random": baselines.random, "constant": baselines.constant}

@@ -8,7 +8,7 @@ from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.reports.text import score_text
-from evorl_ext.runs.summary import verdict
+from evorl_ext.runs.summary import sure_baselines, verdict
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
 BASELINES = Baselines(Returns(-10, 5, 100), Returns(0, 0, 100), [0], 0, 10, reward_changes=1)
@@ -92,3 +92,15 @@ def test_a_slightly_better_way_to_hold_still_is_not_learning():
 @pytest.mark.parametrize(("episodes", "interval"), [(3, "57.0 to 143.0"), (1000, "80.4 to 119.6")])
 def test_a_score_of_few_episodes_has_a_wider_interval(episodes, interval):
     assert interval in score_text(100.0, 10.0, episodes, "env", None)
+
+
+def test_a_verdict_that_hangs_on_two_lucky_episodes_plays_more_or_is_left_open():
+    lucky = {"random": Returns.of([0, 400]), "constant": Returns.of([0, 1000])}
+    assert judged(950, 10, **lucky)["learned"] is None
+    assert judged(510, 10, **lucky)["learned"] is False
+
+    test, env = {"mean_return": 950, "standard_error": 10, "episodes": 16}, GymnasiumEnv("Pendulum-v1", max_steps=5)
+    few = BASELINES._replace(steps=7, **lucky)
+    again = sure_baselines(resolve(PLAIN)[0], env, few, test)
+    assert (again.constant.episodes, again.steps) == (10, 7 + 4 * 10 * 5)
+    assert sure_baselines(resolve("pbt-sac-pendulum", {"budget.env_steps": 10**6})[0], env, few, test) is few
