@@ -132,7 +132,13 @@ def test_the_findings_of_the_benchmarks_follow_from_the_medians():
         "| Walker2d | 4,933 | 4,900 (3) | 4,400 (1) | 4,000 (1) | 3,612 (1) | 500 (1) | 1,000 (1) | 3,612 | 2.0%"
         in text
     )
-    for said in ("on 1 of 2 tasks", "0.75 times the best", "by 10% in", "9.0 times sooner", "Of 2 runs, 1 did not"):
+    for said in (
+        "on 1 of 2 tasks",
+        "0.75 times the best",
+        "by 10% on Walker2d",
+        "9.0 times sooner",
+        "Of 2 runs, 1 did not",
+    ):
         assert said in text
     assert "ends below the best peer on 1 of 1" in table(HARD, results + runs("Walker2d", "SBX TQC", 5e3, seconds=1800))
     panels = ElementTree.fromstring(drawn(HARD, results)).findall("{*}g")

@@ -65,6 +65,8 @@ def _lead(suite: Suite, results: list[Result]) -> str | None:
     if not leads:
         return None
     least, most = min(leads, key=leads.__getitem__), max(leads, key=leads.__getitem__)
+    if len(leads) == 1:
+        return f'"{ours}" leads "{other}" by {leads[most]:.0%} on {escaped(most)}, the only task that has both.'
     return (
         f'"{ours}" leads "{other}" by {np.mean(list(leads.values())):.0%} in the mean over {len(leads)} tasks, '
         f"from {leads[least]:.0%} on {escaped(least)} to {leads[most]:.0%} on {escaped(most)}."
