@@ -19,6 +19,7 @@ from evorl_ext.envs.simulator import Envs, Outcome
 from evorl_ext.trees import Tree, is_key, select, take
 
 _SLOW_TO_COMPILE = 2500  # operations in a step; brax's have 3,000 or more, and a small game's up to 2,000
+_COSTLY_RESET = 500  # operations
 _MOST_CALLS = 8000  # beyond them, calling costs more than compiling again does
 _MOST_BYTES = 2**27  # of states; more could fill the memory, which is checked only for a compiled program
 
@@ -37,6 +38,10 @@ class Stepper:
         step = jax.make_jaxpr(env.step)(jax.random.key(0), self._state, self.action)
         self._is_slow_to_compile = _operations(step.jaxpr) > _SLOW_TO_COMPILE
         self.lanes = 64 if self._is_slow_to_compile and on_cpu() else 256
+
+    @functools.cached_property
+    def has_costly_reset(self) -> bool:
+        return _operations(jax.make_jaxpr(self.env.reset)(jax.random.key(0)).jaxpr) > _COSTLY_RESET
 
     def saves_time(self, envs: int, steps: int) -> bool:
         """Not for a task that compiles quickly, nor on an accelerator, where each call is a round trip."""

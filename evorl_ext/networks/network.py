@@ -49,8 +49,9 @@ class Network:
         """The body's first input, and the trunk's next memory."""
         if self.trunk is None:
             return obs, None
+        native = self.tuned and not on_cpu()  # a saved policy keeps to products, which every export has
         with self._precision():
-            return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart)
+            return self.trunk.apply({"params": variables["params"].get("trunk", {})}, obs, hidden, restart, native)
 
     def init(self, key: jax.Array) -> Variables:
         if self.trunk is not None:

@@ -16,7 +16,7 @@ _INIT = nn.initializers.he_normal()
 def patches(x: jax.Array, kernel: int) -> jax.Array:
     """Each `kernel` x `kernel` window of (batch, height, width, channel), as channels.
 
-    A Dense layer on these is a convolution, and inside a loop a CPU trains it ten times as fast as `nn.Conv`.
+    A product with these is a convolution, and inside a loop a CPU trains it ten times as fast as XLA's own.
     """
     height, width = x.shape[1] - kernel + 1, x.shape[2] - kernel + 1
     shifts = itertools.product(range(kernel), repeat=2)
@@ -33,16 +33,36 @@ def _folded(x: jax.Array, stride: int) -> jax.Array:
     return x.swapaxes(2, 3).reshape(batch, height // stride, width // stride, -1)
 
 
+class Convolution(nn.Module):
+    """With no padding. Its weights are those of a Dense layer on `patches`, in both forms."""
+
+    side: int
+    features: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, native: bool = False) -> jax.Array:
+        """`native` uses XLA's own convolution, which is the one for an accelerator."""
+        kernel = self.param("kernel", _INIT, (self.side**2 * x.shape[-1], self.features), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        if native:
+            window, layouts = kernel.reshape(self.side, self.side, -1, self.features), ("NHWC", "HWIO", "NHWC")
+            x = x.astype(kernel.dtype)
+            return jax.lax.conv_general_dilated(x, window, (1, 1), "VALID", dimension_numbers=layouts) + bias
+        x = patches(x, self.side)
+        return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:3], -1)
+
+
 class ConvEncoder(nn.Module):
     """Strided convolutions until the image is small, one of 3 x 3, and a Dense layer."""
 
     part: Part
 
     @nn.compact
-    def __call__(self, pixels: jax.Array) -> jax.Array:
-        def convolve(x: jax.Array, kernel: int, features: int) -> jax.Array:
-            x = patches(x, kernel)
-            return nn.relu(nn.Dense(features, kernel_init=_INIT)(x.reshape(-1, x.shape[-1]))).reshape(*x.shape[:3], -1)
+    def __call__(self, pixels: jax.Array, native: bool = False) -> jax.Array:
+        names = (f"Dense_{layer}" for layer in itertools.count())  # as stored weights have them
+
+        def convolve(x: jax.Array, side: int, features: int) -> jax.Array:
+            return nn.relu(Convolution(side, features, name=next(names))(x, native))
 
         at, features = self.part.sides, 16
         x = jnp.moveaxis(pixels.reshape(-1, *self.part.shape), (at + 1, at + 2), (1, 2))
@@ -50,7 +70,8 @@ class ConvEncoder(nn.Module):
         while (side := min(x.shape[1:3])) > _SMALL:
             x, features = convolve(_folded(x, 4 if side > 3 * _SMALL else 2), 2, features), 32
         x = convolve(x, 3, features).reshape(len(pixels), -1)
-        return nn.relu(nn.LayerNorm(use_fast_variance=False)(nn.Dense(IMAGE_FEATURES, kernel_init=_INIT)(x)))
+        x = nn.Dense(IMAGE_FEATURES, kernel_init=_INIT, name=next(names))(x)
+        return nn.relu(nn.LayerNorm(use_fast_variance=False)(x))
 
 
 class GRU(nn.Module):
@@ -83,14 +104,14 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(
-        self, obs: jax.Array, hidden: jax.Array | None = None, restart: jax.Array | None = None
+        self, obs: jax.Array, hidden: jax.Array | None = None, restart: jax.Array | None = None, native: bool = False
     ) -> tuple[jax.Array, jax.Array | None]:
         rows, parts = obs.reshape(-1, self.spec.size), []
         for part, at in self.spec.places().items():
             x = rows[:, at]
             if part.options:
                 x = (x[..., None] == jnp.arange(part.options[0], part.options[1] + 1)).reshape(len(rows), -1)
-            parts.append(ConvEncoder(part)(x) if part.is_image else x.astype(jnp.float32))
+            parts.append(ConvEncoder(part)(x, native) if part.is_image else x.astype(jnp.float32))
         features = jnp.concatenate(parts, axis=-1).reshape(*obs.shape[:-1], -1)
         if hidden is None:
             return features, None

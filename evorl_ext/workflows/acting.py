@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from evorl_ext.agents.base import Agent
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.pool import PooledEnv
 from evorl_ext.envs.simulator import Outcome
 from evorl_ext.errors import InputError
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -69,7 +70,9 @@ def checked_explore(agent: Agent, key: jax.Array, state: Tree, carry: Tree, obs:
     return explored
 
 
-def explore(agent: Agent, env: Env, keys: Any, member: Member, hyperparams: Any, task: Task) -> tuple[Member, Step]:
+def explore(
+    agent: Agent, env: Env | PooledEnv, keys: Any, member: Member, hyperparams: Any, task: Task
+) -> tuple[Member, Step]:
     """One step of its own choosing. It takes two `keys`; the second may be split for the environments."""
     envs, carry, _ = member.worker
     action, carry = checked_explore(agent, keys[0], member.agent, carry, task.scaling.to_agent(envs.obs), hyperparams)
@@ -77,7 +80,7 @@ def explore(agent: Agent, env: Env, keys: Any, member: Member, hyperparams: Any,
 
 
 def act(
-    agent: Agent, env: Env, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, task: Task
+    agent: Agent, env: Env | PooledEnv, key: jax.Array, member: Member, action: jax.Array, hyperparams: Any, task: Task
 ) -> tuple[Member, Step]:
     before, carry, _ = member.worker
     keys = key if jax.random.key_data(key).ndim > 1 else jax.random.split(key, len(action))

@@ -19,6 +19,7 @@ from evorl_ext.buffers.batch import Batch
 from evorl_ext.buffers.replay import ReplayBuffer, pack
 from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.buffers.shared import SharedReplay
+from evorl_ext.envs.pool import for_a_round
 from evorl_ext.search.space import Values
 from evorl_ext.trees import Tree, all_finite, select, take
 from evorl_ext.workflows.acting import Gathered, Warmed, Worker, act, drawn_action, explore, held_draws, observed
@@ -77,15 +78,16 @@ class ReplayTrainer(Trainer):
         def step(member: Member, drawn: tuple[jax.Array, jax.Array]) -> tuple[Member, Tree]:
             if task.start is None:
                 action = drawn_action(agent, drawn[1], member.worker.envs.obs)
-                member, taken = act(agent, self.env, drawn[0], member, action, hyperparams, task)
+                member, taken = act(agent, env, drawn[0], member, action, hyperparams, task)
             else:  # it knows better than to act at random
-                member, taken = explore(agent, self.env, jax.random.split(drawn[0]), member, hyperparams, task)
+                member, taken = explore(agent, env, jax.random.split(drawn[0]), member, hyperparams, task)
             return member, pack(*taken, agent.pixels)
 
         if self.env is None:
             no_steps = take(self._recent(1).rows, (slice(None), slice(0)))
             return self._keep(Member(state, Worker(None, ())), no_steps, self._empty_buffer())
         if warmed is None:
+            env = for_a_round(self.env, key, self.num_envs)
             worker = Worker.first(agent, self.env, env_key, self.num_envs)
             member, rows = jax.lax.scan(step, Member(state, worker), draws)
         else:
@@ -117,14 +119,14 @@ class ReplayTrainer(Trainer):
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: SharedReplay
     ) -> tuple[Member, Tree, Metrics]:
-        hyperparams = self.typed(values)
+        env, hyperparams = for_a_round(self.env, key, self.num_envs), self.typed(values)
         if self.private:  # it stays out of the loop's state, as the loop only reads it
             buffer, member = member.worker.buffer, member._replace(worker=member.worker._replace(buffer=None))
 
         def collect_and_learn(carry: tuple[Member, ReplayBuffer], updates: _Update) -> Any:
             """One step of the environments, and the updates that follow it."""
             member, recent = carry
-            member, taken = explore(self.agent, self.env, updates.step_keys[0], member, hyperparams, task)
+            member, taken = explore(self.agent, env, updates.step_keys[0], member, hyperparams, task)
             recent = recent.add(*taken)
 
             def learn(state: Tree, update: _Update) -> tuple[Tree, Metrics]:
@@ -220,9 +222,10 @@ class RolloutTrainer(Trainer):
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
     ) -> tuple[Member, None, Metrics]:
         agent, hyperparams = self.agent, self.typed(values)
+        env = for_a_round(self.env, key, self.num_envs)
 
         def step(member: Member, keys: jax.Array) -> tuple[Member, Rollout]:
-            member, taken = explore(agent, self.env, (keys[0], keys[1:]), member, hyperparams, task)
+            member, taken = explore(agent, env, (keys[0], keys[1:]), member, hyperparams, task)
             return member, Rollout.of(*taken, pixels=agent.pixels)
 
         def collect_and_learn(member: Member, keys: jax.Array) -> tuple[Member, Metrics]:

@@ -14,9 +14,14 @@ from processes import policy_bytes, record
 import evorl_ext
 from evorl_ext.agents import SAC
 from evorl_ext.backend import control
+from evorl_ext.envs.pool import for_a_round
+from evorl_ext.networks.mlp import MLP
+from evorl_ext.networks.network import Network
+from evorl_ext.networks.trunk import Trunk
 from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
+from evorl_ext.spaces import ObsSpec
 from evorl_ext.storage import checkpoints
 from evorl_ext.storage.folder import RunFolder
 
@@ -62,6 +67,70 @@ def test_a_sharded_step_lowers_with_no_trip_to_the_host(name, monkeypatch, fresh
         # brax sums forces by a scatter, and evosax ranks by one of integers.
         loose = re.findall(r'"stablehlo.scatter"[^\n]*unique_indices = false[^\n]*\n[^\n]*\n\s*([^\n]*)', text)
         assert name == "brax" or not [own for own in loose if name != "es" or "f32" in own]
+
+
+class SlowToReset(evorl_ext.Env):
+    """Its reset is long, as a physics engine's is, and nothing else takes an arcsinh. An episode is one step."""
+
+    actions, max_steps = evorl_ext.Box(-1.0, 1.0), 1
+
+    def start(self, key):
+        place = jax.lax.asinh(jax.random.uniform(key, (1,)))
+        for _ in range(600):
+            place = jax.lax.neg(place)
+        return place, place
+
+    def advance(self, key, place, action):
+        return place + 9, place + 9, action[0], False
+
+
+def resets_in_loops(jaxpr, in_loop=False):
+    """For each arcsinh, whether a loop holds it."""
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name == "asinh":
+            yield in_loop
+        for inner in jaxprs_in_params(eqn.params):
+            yield from resets_in_loops(inner, in_loop or eqn.primitive.name in ("scan", "while"))
+
+
+@pytest.mark.parametrize("name", ["sac", "ppo"])
+@pytest.mark.parametrize(("backend", "in_loops"), [("gpu", {False}), ("cpu", {False, True})])
+def test_an_accelerator_draws_costly_first_states_before_its_steps(name, backend, in_loops, monkeypatch):
+    experiment = as_on_an_accelerator(name, "population.devices=1", {"env": SlowToReset})
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    workflow, inputs = experiment.workflow, experiment.inputs_for(experiment.config, None)
+    traced = jax.make_jaxpr(lambda inputs: workflow.train(workflow.init(KEY, inputs)))(inputs)
+    assert set(resets_in_loops(traced.jaxpr)) == in_loops
+
+
+def test_a_pool_gives_varied_first_states_and_new_ones_each_round(monkeypatch):
+    env = evorl_ext.make_env(SlowToReset)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+    @jax.jit
+    def one_round(key):
+        step = jax.vmap(for_a_round(env, key, num_envs=1).step_and_reset, (0, None, None))
+        return step(jax.random.split(key, 50), env.reset(key), jnp.zeros(1))
+
+    (first, outcome), (second, _) = one_round(KEY), one_round(jax.random.key(1))
+    assert (outcome.next_obs > 8).all()
+    assert (abs(first.obs) < 1).all()
+    assert not first.time.any()
+    assert len(np.unique(first.obs)) > 25
+    assert not np.isin(second.obs, first.obs).all()
+    cheap = evorl_ext.make_env("gymnax:Pendulum-v1")
+    assert for_a_round(cheap, KEY, num_envs=1) is cheap
+
+
+def test_an_accelerator_trains_with_its_own_convolution_and_saves_a_policy_of_products(monkeypatch):
+    trunk = Trunk(ObsSpec.of(np.zeros((20, 16, 3), np.uint8)))
+    network = Network(MLP((4,), 2), (trunk.spec.size,), tuned=True, trunk=trunk)
+    variables, images = network.init(KEY), jax.random.uniform(KEY, (2, trunk.spec.size), maxval=255)
+    on_a_cpu = network.apply(variables, images)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert "conv_general" in str(jax.make_jaxpr(network.apply)(variables, images))
+    assert "conv_general" not in str(jax.make_jaxpr(network.for_policy().apply)(variables, images))
+    np.testing.assert_allclose(network.apply(variables, images), on_a_cpu, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["sac", "ga"])
