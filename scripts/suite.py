@@ -18,7 +18,7 @@ from pathlib import Path
 from suites import curves, data, logs, methods, tables, trials
 from suites.schema import Result, Suite, filled
 
-from evorl_ext import InputError
+from evorl_ext import InputError, version
 from evorl_ext.cli.main import use_compile_cache
 from evorl_ext.planning.plan import draft
 from evorl_ext.population.devices import request_cpu_devices
@@ -64,7 +64,7 @@ def run_seed(suite: Suite, name: str, seed: int, options: argparse.Namespace) ->
         if arm in done or arm not in (options.arms or [arm]):
             continue
         preset, *overrides = filled([*words, f"seed={seed}"], places)
-        out, commit = places["RUNS"] / slug(arm), trials.commit()
+        out, commit = places["RUNS"] / slug(arm), version.commit()
         if task.dataset:
             data.record(task.dataset, task.config, places["DATASET"])
         if suite.table == "verdicts":

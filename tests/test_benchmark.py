@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pack_kit
 import pytest
 from benchmarks import loading, work
 from benchmarks.comparisons import comparisons
@@ -59,7 +60,8 @@ def test_every_config_loads_and_peers_get_a_device_per_core():
         for contender in (comparison.ours, *comparison.rivals):
             if config := contender.arguments.get("config"):
                 resolve(config[0], config[1:])
-        assert comparison.rivals[0].module != "peers" or {rival.cpu_devices for rival in comparison.rivals} == {1, 2}
+        if comparison.rivals[0].module == "peers" and comparison.rivals[0].arguments.get("members") != 1:
+            assert {rival.cpu_devices for rival in comparison.rivals} == {1, 2}
     assert [rival.cpu_devices for rival in comparisons(6)["evorl-64"].rivals] == [1, 4]
 
 
@@ -86,3 +88,8 @@ def test_earlier_figures_are_not_overwritten(tmp_path, capsys):
 @pytest.mark.parametrize("log", [False, True])
 def test_both_sides_read_the_files_that_loading_writes(log):
     assert [loading.read(3000, log, plain).once() for plain in (False, True)] == [3000, 3000]
+
+
+def test_the_kit_brings_only_what_the_machine_lacks():
+    needed, present = {"jax": "0.11.2", "gymnax": "1.1.0", "numpy": "2.5.0"}, {"jax": "0.11.2", "numpy": "2.4.0"}
+    assert pack_kit.missing(needed, present) == ["gymnax==1.1.0"]

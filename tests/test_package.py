@@ -52,3 +52,15 @@ assert not [own for own in ours if isinstance(own, types.ModuleType) or hasattr(
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_core_needs_no_physics_engine_and_names_the_extra_that_has_one():
+    code = """
+import sys
+sys.modules.update(brax=None, mujoco=None)
+import evorl_ext, evorl_ext.runs.lifecycle, evorl_ext.benchmark.run
+evorl_ext.make_env("gymnax:Pendulum-v1")
+evorl_ext.make_env("brax:hopper")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr.strip().endswith("pip install '.[brax]'")

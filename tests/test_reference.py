@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import replay_reference
 
+from evorl_ext.benchmark.reference import error_of
+
 pytestmark = pytest.mark.usefixtures("optimised")
 
 RECORDS = sorted(replay_reference.RECORDS.glob("*.npz"))
@@ -39,9 +41,9 @@ def test_settings_are_read_from_the_record(tmp_path):
 
 
 def test_nan_matches_only_nan():
-    assert replay_reference.error_of([np.nan, 1.0], np.array([np.nan, 1.0])) == 0
-    assert replay_reference.error_of([np.nan, 1.0], np.array([1.0, 1.0])) == np.inf
-    assert replay_reference.error_of([1.0, 1.0], np.array([np.nan, 1.0])) == np.inf
+    assert error_of([np.nan, 1.0], np.array([np.nan, 1.0])) == 0
+    assert error_of([np.nan, 1.0], np.array([1.0, 1.0])) == np.inf
+    assert error_of([1.0, 1.0], np.array([np.nan, 1.0])) == np.inf
 
 
 def test_an_unreadable_record_fails(tmp_path):

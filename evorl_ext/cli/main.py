@@ -141,6 +141,27 @@ def presets(as_json: AsJson = False) -> None:
     print(json.dumps(described) if as_json else table)
 
 
+@app.command()
+def benchmark(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new file for the figures.")] = Path("benchmark.json"),
+    minutes: Annotated[float, typer.Option(min=0, help="Costs that would end after this are left out.")] = 7.5,
+) -> None:
+    """Check the maths on this machine, and measure what a population costs on it."""
+    from evorl_ext.storage.files import free_path
+
+    path = free_path(out)
+
+    import jax
+
+    from evorl_ext.benchmark import run, text
+
+    jax.config.update("jax_enable_compilation_cache", False)  # compiling is among the figures
+    figures = run.benchmark(path, minutes, PlainReporter())
+    print(f"{text.markdown(figures)}\n\nFigures: {path}")
+    if text.failures(figures):
+        raise typer.Exit(1)
+
+
 def main(argv: list[str] | None = None) -> None:
     """Exits with 0 when done, 2 on bad input, and 1 on anything else."""
     before = ON_COMMAND_LINE.set(True)

@@ -14,13 +14,13 @@ import numpy as np
 
 from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Env
-from evorl_ext.errors import InputError, suggest
+from evorl_ext.errors import InputError, import_extra, suggest
 from evorl_ext.spaces import Box
 from evorl_ext.trees import Tree
 
 # Importing brax prints that warp is missing, which would spoil JSON on standard output.
 with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-    from brax import envs, fluid
+    envs, fluid = import_extra("brax.envs", "brax"), import_extra("brax.fluid", "brax")
 
 # All of these take actions in [-1, 1]; those with other motor ranges rescale inside `step`.
 NAMES = (

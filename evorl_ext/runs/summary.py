@@ -2,7 +2,8 @@
 
 import platform
 from collections.abc import Iterator
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import jax
@@ -30,7 +31,6 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
     baselines = experiment.baselines
     if baselines is not None and experiment.simulator is not None:
         baselines = sure_baselines(config, experiment.simulator, baselines, test)
-    versions = {"evorl_ext": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
         "best_member": finalists.policies.best_member,
@@ -50,8 +50,16 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         "layout": population.layout,
         "devices": [f"{device.device_kind}:{device.id}" for device in population.mesh.devices.flat],
         "processes": len({device.process_index for device in population.mesh.devices.flat}),
-        "versions": versions | {name: version(name) for name in _LIBRARIES},
+        "versions": versions(),
     }
+
+
+def versions() -> dict[str, str]:
+    found = {"evorl_ext": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # the physics engines are extras
+            found[name] = version(name)
+    return found
 
 
 def sure_baselines(config: RunConfig, simulator: Simulator, baselines: Baselines, test: dict[str, Any]) -> Baselines:

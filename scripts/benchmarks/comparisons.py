@@ -91,6 +91,7 @@ def comparisons(cores: int) -> dict[str, Comparison]:
         plain = Contender(rival, "loading.read", given | {"plain": True})
         return Comparison(work, "rows/s", Contender("evorl-ext", "loading.read", given), [plain])
 
+    like_rejax = (sac, "agent.actor_period=1", "agent.learn_alpha=true", plain("actor", 2), plain("critic", 1))
     return {
         "evorl-64": Comparison(
             "PBT over SAC, 2x64, batch 128", updates, ours(sac), peer("EvoRL", width=64, batch=128), _PENDULUM
@@ -108,9 +109,15 @@ def comparisons(cores: int) -> dict[str, Comparison]:
         "rejax-equal": Comparison(
             "The same with Rejax's networks, which have no LayerNorm, and a learned temperature",
             updates,
-            ours(sac, "agent.actor_period=1", "agent.learn_alpha=true", plain("actor", 2), plain("critic", 1)),
+            ours(*like_rejax),
             peer("Rejax", ("vmap", "map"), width=64, batch=128),
             _PENDULUM,
+        ),
+        "rejax-one": Comparison(
+            "The same with one member",
+            updates,
+            ours(*like_rejax, "population.size=1"),
+            [Contender("Rejax", "peers.rejax", {"width": 64, "batch": 128, "layout": "vmap", "members": 1})],
         ),
         "rejax-ppo": Comparison(
             "PPO on CartPole, 2x64, 16 environments of 128 steps, 4 epochs of 8 minibatches",

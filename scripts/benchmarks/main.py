@@ -10,7 +10,6 @@ from typing import Any
 
 from benchmarks.comparisons import Comparison, comparisons
 from benchmarks.processes import PEERS, Worker, install_peers, machine
-from evorl_ext.population.devices import usable_cores
 
 _TRIALS = 2
 
@@ -90,6 +89,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--limit", type=float, default=180, help="seconds after which such a run is given up")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"), help="where to install the peers")
+    parser.add_argument("--installed", action="store_true", help="this Python has the peers, so install nothing")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="race our side as another checkout has it")
     options = parser.parse_args(argv)
     if options.repeats < 5:
@@ -97,20 +97,22 @@ def main(argv: list[str] | None = None) -> int:
     if options.out.exists() or not options.out.parent.is_dir():
         parser.error(f"--out: {options.out} exists already, or its folder does not")
 
-    about: dict[str, Any] = machine() | {"cores": usable_cores(), "peers": PEERS}
-    known = comparisons(about["cores"] if about["backend"] == "cpu" else 1)
+    about: dict[str, Any] = machine() | {"peers": PEERS}
+    known = comparisons(about["cores"] if about["platform"] == "cpu" else 1)
     chosen = {name: known[name] for name in options.only}
     if (checkout := options.against) is not None:
         if not (checkout / "scripts" / "benchmarks").is_dir():
             parser.error(f"--against: {checkout} is not a checkout of evorl-ext")
         chosen = {name: own.against(checkout) for name, own in chosen.items()}
     needed = {comparison.rivals[0].module for comparison in chosen.values()} & PEERS.keys()
+    if options.installed:
+        needed = set()
     pythons = {module: install_peers(options.peers.absolute() / module, PEERS[module]) for module in needed}
-    print("jax {jax} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)
+    print("jax {versions[jax]} on {device}, {cores} cores. Medians, with their ranges.".format(**about), flush=True)
     results = {}
     for name, comparison in chosen.items():
         workers = [
-            Worker(contender, pythons.get(contender.module, sys.executable), about["backend"] != "tpu", options.turn)
+            Worker(contender, pythons.get(contender.module, sys.executable), about["platform"] != "tpu", options.turn)
             for contender in (comparison.ours, *comparison.rivals)
         ]
         result = compare(workers[0], workers[1:], options.repeats)
@@ -121,7 +123,7 @@ def main(argv: list[str] | None = None) -> int:
         for worker in workers:
             worker.close()
         results[name] = {"work": comparison.work, "unit": comparison.unit} | result
-        options.out.write_text(json.dumps({"format_version": 1, **about, "comparisons": results}, indent=2) + "\n")
+        options.out.write_text(json.dumps({"format_version": 2, **about, "comparisons": results}, indent=2) + "\n")
         print(text(name, comparison, result), flush=True)
     print(f"\n{table(results)}")
     return 0

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 import evorl_ext
 from benchmarks.work import Work
+from evorl_ext.benchmark.costs import work_of
 from evorl_ext.build.experiment import Loaded
 from evorl_ext.config.groups import MAIN
 from evorl_ext.config.resolve import resolve
@@ -17,7 +18,6 @@ from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.lifecycle import build_experiment
 from evorl_ext.trees import Tree, select
-from evorl_ext.workflows.online import RolloutTrainer
 
 # For each form of `backend/`, what to replace so that its plain form runs.
 PLAIN: dict[str, tuple[str, Any]] = {
@@ -36,12 +36,9 @@ def rounds(config: list[str], flops: bool = False, without: str | None = None) -
     init = jax.jit(workflow.init)
     state = init(jax.random.key(0), inputs)
     step = jax.jit(workflow.step, donate_argnums=0).lower(state).compile()
-    if hasattr(workflow, "rollout"):
-        each = workflow.rollout.steps * workflow.rollout.lanes
-    elif isinstance(trainer := workflow.groups[0].trainer, RolloutTrainer):
-        each = trainer.cycles * trainer.num_envs * trainer.cycle_steps
-    else:
-        each = trainer.updates * (update_flops(state, trainer.batch_size) / 1e9 if flops else 1)
+    each: float = work_of(workflow)[0]
+    if flops:
+        each *= update_flops(state, workflow.groups[0].trainer.batch_size) / 1e9
 
     def one_round() -> float:
         nonlocal state

@@ -123,21 +123,21 @@ def _scored(agent: Any, episodes: int) -> Any:
     return agent.replace(eval_callback=callback)
 
 
-def _whole_runs(agent: Any, by_rounds: Any, layout: str, work: int) -> Work:
+def _whole_runs(agent: Any, by_rounds: Any, layout: str, work: int, members: int = MEMBERS) -> Work:
     """`by_rounds` is the agent whose runs are as long as our rounds. It learns by one after another."""
 
     def each(function: Callable[..., Any]) -> Callable[..., Any]:
         return _spread(jax.vmap(function) if layout == "vmap" else partial(jax.lax.map, function))
 
     def keys(seed: int) -> Any:
-        return _placed(jax.random.split(jax.random.PRNGKey(seed), MEMBERS))[0]
+        return _placed(jax.random.split(jax.random.PRNGKey(seed), members))[0]
 
     train, first = each(agent.train), keys(0)
     init, go_on = each(by_rounds.init_state), each(lambda state: by_rounds.train(train_state=state))
 
     def one_run() -> float:
         jax.block_until_ready(train(first))
-        return MEMBERS * work
+        return members * work
 
     def learn(state: Any) -> Iterator[Any]:
         while True:
@@ -167,7 +167,7 @@ def rejax_ppo(layout: str) -> Work:
     return _whole_runs(ppo, ppo, layout, steps)
 
 
-def rejax(width: int, batch: int, layout: str) -> Work:
+def rejax(width: int, batch: int, layout: str, members: int = MEMBERS) -> Work:
     """Whole runs, with no PBT. Its last evaluation has as many steps per update as our rounds have."""
     steps, random_steps = 4096, 128
     sac = _rejax().SAC.create(
@@ -182,7 +182,7 @@ def rejax(width: int, batch: int, layout: str) -> Work:
         skip_initial_evaluation=True,
     )
     by_rounds = _scored(sac, 16).replace(total_timesteps=512, eval_freq=512, buffer_size=2**16)
-    return _whole_runs(sac, by_rounds, layout, steps - random_steps)
+    return _whole_runs(sac, by_rounds, layout, steps - random_steps, members)
 
 
 def evosax() -> Work:

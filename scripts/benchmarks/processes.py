@@ -11,14 +11,16 @@ from typing import Any
 
 from benchmarks.comparisons import Contender
 
+REJAX = "rejax==0.1.3"
 # The packages of each module that runs in an environment of its own.
 PEERS = {
-    "peers": ("evorl-jax==0.1.1", "rejax==0.1.3", "evosax==0.3.2", "gymnax==1.1.0"),
+    "peers": ("evorl-jax==0.1.1", REJAX, "evosax==0.3.2", "gymnax==1.1.0"),
     "sb3": ("stable-baselines3==2.9.2", "gymnasium[mujoco]"),
 }
 _MACHINE = """
-import json, jax
-print(json.dumps({"jax": jax.__version__, "backend": jax.default_backend(), "device": jax.devices()[0].device_kind}))
+import json
+from evorl_ext.benchmark.run import machine
+print(json.dumps(machine()))
 """
 
 

@@ -93,16 +93,6 @@ def course_of(run: evorl_ext.Run) -> Result:
     return {"best_member": summary["best_member"], "kept_out": round(kept_out, 4), "curve": curve}
 
 
-def commit() -> str | None:
-    """Of the code that runs, with a + if that has changed since. None outside a checkout."""
-    git = ["git", "-C", str(Path(evorl_ext.__file__).parents[1])]
-    head = subprocess.run([*git, "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
-    if head.returncode:
-        return None
-    has_changed = subprocess.check_output([*git, "status", "--porcelain", "evorl_ext", "configs"])
-    return head.stdout.strip() + ("+" if has_changed else "")
-
-
 def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> Result:
     """By the command. With no `cache` nothing is compiled yet, and with one, a first start fills it."""
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,0 +1,1 @@
+"""What this machine does, as a file: `evorl-ext benchmark`."""
