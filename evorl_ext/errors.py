@@ -19,6 +19,14 @@ class SimulatorError(InputError):
     """A simulator on the host raised, hung, died, or gave what cannot be learned from."""
 
 
+class DoesNotFitError(InputError):
+    """A run needs more memory than there is. It would fit if its largest `part` were `share` of its size."""
+
+    def __init__(self, message: str, part: str = "", share: float = 0.0) -> None:
+        super().__init__(message)
+        self.part, self.share = part, share
+
+
 class DivergedError(RuntimeError):
     """Every member of a population went non-finite, so there is nobody left to copy."""
 

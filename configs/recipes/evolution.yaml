@@ -2,7 +2,7 @@
 auto:
   why: ["OpenES evolves an RNN, as the config asks for neuroevolution."]
   config:
-    population: {size: =1024 if accelerator else 128}
+    population: {size: =1024 * devices if accelerator else 128}
     agent: {name: rnn}
     evolution:
       strategy: open_es

@@ -11,12 +11,13 @@ from evorl_ext import plugins
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes, leaves, same_agent, schedules_to_stretch
-from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, stack
+from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, recipe_in, stack
 from evorl_ext.config.resolve import resolve
 from evorl_ext.config.run import RunConfig
 from evorl_ext.envs.host import closing_simulators
-from evorl_ext.errors import DivergedError, InputError, argument
+from evorl_ext.errors import DivergedError, DoesNotFitError, InputError, argument
 from evorl_ext.planning.plan import draft
+from evorl_ext.planning.shrink import smaller
 from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
 from evorl_ext.runs.derived import replay_config, with_inherited
@@ -26,6 +27,7 @@ from evorl_ext.storage.trust import opening, remember
 
 if TYPE_CHECKING:
     from evorl_ext.build.experiment import Experiment
+    from evorl_ext.runs.lifecycle import Caller
 
 
 PathLike = str | os.PathLike[str]
@@ -140,18 +142,38 @@ def train_with(
         config, notes = draft(source, overrides)
         folder = RunFolder.for_new_run(out, name if isinstance(source, Mapping) else Path(source).stem)
 
-        from evorl_ext.planning.measure import planned
         from evorl_ext.population.cluster import is_distributed
-        from evorl_ext.runs.lifecycle import Caller, start_run
+        from evorl_ext.runs.lifecycle import Caller
 
         if out is None and is_distributed():
             raise InputError(
                 f"{argument('out')} is needed with several processes, so that they agree on the run's folder."
             )
-        config, notes, loaded = planned(source, overrides, config, notes, reporter)
         with _reported(folder, reporter):
-            start_run(config, notes, folder, Caller(reporter, callback, signals, began), loaded)
+            _start_to_fit(source, overrides, config, notes, folder, Caller(reporter, callback, signals, began))
     return Run(folder.path)
+
+
+def _start_to_fit(
+    source: Source, overrides: Overrides, drafted: RunConfig, notes: list[str], folder: RunFolder, caller: "Caller"
+) -> None:
+    """Plans and runs. If a plan of `auto` turns out too large for the memory, it is made again, smaller."""
+    from evorl_ext.planning.measure import planned
+    from evorl_ext.population.cluster import is_distributed
+    from evorl_ext.runs.lifecycle import start_run
+
+    given = stack(source, overrides)[0]
+    while True:
+        config, said, loaded = planned(source, overrides, drafted, notes, caller.reporter)
+        try:
+            return start_run(config, said, folder, caller, loaded)
+        except DoesNotFitError as error:
+            can_plan = recipe_in(source) is not None and not is_distributed()  # processes may differ in their memory
+            if not (can_plan and (keys := smaller(config, given, error))):
+                raise
+        changed = ", ".join(f"{key}={value}" for key, value in keys.items())
+        caller.reporter.note(f"That plan does not fit in memory, so it is made again with {changed}.")
+        overrides = [*as_layers(overrides), keys]
 
 
 def _opening_its_start(

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from evorl_ext.benchmark.timing import seconds_per_call
+from evorl_ext.backend.timing import seconds_per_call
 from evorl_ext.build.experiment import Loaded
 from evorl_ext.config.resolve import resolve
 from evorl_ext.reporter import Reporter

@@ -10,8 +10,8 @@ import numpy as np
 
 from evorl_ext.backend import layers
 from evorl_ext.backend import mlp as tuned_mlp
+from evorl_ext.backend.timing import seconds_per_call
 from evorl_ext.benchmark.reference import TOLERANCE, error_of
-from evorl_ext.benchmark.timing import seconds_per_call
 from evorl_ext.networks.heads import spread
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.trunk import Convolution

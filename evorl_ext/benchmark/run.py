@@ -11,7 +11,7 @@ import jax
 
 from evorl_ext.api.training import train
 from evorl_ext.benchmark import costs, forms, reference
-from evorl_ext.errors import InputError
+from evorl_ext.errors import DoesNotFitError
 from evorl_ext.population.devices import request_cpu_devices, usable_cores
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.summary import versions
@@ -98,7 +98,7 @@ def add_costs(record: Record, deadline: float) -> None:
             else:
                 try:
                     figure = costs.cost(workload, members) | {"seconds": record.seconds - began}
-                except InputError as error:  # it does not fit in memory
+                except DoesNotFitError as error:
                     figure = {"skipped": str(error)}
             record.add("costs", name, {"members": members} | figure)
 

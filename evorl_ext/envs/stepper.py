@@ -35,8 +35,8 @@ class Stepper:
         self.physics_bytes = _bytes(self._state.simulator)
         # Choices go as floats too, so that `Env.step` alone decides what a fraction or a NaN becomes.
         self.action = jax.ShapeDtypeStruct(env.actions.shape, np.float32)
-        step = jax.make_jaxpr(env.step)(jax.random.key(0), self._state, self.action)
-        self._is_slow_to_compile = _operations(step.jaxpr) > _SLOW_TO_COMPILE
+        self.traced_step = jax.make_jaxpr(env.step)(jax.random.key(0), self._state, self.action)
+        self._is_slow_to_compile = _operations(self.traced_step.jaxpr) > _SLOW_TO_COMPILE
         self.lanes = 64 if self._is_slow_to_compile and on_cpu() else 256
 
     @functools.cached_property

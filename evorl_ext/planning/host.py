@@ -10,7 +10,6 @@ from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, tidy
 
 _FLOPS, _OVERHEAD = 110e9, 2e-4  # of an update on one core: its products' rate, and the seconds of all else
-_ACCELERATOR_SECONDS = 1e-3  # a guess at an update there, whatever its shape
 _STEP_OVERHEAD = 3e-5  # seconds, for choosing an action and passing it on
 _ATOMS = 51
 _SMALL_TASK = 12  # observed and chosen numbers, up to which narrow networks do as well
@@ -34,8 +33,8 @@ class _Shape(NamedTuple):
 
     def seconds(self, task: TaskFacts, hardware: Hardware) -> float:
         """Of an update. In passes over a batch, a critic costs five, and the actor two and a half."""
-        if hardware.accelerator:
-            return _ACCELERATOR_SECONDS * task.update_cost
+        if hardware.probes is not None:
+            return hardware.probes.update_seconds(1, self.batch_size) * task.update_cost
         inputs = task.obs_dim - task.image_size
         critic = self.width * (inputs + task.action_dim + self.width + _ATOMS * math.prod(task.options))
         actor = self.actor_width * (inputs + self.actor_width + 2 * task.action_dim)
@@ -51,7 +50,9 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
     step_seconds = task.step_seconds + _STEP_OVERHEAD
     places = 1
     if is_timed and budget.env_steps is None:  # half of the cores learn, and the others step
-        places = 4 if hardware.accelerator else next((n for n in (4, 2) if hardware.devices >= 2 * n), 1)
+        places = next((n for n in (4, 2) if hardware.devices >= 2 * n), 1)
+        if hardware.probes is not None:
+            places = min(hardware.places(budget, np.inf)[1], 4)
 
     # Steps are scarce if the budget, or the simulator's speed, leaves time for more than an update on each.
     most_steps = min(budget.env_steps or np.inf, seconds / step_seconds)

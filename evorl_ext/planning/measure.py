@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Loaded
 from evorl_ext.build.settle import settle
@@ -16,8 +17,10 @@ from evorl_ext.config.sections import StopConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.datasets.history import lag_of, with_history
+from evorl_ext.envs.base import Env
 from evorl_ext.errors import InputError
 from evorl_ext.planning.plan import plan
+from evorl_ext.planning.probing import measure_probes
 from evorl_ext.planning.sizes import Hardware, TaskFacts
 from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.reporter import Reporter, signs_of_life
@@ -34,7 +37,7 @@ def planned(
     if recipe_in(source) is None:
         return draft, notes, Loaded()
     request_cpu_devices(draft.population.devices or 1)
-    hardware = Hardware(jax.default_backend() != "cpu", draft.population.devices or jax.device_count())
+    hardware = Hardware(draft.population.devices or jax.device_count())
     dataset = None
     if isinstance(draft, PBTRunConfig):
         dataset = dataset_of(draft.data)
@@ -55,6 +58,11 @@ def planned(
         assert baselines.obs_std is not None
         task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
         task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.pays_to_survive)
+    if not on_cpu():
+        reporter.note("Timing updates and steps on this device ...")
+        with signs_of_life(reporter, "timing them"):
+            steps_in = env if isinstance(env, Env) and dataset is None else None
+            hardware = replace(hardware, probes=measure_probes(steps_in))
     config, notes = plan(source, overrides, task, hardware)
     if dataset is not None and isinstance(config, PBTRunConfig) and config.data.history > dataset.about.history:
         dataset = with_history(dataset, config.data.history)

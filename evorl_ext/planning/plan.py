@@ -14,6 +14,7 @@ from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
 from evorl_ext.planning.groups import with_groups
 from evorl_ext.planning.host import for_the_host
+from evorl_ext.planning.parallel import in_parallel, suits_parallel
 from evorl_ext.planning.recipe import Recipe, filled
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
 from evorl_ext.validation import validate
@@ -108,6 +109,8 @@ def _from_recipe(
     recipe = validate(Recipe, written, AUTO)
     if recipe.sizing == "host":
         numbers, sized = for_the_host(task, hardware, budget)
+    elif suits_parallel(recipe.sizing, hardware):
+        numbers, sized = in_parallel(recipe.sizing, task, hardware, budget)
     else:
         numbers, sized = sizes(recipe.sizing, task, hardware, budget)
     planned, reasons = filled(recipe, task, _facts(given, task, hardware) | numbers | {"reason": reason})
@@ -128,6 +131,7 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
         "has_simulator": task.simulator is not None,
         "on_host": task.simulator == "host",
         "accelerator": hardware.accelerator,
+        "devices": hardware.devices,
         "starts_from_a_run": bool(given.get("start_from")),
         # The user's, or those of the winner that it starts from.
         "has_widths": "hidden_sizes" in agent,

@@ -1,5 +1,6 @@
 """Sizes a recipe. All that it may know is measurements of the task, the hardware and the budget, and no name."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,14 +8,15 @@ import numpy as np
 
 from evorl_ext.config.run import IN_A_PLAYOFF, all_baseline_episodes
 from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.probes import Probes, powers_of_two
 
 DEFAULT_MINUTES = 5
-_UPDATES_A_MINUTE = 60_000  # of a core, roughly: it only sizes the rounds, and the run measures its own pace
-_UPDATE_SECONDS = 60 / _UPDATES_A_MINUTE
-_ACCELERATOR_CORES = 16  # what an accelerator is taken to be worth
+_UPDATE_SECONDS = 1e-3  # on a core, roughly: it only sizes the rounds, and the run measures its own pace
+_NEARLY_FREE, _WORTH_IT = 1.25, 3.0  # how much slower than one member a device's survivors may be, and all its members
+_UPDATES_EACH = 2500  # of the run's for each member, below which a larger population spreads them too thin
 
 _TURNS = 80  # members' rounds in a run, at the least
-_ROUND = (10, 5000)  # its fewest and most updates
+_SHORTEST_ROUND, _LONGEST_ROUND = 10, 5000  # in updates
 _OFFLINE_ROUND = 500
 # For each kind of simulator: the steps that cost as much as an update, and episodes in a round and in a test.
 _SIMULATORS = {"light": (400, 64, 500), "heavy": (25, 8, 64), "host": (8, 5, 30)}
@@ -69,15 +71,38 @@ class TaskFacts:
 
 @dataclass(frozen=True)
 class Hardware:
-    accelerator: bool = False
+    """Only accelerators are probed. A core's pace varies less, and timing it would delay every first run."""
+
     devices: int = 1
+    probes: Probes | None = None
+
+    @property
+    def accelerator(self) -> bool:
+        return self.probes is not None
 
     def updates_within(self, budget: BudgetConfig, cost: float = 1.0) -> float:
         """About how many the budget's updates and minutes allow."""
-        cores = self.devices * (_ACCELERATOR_CORES if self.accelerator else 1)
-        minutes = budget.minutes or (np.inf if budget.limits else DEFAULT_MINUTES)
-        working = max(minutes - 0.4, minutes / 4)  # compiling takes the rest
-        return min(budget.updates or np.inf, working * cores * _UPDATES_A_MINUTE / cost)
+        each = _UPDATE_SECONDS / self.devices
+        if self.probes is not None:
+            together = self.probes.members_within(_NEARLY_FREE)
+            each = self.probes.update_seconds(together) / together / self.devices
+        return min(budget.updates or np.inf, working_seconds(budget) / each / cost)
+
+    def places(self, budget: BudgetConfig, updates: float) -> tuple[int, int]:
+        """A race's members and survivors. Under a time limit, as many survive as cost no more time than one."""
+        is_timed = budget.minutes is not None or not budget.limits
+        if self.probes is None:
+            members = 16 if self.devices >= 8 else 8
+            return members, min(self.devices, members // 2) if is_timed else 1
+        on_each = min(self.probes.members_within(_WORTH_IT), updates / _UPDATES_EACH / self.devices)
+        members = self.devices * max(powers_of_two(1, on_each)[-1], math.ceil(8 / self.devices))
+        free = self.devices * self.probes.members_within(_NEARLY_FREE)
+        return members, min(free, max(members // 4, self.devices), members // 2) if is_timed else 1
+
+
+def working_seconds(budget: BudgetConfig) -> float:
+    minutes = budget.minutes or (np.inf if budget.limits else DEFAULT_MINUTES)
+    return 60 * max(minutes - 0.4, minutes / 4)  # compiling takes the rest
 
 
 def sizes(
@@ -89,24 +114,21 @@ def sizes(
     if sizing == "rollout":
         return _for_rollouts(task, hardware, budget)
     if sizing == "dataset":
-        return _for_a_race(task, hardware, budget, hardware.updates_within(budget, task.update_cost), offline=True), []
+        return for_a_race(task, hardware, budget, hardware.updates_within(budget, task.update_cost), offline=True), []
     return {}, []
 
 
-def _for_a_race(
-    task: TaskFacts, hardware: Hardware, budget: BudgetConfig, updates: float, offline: bool = False
+def for_a_race(
+    task: TaskFacts,
+    hardware: Hardware,
+    budget: BudgetConfig,
+    updates: float,
+    offline: bool = False,
+    longest_round: float = _LONGEST_ROUND,
 ) -> dict[str, Any]:
     """`updates` is about how many the whole run will make."""
-    members, survivors = 8, 1
-    if hardware.accelerator:
-        members = 32
-    elif hardware.devices >= 8:
-        members = 16
-    if budget.minutes is not None or not budget.limits:
-        # Under a time limit, a survivor for each device is free. An accelerator runs many for the price of one.
-        survivors = members // 4 if hardware.accelerator else min(hardware.devices, members // 2)
-
-    per_round = float(np.clip(updates / (_TURNS * members / 8), *_ROUND))
+    members, survivors = hardware.places(budget, updates)
+    per_round = float(np.clip(updates / (_TURNS * members / 8), _SHORTEST_ROUND, longest_round))
     if offline and task.simulator == "light":  # learning from fixed data often peaks early, and scoring is cheap
         per_round = min(per_round, _OFFLINE_ROUND)
     if task.simulator is None:  # an estimate costs as much as some hundreds of updates
@@ -142,7 +164,7 @@ def _for_replay(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tu
     ratio = float(2 ** np.floor(np.log2(np.clip(ratio, fewest, most))))
     cost = task.update_cost + ratio * task.step_seconds / _UPDATE_SECONDS
     for_training = steps * (1 - _SCORING_STEPS) if on_host else steps
-    numbers = _for_a_race(task, hardware, budget, min(hardware.updates_within(budget, cost), for_training / ratio))
+    numbers = for_a_race(task, hardware, budget, min(hardware.updates_within(budget, cost), for_training / ratio))
     reasons = _score_less(numbers, task, budget)
 
     num_envs = int(max(2 * ratio, 2))
@@ -161,11 +183,10 @@ def _for_replay(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tu
 def _for_rollouts(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tuple[dict[str, Any], list[str]]:
     steps = _steps_within(task, budget)
     epochs = 2 if task.image_size else 4
-    most_envs = 512 if hardware.accelerator and task.simulator != "host" else 32
-    num_envs = int(np.clip(2 ** np.floor(np.log2(steps / (_ROLLOUTS * _ROLLOUT_STEPS))), 4, most_envs))
+    num_envs = int(np.clip(2 ** np.floor(np.log2(steps / (_ROLLOUTS * _ROLLOUT_STEPS))), 4, 32))
     batch_size = max(_MINIBATCH * num_envs // 32, _ROLLOUT_STEPS)
     cost = task.update_cost + task.step_seconds / _UPDATE_SECONDS * batch_size / epochs
-    numbers = _for_a_race(
+    numbers = for_a_race(
         task, hardware, budget, min(hardware.updates_within(budget, cost), steps * epochs / batch_size)
     )
     reasons = _score_less(numbers, task, budget)

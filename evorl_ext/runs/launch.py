@@ -7,7 +7,7 @@ import jax
 from evorl_ext.build.experiment import Experiment
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.budget import free_memory
-from evorl_ext.errors import InputError
+from evorl_ext.errors import DoesNotFitError
 from evorl_ext.population.devices import device_memory
 from evorl_ext.population.layout import Spread
 from evorl_ext.runs.compiler import Compiler
@@ -85,9 +85,11 @@ class Launch:
                 part = max(sizes, key=sizes.__getitem__)
                 what, keys = _advice(self._experiment.config)[part]
                 mend = "Change population.devices, or resume on a larger machine" if self._resuming else f"Lower {keys}"
-                raise InputError(
+                raise DoesNotFitError(
                     f"This run needs about {needed / 2**30:,.1f} GiB on {where}, which has {free / 2**30:,.1f} GiB "
-                    f"free. The largest part is {what}, at {sizes[part] / 2**30:,.1f} GiB. {mend}."
+                    f"free. The largest part is {what}, at {sizes[part] / 2**30:,.1f} GiB. {mend}.",
+                    part,
+                    share=1 - (needed - free) / sizes[part],
                 )
 
 

@@ -7,7 +7,7 @@ import pytest
 from evorl_ext import version
 from evorl_ext.benchmark import costs, forms, reference, run, text
 from evorl_ext.cli.main import main
-from evorl_ext.errors import InputError
+from evorl_ext.errors import DoesNotFitError
 from evorl_ext.reporter import Reporter
 
 RACED = {"test_return": -150.0, "learned": True, "updates": 5, "env_steps": 5, "seconds": 9.0, "compile_seconds": 7.0}
@@ -50,7 +50,7 @@ def test_it_names_the_machine_and_leaves_out_what_would_end_too_late(made_up, tm
 
 def test_each_figure_is_saved_as_it_comes_and_one_that_does_not_fit_is_passed(made_up, tmp_path, monkeypatch):
     def cost(workload, members):
-        raise InputError("It needs 9 GiB.") if members == 1 else KeyboardInterrupt
+        raise DoesNotFitError("It needs 9 GiB.") if members == 1 else KeyboardInterrupt
 
     monkeypatch.setattr(costs, "cost", cost)
     with pytest.raises(KeyboardInterrupt):

@@ -9,6 +9,7 @@ import yaml
 from helpers import KEY, call, pendulum_file, read_lines
 from hypothesis import given
 from hypothesis import strategies as st
+from probes import MADE_UP_GPU
 from racers import Follow
 
 import evorl_ext
@@ -45,7 +46,7 @@ class Hidden(Follow):
     st.integers(1, 10**5),
     st.integers(1, 5000),
     st.sampled_from([{}, {"updates": 100}, {"updates": 10**9}, {"minutes": 0.5}, {"minutes": 3000}]),
-    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(True, 1)]),
+    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(1, MADE_UP_GPU), Hardware(8, MADE_UP_GPU)]),
     st.booleans(),
 )
 def test_any_task_gets_a_config_that_reads_back_the_same(source, horizon, obs_dim, budget, hardware, sparse):
@@ -314,7 +315,7 @@ RUNNER = TaskFacts(obs_dim=17, action_dim=6, horizon=1000, simulator="host", ste
     st.integers(1, 5000),
     st.sampled_from([1e-6, 1e-3, 1.0]),
     st.sampled_from([{}, {"updates": 100}, {"updates": 10**8}, {"minutes": 0.5}, {"env_steps": 50_000}]),
-    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(True, 1)]),
+    st.sampled_from([Hardware(), Hardware(devices=6), Hardware(1, MADE_UP_GPU), Hardware(8, MADE_UP_GPU)]),
     st.sampled_from([{}, {"sparse": True}, {"actions": "discrete", "options": (4,), "action_dim": 1}]),
 )
 def test_any_task_on_the_host_gets_a_challenge_that_reads_back_the_same(horizon, size, step, budget, hardware, facts):

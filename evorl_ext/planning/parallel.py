@@ -1,0 +1,140 @@
+"""Sizes SAC and PPO for an accelerator and a compiled simulator, where more environments are nearly free."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.probes import BATCH, Probes, powers_of_two
+from evorl_ext.planning.sizes import Hardware, TaskFacts, for_a_race, tidy, working_seconds
+
+_SLOWER_STEP = 2.0  # what more environments may cost, against a step of a few
+_SCORING = 4  # a round lasts up to so many episodes' steps, so that scoring it takes about a fifth of the time
+_STEPS_PER_UPDATE = 50  # about, for the purpose of sizing a population by a budget of steps
+_SHORTEST_EPISODE = 100  # steps, for sizing a round, as it also costs a visit to the host
+
+_MOST_SAC_ENVS, _UPDATES_PER_STEP = 1024, (2, 16)
+_LARGE_BATCH = 2048  # FlashSAC's, for GPU simulators
+_SLOWER_UPDATE = 2.0  # what the large batch may cost
+_ENVS_FOR_LARGE_BATCH = 256
+_FEWEST_EPISODES = 20  # that a survivor's environment plays, if fewer updates a step can bring that about
+_FEWEST_UPDATES = 200_000  # that a budget of steps should give, if fewer environments can bring that about
+_WARM_UP = 0.1  # of a budget of steps, at most
+_BUFFER_BYTES, _BUFFER_SHARE = 2**31, 0.25  # on a device: a larger one is slow to save. And of its memory
+
+_MOST_PPO_ENVS, _ROLLOUT_STEPS, _MINIBATCHES = 4096, 32, 8
+_FEWEST_ROLLOUTS = 100  # in the run, for each member
+_ROLLOUT_SHARE = 0.1  # of the memory, for all members' rollouts
+
+
+class _Run(NamedTuple):
+    """What both kinds of agent are sized from."""
+
+    task: TaskFacts
+    hardware: Hardware
+    budget: BudgetConfig
+    probes: Probes
+    members: int
+    survivors: int
+
+    @property
+    def on_a_device(self) -> int:
+        """Of the survivors, who take most of the time."""
+        return -(-self.survivors // self.hardware.devices)
+
+    def step_seconds(self, num_envs: int) -> float:
+        return self.probes.step_seconds(self.on_a_device * num_envs)
+
+    def update_seconds(self, batch_size: int) -> float:
+        return self.probes.update_seconds(self.on_a_device, batch_size) * self.task.update_cost
+
+    @property
+    def steps(self) -> float:
+        return self.budget.env_steps or np.inf
+
+    def updates(self, seconds_each: float, steps_each: float) -> float:
+        """In the whole run, if each comes with so many steps, and takes a survivor so long with them."""
+        by_the_clock = self.survivors * working_seconds(self.budget) / seconds_each
+        return min(self.budget.updates or np.inf, by_the_clock, self.steps / steps_each)
+
+    def race(self, updates: float, updates_per_step: float) -> dict[str, Any]:
+        longest = _SCORING * max(self.task.horizon, _SHORTEST_EPISODE) * updates_per_step
+        numbers = for_a_race(self.task, self.hardware, self.budget, updates, longest_round=longest)
+        return numbers | {"members": self.members, "survivors": self.survivors}
+
+
+def suits_parallel(sizing: str | None, hardware: Hardware) -> bool:
+    return sizing in ("replay", "rollout") and hardware.probes is not None and bool(hardware.probes.by_envs)
+
+
+def in_parallel(
+    sizing: str | None, task: TaskFacts, hardware: Hardware, budget: BudgetConfig
+) -> tuple[dict[str, Any], list[str]]:
+    """The numbers that a recipe's formulas can name, and reasons for them."""
+    assert hardware.probes is not None
+    updates = min(hardware.updates_within(budget, task.update_cost), (budget.env_steps or np.inf) / _STEPS_PER_UPDATE)
+    members, survivors = hardware.places(budget, updates)
+    run = _Run(task, hardware, budget, hardware.probes, members, survivors)
+    numbers = _for_replay(run) if sizing == "replay" else _for_rollouts(run)
+    envs, batch = numbers["num_envs"], numbers["batch_size"]
+    reason = (
+        f"Each member has {envs:,} environments and batches of {batch:,}. On this device a step then takes about "
+        f"{1e3 * run.step_seconds(envs):.2g} ms, and an update {1e3 * run.update_seconds(batch):.2g} ms."
+    )
+    return numbers, [reason]
+
+
+def _for_replay(run: _Run) -> dict[str, Any]:
+    """The most environments that are nearly free, and of which the buffer holds a round of the whole population."""
+    row_bytes = 4 * (2 * run.task.obs_dim + run.task.action_dim + 3)
+    room = min(_BUFFER_BYTES, _BUFFER_SHARE * run.probes.memory) * run.hardware.devices / row_bytes
+    affordable = max(_SLOWER_STEP * run.step_seconds(1), run.update_seconds(BATCH))
+    for num_envs in reversed(powers_of_two(2, _MOST_SAC_ENVS)):
+        numbers = _replay_with(run, num_envs)
+        steps = max(numbers["updates_per_round"] // numbers["updates_per_step"], numbers["random_steps"])
+        at_once = run.members * num_envs * steps
+        leaves_updates = run.steps / num_envs * numbers["updates_per_step"] >= _FEWEST_UPDATES
+        if run.step_seconds(num_envs) <= affordable and at_once <= room and leaves_updates:
+            break
+    in_all = at_once + numbers["updates"] * num_envs / numbers["updates_per_step"]
+    return numbers | {"buffer_size": run.members * max(int(min(room, in_all)) // run.members, num_envs * steps)}
+
+
+def _replay_with(run: _Run, num_envs: int) -> dict[str, Any]:
+    is_large_cheap = run.update_seconds(_LARGE_BATCH) <= _SLOWER_UPDATE * run.update_seconds(BATCH)
+    batch_size = _LARGE_BATCH if is_large_cheap and num_envs >= _ENVS_FOR_LARGE_BATCH else BATCH
+    step, update = run.step_seconds(num_envs), run.update_seconds(batch_size)
+    fewest, most = _UPDATES_PER_STEP
+    of_a_survivor = run.updates(2 * update, num_envs / fewest) / run.survivors
+    for_episodes = of_a_survivor / (_FEWEST_EPISODES * run.task.horizon)
+    # Learning gets up to as much time as stepping does.
+    per_step = powers_of_two(fewest, min(most, step / update, for_episodes))[-1]
+    numbers = run.race(run.updates(update + step / per_step, num_envs / per_step), per_step)
+    warm_up = _WARM_UP * run.steps / (run.members * num_envs)
+    return numbers | {
+        "updates_per_round": per_step * max(numbers["updates_per_round"] // per_step, 1),
+        "num_envs": num_envs,
+        "updates_per_step": per_step,
+        "batch_size": batch_size,
+        "random_steps": max(int(min(run.task.horizon, 1000 if run.task.sparse else 100, warm_up)), 1),
+    }
+
+
+def _for_rollouts(run: _Run) -> dict[str, Any]:
+    """The most environments that are nearly free, that fit, and that leave the budget enough rollouts."""
+    epochs = 2 if run.task.image_size else 4
+    per_rollout = epochs * _MINIBATCHES
+    each_bytes = 8 * run.task.obs_dim * _ROLLOUT_STEPS * run.members / run.hardware.devices
+    for num_envs in reversed(powers_of_two(16, _MOST_PPO_ENVS)):
+        batch_size = num_envs * _ROLLOUT_STEPS // _MINIBATCHES
+        seconds = _ROLLOUT_STEPS * run.step_seconds(num_envs) + per_rollout * run.update_seconds(batch_size)
+        is_cheap = run.step_seconds(num_envs) <= _SLOWER_STEP * run.step_seconds(1)
+        fits = num_envs * each_bytes <= _ROLLOUT_SHARE * run.probes.memory
+        updates = run.updates(seconds / per_rollout, steps_each=batch_size / epochs)
+        # A budget of updates gives as many rollouts with any number of environments.
+        wanted = min(_FEWEST_ROLLOUTS * per_rollout * run.members, run.budget.updates or np.inf)
+        if is_cheap and fits and updates >= wanted:
+            break
+    numbers = run.race(updates, per_rollout / _ROLLOUT_STEPS)
+    numbers["updates_per_round"] = per_rollout * tidy(numbers["updates_per_round"] / per_rollout)
+    return numbers | {"num_envs": num_envs, "rollout_steps": _ROLLOUT_STEPS, "batch_size": batch_size, "epochs": epochs}

@@ -1,0 +1,41 @@
+"""Makes a plan smaller when it does not fit in memory. What the user has set stays as it is."""
+
+from typing import Any
+
+from evorl_ext.config.changes import leaves
+from evorl_ext.config.run import PBTRunConfig, RunConfig
+from evorl_ext.errors import DoesNotFitError
+
+# For each part of the memory, the keys that shrink it, the least harmful first.
+_KEYS = {
+    "shared": ("online.buffer_size", "online.num_envs"),
+    "members": ("population.size",),
+    "work": ("online.num_envs", "agent.batch_size", "population.size"),
+}
+_LEAST = {"online.num_envs": 2, "agent.batch_size": 128, "population.size": 2}
+_MOST_HALVINGS = 4  # at once
+
+
+def smaller(config: RunConfig, given: dict[str, Any], error: DoesNotFitError) -> dict[str, int]:
+    """Keys to lay over the plan, or none if nothing can shrink. `given` holds the user's own."""
+    planned, users = dict(leaves(config.resolved())), dict(leaves(given))
+    halvings = 1
+    while 0 < error.share < 0.5**halvings and halvings < _MOST_HALVINGS:
+        halvings += 1
+    for key in _KEYS.get(error.part, ()):
+        if key in users or not isinstance(planned.get(key), int):
+            continue
+        value = max(planned[key] // 2**halvings, _least(config, key))
+        if value < planned[key]:
+            return {key: value}
+    return {}
+
+
+def _least(config: RunConfig, key: str) -> int:
+    if not isinstance(config, PBTRunConfig):
+        return _LEAST.get(key, 1)
+    if key == "online.buffer_size":  # a round of all members, or their random steps
+        return max(config.env_steps(config.population.size) - config.env_steps(0), config.random_steps())
+    if key == "population.size":
+        return max(_LEAST[key], config.race.survivors or 1)
+    return _LEAST[key]

@@ -1,0 +1,142 @@
+"""Plans that are sized from probes, and plans that shrink to fit."""
+
+from dataclasses import replace
+
+import jax
+import pytest
+from helpers import call
+from hypothesis import given
+from hypothesis import strategies as st
+from probes import MADE_UP_GPU, RECORDED_CPU
+
+import evorl_ext
+from evorl_ext.config.resolve import resolve
+from evorl_ext.errors import DoesNotFitError
+from evorl_ext.planning import measure, probing
+from evorl_ext.planning.plan import plan
+from evorl_ext.planning.shrink import smaller
+from evorl_ext.planning.sizes import Hardware, TaskFacts
+
+HOPPER = TaskFacts(obs_dim=11, action_dim=3, horizon=1000, simulator="heavy")
+AGENTS = pytest.mark.parametrize("agent", ["sac", "ppo"])
+BUDGETS = [{}, {"updates": 5000}, {"minutes": 0.5}, {"minutes": 600}, {"env_steps": 10**5}, {"env_steps": 10**9}]
+TINY = {"env": "gymnax:Pendulum-v1", "agent.hidden_sizes": [8], "budget.updates": 400, "fitness.test_episodes": 4}
+
+
+def config_for(agent, probes=MADE_UP_GPU, devices=1, task=HOPPER, more=()):
+    return plan("auto", [{"env": "brax:hopper", "agent.name": agent}, *more], task, Hardware(devices, probes))[0]
+
+
+def steps_in_a_round(config):
+    return config.env_steps(config.population.size) - config.env_steps(0)
+
+
+def test_probes_are_read_between_and_beyond_their_sizes():
+    assert MADE_UP_GPU.step_seconds(1) == 1e-3
+    assert MADE_UP_GPU.step_seconds(1056) == pytest.approx(1.1e-3)
+    assert MADE_UP_GPU.step_seconds(2 * 32768) == pytest.approx(8e-3)
+    assert MADE_UP_GPU.update_seconds(8, batch=2048) == pytest.approx(6e-4)
+    assert replace(MADE_UP_GPU, by_envs={1: 2.0, 4: 1.0}).step_seconds(4) == 2
+    assert (MADE_UP_GPU.members_within(1.25), RECORDED_CPU.members_within(1.25)) == (8, 1)
+
+
+@AGENTS
+def test_a_device_that_runs_many_for_the_price_of_one_gets_many(agent):
+    gpu, cpu = config_for(agent), config_for(agent, RECORDED_CPU)
+    assert (gpu.population.size, gpu.race.survivors) == (32, 8)
+    assert (cpu.population.size, cpu.race.survivors) == (8, 1)
+    assert gpu.race.survivors * gpu.online.num_envs >= 1024
+    assert cpu.agent.batch_size < 2048
+
+
+@AGENTS
+def test_eight_devices_do_eight_times_the_work_in_a_round_of_the_same_length(agent):
+    one, eight = config_for(agent), config_for(agent, devices=8)
+    assert (eight.population.size, eight.race.survivors) == (8 * one.population.size, 8 * one.race.survivors)
+    assert (eight.pbt.updates_per_round, eight.agent.batch_size) == (one.pbt.updates_per_round, one.agent.batch_size)
+    assert steps_in_a_round(eight) == 8 * steps_in_a_round(one)
+
+
+def test_sac_gets_the_large_batch_where_it_is_cheap_and_has_the_steps():
+    short = replace(HOPPER, horizon=100)
+    assert config_for("sac", task=short).agent.batch_size == 2048
+    dear = replace(MADE_UP_GPU, by_batch={256: 3e-4, 2048: 3.4e-4, 16384: 3e-3})
+    assert config_for("sac", dear, task=short).agent.batch_size == 256
+    scarce = config_for("sac", task=short, more=[{"budget.env_steps": 100_000}])
+    assert (scarce.agent.batch_size, scarce.online.num_envs) == (256, 2)
+
+
+@given(
+    st.sampled_from(["sac", "ppo"]),
+    st.integers(1, 5000),
+    st.integers(1, 500),
+    st.sampled_from(BUDGETS),
+    st.sampled_from([1, 3, 8]),
+    st.sampled_from([MADE_UP_GPU, replace(MADE_UP_GPU, memory=6 * 2**30), RECORDED_CPU]),
+)
+def test_any_plan_fills_its_devices_evenly_and_fits_its_buffer(agent, horizon, obs_dim, budget, devices, probes):
+    task = replace(HOPPER, horizon=horizon, obs_dim=obs_dim)
+    config = config_for(agent, probes, devices, task, [{"budget": budget}])
+    assert resolve(config.resolved())[0].resolved() == config.resolved()
+    assert config.population.size % devices == 0
+    assert config.env_steps(config.turns(config.rounds)) <= budget.get("env_steps", float("inf"))
+    if agent == "sac":
+        assert config.online.buffer_size >= steps_in_a_round(config)
+        assert config.online.buffer_size * 8 * obs_dim <= 0.5 * probes.memory * devices
+
+
+@pytest.fixture
+def probed(monkeypatch, tmp_path):
+    """A CPU is planned for as an accelerator is, with small probes. It gives the sizes that were timed."""
+    timed, real = [], probing._timed
+    monkeypatch.setattr(measure, "on_cpu", lambda: False)
+    small = {"MEMBERS": (1, 2), "BATCHES": (512,), "ENVS": (2, 8), "_SECONDS": 0, "_known": {}}
+    small |= {"_AGENT": replace(probing._AGENT, hidden_sizes=(4,)), "_cache_folder": lambda: tmp_path}
+    for name, value in (small | {"_timed": lambda probes: timed.append(list(probes)) or real(probes)}).items():
+        monkeypatch.setattr(probing, name, value)
+    return timed
+
+
+def test_a_run_is_sized_from_probes_that_are_taken_once(probed, tmp_path, capsys):
+    run = evorl_ext.train("auto", TINY | {"online.num_envs": 2, "agent.batch_size": 8}, tmp_path / "run")
+    assert "On this device a step then takes" in capsys.readouterr().err
+    assert run.summary["updates"] > 0
+    assert probed == [[1, 2], [512], [2, 8]]
+    pendulum = probing.measure_probes(evorl_ext.make_env("gymnax:Pendulum-v1"))
+    probing._known.clear()  # as in another process
+    assert probing.measure_probes(evorl_ext.make_env("gymnax:Pendulum-v1")).by_envs == pendulum.by_envs
+    probing.measure_probes(evorl_ext.make_env("gymnax:CartPole-v1"))
+    assert probed[3:] == [[2, 8]]
+
+
+@AGENTS
+@pytest.mark.parametrize("part", ["shared", "members", "work"])
+def test_shrinking_gives_valid_plans_and_comes_to_an_end(agent, part):
+    layers, error = [], DoesNotFitError("", part, share=0.2)
+    while keys := smaller(config_for(agent, more=layers), {}, error):
+        layers.append(keys)
+        assert len(layers) < 30
+    least, first = config_for(agent, more=layers), config_for(agent)
+    if part == "shared":
+        assert agent == "ppo" or least.online.buffer_size < first.online.buffer_size / 10
+    else:
+        assert least.population.size == first.race.survivors
+
+
+def test_shrinking_goes_as_far_as_is_needed_and_leaves_the_users_keys():
+    config, error = config_for("sac"), DoesNotFitError("", "members", share=0.3)
+    assert smaller(config, {}, error) == {"population.size": 8}
+    assert smaller(config, {}, DoesNotFitError("", "members", share=0.9)) == {"population.size": 16}
+    assert smaller(config, {"population": {"size": 32}}, error) == {}
+
+
+def test_a_plan_that_does_not_fit_shrinks_and_trains(tmp_path, capsys, monkeypatch):
+    free = 10 * 2**20 * jax.device_count()
+    monkeypatch.setattr("evorl_ext.runs.launch.free_memory", lambda: free)
+    words = [f"{key}={value}" for key, value in TINY.items()]
+    status, _, err = call(capsys, "train", "auto", *words, "online.buffer_size=1000000", "--out", tmp_path / "run")
+    assert (status, "Lower online.buffer_size" in err) == (2, True)
+    run = evorl_ext.train("auto", TINY, tmp_path / "run")
+    assert "made again with online.buffer_size=" in capsys.readouterr().err
+    assert run.config["online"]["buffer_size"] < 1_000_000
+    assert run.summary["updates"] > 0
