@@ -65,7 +65,7 @@ auto:
   starts:
     - {short_sight: =0.75 if begins_boldly else 0}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
-    - {restart_keeps: 0, discount: =discount(2 * lookahead)}
+    - {restart_keeps: 0, discount: =discount(2 * lookahead), sparse_damping: 0}
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
     - {discount: =discount(0.4 * lookahead), n_step: 1}
     - {peak_lr: =two_digits(1e-3 * rate), tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}
@@ -87,6 +87,12 @@ auto:
     - if: =begins_boldly
       why: ["A step pays for not falling, so member 0 looks a quarter as far at first, and learns to move."]
       config: {agent: {explore_share: 0.6}, race: {grace: 0.5}}
+
+    # A few such inputs may well be what matters, and do little harm.
+    - if: =sparse_inputs >= 8 and not images
+      why: ["{sparse_inputs} inputs are mostly 0, as contact forces are. They are damped, or they would drown the rest."]
+      config: {pbt: {space: {sparse_damping: {low: 0, high: 4}}}}
+      usual: {sparse_damping: 3}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

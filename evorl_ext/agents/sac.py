@@ -24,7 +24,7 @@ from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.heads import Backup, CategoricalHead, ScalarHead, shifted_rows
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Twins, Variables, WithStats, train_jointly
-from evorl_ext.networks.normalize import Moments, ReturnStats
+from evorl_ext.networks.normalize import Moments, ReturnStats, damped
 
 _OBS_MEMORY = 1000  # batches
 _INITIAL_LOG_ALPHA = math.log(0.01)
@@ -214,6 +214,9 @@ class SAC(StandardizingAgent):
         explore_share: float | None = hyperparam(
             None, "The share of `decay_steps` over which the four above fade; unset never.", gt=0
         )
+        sparse_damping: float = hyperparam(
+            0.0, "Quietens inputs that are mostly 0, such as contact forces; 3 suits those.", ge=0, skips_work=True
+        )
         peak_lr: float = hyperparam(3e-4, "The learning rate after warm-up.", gt=0)
         init_lr: float | None = hyperparam(None, "The first learning rate; unset is `peak_lr`.", ge=0)
         end_lr: float | None = hyperparam(None, "The last learning rate; unset is half of `peak_lr`.", ge=0)
@@ -351,7 +354,10 @@ class SAC(StandardizingAgent):
         """Step the actor and the temperature on every `actor_period`-th update, and then the critics."""
         batch = self.checked(batch, hyperparams)
         if state.obs_stats is not None:
-            stats = state.obs_stats.of_last(_OBS_MEMORY * len(batch.obs)).add_batch(batch.obs)
+            seen = Moments.of(batch.obs)
+            if not is_off(hyperparams.sparse_damping):
+                seen = damped(seen, batch.obs, hyperparams.sparse_damping)
+            stats = state.obs_stats.of_last(_OBS_MEMORY * len(batch.obs)).merge(seen)
             state = state._replace(obs_stats=stats)
             obs, next_obs = self.standardized(stats, batch.obs), self.standardized(stats, batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)

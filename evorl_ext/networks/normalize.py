@@ -22,6 +22,10 @@ class Moments(NamedTuple):
     def empty(cls, shape: tuple[int, ...] = ()) -> "Moments":
         return cls(jnp.zeros((), jnp.float32), jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
 
+    @classmethod
+    def of(cls, rows: jax.Array) -> "Moments":
+        return cls(jnp.float32(len(rows)), rows.mean(axis=0), rows.var(axis=0))
+
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both sets of samples together."""
         samples = self.samples + other.samples
@@ -50,7 +54,17 @@ class Moments(NamedTuple):
         return (value - self.mean) / jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
 
     def add_batch(self, values: jax.Array) -> "Moments":
-        return self.merge(Moments(jnp.float32(len(values)), values.mean(axis=0), values.var(axis=0)))
+        return self.merge(Moments.of(values))
+
+
+def damped(stats: Moments, rows: jax.Array, power: ArrayLike) -> Moments:
+    """The moments of `rows`, with each variance divided by a power of the share of rows in which that entry is not 0.
+
+    Standardising makes a spike of an entry that is seldom there, and many such spikes drown the other inputs.
+    With a power of 1 it is about 1 when it is there, and with 3 about that share. Other entries stay as they are.
+    """
+    share = jnp.maximum(jnp.mean(rows != 0, axis=0), 1 / len(rows))
+    return stats._replace(variance=stats.variance / share**power)
 
 
 def spread(stats: Moments, epsilon: float) -> jax.Array:

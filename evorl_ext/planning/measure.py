@@ -58,6 +58,7 @@ def planned(
         assert baselines.obs_std is not None
         task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
         task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.pays_to_survive)
+        task = replace(task, sparse_inputs=baselines.sparse_inputs)
     if not on_cpu():
         reporter.note("Timing updates and steps on this device ...")
         with signs_of_life(reporter, "timing them"):

@@ -30,6 +30,7 @@ _FACTS = (
     "reward_size",
     "terminates",
     "pays_to_survive",
+    "sparse_inputs",
 )
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.

@@ -64,6 +64,7 @@ class Baselines(NamedTuple):
     survival_reward: float | None = None  # what a step pays for not falling, where moving pays more
     terminates: bool = False  # whether some episode ended before the time limit
     idle_reward: float = 0.0  # of a first step with the middle of each action's range
+    sparse_inputs: int = 0  # observed amounts that random actions mostly leave at 0, as contact forces are
 
     @property
     def is_sparse(self) -> bool:
@@ -110,6 +111,7 @@ class _Played(NamedTuple):
     best_rewards: Any
     spread: Any  # of each observed entry, under random actions
     trace: Any  # the first steps' observations and actions, under random actions
+    sparse_inputs: int
 
 
 def mask_of(simulator: Simulator) -> Softmaxes | None:
@@ -191,6 +193,7 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         survival_reward=None if simulator.actions.counts else _survival_reward(played, simulator.max_steps),
         terminates=terminates,
         idle_reward=float(np.median(played.first_rewards[_IDLE])),
+        sparse_inputs=played.sparse_inputs,
     )
 
 
@@ -219,7 +222,7 @@ def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) ->
     size, shape = simulator.obs_dim, (len(policies.params[0]), count)
     returns, lengths, changes, firsts, lasts, bests = np.zeros((6, *shape))
     trace = np.zeros((traced_steps(size), count, size + action_dim(simulator.actions)), np.float32)
-    centre, squares = None, np.zeros(size)
+    centre, (squares, nonzero, fractions) = None, np.zeros((3, size))
     for at, moments, _ in play(simulator, policies, simulator.episode_keys(key, count)):
         for time, running, obs, action, outcome, _ in moments:
             reward = np.where(running, outcome.reward, 0)
@@ -230,8 +233,12 @@ def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) ->
             changes[at] += running & (reward != lasts[at])
             lasts[at], bests[at] = reward, np.where(running, np.maximum(bests[at], reward), bests[at])
             # A wave holds every behaviour, and the random one comes first.
-            centre = obs[0].mean(axis=0) if centre is None else centre
-            squares += np.square(obs[0, running[0]] - centre).sum(axis=0)
+            centre, seen = obs[0].mean(axis=0) if centre is None else centre, obs[0, running[0]]
+            squares += np.square(seen - centre).sum(axis=0)
+            nonzero += np.count_nonzero(seen, axis=0)
+            fractions += np.count_nonzero(seen != np.round(seen), axis=0)
             if time < len(trace):
                 trace[time, at[1]] = np.column_stack([obs[0], action[0].reshape(len(obs[0]), -1)])
-    return _Played(returns, lengths, changes, firsts, bests, np.sqrt(squares / lengths[0].sum()), trace)
+    steps = lengths[0].sum()
+    is_sparse = (nonzero < steps / 2) & (fractions > 0)  # a flag or a count is no amount
+    return _Played(returns, lengths, changes, firsts, bests, np.sqrt(squares / steps), trace, int(is_sparse.sum()))

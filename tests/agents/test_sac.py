@@ -247,3 +247,14 @@ def test_a_short_sight_grows_to_the_discounts_horizon(rig, step, horizon):
     batch = SimpleNamespace(reward=jnp.zeros(2), terminated=jnp.array([0, 1]), steps=2, next_obs=jnp.eye(2))
     backup = rig.agent.backup(rig.state._replace(step=jnp.int32(step)), batch, jnp.zeros(2), hyperparams)
     assert_allclose(backup.discount, [(1 - 1 / horizon) ** 2, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("power", "size"), [(0.0, 8.0), (1.0, 1.0), (3.0, 1 / 64)])
+def test_an_input_that_is_mostly_0_is_damped_and_the_others_are_not(power, size):
+    agent = SAC(3, 2, hidden_sizes=(4,), normalize_obs=True, obs_epsilon=1e-6)
+    hyperparams, batch = SAC.Hyperparams(sparse_damping=power), random_batch(64)
+    obs = jnp.asarray(batch.obs).at[:, 0].set(0).at[0, 0].set(500)
+    state, _ = jax.jit(agent.update)(KEY, agent.init(KEY, hyperparams), batch._replace(obs=obs), hyperparams)
+    seen = agent.policy(state).scaling.to_agent(obs)
+    assert_allclose(seen[0, 0], size, rtol=0.02)
+    assert_allclose(seen[:, 1:].std(axis=0), 1, rtol=1e-3)

@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import yaml
@@ -352,6 +354,24 @@ def test_member_0_begins_short_sighted_only_where_a_step_pays_for_not_falling():
     assert [start["short_sight"] for start in bold.pbt.starts[:2]] == [0.75, 0]
     assert bold.race.grace > usual.race.grace
     assert not any(start.get("short_sight") for start in usual.pbt.starts)
+
+
+class Touching(Follow):
+    """It observes a steady amount, two forces that come in a tenth of the steps, and a flag for each."""
+
+    def start(self, key):
+        touches = jax.random.uniform(key, (2,)) < 0.1
+        return 0.0, jnp.concatenate([jnp.array([0.5]), 3.5 * touches, touches])
+
+    def advance(self, key, place, action):
+        return place, self.start(key)[1], action[0], False
+
+
+def test_only_a_crowd_of_sparse_amounts_is_damped():
+    assert measure_baselines(evorl_ext.make_env(Touching), KEY).sparse_inputs == 2
+    few, many = (config_for(ONLINE, replace(RUNNER, sparse_inputs=count)).pbt.starts for count in (2, 20))
+    assert not any("sparse_damping" in start for start in few)
+    assert [start["sparse_damping"] for start in many[:3]] == [3, 3, 0]
 
 
 class Lucky(evorl_ext.HostEnv):
