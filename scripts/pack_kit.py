@@ -28,8 +28,9 @@ def resolved(*given: str | Path) -> dict[str, str]:
     return dict(pin.split("==") for pin in pins)
 
 
-def missing(needed: dict[str, str], present: dict[str, str]) -> list[str]:
+def missing(needed: dict[str, str]) -> list[str]:
     """What the machine has stays as it is, whatever its version: its JAX is matched to its driver."""
+    present = [line.partition("==")[0] for line in PRESENT.read_text().splitlines()]
     return [f"{name}=={version}" for name, version in needed.items() if name not in present]
 
 
@@ -38,8 +39,7 @@ def pack(kit: Path, peers: Path) -> None:
     pip, wheels = [sys.executable, "-m", "pip", "-qq"], kit / "wheels"
     platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in range(17, GLIBC + 1)]
     target = ["--only-binary=:all:", f"--python-version={PYTHON}", "--platform=manylinux2014_x86_64", *platforms]
-    lacking = missing(needed, resolved(PRESENT))
-    subprocess.run([*pip, "download", "--no-deps", *target, "--dest", wheels, *lacking], check=True)
+    subprocess.run([*pip, "download", "--no-deps", *target, "--dest", wheels, *missing(needed)], check=True)
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", wheels, ROOT], check=True)
     no_caches = shutil.ignore_patterns("__pycache__")
     shutil.copytree(ROOT / "scripts" / "benchmarks", kit / "scripts" / "benchmarks", ignore=no_caches)

@@ -91,5 +91,5 @@ def test_both_sides_read_the_files_that_loading_writes(log):
 
 
 def test_the_kit_brings_only_what_the_machine_lacks():
-    needed, present = {"jax": "0.11.2", "gymnax": "1.1.0", "numpy": "2.5.0"}, {"jax": "0.11.2", "numpy": "2.4.0"}
-    assert pack_kit.missing(needed, present) == ["gymnax==1.1.0"]
+    needed = {"jax": "0.11.2", "gymnax": "1.1.0", "typer": "0.30.0", "pydantic": "2.14.4"}
+    assert pack_kit.missing(needed) == ["gymnax==1.1.0", "pydantic==2.14.4"]

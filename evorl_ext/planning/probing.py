@@ -52,7 +52,7 @@ def measure_probes(env: Env | None) -> Probes:
         stepper = env.host_stepper
         counts = [count for count in ENVS if count == ENVS[0] or count * stepper.physics_bytes <= _STATES * memory]
         by_envs = _curve(_described(stepper.traced_step), {count: _steps(env, count) for count in counts})
-    return Probes(by_members, by_batch, by_envs, int(cluster.leaders(np.float32([memory]))[0]))
+    return Probes(by_members, by_batch, by_envs, int(cluster.leaders(np.array([memory], np.float32))[0]))
 
 
 def _updates(members: int, rows: int) -> Probe:
@@ -109,7 +109,7 @@ def _curve(what: str, probes: dict[int, Probe]) -> Curve:
         if path is not None:
             with suppress(OSError):
                 path.write_text(json.dumps(list(_known[name].values())))
-    agreed = cluster.leaders(np.float32(list(_known[name].values())))
+    agreed = cluster.leaders(np.array(list(_known[name].values()), np.float32))
     return dict(zip(probes, agreed.tolist(), strict=True))
 
 
