@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.processes import REJAX
 
 ROOT = Path(__file__).resolve().parents[1]
-PRESENT = ROOT / "scripts" / "kit" / "present.txt"
+PRESENT, UNUSED = ROOT / "scripts" / "kit" / "present.txt", ROOT / "scripts" / "kit" / "unused.txt"
 PYTHON, GLIBC = "3.12", 28
 MOST_BYTES = 64 * 2**20
 
@@ -35,7 +35,7 @@ def missing(needed: dict[str, str]) -> list[str]:
 
 
 def pack(kit: Path, peers: Path) -> None:
-    needed = resolved(ROOT / "pyproject.toml", "--extra", "brax", peers, PRESENT)
+    needed = resolved(ROOT / "pyproject.toml", "--extra", "brax", peers, PRESENT, "--override", UNUSED)
     pip, wheels = [sys.executable, "-m", "pip", "-qq"], kit / "wheels"
     platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in range(17, GLIBC + 1)]
     target = ["--only-binary=:all:", f"--python-version={PYTHON}", "--platform=manylinux2014_x86_64", *platforms]
