@@ -24,7 +24,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "SAC": Workload("pbt-sac-pendulum", ("pbt.updates_per_round=100", "fitness.episodes=8")),
+    "SAC": Workload(
+        "pbt-sac-pendulum", ("pbt.updates_per_round=100", "fitness.episodes=8", "online.buffer_size=500000")
+    ),
     "PPO": Workload("pbt-ppo-cartpole", ("pbt.updates_per_round=64", "fitness.episodes=8")),
     "ReBRAC": Workload(
         "pbt-rebrac-pendulum", ("pbt.updates_per_round=100", "fitness.episodes=8", "data.collect_episodes=20")

@@ -3,6 +3,7 @@ import subprocess
 
 import jax
 import pytest
+from helpers import built
 
 from evorl_ext import version
 from evorl_ext.benchmark import costs, forms, reference, run, text
@@ -79,6 +80,13 @@ def test_earlier_figures_are_kept(tmp_path, capsys):
 def test_each_tuned_form_agrees_with_its_plain_one(name, monkeypatch):
     monkeypatch.setattr(forms, "_SECONDS", 0)
     assert forms.compared(forms.FORMS[name](jax.random.key(0)))["error"] < 1e-5
+
+
+@pytest.mark.parametrize("workload", costs.WORKLOADS.values(), ids=costs.WORKLOADS)
+def test_each_workload_can_have_each_size(workload):
+    for members in (workload.fewest, max(costs.SIZES)):
+        experiment = built(workload.preset, [*workload.overrides, f"population.size={members}"])
+        assert experiment.workflow.population.size == members
 
 
 def test_a_cost_counts_the_work_of_all_members(monkeypatch):
