@@ -36,7 +36,8 @@ class HeldNoise(NamedTuple):
         """`stretch` multiplies each k."""
         noise_key, length_key = jax.random.split(key)
         weights = np.arange(1, longest + 1, dtype=np.float32) ** -2
-        cumulative = np.cumsum(weights / weights.sum())[:-1]
+        cumulative = np.cumsum(weights / weights.sum())
+        cumulative[-1] = 1  # no draw reaches it. Leaving it out could leave an empty array, which crashes jax 0.11.2
         draw = jax.random.uniform(length_key, self.steps_left.shape, jnp.float32)
         further_steps = jnp.sum(draw[:, None] >= cumulative, axis=1, dtype=jnp.int32)
         further_steps = (further_steps + 1) * jnp.asarray(stretch, jnp.int32) - 1

@@ -62,6 +62,8 @@ def test_a_sharded_step_lowers_with_no_trip_to_the_host(name, monkeypatch, fresh
         assert "dot_general" in text
         assert "f64" not in text
         assert "callback" not in text
+        # An empty constant that goes into `shard_map` crashes jax 0.11.2. brax keeps its own inside its step.
+        assert name == "brax" or "constant dense<> " not in text
         moves = {"ga": 0, "es": 0, "race": 3}.get(name, 1)  # a loop over each group's copies
         assert text.count("stablehlo.while") - len(COUNTED.findall(text)) == moves
         # brax sums forces by a scatter, and evosax ranks by one of integers.
