@@ -29,7 +29,6 @@ MEMBERS, BATCHES, ENVS = (1, 8, 64), (2048, 16384), (64, 2048, 32768)
 _AGENT = SAC(obs_dim=32, action_dim=8, hidden_sizes=(256, 256), num_bins=51)
 _REPEATS = 16  # inside a program, as a round has them
 _SECONDS = 0.2  # for timing each
-_STATES = 0.05  # of the memory, at most, for the states of the environments that are timed
 
 _known: dict[str, Curve] = {}
 
@@ -43,16 +42,17 @@ class Probe(NamedTuple):
 
 def measure_probes(env: Env | None) -> Probes:
     """Every process gets the leader's, so that all make the same plan."""
-    memory = device_memory(jax.local_devices()[0]) or int(free_memory())
     updates = f"an update of evorl-ext {__version__}"
     by_members = _curve(f"members in {updates}", {count: _updates(count, BATCH) for count in MEMBERS})
     by_batch = {BATCH: by_members[1]} | _curve(f"rows in {updates}", {rows: _updates(1, rows) for rows in BATCHES})
     by_envs: Curve = {}
     if env is not None:
-        stepper = env.host_stepper
-        counts = [count for count in ENVS if count == ENVS[0] or count * stepper.physics_bytes <= _STATES * memory]
-        by_envs = _curve(_described(stepper.traced_step), {count: _steps(env, count) for count in counts})
-    return Probes(by_members, by_batch, by_envs, int(cluster.leaders(np.array([memory], np.float32))[0]))
+        by_envs = _curve(_described(env.host_stepper.traced_step), {count: _steps(env, count) for count in ENVS})
+    return Probes(by_members, by_batch, by_envs, int(cluster.leaders(np.array([_memory()], np.float32))[0]))
+
+
+def _memory() -> int:
+    return device_memory(jax.local_devices()[0]) or int(free_memory())
 
 
 def _updates(members: int, rows: int) -> Probe:
@@ -110,7 +110,7 @@ def _curve(what: str, probes: dict[int, Probe]) -> Curve:
             with suppress(OSError):
                 path.write_text(json.dumps(list(_known[name].values())))
     agreed = cluster.leaders(np.array(list(_known[name].values()), np.float32))
-    return dict(zip(probes, agreed.tolist(), strict=True))
+    return {size: seconds for size, seconds in zip(probes, agreed.tolist(), strict=True) if np.isfinite(seconds)}
 
 
 def _cache_folder() -> epath.Path | None:
@@ -119,7 +119,7 @@ def _cache_folder() -> epath.Path | None:
 
 
 def _timed(probes: dict[int, Probe]) -> Curve:
-    """All compile side by side first, so that nothing is timed beside a compiler."""
+    """All compile side by side first, so that nothing is timed beside a compiler. A size that may not fit gets NaN."""
     key, programs = jax.random.key(0), dict[int, Any]()
     with ThreadPoolExecutor() as pool:
         for size, probe in probes.items():
@@ -128,5 +128,15 @@ def _timed(probes: dict[int, Probe]) -> Curve:
             programs[size] = [pool.submit(program.compile) for program in lowered]
     curve = {}
     for size, (start, work) in programs.items():
-        curve[size] = seconds_per_call(partial(work.result(), start.result()(key)), _SECONDS) / _REPEATS
+        if size > min(probes) and _bytes_of(work.result()) > _memory() / 2:
+            curve[size] = np.nan
+        else:
+            curve[size] = seconds_per_call(partial(work.result(), start.result()(key)), _SECONDS) / _REPEATS
     return curve
+
+
+def _bytes_of(program: Any) -> int:
+    analysis = program.memory_analysis()
+    if analysis is None:
+        return 0
+    return analysis.argument_size_in_bytes + analysis.output_size_in_bytes + analysis.temp_size_in_bytes

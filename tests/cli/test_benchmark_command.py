@@ -1,5 +1,6 @@
 import json
 import subprocess
+from pathlib import Path
 
 import jax
 import pytest
@@ -114,3 +115,11 @@ def test_the_commit_is_a_wheels_own_or_its_checkouts_and_never_that_of_a_project
     assert version.commit(installed) is None
     (installed / "COMMIT").write_text("1234abc")
     assert version.commit(installed) == "1234abc"
+
+
+def test_the_docs_have_the_tables_of_the_stored_figures():
+    docs = Path(__file__).parents[2] / "docs"
+    stored = sorted(docs.glob("figures/*.json"))
+    assert stored
+    for path in stored:
+        assert text.markdown(json.loads(path.read_text())) in (docs / "speed.md").read_text("utf-8")

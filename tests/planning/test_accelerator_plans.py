@@ -109,6 +109,12 @@ def test_a_run_is_sized_from_probes_that_are_taken_once(probed, tmp_path, capsys
     assert probed[3:] == [[2, 8]]
 
 
+def test_a_probe_that_may_not_fit_is_not_run(probed, monkeypatch):
+    monkeypatch.setattr(probing, "_memory", lambda: 10_000)
+    env = evorl_ext.make_env("gymnax:Pendulum-v1")
+    assert list(probing._curve("steps", {count: probing._steps(env, count) for count in (2, 1000)})) == [2]
+
+
 @AGENTS
 @pytest.mark.parametrize("part", ["shared", "members", "work"])
 def test_shrinking_gives_valid_plans_and_comes_to_an_end(agent, part):
