@@ -9,6 +9,7 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.agents import Agent, Portfolio
+from evorl_ext.buffers.replay import row_bytes
 from evorl_ext.build.agent import TypedHyperparams, check_ignored, untrained
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness
@@ -116,11 +117,11 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
 
 def _with_shards(config: PBTRunConfig, agent: Agent, devices: int, resuming: bool) -> PBTRunConfig:
     """A large shared buffer is split between the devices."""
-    online, row_bytes = config.online, 4 * (2 * agent.obs_dim + agent.action_dim + 3) - 6 * agent.pixels
+    online, each = config.online, row_bytes(agent.obs_dim, agent.action_dim, agent.pixels)
     if not any(group.experience == "replay" for group in config.all_groups.values()):
         return config
     can_split = online.buffer_shards is None and online.buffer == "shared" and not config.population.size % devices
-    if can_split and not resuming and online.buffer_size * row_bytes > _LARGE_BUFFER:
+    if can_split and not resuming and online.buffer_size * each > _LARGE_BUFFER:
         online = online.model_copy(update={"buffer_shards": devices})
     if (shards := online.buffer_shards or 1) > 1 and shards % devices:
         raise InputError(

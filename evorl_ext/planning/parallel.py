@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evorl_ext.buffers.replay import row_bytes
 from evorl_ext.config.sections import BudgetConfig
+from evorl_ext.planning.fixed import Sizes, rows_at_once
 from evorl_ext.planning.probes import BATCH, Probes, powers_of_two
 from evorl_ext.planning.sizes import Hardware, TaskFacts, for_a_race, tidy, working_seconds
 
 _SLOWER_STEP = 2.0  # what more environments may cost, against a step of a few
-_SCORING = 4  # a round lasts up to so many episodes' steps, so that scoring it takes about a fifth of the time
+_SCORING = 4  # a round lasts up to so many episodes' steps, beside which scoring one costs little
 _STEPS_PER_UPDATE = 50  # about, for the purpose of sizing a population by a budget of steps
 _SHORTEST_EPISODE = 100  # steps, for sizing a round, as it also costs a visit to the host
 
@@ -17,6 +19,7 @@ _MOST_SAC_ENVS, _UPDATES_PER_STEP = 1024, (2, 16)
 _LARGE_BATCH = 2048  # FlashSAC's, for GPU simulators
 _SLOWER_UPDATE = 2.0  # what the large batch may cost
 _ENVS_FOR_LARGE_BATCH = 256
+_FEW_ENVS = 16  # below which a round gets shorter instead
 _FEWEST_EPISODES = 20  # that a survivor's environment plays, if fewer updates a step can bring that about
 _FEWEST_UPDATES = 200_000  # that a budget of steps should give, if fewer environments can bring that about
 _WARM_UP = 0.1  # of a budget of steps, at most
@@ -36,11 +39,16 @@ class _Run(NamedTuple):
     probes: Probes
     members: int
     survivors: int
+    fixed: Sizes
 
     @property
     def on_a_device(self) -> int:
         """Of the survivors, who take most of the time."""
         return -(-self.survivors // self.hardware.devices)
+
+    def env_counts(self, least: int, most: int) -> list[int]:
+        """To try, from the largest."""
+        return [self.fixed["num_envs"]] if "num_envs" in self.fixed else powers_of_two(least, most)[::-1]
 
     def step_seconds(self, num_envs: int) -> float:
         return self.probes.step_seconds(self.on_a_device * num_envs)
@@ -68,13 +76,15 @@ def suits_parallel(sizing: str | None, hardware: Hardware) -> bool:
 
 
 def in_parallel(
-    sizing: str | None, task: TaskFacts, hardware: Hardware, budget: BudgetConfig
+    sizing: str | None, task: TaskFacts, hardware: Hardware, budget: BudgetConfig, fixed: Sizes
 ) -> tuple[dict[str, Any], list[str]]:
     """The numbers that a recipe's formulas can name, and reasons for them."""
     assert hardware.probes is not None
     updates = min(hardware.updates_within(budget, task.update_cost), (budget.env_steps or np.inf) / _STEPS_PER_UPDATE)
     members, survivors = hardware.places(budget, updates)
-    run = _Run(task, hardware, budget, hardware.probes, members, survivors)
+    members = fixed.get("members", members)
+    survivors = fixed.get("survivors", min(survivors, max(members // 2, 1)))
+    run = _Run(task, hardware, budget, hardware.probes, members, survivors, fixed)
     numbers = _for_replay(run) if sizing == "replay" else _for_rollouts(run)
     envs, batch = numbers["num_envs"], numbers["batch_size"]
     reason = (
@@ -85,30 +95,41 @@ def in_parallel(
 
 
 def _for_replay(run: _Run) -> dict[str, Any]:
-    """The most environments that are nearly free, and of which the buffer holds a round of the whole population."""
-    row_bytes = 4 * (2 * run.task.obs_dim + run.task.action_dim + 3)
-    room = min(_BUFFER_BYTES, _BUFFER_SHARE * run.probes.memory) * run.hardware.devices / row_bytes
+    """The most environments that are nearly free, and of which the buffer holds a round that lasts an episode."""
+    room = run.fixed.get("buffer_size", _buffer_room(run))
     affordable = max(_SLOWER_STEP * run.step_seconds(1), run.update_seconds(BATCH))
-    for num_envs in reversed(powers_of_two(2, _MOST_SAC_ENVS)):
+    for num_envs in run.env_counts(2, _MOST_SAC_ENVS):
         numbers = _replay_with(run, num_envs)
-        steps = max(numbers["updates_per_round"] // numbers["updates_per_step"], numbers["random_steps"])
-        at_once = run.members * num_envs * steps
-        leaves_updates = run.steps / num_envs * numbers["updates_per_step"] >= _FEWEST_UPDATES
-        if run.step_seconds(num_envs) <= affordable and at_once <= room and leaves_updates:
+        per_step, steps_that_fit = numbers["updates_per_step"], max(room // (run.members * num_envs), 1)
+        wanted = min(numbers["updates_per_round"] // per_step, run.task.horizon)
+        fits = steps_that_fit >= wanted or num_envs <= _FEW_ENVS
+        leaves_updates = run.steps / num_envs * per_step >= _FEWEST_UPDATES
+        if run.step_seconds(num_envs) <= affordable and fits and leaves_updates:
             break
-    in_all = at_once + numbers["updates"] * num_envs / numbers["updates_per_step"]
-    return numbers | {"buffer_size": run.members * max(int(min(room, in_all)) // run.members, num_envs * steps)}
+    numbers["updates_per_round"] = min(numbers["updates_per_round"], per_step * steps_that_fit)
+    numbers["random_steps"] = min(numbers["random_steps"], steps_that_fit)
+    in_all = rows_at_once(numbers) + numbers["updates"] * num_envs / per_step
+    return numbers | {"buffer_size": int(min(room, in_all)) // run.members * run.members}
+
+
+def _buffer_room(run: _Run) -> int:
+    """In rows. Only devices that share the members evenly can split a buffer."""
+    task, devices = run.task, run.hardware.devices
+    shards = devices if run.members % devices == 0 else 1
+    each = min(_BUFFER_BYTES, _BUFFER_SHARE * run.probes.memory)
+    return int(shards * each / row_bytes(task.obs_dim, task.action_dim, task.image_size))
 
 
 def _replay_with(run: _Run, num_envs: int) -> dict[str, Any]:
     is_large_cheap = run.update_seconds(_LARGE_BATCH) <= _SLOWER_UPDATE * run.update_seconds(BATCH)
     batch_size = _LARGE_BATCH if is_large_cheap and num_envs >= _ENVS_FOR_LARGE_BATCH else BATCH
+    batch_size = run.fixed.get("batch_size", batch_size)
     step, update = run.step_seconds(num_envs), run.update_seconds(batch_size)
     fewest, most = _UPDATES_PER_STEP
     of_a_survivor = run.updates(2 * update, num_envs / fewest) / run.survivors
     for_episodes = of_a_survivor / (_FEWEST_EPISODES * run.task.horizon)
     # Learning gets up to as much time as stepping does.
-    per_step = powers_of_two(fewest, min(most, step / update, for_episodes))[-1]
+    per_step = run.fixed.get("updates_per_step", powers_of_two(fewest, min(most, step / update, for_episodes))[-1])
     numbers = run.race(run.updates(update + step / per_step, num_envs / per_step), per_step)
     warm_up = _WARM_UP * run.steps / (run.members * num_envs)
     return numbers | {
@@ -123,10 +144,10 @@ def _replay_with(run: _Run, num_envs: int) -> dict[str, Any]:
 def _for_rollouts(run: _Run) -> dict[str, Any]:
     """The most environments that are nearly free, that fit, and that leave the budget enough rollouts."""
     epochs = 2 if run.task.image_size else 4
-    per_rollout = epochs * _MINIBATCHES
     each_bytes = 8 * run.task.obs_dim * _ROLLOUT_STEPS * run.members / run.hardware.devices
-    for num_envs in reversed(powers_of_two(16, _MOST_PPO_ENVS)):
-        batch_size = num_envs * _ROLLOUT_STEPS // _MINIBATCHES
+    for num_envs in run.env_counts(16, _MOST_PPO_ENVS):
+        batch_size = run.fixed.get("batch_size", num_envs * _ROLLOUT_STEPS // _MINIBATCHES)
+        per_rollout = epochs * max(num_envs * _ROLLOUT_STEPS // batch_size, 1)
         seconds = _ROLLOUT_STEPS * run.step_seconds(num_envs) + per_rollout * run.update_seconds(batch_size)
         is_cheap = run.step_seconds(num_envs) <= _SLOWER_STEP * run.step_seconds(1)
         fits = num_envs * each_bytes <= _ROLLOUT_SHARE * run.probes.memory

@@ -12,6 +12,7 @@ from evorl_ext.config.resolve import check_limits, resolve
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
+from evorl_ext.planning.fixed import fixed_sizes, with_room
 from evorl_ext.planning.groups import with_groups
 from evorl_ext.planning.host import for_the_host
 from evorl_ext.planning.parallel import in_parallel, suits_parallel
@@ -111,9 +112,11 @@ def _from_recipe(
     if recipe.sizing == "host":
         numbers, sized = for_the_host(task, hardware, budget)
     elif suits_parallel(recipe.sizing, hardware):
-        numbers, sized = in_parallel(recipe.sizing, task, hardware, budget)
+        numbers, sized = in_parallel(recipe.sizing, task, hardware, budget, fixed_sizes(given))
     else:
         numbers, sized = sizes(recipe.sizing, task, hardware, budget)
+    if recipe.sizing == "replay":
+        numbers = with_room(numbers, fixed_sizes(given))
     planned, reasons = filled(recipe, task, _facts(given, task, hardware) | numbers | {"reason": reason})
     who = reasons[:1]  # a recipe's first reason is for its agent
     if agent not in (None, "rnn", section_of(planned, "agent").get("name")):

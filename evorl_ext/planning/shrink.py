@@ -19,16 +19,14 @@ _MOST_HALVINGS = 4  # at once
 def smaller(config: RunConfig, given: dict[str, Any], error: DoesNotFitError) -> dict[str, int]:
     """Keys to lay over the plan, or none if nothing can shrink. `given` holds the user's own."""
     planned, users = dict(leaves(config.resolved())), dict(leaves(given))
+    least = {key: _least(config, key) for key in _KEYS.get(error.part, ()) if isinstance(planned.get(key), int)}
+    free = [key for key in least if key not in users and planned[key] > least[key]]
+    if error.part == "work":  # which of them it follows is not known
+        return {key: max(planned[key] // 2, least[key]) for key in free}
     halvings = 1
     while 0 < error.share < 0.5**halvings and halvings < _MOST_HALVINGS:
         halvings += 1
-    for key in _KEYS.get(error.part, ()):
-        if key in users or not isinstance(planned.get(key), int):
-            continue
-        value = max(planned[key] // 2**halvings, _least(config, key))
-        if value < planned[key]:
-            return {key: value}
-    return {}
+    return {key: max(planned[key] // 2**halvings, least[key]) for key in free[:1]}
 
 
 def _least(config: RunConfig, key: str) -> int:

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from probes import MADE_UP_GPU, RECORDED_CPU
 
 import evorl_ext
+from evorl_ext.buffers.replay import row_bytes
 from evorl_ext.config.resolve import resolve
 from evorl_ext.errors import DoesNotFitError
 from evorl_ext.planning import measure, probing
-from evorl_ext.planning.plan import plan
+from evorl_ext.planning.plan import draft, plan
 from evorl_ext.planning.shrink import smaller
 from evorl_ext.planning.sizes import Hardware, TaskFacts
 
 HOPPER = TaskFacts(obs_dim=11, action_dim=3, horizon=1000, simulator="heavy")
+GPU = Hardware(1, MADE_UP_GPU)
 AGENTS = pytest.mark.parametrize("agent", ["sac", "ppo"])
 BUDGETS = [{}, {"updates": 5000}, {"minutes": 0.5}, {"minutes": 600}, {"env_steps": 10**5}, {"env_steps": 10**9}]
 TINY = {"env": "gymnax:Pendulum-v1", "agent.hidden_sizes": [8], "budget.updates": 400, "fitness.test_episodes": 4}
@@ -64,6 +66,38 @@ def test_sac_gets_the_large_batch_where_it_is_cheap_and_has_the_steps():
     assert config_for("sac", dear, task=short).agent.batch_size == 256
     scarce = config_for("sac", task=short, more=[{"budget.env_steps": 100_000}])
     assert (scarce.agent.batch_size, scarce.online.num_envs) == (256, 2)
+
+
+@pytest.mark.parametrize("devices", [1, 8])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"online.num_envs": 1024},
+        {"online.updates_per_step": 1},
+        {"online.buffer_size": 1_000_000},
+        {"population.size": 64},
+        {"population.size": 20},
+        {"population.size": 8},
+    ],
+    ids=str,
+)
+def test_sacs_other_sizes_follow_those_that_the_user_sets(keys, devices):
+    draft("auto", {"env": "brax:hopper"} | keys)  # it knows no hardware, and must not refuse them
+    config = config_for("sac", devices=devices, more=[keys])
+    shards = devices if config.population.size % devices == 0 else 1
+    assert steps_in_a_round(config) <= config.online.buffer_size <= shards * 2**31 / row_bytes(11, 3, 0)
+    assert config.race.survivors < config.population.size
+    assert config.online.num_envs >= 2
+
+
+def test_ppos_batches_follow_the_users_environments():
+    config, notes = plan("auto", {"env": "brax:hopper", "agent.name": "ppo", "online.num_envs": 8}, HOPPER, GPU)
+    assert config.agent.batch_size == 8 * config.online.rollout_steps / 8
+    assert "has 8 environments" in notes[0]
+
+
+def test_wide_observations_shorten_a_round_and_keep_their_environments():
+    assert config_for("sac", task=replace(HOPPER, obs_dim=2000)).online.num_envs == 16
 
 
 @given(
@@ -121,12 +155,13 @@ def test_shrinking_gives_valid_plans_and_comes_to_an_end(agent, part):
     layers, error = [], DoesNotFitError("", part, share=0.2)
     while keys := smaller(config_for(agent, more=layers), {}, error):
         layers.append(keys)
+        plan("auto", [{"env": "brax:hopper", "agent.name": agent}, *layers], HOPPER, Hardware())  # as before probing
         assert len(layers) < 30
     least, first = config_for(agent, more=layers), config_for(agent)
     if part == "shared":
         assert agent == "ppo" or least.online.buffer_size < first.online.buffer_size / 10
     else:
-        assert least.population.size == first.race.survivors
+        assert (least.population.size, least.race.survivors) == (2, 1)
 
 
 def test_shrinking_goes_as_far_as_is_needed_and_leaves_the_users_keys():
