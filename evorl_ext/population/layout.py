@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
 from evorl_ext.population import moves
+from evorl_ext.population.sharding import shard_map
 from evorl_ext.trees import Tree, is_key, select, take
 
 AXIS = "population"
@@ -112,10 +113,7 @@ class Population:
 
         by_row = PartitionSpec(AXIS)
         of_shared = tuple(by_row if isinstance(part, Spread) else PartitionSpec() for part in shared)
-        # Without the check, a member's loops may start from constants, as they would alone.
-        return jax.shard_map(
-            on_device, mesh=self.mesh, in_specs=(by_row, by_row, of_shared), out_specs=by_row, check_vma=False
-        )(flags, members, shared)
+        return shard_map(on_device, self.mesh, (by_row, by_row, of_shared), by_row)(flags, members, shared)
 
     def narrowed(self, rows: np.ndarray) -> "Population":
         """With just enough `lanes` for those active `rows`. They come in powers of two, so that few are compiled."""
@@ -126,7 +124,7 @@ class Population:
     def on_each_device(self, function: Callable[..., T], *spread: Tree) -> T:
         """`function` of each device's own rows."""
         rows = PartitionSpec(AXIS)
-        return jax.shard_map(function, mesh=self.mesh, in_specs=rows, out_specs=rows, check_vma=False)(*spread)
+        return shard_map(function, self.mesh, rows, rows)(*spread)
 
     def take(self, tree: T, source: jax.Array, many: bool = False) -> T:
         """Each slot's `source` row, or for a scalar that row on every device. `many` says that half or more move."""
@@ -137,7 +135,7 @@ class Population:
         else:
             move, where = partial(moves.broadcast, axis=AXIS), PartitionSpec()
         given = PartitionSpec(AXIS), PartitionSpec()
-        return jax.shard_map(move, mesh=self.mesh, in_specs=given, out_specs=where, check_vma=False)(tree, source)
+        return shard_map(move, self.mesh, given, where)(tree, source)
 
     def seats(self) -> np.ndarray:
         """Rows in the order that members fill them: 0, 4, 2, 6, ... So any number is spread over the devices."""

@@ -229,6 +229,7 @@ def test_copies_keep_every_bit_whichever_devices_they_cross(form, monkeypatch):
     text = take.lower(rows, np.arange(12)).as_text()
     assert ("stablehlo.while" in text) == (form == "accelerator")  # on a CPU, a collective in a loop can deadlock
     assert ("all_gather" in text) == (form == "cpu")
+    assert not re.search(r"manual_computation[^\n]*x0x", text)  # an empty array there crashes jax 0.11.2
     for source in (np.arange(12), np.arange(12)[::-1], np.random.default_rng(0).integers(0, 12, 12), np.int32(7)):
         wanted = population.fetch(jax.tree.map(lambda own, source=source: own[source], rows))
         assert [own.tobytes() for own in population.fetch(take(rows, source))] == [own.tobytes() for own in wanted]
