@@ -15,11 +15,6 @@ from evorl_ext.trees import Tree, select, take
 REWARD, TERMINATED, LAST = -3, -2, -1
 
 
-def row_bytes(obs_dim: int, action_dim: int, pixels: int) -> int:
-    """A pixel takes one byte, and every other number four."""
-    return 4 * (2 * (obs_dim - pixels) + action_dim + 3) + 2 * pixels
-
-
 def empty_rows(shape: tuple[int, ...], obs_dim: int, action_dim: int, pixels: int = 0) -> Tree:
     rows = jnp.zeros((*shape, 2 * (obs_dim - pixels) + action_dim + 3), jnp.float32)
     return Packed(rows, jnp.zeros((*shape, 2 * pixels), jnp.uint8)) if pixels else rows

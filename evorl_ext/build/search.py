@@ -9,7 +9,7 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.agents import Agent, Portfolio
-from evorl_ext.buffers.replay import row_bytes
+from evorl_ext.buffers.size import row_bytes
 from evorl_ext.build.agent import TypedHyperparams, check_ignored, untrained
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness

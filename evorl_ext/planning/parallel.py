@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evorl_ext.buffers.replay import row_bytes
+from evorl_ext.buffers.size import row_bytes
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.fixed import Sizes, rows_at_once
 from evorl_ext.planning.probes import BATCH, Probes, powers_of_two

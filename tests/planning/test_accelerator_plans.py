@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from probes import MADE_UP_GPU, RECORDED_CPU
 
 import evorl_ext
-from evorl_ext.buffers.replay import row_bytes
+from evorl_ext.buffers.size import row_bytes
 from evorl_ext.config.resolve import resolve
 from evorl_ext.errors import DoesNotFitError
 from evorl_ext.planning import measure, probing
