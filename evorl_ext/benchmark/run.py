@@ -4,13 +4,13 @@ import json
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import cpuinfo
 import jax
 
 from evorl_ext.api.training import train
 from evorl_ext.benchmark import costs, forms, reference
+from evorl_ext.benchmark.text import Figures
 from evorl_ext.errors import DoesNotFitError
 from evorl_ext.population.devices import request_cpu_devices, usable_cores
 from evorl_ext.reporter import Reporter
@@ -21,8 +21,6 @@ from evorl_ext.version import commit
 FORMAT_VERSION = 1
 RACE = ("env=gymnax:Pendulum-v1", "budget.updates=5000")
 _MARGIN = 1.5  # times what a figure is expected to take, which must be left
-
-Figures = dict[str, Any]
 
 
 class Record:

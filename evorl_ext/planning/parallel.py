@@ -8,7 +8,7 @@ from evorl_ext.buffers.size import row_bytes
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.fixed import Sizes, rows_at_once
 from evorl_ext.planning.probes import BATCH, Probes, powers_of_two
-from evorl_ext.planning.sizes import Hardware, TaskFacts, for_a_race, tidy, working_seconds
+from evorl_ext.planning.sizes import Hardware, TaskFacts, epochs_for, for_a_race, random_steps, tidy, working_seconds
 
 _SLOWER_STEP = 2.0  # what more environments may cost, against a step of a few
 _SCORING = 4  # a round lasts up to so many episodes' steps, beside which scoring one costs little
@@ -22,7 +22,6 @@ _ENVS_FOR_LARGE_BATCH = 256
 _FEW_ENVS = 16  # below which a round gets shorter instead
 _FEWEST_EPISODES = 20  # that a survivor's environment plays, if fewer updates a step can bring that about
 _FEWEST_UPDATES = 200_000  # that a budget of steps should give, if fewer environments can bring that about
-_WARM_UP = 0.1  # of a budget of steps, at most
 _BUFFER_BYTES, _BUFFER_SHARE = 2**31, 0.25  # on a device: a larger one is slow to save. And of its memory
 
 _MOST_PPO_ENVS, _ROLLOUT_STEPS, _MINIBATCHES = 4096, 32, 8
@@ -131,19 +130,18 @@ def _replay_with(run: _Run, num_envs: int) -> dict[str, Any]:
     # Learning gets up to as much time as stepping does.
     per_step = run.fixed.get("updates_per_step", powers_of_two(fewest, min(most, step / update, for_episodes))[-1])
     numbers = run.race(run.updates(update + step / per_step, num_envs / per_step), per_step)
-    warm_up = _WARM_UP * run.steps / (run.members * num_envs)
     return numbers | {
         "updates_per_round": per_step * max(numbers["updates_per_round"] // per_step, 1),
         "num_envs": num_envs,
         "updates_per_step": per_step,
         "batch_size": batch_size,
-        "random_steps": max(int(min(run.task.horizon, 1000 if run.task.sparse else 100, warm_up)), 1),
+        "random_steps": random_steps(run.task, run.steps, run.members * num_envs),
     }
 
 
 def _for_rollouts(run: _Run) -> dict[str, Any]:
     """The most environments that are nearly free, that fit, and that leave the budget enough rollouts."""
-    epochs = 2 if run.task.image_size else 4
+    epochs = epochs_for(run.task)
     each_bytes = 8 * run.task.obs_dim * _ROLLOUT_STEPS * run.members / run.hardware.devices
     for num_envs in run.env_counts(16, _MOST_PPO_ENVS):
         batch_size = run.fixed.get("batch_size", num_envs * _ROLLOUT_STEPS // _MINIBATCHES)

@@ -169,11 +169,10 @@ def _for_replay(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tu
     reasons = _score_less(numbers, task, budget)
 
     num_envs = int(max(2 * ratio, 2))
-    warm_up = _steps_within(task, budget) * _WARM_UP / (numbers["members"] * num_envs)
     numbers |= {
         "num_envs": num_envs,
         "updates_per_step": int(num_envs / ratio),
-        "random_steps": max(int(min(task.horizon, 1000 if task.sparse else 100, warm_up)), 1),
+        "random_steps": random_steps(task, _steps_within(task, budget), numbers["members"] * num_envs),
         "buffer_size": max(tidy(min(_BUFFER, 2e8 / task.obs_dim)), numbers["members"] * num_envs * 2500),
     }
     if on_host:
@@ -183,7 +182,7 @@ def _for_replay(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tu
 
 def _for_rollouts(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> tuple[dict[str, Any], list[str]]:
     steps = _steps_within(task, budget)
-    epochs = 2 if task.image_size else 4
+    epochs = epochs_for(task)
     num_envs = int(np.clip(2 ** np.floor(np.log2(steps / (_ROLLOUTS * _ROLLOUT_STEPS))), 4, 32))
     batch_size = max(_MINIBATCH * num_envs // 32, _ROLLOUT_STEPS)
     cost = task.update_cost + task.step_seconds / _UPDATE_SECONDS * batch_size / epochs
@@ -196,6 +195,15 @@ def _for_rollouts(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> 
     numbers["updates_per_round"] = per_rollout * tidy(numbers["updates_per_round"] / per_rollout)
     numbers |= {"num_envs": num_envs, "rollout_steps": _ROLLOUT_STEPS, "batch_size": batch_size, "epochs": epochs}
     return numbers, reasons
+
+
+def random_steps(task: TaskFacts, steps: float, envs: int) -> int:
+    """Of each of the population's `envs`, in a run of so many `steps`."""
+    return max(int(min(task.horizon, 1000 if task.sparse else 100, steps * _WARM_UP / envs)), 1)
+
+
+def epochs_for(task: TaskFacts) -> int:
+    return 2 if task.image_size else 4
 
 
 def _score_less(numbers: dict[str, Any], task: TaskFacts, budget: BudgetConfig) -> list[str]:

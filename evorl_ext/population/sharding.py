@@ -1,4 +1,4 @@
-"""`shard_map` that takes empty arrays too, as MJX's states hold. One that goes in or out crashes jax 0.11.2."""
+"""`shard_map` that takes empty arrays too, as in MJX's states. One that reaches JAX's own can crash jax 0.11.2."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
