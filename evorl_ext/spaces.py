@@ -263,6 +263,23 @@ class ObsSpec:
         flags = [not (part.is_image or part.options or part.name == but) for part in self.parts]
         return np.repeat(flags, [part.size for part in self.parts])
 
+    def entries(self, names: Sequence[str]) -> np.ndarray:
+        """Which entries belong to the parts with those names."""
+        return np.repeat([part.name in names for part in self.parts], [part.size for part in self.parts])
+
+    def without(self, names: Sequence[str]) -> "ObsSpec":
+        return ObsSpec(tuple(part for part in self.parts if part.name not in names))
+
+    def padded(self, vector: Any, names: Sequence[str], xp: Any = np) -> Any:
+        """A vector that is `without` those parts, with zeros in their places."""
+        if not names:
+            return vector
+        places, pieces = self.without(names).places(), []
+        for part in self.parts:
+            is_given = part in places
+            pieces.append(vector[..., places[part]] if is_given else xp.zeros((*vector.shape[:-1], part.size), "f"))
+        return xp.concatenate(pieces, axis=-1)
+
     def as_numbers(self) -> "ObsSpec":
         """The same vector, with every part a plain list of numbers."""
         return ObsSpec(tuple(Part(part.name, (part.size,)) for part in self.parts))

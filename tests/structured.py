@@ -94,3 +94,16 @@ class Doors(Lamp):
     def advance(self, key, state, action):
         *rest, reward, _ = super().advance(key, state, action)
         return *rest, reward, reward < 1
+
+
+class Spy(evorl_ext.Env):
+    """It pays for the distance to a target, of which `seen` is a noisy reading. `secret` is the target itself."""
+
+    actions, max_steps = evorl_ext.Box(-1.0, 1.0), 4
+
+    def start(self, key):
+        target, noise = jax.random.uniform(key, (2, 1), minval=-1)
+        return target, {"secret": jnp.append(target, 1), "seen": target + 0.1 * noise, "zone": jnp.ones(3)}
+
+    def advance(self, key, target, action):
+        return *self.start(key), -jnp.abs(action - target)[0], False

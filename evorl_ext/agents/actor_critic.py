@@ -17,7 +17,7 @@ from evorl_ext.agents.base import Agent
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import Hyperparams, hyperparam
 from evorl_ext.agents.optim import Optimizer, Step
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Twins, Variables
 from evorl_ext.networks.normalize import Moments, Scaling, spread
@@ -54,10 +54,12 @@ class ActorAgent(Agent):
         "auto", "`auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount."
     )
     action_mask: str | None = setting(None, "The part of the observation that is above 0 for each legal action.")
+    privileged: tuple[str, ...] = setting((), "Parts of the observation that the critics read, and the actor does not.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.softmaxes  # making them checks `action_mask`
+        self._check_privileged()
         self.check_networks()
         self.optim.check()
 
@@ -90,14 +92,29 @@ class ActorAgent(Agent):
         if factor is not None and abs(factor) > 1 and not self.choices:
             raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
 
+    def _check_privileged(self) -> None:
+        names, one_array = self.seen.names, "It is one array: make it a dict."
+        for name in self.privileged:
+            if name not in names:
+                hint = suggest(name, names) if names else one_array
+                raise InputError(f"agent.privileged: the observation has no '{name}'. {hint}")
+        if self.action_mask in self.privileged:
+            raise InputError(f"agent.privileged: a policy needs its mask, '{self.action_mask}'. Leave that out.")
+        if self.privileged and not self.seen.without(self.privileged).parts:
+            raise InputError("agent.privileged names every part of the observation. Leave the actor at least one.")
+
     def default_actor(self) -> nn.Module:
         return MLP(self.hidden_sizes, self.outputs, dtype=self.compute_dtype)
 
-    def network_of(self, custom: Any, default: nn.Module, *inputs: int) -> Network:
+    def network_of(self, custom: Any, default: nn.Module, *inputs: int, unread: tuple[str, ...] = ()) -> Network:
         """The user's module `custom`, which is given the observation's vector as it is, or else `default`."""
-        encodes = custom is None and self.seen.needs_encoding
-        spec = self.seen if encodes else ObsSpec.vector(self.obs_dim)
-        trunk = Trunk(spec, self.hidden_state) if encodes or self.hidden_state else None
+        trunk = None
+        if custom is None and self.seen.needs_encoding:
+            trunk = Trunk(self.seen, self.hidden_state, unread)
+        elif unread:
+            trunk = Trunk(self.seen.as_numbers(), self.hidden_state, unread)
+        elif self.hidden_state:
+            trunk = Trunk(ObsSpec.vector(self.obs_dim), self.hidden_state)
         precision = None if self.precision == "default" else self.precision
         return Network(default if custom is None else custom, inputs, not self.differentiable, trunk, precision)
 
@@ -111,7 +128,7 @@ class ActorAgent(Agent):
 
     @cached_property
     def actor_net(self) -> Network:
-        return self.network_of(self.actor, self.default_actor(), self.obs_dim)
+        return self.network_of(self.actor, self.default_actor(), self.obs_dim, unread=self.privileged)
 
     @cached_property
     def optim(self) -> Optimizer:

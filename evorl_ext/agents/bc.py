@@ -55,6 +55,7 @@ class BC(ActorAgent):
         precision: `default`, `high` or `highest`, for the float32 products in training.
         encoder: `auto` convolves images and makes categories one-hot; `flat` reads every entry as an amount.
         action_mask: The part of the observation that is above 0 for each legal action.
+        privileged: Parts of the observation that the critics read, and the actor does not.
     """
 
     name = "bc"

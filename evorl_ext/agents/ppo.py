@@ -186,9 +186,10 @@ class PPO(StandardizingAgent):
 
     @cached_property
     def value_net(self) -> Network:
-        """It reads the same features as the actor's perceptron."""
+        """It reads the same features as the actor's perceptron, and then any privileged entries."""
         module = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype) if self.critic is None else self.critic
-        return Network(module, self.actor_net.body.inputs, tuned=not self.differentiable)
+        inputs = self.actor_net.body.inputs[0] + int(self.seen.entries(self.privileged).sum())
+        return Network(module, (inputs,), tuned=not self.differentiable)
 
     def check_networks(self) -> None:
         super().check_networks()
@@ -277,7 +278,10 @@ class PPO(StandardizingAgent):
         """The actor's outputs, V, and the memory. With `restart`, `obs` holds several steps."""
         actor, obs = {"params": params["actor"]}, self.standardized(stats, unpacked(obs))
         features, hidden = self.actor_net.features(actor, obs, hidden, restart)
-        value = self.value_net.apply({"params": params["critic"]}, features)[..., 0]
+        for_critic = features
+        if self.privileged:
+            for_critic = jnp.concatenate([features, obs[..., self.seen.entries(self.privileged)]], axis=-1)
+        value = self.value_net.apply({"params": params["critic"]}, for_critic)[..., 0]
         return self.actor_net.body.apply(actor, features), value, hidden
 
     def density(self, params: Tree, outputs: jax.Array, obs: Any, action: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -275,8 +275,8 @@ class SAC(StandardizingAgent):
             sizes = tuple(math.ceil(size / 2) for size in sizes)
         return self._built_in(self.actor_hidden_sizes or sizes, self.outputs if self.choices else 2 * self.action_dim)
 
-    def network_of(self, custom: Any, default: nn.Module, *inputs: int) -> Network:
-        network = super().network_of(custom, default, *inputs)
+    def network_of(self, custom: Any, default: nn.Module, *inputs: int, unread: tuple[str, ...] = ()) -> Network:
+        network = super().network_of(custom, default, *inputs, unread=unread)
         return replace(network, unit_weights=self.normalize_weights and custom is None)
 
     @cached_property

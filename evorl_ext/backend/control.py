@@ -4,6 +4,7 @@ There, each turn of a loop whose end depends on the data is a round trip to the 
 is lowered, so one that is exported from a CPU gets the right one too.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -40,7 +41,23 @@ def until_done(going: Callable[[T], jax.Array], step: Callable[[T], T], start: T
     def stretch(carry: T) -> T:
         return jax.lax.fori_loop(0, min(most, _STRETCH), lambda _, state: once(state), carry)
 
+    def unless_done(_: int, carry: T) -> T:
+        return jax.lax.cond(_in_any_lane(going(carry)), stretch, lambda same: same, carry)
+
     def fixed(start: T) -> T:
-        return stretch(start) if most <= _STRETCH else jax.lax.while_loop(going, stretch, start)
+        if most <= _STRETCH:
+            return stretch(start)
+        return jax.lax.fori_loop(0, math.ceil(most / _STRETCH), unless_done, start)
 
     return jax.lax.platform_dependent(start, cpu=lambda start: jax.lax.while_loop(going, once, start), default=fixed)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: jax.Array) -> jax.Array:
+    """Under `vmap` it is one flag for all lanes, so a `cond` on it still skips a branch."""
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _over_lanes(size: int, is_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any_lane(flags.any()), False

@@ -14,7 +14,7 @@ from evorl_ext.build.agent import TypedHyperparams, check_ignored, untrained
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness
 from evorl_ext.build.settle import settle
-from evorl_ext.build.simulator import build_simulator, check_first_masks, with_mask_of
+from evorl_ext.build.simulator import build_simulator, check_first_masks, with_mask_of, with_privileged_of
 from evorl_ext.build.start import Start
 from evorl_ext.build.task import Problem, build_problem
 from evorl_ext.config.budget import counting_steps
@@ -68,7 +68,7 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
         for section in config.all_groups.values():
             section.agent.NEEDS.require(section.agent.name, simulator.actions.kind)
         check_first_masks(simulator)
-        config = with_mask_of(config, simulator, reporter)
+        config = with_privileged_of(with_mask_of(config, simulator, reporter), simulator, reporter)
         if is_hosted:
             check_one_process(config)
             config = counting_steps(config, simulator.max_steps, on_host=True)
@@ -104,6 +104,7 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
         "same_episodes": config.pbt.winner == "playoff" or config.is_race,
         "shards": config.online.buffer_shards or 1,
         "schedules": bool(config.pbt.schedule or config.run_length),
+        "later_sizes": tuple(size for size, _ in config.rungs(1)[1:]),
     }
     workflow = Search(tuple(groups), population, **options)
     if is_hosted and simulator is not None:

@@ -9,9 +9,12 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.config.run import PBTRunConfig, RunConfig, baseline_episodes
+from evorl_ext.envs.base import Env
 from evorl_ext.envs.host import HostEnv, WorkerOptions
 from evorl_ext.envs.make import make_simulator
+from evorl_ext.envs.on_host import OnHost
 from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.wrappers import HiddenObs
 from evorl_ext.errors import InputError, argument
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, choices_of
@@ -38,7 +41,7 @@ def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
     options, (mask, finds_mask) = config.env_options, _mask_wanted(config)
     shape = options.max_steps, options.backend, options.hide_obs
     if not (options.kwargs or config.env.startswith((plugins.PREFIX, "gymnasium:", "dm_control:"))):
-        return _from_a_library(config.env, shape, mask, finds_mask)
+        return _as_it_is_used(config, _from_a_library(config.env, shape, mask, finds_mask))
     obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
     simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys)
     if isinstance(simulator, HostEnv):
@@ -51,7 +54,25 @@ def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
         count = options.workers if simulator.is_trained_in else options.workers or 0
         cores = min(usable_cores(), _MOST_WORKERS)
         simulator.worker_options = WorkerOptions(count, cores, options.timeout, (reporter or Reporter()).note)
-    return simulator
+    return _as_it_is_used(config, simulator)
+
+
+def _as_it_is_used(config: RunConfig, simulator: Simulator) -> Simulator:
+    """An agent that cannot keep privileged parts from its policy is not shown them."""
+    if not isinstance(simulator, Env):
+        return simulator
+    agents = [group.agent for group in config.all_groups.values()] if isinstance(config, PBTRunConfig) else [None]
+    if simulator.privileged and not all(hasattr(agent, "privileged") for agent in agents):
+        simulator = HiddenObs(simulator, np.flatnonzero(simulator.obs_spec.entries(simulator.privileged)).tolist())
+    return OnHost(simulator) if config.env_options.on_host else simulator
+
+
+def with_privileged_of(config: PBTRunConfig, simulator: Simulator, reporter: Reporter) -> PBTRunConfig:
+    """With the simulator's own privileged parts, unless the config names any, or none."""
+    if not simulator.privileged or any("privileged" in g.agent.model_fields_set for g in config.all_groups.values()):
+        return config
+    reporter.note(f"Only the critics read {' and '.join(simulator.privileged)}, so the policy does not need that.")
+    return config.with_agents(privileged=simulator.privileged)
 
 
 def _mask_wanted(config: RunConfig) -> tuple[str | None, bool]:

@@ -12,7 +12,7 @@ from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import INT32_MAX
 from evorl_ext.validation import validate
 
-_MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
+MOST_FOR_PB2 = 128  # its cost grows with the cube of what it remembers
 _TO_ACT = "or set online.fine_tune=true."
 
 Agents = Sequence[AgentConfig]
@@ -136,10 +136,8 @@ def _check_search(config: PBTRunConfig) -> None:
             "pbt.scheduler takes the place of a race, a grid and pbt.explore=pb2. "
             "Unset those, as with race.survivors=null."
         )
-    if pbt.explore == "pb2" and not 2 <= config.population.size <= _MOST_FOR_PB2:
-        raise InputError(
-            f"pbt.explore=pb2 is for 2 to {_MOST_FOR_PB2} members. Change population.size, or use perturb."
-        )
+    if pbt.explore == "pb2" and not 2 <= config.population.size <= MOST_FOR_PB2:
+        raise InputError(f"pbt.explore=pb2 is for 2 to {MOST_FOR_PB2} members. Change population.size, or use perturb.")
     if config.is_race and (pbt.explore == "pb2" or config.grid.active or method == "none"):
         raise InputError(
             "race.survivors: a race needs a fitness, and goes with no grid and no pbt.explore=pb2. "

@@ -14,7 +14,7 @@ from evorl_ext.validation import validate
 
 MAIN = "main"  # the name of a run's only group
 MAY_DIFFER = ("num_envs", "rollout_steps", "updates_per_step")  # keys of `online` that a group can set
-_ALIKE = ("encoder", "action_mask")  # settings that shape what all groups see of a task
+_ALIKE = ("encoder", "action_mask", "privileged")  # settings that shape what all groups see of a task
 
 
 class GroupConfig(Section):

@@ -22,8 +22,10 @@ class EnvOptions(Section):
     )
     hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
     kwargs: dict[str, Any] = Field(
-        {}, description="Fields of gymnax's `EnvParams`, or arguments for another library or your own class."
+        {},
+        description="Fields of gymnax's `EnvParams` or of Playground's config, or a constructor's arguments.",
     )
+    on_host: bool = Field(False, description="Step a simulator that is written in JAX between compiled calls.")
     workers: int | None = Field(
         None, ge=0, le=1024, description="Processes that step Gymnasium; 0 is none, and unset goes by a step's time."
     )

@@ -26,6 +26,19 @@ def closing_simulators() -> Iterator[None]:
         yield
 
 
+def seeded_episodes(key: Any, count: int, at_once: int) -> EpisodeKeys:
+    """For a simulator that draws its own random numbers from a seed."""
+    import jax
+
+    seeds, policy_keys = [], []
+    for start in range(0, count, at_once):
+        size = min(at_once, count - start)
+        seed_key, policy_key = jax.random.split(jax.random.fold_in(key, start))
+        seeds.append(jax.random.randint(seed_key, (size,), 0, 2**31 - 1))
+        policy_keys.append(jax.random.split(policy_key, size))
+    return EpisodeKeys(np.concatenate(seeds), jax.numpy.concatenate(policy_keys), None)
+
+
 class WorkerOptions(NamedTuple):
     count: int | None = 0  # type: ignore[assignment]  # None is one for a quick simulator, else one for each core
     cores: int = 1
@@ -44,7 +57,6 @@ class HostEnv(Simulator):
     most_at_once = 32  # a MuJoCo model can take tens of megabytes
 
     name = "the simulator"
-    is_trained_in = False
     worker_options = WorkerOptions()
     _visible: np.ndarray | None = None  # the entries of an observation that are not hidden
 
@@ -141,15 +153,7 @@ class HostEnv(Simulator):
         return _HostEnvs(self, first, restarts, name)
 
     def episode_keys(self, key: Any, count: int) -> EpisodeKeys:
-        import jax
-
-        seeds, policy_keys = [], []
-        for start in range(0, count, self.most_at_once):
-            size = min(self.most_at_once, count - start)
-            seed_key, policy_key = jax.random.split(jax.random.fold_in(key, start))
-            seeds.append(jax.random.randint(seed_key, (size,), 0, 2**31 - 1))
-            policy_keys.append(jax.random.split(policy_key, size))
-        return EpisodeKeys(np.concatenate(seeds), jax.numpy.concatenate(policy_keys), None)
+        return seeded_episodes(key, count, self.most_at_once)
 
     @functools.cached_property
     def measured_step_seconds(self) -> float:  # type: ignore[override]

@@ -116,11 +116,9 @@ def _from_a_jax_library(
 
         return GymnaxEnv(task, max_steps, kwargs)
     assert family == "playground"
-    if kwargs:
-        raise InputError("env_options.kwargs: Playground's tasks take none.")
     from evorl_ext.envs.playground import PlaygroundEnv
 
-    return PlaygroundEnv(task, max_steps)
+    return PlaygroundEnv(task, max_steps, kwargs)
 
 
 def _users_simulator(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Simulator:

@@ -62,7 +62,9 @@ class Simulator(ABC):
     backend: str | None = None
     mask_name: str | None = None  # set by a run, for the part of the observation that flags the legal actions
     obs_keys: tuple[str, ...] | None = None  # the entries of a dict observation that a policy reads
+    privileged: tuple[str, ...] = ()  # parts of the observation that a deployed policy would not have
     gymnasium_spec: Any = None
+    is_trained_in = False  # set by a run whose members gather steps on the host
     measured_step_seconds: float = 0.0  # of one that is not part of a program
 
     @property

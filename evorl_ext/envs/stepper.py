@@ -3,6 +3,7 @@
 XLA cannot link programs, so each program that holds a physics engine compiles it again, for ten seconds or more.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -30,14 +31,22 @@ class Stepper:
     """The programs of one `Env`. Each call takes `lanes` environments."""
 
     def __init__(self, env: Any) -> None:
+        self._sharding: Any = None  # JAX's default
         self.env, self._state = env, jax.eval_shape(env.reset, jax.random.key(0))
         self.leaves: Leaves = jax.eval_shape(_leaves, self._state)  # one environment's, as shapes
         self.physics_bytes = _bytes(self._state.simulator)
         # Choices go as floats too, so that `Env.step` alone decides what a fraction or a NaN becomes.
         self.action = jax.ShapeDtypeStruct(env.actions.shape, np.float32)
         self.traced_step = jax.make_jaxpr(env.step)(jax.random.key(0), self._state, self.action)
-        self._is_slow_to_compile = _operations(self.traced_step.jaxpr) > _SLOW_TO_COMPILE
-        self.lanes = 64 if self._is_slow_to_compile and on_cpu() else 256
+        self.is_slow_to_compile = _operations(self.traced_step.jaxpr) > _SLOW_TO_COMPILE
+        self.lanes = 64 if self.is_slow_to_compile and on_cpu() else 256
+
+    def narrowed(self, lanes: int, device: Any) -> "Stepper":
+        """With programs of its own."""
+        narrow = copy.copy(self)
+        narrow.lanes, narrow._sharding = lanes, jax.sharding.SingleDeviceSharding(device)
+        vars(narrow).pop("programs", None)
+        return narrow
 
     @functools.cached_property
     def has_costly_reset(self) -> bool:
@@ -46,7 +55,7 @@ class Stepper:
     def saves_time(self, envs: int, steps: int) -> bool:
         """Not for a task that compiles quickly, nor on an accelerator, where each call is a round trip."""
         is_little = envs * _bytes(self.leaves) <= _MOST_BYTES and math.ceil(envs / self.lanes) * steps <= _MOST_CALLS
-        return self._is_slow_to_compile and on_cpu() and is_little
+        return self.is_slow_to_compile and on_cpu() and is_little
 
     def state(self, leaves: Leaves) -> Tree:
         """The `EnvState` with those leaves."""
@@ -75,7 +84,11 @@ class Stepper:
 
     def _lowered(self, function: Callable[..., Any], last: jax.ShapeDtypeStruct) -> jax.stages.Lowered:
         one = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0))), self.leaves, last
-        lanes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((self.lanes, *leaf.shape), leaf.dtype), one)
+
+        def for_each_lane(leaf: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self.lanes, *leaf.shape), leaf.dtype, sharding=self._sharding)
+
+        lanes = jax.tree.map(for_each_lane, one)
         return jax.jit(jax.vmap(function), compiler_options=quick_to_compile()).lower(*lanes)
 
 

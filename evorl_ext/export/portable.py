@@ -39,15 +39,17 @@ def _row(width: int) -> jax.ShapeDtypeStruct:
 
 
 def portable(policy: Any) -> Portable:
-    """It has an input for each part of the observation."""
-    spec = _spec(policy)
+    """It has an input for each part of the observation that the policy reads."""
+    whole = _spec(policy)
+    spec = whole.without(policy.unread)
     more, outputs, act = _acting(policy)
     if taken := [name for name in spec.names if name in (*more, *outputs)]:
         raise InputError(f"The observation has a part named '{taken[0]}', and the file needs that name. Rename it.")
 
     def function(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         parts, rest = arrays[: len(spec.parts)], arrays[len(spec.parts) :]
-        return act(jnp.concatenate([part.astype(jnp.float32).ravel() for part in parts]), *rest)
+        vector = jnp.concatenate([part.astype(jnp.float32).ravel() for part in parts])
+        return act(whole.padded(vector, policy.unread, jnp), *rest)
 
     inputs = {part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)) for part in spec.parts}
     return Portable(inputs | more, outputs, function, _metadata(policy))

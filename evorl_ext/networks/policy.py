@@ -85,6 +85,12 @@ class Policy:
         """The numbers in an observation."""
         return self.history.readings(self.actor.obs_dim) if self.history else self.actor.obs_dim
 
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The parts of an observation that only its critic read. They may be left out."""
+        trunk = self.actor.network.trunk if isinstance(self.actor, FeedForward) else None
+        return trunk.unread if trunk else ()
+
     def reset(self, key: jax.Array) -> Tree:
         """Start an episode.
 
@@ -133,9 +139,10 @@ class Policy:
         if self.labels and (self.labels.are_in(obs) or (isinstance(obs, Mapping) and not keys)):
             return _by_name(self.labels, obs)
         if spec is not None and not _is_vector(obs, spec):
-            parts = {name: _finite(entry(obs, name, spec.names), f"The observation's '{name}'") for name in spec.names}
+            read = spec.without(self.unread)
+            parts = {name: _finite(entry(obs, name, read.names), f"The observation's '{name}'") for name in read.names}
             whole = parts or _finite(obs, "The observation")
-            return spec.flatten(whole, _numpy_for(whole))
+            return spec.padded(read.flatten(whole, _numpy_for(whole)), self.unread, _numpy_for(whole))
         if isinstance(obs, Mapping):
             if keys is None:
                 raise InputError(f"This policy was trained on plain vectors of size {self.obs_dim}, not on a dict.")
@@ -165,7 +172,7 @@ class Policy:
         obs = jnp.asarray(obs, jnp.float32)
         if self.actor.batched and not self.history:
             if obs.shape[-1:] != (size,):
-                names = self.obs_spec.names if self.obs_spec else ()
+                names = self.obs_spec.without(self.unread).names if self.obs_spec else ()
                 parts = f" Give it their parts by name: {', '.join(names)}." if names else ""
                 raise InputError(f"This policy takes observations of size {size}, but got shape {obs.shape}.{parts}")
             return obs

@@ -101,6 +101,7 @@ class Trunk(nn.Module):
 
     spec: ObsSpec
     memory: int = 0  # the size of a GRU
+    unread: tuple[str, ...] = ()  # parts that it leaves out
 
     @nn.compact
     def __call__(
@@ -108,6 +109,8 @@ class Trunk(nn.Module):
     ) -> tuple[jax.Array, jax.Array | None]:
         rows, parts = obs.reshape(-1, self.spec.size), []
         for part, at in self.spec.places().items():
+            if part.name in self.unread:
+                continue
             x = rows[:, at]
             if part.options:
                 x = (x[..., None] == jnp.arange(part.options[0], part.options[1] + 1)).reshape(len(rows), -1)
@@ -124,7 +127,7 @@ class Trunk(nn.Module):
             each = part.options[1] - part.options[0] + 1 if part.options else 1
             return IMAGE_FEATURES if part.is_image else part.size * each
 
-        return sum(map(width, self.spec.parts)) + self.memory
+        return sum(map(width, self.spec.without(self.unread).parts)) + self.memory
 
     @nn.nowrap
     def first_hidden(self, *lead: int) -> jax.Array | None:

@@ -11,13 +11,14 @@ from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Loaded
 from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
-from evorl_ext.config.layers import Overrides, Source, recipe_in
+from evorl_ext.config.layers import Overrides, Source, as_layers, recipe_in
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import StopConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.datasets.history import lag_of, with_history
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.on_host import OnHost
 from evorl_ext.errors import InputError
 from evorl_ext.planning.plan import plan
 from evorl_ext.planning.probing import measure_probes
@@ -27,6 +28,7 @@ from evorl_ext.reporter import Reporter, signs_of_life
 from evorl_ext.spaces import ObsSpec, action_dim
 
 _SETTLING = 5  # a continuing task's horizon, in times that its reward takes to forget
+_FEW_CORES = 2  # with more, the one that steps would hold the others up
 _HEAVY = 512  # bytes of state; a physics engine's has more, and an equation's less
 
 
@@ -44,6 +46,9 @@ def planned(
         # The draft's reasons to stop were planned for a stand-in that has a simulator.
         draft = settle(draft.model_copy(update={"stop": StopConfig()}), dataset, Reporter())
     env, baselines = build_simulator(draft, reporter), None
+    if dataset is None and isinstance(env, Env) and _suits_the_host(source, overrides, draft, env, hardware):
+        reporter.note("The host steps this physics, which is then compiled once. env_options.on_host=false stops that.")
+        env, overrides = OnHost(env), [*as_layers(overrides), {"env_options.on_host": True}]
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
     if dataset is not None:
         if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(dataset)):
@@ -68,6 +73,19 @@ def planned(
     if dataset is not None and isinstance(config, PBTRunConfig) and config.data.history > dataset.about.history:
         dataset = with_history(dataset, config.data.history)
     return config, notes, Loaded(dataset, env, baselines)
+
+
+def _suits_the_host(source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware) -> bool:
+    """Under a clock on a core or two, compiling physics three times costs more than calling it does."""
+    is_timed = draft.budget.limits.keys() == {"minutes"}
+    if "on_host" in draft.env_options.model_fields_set or not (
+        is_timed and on_cpu() and hardware.devices <= _FEW_CORES
+    ):
+        return False
+    if jax.process_count() > 1 or not env.host_stepper.is_slow_to_compile:
+        return False
+    hosted = replace(_of_env(env), simulator="host")
+    return not hosted.image_size and plan(source, overrides, hosted, hardware)[0].is_challenge
 
 
 def _of_env(env: Any) -> TaskFacts:

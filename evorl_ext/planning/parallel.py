@@ -74,6 +74,12 @@ def suits_parallel(sizing: str | None, hardware: Hardware) -> bool:
     return sizing in ("replay", "rollout") and hardware.probes is not None and bool(hardware.probes.by_envs)
 
 
+def has_free_steps(hardware: Hardware) -> bool:
+    """Whether a thousand environments cost little more than one."""
+    probes = hardware.probes
+    return probes is not None and probes.step_seconds(_MOST_SAC_ENVS) <= _SLOWER_STEP * probes.step_seconds(1)
+
+
 def in_parallel(
     sizing: str | None, task: TaskFacts, hardware: Hardware, budget: BudgetConfig, fixed: Sizes
 ) -> tuple[dict[str, Any], list[str]]:

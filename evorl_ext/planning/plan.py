@@ -7,6 +7,7 @@ from typing import Any
 
 from evorl_ext.config import yaml_text
 from evorl_ext.config.agents import agent_config
+from evorl_ext.config.checks import MOST_FOR_PB2
 from evorl_ext.config.layers import AUTO, CONFIGS, Overrides, Source, recipe_in, section_of, stack
 from evorl_ext.config.resolve import check_limits, resolve
 from evorl_ext.config.run import PBTRunConfig, RunConfig
@@ -15,7 +16,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.planning.fixed import fixed_sizes, with_room
 from evorl_ext.planning.groups import with_groups
 from evorl_ext.planning.host import for_the_host
-from evorl_ext.planning.parallel import in_parallel, suits_parallel
+from evorl_ext.planning.parallel import has_free_steps, in_parallel, suits_parallel
 from evorl_ext.planning.recipe import Recipe, filled
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
 from evorl_ext.validation import validate
@@ -63,6 +64,12 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     planned, who, reasons, recipe_name = for_agent(section_of(given, "agent").get("name"))
     if section_of(given, "groups"):
         planned = with_groups(given, lambda agent: for_agent(agent)[0])
+    elif recipe_name == "sac" and _races_ppo_too(given, task, hardware, budget):
+        both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
+        planned = with_groups(given | {"groups": both}, lambda agent: for_agent(agent)[0])
+        reasons.insert(0, "Steps are nearly free here, so PPO races too; agent.name picks one. These are SAC's sizes:")
+    if section_of(given, "pbt").get("explore") == "pb2" and "population" in planned:
+        planned["population"]["size"] = min(planned["population"]["size"], MOST_FOR_PB2)
     if task.lag and "history" not in data and not given.get("start_from"):
         planned.setdefault("data", {})["history"] = task.lag
         reasons.append(f"Readings lag, so the policy also sees the last {task.lag} step(s). data.history changes that.")
@@ -142,6 +149,17 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
         "algorithm": agent.get("algorithm", agent.get("name")),
         "most_cloning": cloning if isinstance(cloning, int | float) else None,
     }
+
+
+def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> bool:
+    """Only by the clock, as their steps and updates are unlike, and only if the user has shaped neither."""
+    if not suits_parallel("rollout", hardware) or task.transitions is not None or task.sparse:
+        return False
+    is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "grid", "start_from"))
+    has_room = fixed_sizes(given).get("members", 2) >= 2
+    return (
+        has_room and not is_shaped and budget.updates is None and budget.env_steps is None and has_free_steps(hardware)
+    )
 
 
 def _ranks_by_returns(given: dict[str, Any]) -> bool:

@@ -116,10 +116,17 @@ class Population:
         return shard_map(on_device, self.mesh, (by_row, by_row, of_shared), by_row)(flags, members, shared)
 
     def narrowed(self, rows: np.ndarray) -> "Population":
-        """With just enough `lanes` for those active `rows`. They come in powers of two, so that few are compiled."""
+        """With just enough `lanes` for those active `rows`."""
+        needed = np.bincount(rows // (self.slots // self.mesh.size)).max()
+        enough = [lanes for lanes in self.lane_counts if lanes >= needed]
+        return replace(self, lanes=min(enough)) if self.layout == "vmap" and enough else self
+
+    @property
+    def lane_counts(self) -> list[int]:
+        """Below all of a device's rows: 1, 2, 3, 4, 6, 8, 12, ... So few programs are compiled, and few lanes idle."""
         each = self.slots // self.mesh.size
-        lanes = 2 ** math.ceil(math.log2(np.bincount(rows // each).max()))
-        return replace(self, lanes=lanes) if self.layout == "vmap" and lanes < each else self
+        counts = {factor * 2**power for power in range(each.bit_length()) for factor in (1, 3)}
+        return sorted(count for count in counts if count < each)
 
     def on_each_device(self, function: Callable[..., T], *spread: Tree) -> T:
         """`function` of each device's own rows."""

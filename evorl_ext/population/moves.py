@@ -1,5 +1,6 @@
 """Moves members' rows between devices, so that no process is sent the whole population at once."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from evorl_ext.trees import is_key
 
 T = TypeVar("T")
+_PARTS = 8
 
 
 def broadcast(held: T, row: jax.Array, axis: str) -> T:
@@ -72,6 +74,7 @@ def _as_words(leaf: jax.Array) -> tuple[jax.Array, Callable[[jax.Array], jax.Arr
 
 
 def _one_at_a_time(held: T, source: jax.Array, axis: str) -> T:
+    """Rows that change devices come first. Loops have a fixed length, and a part with none of them is skipped."""
     each = len(jax.tree.leaves(held)[0])
     here, foreign = jax.lax.axis_index(axis), source // each != jnp.arange(len(source)) // each
     order = jnp.argsort(~foreign, stable=True)
@@ -80,8 +83,14 @@ def _one_at_a_time(held: T, source: jax.Array, axis: str) -> T:
         (device, at), new = jnp.divmod(order[turn], each), broadcast(held, source[order[turn]], axis)
         return _by_shape(lambda old, row: old.at[at].set(jnp.where(device == here, row, old[at])), rows, new)
 
-    local = jax.lax.dynamic_slice_in_dim(source, here * each, each) % each
-    return jax.lax.fori_loop(0, foreign.sum(dtype=jnp.int32), move, _by_shape(lambda leaf: _rows(leaf, local), held))
+    def move_part(part: jax.Array, rows: T) -> T:
+        def moves(rows: T) -> T:  # one too many only sends a row that is already right
+            return jax.lax.fori_loop(0, in_a_part, lambda turn, rows: move(part * in_a_part + turn, rows), rows)
+
+        return jax.lax.cond(part * in_a_part < foreign.sum(), moves, lambda same: same, rows)
+
+    in_a_part, local = math.ceil(len(source) / _PARTS), jax.lax.dynamic_slice_in_dim(source, here * each, each) % each
+    return jax.lax.fori_loop(0, _PARTS, move_part, _by_shape(lambda leaf: _rows(leaf, local), held))
 
 
 def _rows(leaf: jax.Array, index: jax.Array) -> jax.Array:

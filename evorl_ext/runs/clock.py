@@ -101,6 +101,9 @@ class Clock:
         # Members that run in turn are timed at the last size alone, as their times add up.
         timed_sizes = sizes if population.layout == "vmap" else sizes[-1:]
         wanted = np.clip(_TIMED_SHARE * self._allowed, *_TIMED_SECONDS) / len(timed_sizes)
+        with compiler.compiling(None):  # side by side, and before anything is timed
+            for stage in workflow.narrower_stages(state):
+                compiler.prepare(stage)
         seconds = []
         for size in timed_sizes:
             times = list[tuple[float, float]]()

@@ -18,6 +18,7 @@ class Compiler:
         self._reporter, self._jitted = reporter, jitted if shares else jitted.__wrapped__
         self._traced: dict[Hashable, jax.stages.Traced] = {}
         self._programs: dict[Hashable, Future[Any]] = {}
+        self._not_yet_needed: set[Hashable] = set()  # nothing waits for these
         self.seconds = 0.0  # spent on compiling
         self.host_seconds = 0.0  # spent in stages that cannot be compiled
 
@@ -39,6 +40,15 @@ class Compiler:
             pool.shutdown(wait=False)  # an interrupt need not wait for the compiler
             del self._traced[stage.name]
 
+    def prepare_next(self, stages: list[Stage]) -> None:
+        """The first that is still missing, unless another is compiling. Rounds go on meanwhile."""
+        missing = [stage for stage in stages if not self.has(stage)]
+        if missing and all(program.done() for program in self._programs.values()):
+            start = time.perf_counter()
+            self.prepare(missing[0])
+            self._not_yet_needed.add(missing[0].name)
+            self.seconds += time.perf_counter() - start
+
     @contextmanager
     def compiling(self, what: str | None) -> Iterator[None]:
         """It ends once all that was prepared has compiled."""
@@ -47,8 +57,8 @@ class Compiler:
         start = time.perf_counter()
         with signs_of_life(self._reporter, "compiling"):
             yield
-            for program in self._programs.values():
-                program.result()
+            for name in self._programs.keys() - self._not_yet_needed:
+                self._programs[name].result()
         self.seconds += time.perf_counter() - start
 
     def working_bytes(self, stage: Stage) -> int:
@@ -62,7 +72,8 @@ class Compiler:
             result = directly(stage)
             self.host_seconds += time.perf_counter() - start
             return result
-        if not self.has(stage):
+        self._not_yet_needed.discard(stage.name)
+        if not (self.has(stage) and self._programs[stage.name].done()):
             with self.compiling(None):
                 self.prepare(stage)
         return self._programs[stage.name].result()(*stage.args)

@@ -15,7 +15,7 @@ from evorl_ext.storage.history import History
 
 _NETWORKS = {"hidden_sizes", "actor_hidden_sizes", "hidden_size", "network", "num_bins", "actor", "critic", "value"}
 _NETWORKS |= {"num_critics", "normalize_weights"}
-_NETWORKS |= {"normalize_obs", "obs_epsilon", "memory", "memory_size", "encoder", "action_mask"}
+_NETWORKS |= {"normalize_obs", "obs_epsilon", "memory", "memory_size", "encoder", "action_mask", "privileged"}
 _OF_A_FILE = ("reward_scale", "reward_shift")  # of `data`, which the critics depend on even if the file is another
 
 

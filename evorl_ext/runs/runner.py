@@ -38,6 +38,9 @@ class Workflow(Protocol):
     def stages(self, state: Tree, rounds: int) -> list[Stage]:
         """Those of `advance` that can be compiled ahead, the slowest first. `state` needs only shapes."""
 
+    def narrower_stages(self, state: Tree) -> list[Stage]:
+        """Those that it will need once members are cut, in that order."""
+
     def advance(self, state: Tree, rounds: int, run: RunStage) -> tuple[Tree, Tree]:
         """The state after so many rounds, and their metrics. It may write over the state that it is given."""
 
@@ -112,6 +115,7 @@ class Runner:
         return self.clock.is_over(int(state.round), *self.workflow.progress(state))
 
     def _begin(self, state: Tree, rounds: int) -> _Begun:
+        self.compiler.prepare_next(self.workflow.narrower_stages(state))
         times = self.clock.seconds, self.compiler.host_seconds
         return _Begun(*self.workflow.advance(state, rounds, self.compiler.run), *times)
 

@@ -33,7 +33,7 @@ def stored_form(policies: Policy, agent: Any) -> tuple[Tree, dict[str, Any]]:
     structure: dict[str, Any] = {"obs_keys": policies.obs_keys and list(policies.obs_keys)}
     arrays = {"scaling": scaling._asdict()}
     if isinstance(actor, FeedForward) and (trunk := actor.network.trunk):
-        structure["trunk"] = {"spec": asdict(trunk.spec), "memory": trunk.memory}
+        structure["trunk"] = {"spec": asdict(trunk.spec), "memory": trunk.memory, "unread": list(trunk.unread)}
     if isinstance(actor, FeedForward) and actor.softmaxes:
         structure["mask_at"] = actor.softmaxes.mask_at
     if isinstance(actor, Recurrent):
@@ -90,8 +90,10 @@ def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choic
     else:
         module = MLP(tuple(structure["hidden_sizes"]), structure["outputs"], structure["norm"])
         variables = {"params": arrays["params"]}
-    trunk: Any = structure.get("trunk")
-    trunk = trunk and Trunk(ObsSpec.from_json(trunk["spec"]) or ObsSpec.vector(obs_dim), trunk["memory"])
+    trunk = None
+    if stored := structure.get("trunk"):
+        seen = ObsSpec.from_json(stored["spec"]) or ObsSpec.vector(obs_dim)
+        trunk = Trunk(seen, stored["memory"], tuple(stored.get("unread", ())))
     softmaxes = Softmaxes(choices, structure["mask_at"]) if choices else None
     return Policy(acting(Network(module, (obs_dim,), trunk=trunk), action_dim, softmaxes), variables, scaling, obs_keys)
 

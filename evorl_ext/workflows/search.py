@@ -52,6 +52,7 @@ class Search:
     same_episodes: bool = False  # rounds that are compared must play the same episodes, or the easiest would win
     shards: int = 1  # of the replay buffer
     schedules: bool = False  # whether the scheduler gives values that are neither fixed nor searched
+    later_sizes: tuple[int, ...] = ()  # of a race, after each cut
 
     def init(self, key: jax.Array, inputs: SearchInputs, warmed: Any = None) -> SearchState:
         """Make the first state.
@@ -173,6 +174,20 @@ class Search:
         batch = self.groups, self.population
         scoring = [] if self.groups[0].host_fitness else [self._scoring(state, batch)]
         return [*self._training_ahead(state, batch), *scoring, *stages]
+
+    def narrower_stages(self, state: SearchState) -> list[Stage]:
+        """It takes each group to keep its share of the members. Any other size is compiled when it is needed."""
+        population = self.population
+        if population.layout == "map" or self.uses_the_host or not self.later_sizes:
+            return []
+        seating, stages = population.fetch(state.seating), []
+        for size in self.later_sizes:
+            rows = population.seats()[:size]
+            for group in self.groups if size < seating.trains.sum() else ():
+                if count := round(size * np.sum(group.active(seating)) / seating.trains.sum()):
+                    batch = (group,), population.narrowed(rows[:count])
+                    stages += [self._training(state, batch), self._scoring(state, batch)]
+        return stages
 
     def progress(self, state: SearchState) -> tuple[int, int]:
         turns, trains = jax.device_get((state.turns, state.decision.trains))

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import gymnax
@@ -85,6 +86,47 @@ def test_playground_starts_each_episode_afresh():
     assert env.sketch(first.simulator).shape[1] == 7
     with pytest.raises(InputError, match="Did you mean 'playground:CartpoleBalance'"):
         make_env("playground:CartpoleBalanse")
+
+
+@pytest.fixture
+def playground(monkeypatch, tmp_path):
+    """It downloads nothing. Go1's meshes are only for the eye, so a tetrahedron stands in for each."""
+    library = pytest.importorskip("mujoco_playground")
+    corners = np.float32([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]) / 10
+    faces = [bytes(12) + corners[face].tobytes() + bytes(2) for face in ([0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3])]
+    (assets := tmp_path / "unitree_go1" / "assets").mkdir(parents=True)
+    for name in ("trunk", "hip", "thigh", "thigh_mirror", "calf"):
+        (assets / f"{name}.stl").write_bytes(bytes(80) + np.int32(4).tobytes() + b"".join(faces))
+    monkeypatch.setattr(library._src.mjx_env, "MENAGERIE_PATH", tmp_path)
+    return library
+
+
+def test_a_playground_robot_has_a_privileged_part(playground):
+    env = make_env("playground:Go1JoystickFlatTerrain", kwargs={"episode_length": 40})
+    assert (env.obs_spec.names, env.privileged) == (("privileged_state", "state"), ("privileged_state",))
+    assert env.max_steps == 40
+    _, outcome = jax.eval_shape(lambda: env.step_and_reset(KEY, env.reset(KEY), jnp.zeros(env.actions.size)))
+    assert outcome.next_obs.shape == (env.obs_dim,)
+    assert "reward/tracking_lin_vel" in outcome.extras
+
+
+def test_playground_holds_an_action_as_its_config_says(playground):
+    once, twice = (make_env("playground:CartpoleBalance", kwargs={"action_repeat": n}) for n in (1, 2))
+    (_, single), (_, held) = play(once, 2, jnp.ones(1)), play(twice, 1, jnp.ones(1))
+    assert twice.max_steps == once.max_steps // 2
+    np.testing.assert_allclose(held.next_obs[0], single.next_obs[1], atol=1e-5)
+    assert held.reward[0] == pytest.approx(single.reward.sum(), rel=1e-5)
+    with pytest.raises(InputError, match=r"kwargs: playground:CartpoleBalance cannot take them.*repeats"):
+        make_env("playground:CartpoleBalance", kwargs={"repeats": 2})
+
+
+def test_a_failed_download_of_playgrounds_robots_says_what_to_copy(playground, monkeypatch):
+    def fail():
+        raise subprocess.CalledProcessError(128, ["git", "clone"])
+
+    monkeypatch.setattr(playground._src.mjx_env, "ensure_menagerie_exists", fail)
+    with pytest.raises(InputError, match=r"downloads MuJoCo Menagerie.*external_deps"):
+        make_env("playground:Go1Getup")
 
 
 def test_playground_names_its_extra(monkeypatch):

@@ -1,8 +1,10 @@
 """Plans that are sized from probes, and plans that shrink to fit."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
+import numpy as np
 import pytest
 from helpers import call
 from hypothesis import given
@@ -11,12 +13,17 @@ from probes import MADE_UP_GPU, RECORDED_CPU
 
 import evorl_ext
 from evorl_ext.buffers.size import row_bytes
+from evorl_ext.build.experiment import Loaded
+from evorl_ext.config.budget import with_measured
 from evorl_ext.config.resolve import resolve
 from evorl_ext.errors import DoesNotFitError
 from evorl_ext.planning import measure, probing
 from evorl_ext.planning.plan import draft, plan
 from evorl_ext.planning.shrink import smaller
 from evorl_ext.planning.sizes import Hardware, TaskFacts
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.lifecycle import build_experiment
+from evorl_ext.search.scheduler import Scores
 
 HOPPER = TaskFacts(obs_dim=11, action_dim=3, horizon=1000, simulator="heavy")
 GPU = Hardware(1, MADE_UP_GPU)
@@ -57,6 +64,60 @@ def test_eight_devices_do_eight_times_the_work_in_a_round_of_the_same_length(age
     assert (eight.population.size, eight.race.survivors) == (8 * one.population.size, 8 * one.race.survivors)
     assert (eight.pbt.updates_per_round, eight.agent.batch_size) == (one.pbt.updates_per_round, one.agent.batch_size)
     assert steps_in_a_round(eight) == 8 * steps_in_a_round(one)
+
+
+def test_ppo_races_beside_sac_where_steps_are_free_and_the_budget_is_time():
+    def groups(*keys, hardware=GPU, task=HOPPER):
+        return plan("auto", ["env=brax:hopper", *keys], task, hardware)[0].groups
+
+    both = groups("budget.minutes=5")
+    for name, group in both.items():
+        alone = config_for(name, more=["budget.minutes=5"]).all_groups["main"]
+        assert (group.agent.name, group.agent.batch_size) == (name, alone.agent.batch_size)
+        assert (group.online.num_envs, group.updates_per_round) == (alone.online.num_envs, alone.updates_per_round)
+    assert list(both) == ["sac", "ppo"]
+    assert not groups(hardware=Hardware(1, RECORDED_CPU))
+    assert not groups(task=replace(HOPPER, sparse=True))
+    for key in ("budget.env_steps=1e7", "agent.tau=0.1", "population.size=1"):
+        assert not groups(key)
+
+
+@pytest.mark.parametrize("keys", [["agent.name=sac"], []], ids=["sac", "with-ppo"])
+def test_most_of_a_planned_runs_arithmetic_is_for_members_that_are_still_in_it(keys):
+    """The race runs on made-up scores, and XLA counts the operations of the programs that it would call."""
+    keys = ["env=gymnax:Pendulum-v1", "population.layout=vmap", "population.devices=1", "budget.minutes=10", *keys]
+    config = plan("auto", keys, TaskFacts(obs_dim=3, horizon=200), GPU)[0]
+    config = with_measured(config, start_seconds=60.0, round_seconds=(5.0,) * 3)
+    experiment = build_experiment(config, Loaded(), Reporter())
+    search, inputs = experiment.workflow, experiment.inputs_for(config, None)
+    state, size = jax.eval_shape(search.init, jax.random.key(0), inputs), config.population.size
+
+    def operations(group, lanes):
+        stage = search._training(state, ((group,), replace(search.population, lanes=lanes)))
+        return jax.jit(partial(stage.function, *stage.static)).lower(*stage.args).cost_analysis()["flops"]
+
+    each = [operations(group, None) / size for group in search.groups]
+    assert [operations(group, 3) / 3 for group in search.groups] == pytest.approx(each, rel=0.02)
+    decide, shares = jax.jit(inputs.scheduler.decide), []
+    for seed in range(10):
+        rng, group_of, trains = np.random.default_rng(seed), np.arange(size) % len(each), np.ones(size, bool)
+        skill, race = rng.normal(size=size) + seed % 2 * group_of, inputs.scheduler.init(None, size, {})
+        useful = computed = round = 0
+        while race.spent + trains.sum() <= config.turns(config.rounds):
+            for group, count in zip(*np.unique(group_of[trains], return_counts=True), strict=True):
+                useful += each[group] * count
+                computed += each[group] * (search.population.narrowed(np.arange(count)).lanes or size)
+            round, fitness = round + 1, np.where(trains, skill + rng.normal(0, 0.5, size), np.nan).astype("f")
+            race, decision = jax.device_get(
+                decide(jax.random.key(round), race, Scores(round, fitness, trains, {}, {}, None))
+            )
+            group_of, skill, trains = group_of[decision.parent], skill[decision.parent], decision.trains
+        shares.append(useful / computed)
+    assert min(shares) >= 0.85
+
+
+def test_pb2_gets_no_more_members_than_it_can_take():
+    assert config_for("sac", devices=8, more=["pbt.explore=pb2", "race.survivors=null"]).population.size == 128
 
 
 def test_sac_gets_the_large_batch_where_it_is_cheap_and_has_the_steps():

@@ -35,6 +35,7 @@ RUNS = {
     "ppo": ["pbt-ppo-cartpole", *TINY],
     "gru": ["pbt-ppo-cartpole", *TINY, "agent.memory=gru"],
     "rebrac": ["pbt-rebrac-pendulum", *DATA, "fitness.method=fqe", "pbt.explore=pb2"],
+    "long-episodes": ["pbt-ppo-cartpole", *TINY, "env_options.max_steps=2500"],
     "iql": ["pbt-iql-pendulum", *DATA],
     "bc": ["pbt-bc-pendulum", *DATA],
     "race": ["auto", *DATA, "env=gymnax:Pendulum-v1"],
@@ -64,8 +65,7 @@ def test_a_sharded_step_lowers_with_no_trip_to_the_host(name, monkeypatch, fresh
         assert "callback" not in text
         # An empty constant that goes into `shard_map` crashes jax 0.11.2. brax keeps its own inside its step.
         assert name == "brax" or "constant dense<> " not in text
-        moves = {"ga": 0, "es": 0, "race": 3}.get(name, 1)  # a loop over each group's copies
-        assert text.count("stablehlo.while") - len(COUNTED.findall(text)) == moves
+        assert text.count("stablehlo.while") == len(COUNTED.findall(text))
         # brax sums forces by a scatter, and evosax ranks by one of integers.
         loose = re.findall(r'"stablehlo.scatter"[^\n]*unique_indices = false[^\n]*\n[^\n]*\n\s*([^\n]*)', text)
         assert name == "brax" or not [own for own in loose if name != "es" or "f32" in own]
@@ -173,6 +173,15 @@ def test_an_accelerators_loops_give_what_a_cpus_do(limit, monkeypatch):
     use_an_accelerators_forms(monkeypatch)
     jax.tree.map(assert_array_equal, jax.jit(lambda: play())(), on_a_cpu)
     assert on_a_cpu[0].lengths.max() < 30
+
+
+def test_members_side_by_side_skip_the_stretches_that_none_of_them_needs(monkeypatch):
+    use_an_accelerators_forms(monkeypatch)
+
+    def steps_taken(needed):
+        return control.until_done(lambda time: time < needed, lambda time: time + 1, jnp.int32(0), most=9000)
+
+    assert jax.jit(jax.vmap(jax.vmap(steps_taken)))(jnp.array([[5, 1500], [0, 7]])).tolist() == [[2000] * 2] * 2
 
 
 def products(jaxpr):

@@ -115,8 +115,8 @@ def test_a_group_stops_paying_for_those_who_left(layout, tmp_path):
     evorl_ext.train(RACE, keys | {"population.layout": layout, "population.devices": 1}, tmp_path, callback=count)
     assert by_round[0][0] == ["a"] * 40 + ["b"] * 40
     assert len(by_round[-1][0]) == 10
-    for computed, needed in by_round:  # under vmap, programs come in powers of two
-        assert computed == needed if layout == "map" else len(needed) <= len(computed) < 2 * len(needed)
+    for computed, needed in by_round:  # under vmap, programs come in a few sizes
+        assert computed == needed if layout == "map" else len(needed) <= len(computed) < 1.5 * len(needed)
 
 
 def test_the_portfolio_is_a_group_for_each_algorithm_that_a_member_has():

@@ -14,6 +14,7 @@ from structured import Doors, Drift, Panel
 
 import evorl_ext
 from evorl_ext.envs import stepper
+from evorl_ext.envs.on_host import OnHost
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.saved_policy import evaluate_run
@@ -110,6 +111,31 @@ def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypat
     words = [*TINY, "online.random_steps=5", "online.buffer_size=500"]
     assert evorl_ext.train("pbt-sac-inverted-pendulum", words, tmp_path, quiet=True).summary["test_return"] > 0
     assert sum("func.func private @step" in text for text in programs) == 3  # training, scoring and the host's
+
+
+def test_under_a_clock_on_few_cores_auto_compiles_brax_once(tmp_path, monkeypatch, fresh_programs):
+    programs, compile = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
+    keys = ["env=brax:inverted_pendulum", "env_options.backend=spring", "env_options.max_steps=10"]
+    keys += ["agent.hidden_sizes=[8]", "pbt.updates_per_round=8", "population.devices=2", "budget.minutes=5"]
+    run = evorl_ext.train("auto", keys, tmp_path, quiet=True, callback=lambda line: line["round"] == 2)
+    assert run.config["env_options"]["on_host"]
+    assert run.config["race"]["rule"] == "challenge"
+    assert sum("func.func private @step" in text for text in programs) == 1
+    assert evaluate_run(run.path, None, None, None, Reporter())["mean_return"] == run.summary["test_return"] > 0
+    assert evorl_ext.resume(tmp_path, quiet=True, callback=lambda line: True).summary["rounds"] == 3
+
+
+def test_each_episode_on_the_host_follows_its_own_seed_alone():
+    simulator, actions = OnHost(evorl_ext.make_env(Drift)), np.zeros((11, 2))
+
+    def walked(seeds):
+        envs = simulator.open_batch(np.array(seeds))
+        return np.stack([envs.obs, *(envs.step(None, actions[: len(seeds)]).next_obs for _ in range(2))], axis=1)
+
+    many = walked(range(11))
+    np.testing.assert_array_equal(walked([9, 2]), many[[9, 2]])
+    assert len(np.unique(np.diff(many[..., 0]).round(5))) == 22
 
 
 def test_the_host_steps_physics_only_where_that_is_quicker(monkeypatch):

@@ -13,6 +13,7 @@ from racers import PEAKS, PLAIN, RACE
 
 import evorl_ext
 from evorl_ext.config.resolve import resolve
+from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.derived import replay_config
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
@@ -71,6 +72,15 @@ def test_the_layout_does_not_change_a_race(race, layout, tmp_path):
     assert other.summary["cuts"] == race.summary["cuts"]
     for column in ("member", "fitness", "noise"):
         assert other.history[column].tolist() == pytest.approx(race.history[column].tolist(), abs=1e-5)
+
+
+def test_under_vmap_the_narrower_programs_are_compiled_before_their_cuts(tmp_path, monkeypatch):
+    events, prepare, run = [], Compiler.prepare, Compiler.run
+    monkeypatch.setattr(Compiler, "prepare", lambda own, stage: events.append(stage.name) or prepare(own, stage))
+    monkeypatch.setattr(Compiler, "run", lambda own, stage: events.append(("run", stage.name)) or run(own, stage))
+    evorl_ext.train(RACE, {"population.layout": "vmap", "population.devices": 1}, tmp_path, quiet=True)
+    assert events.index("train ['main'] in 4 lanes") < events.index(("run", "train ['main'] in None lanes"))
+    assert ("run", "train ['main'] in 4 lanes") in events
 
 
 def test_a_stopped_race_resumes_bit_for_bit_and_a_larger_budget_goes_on(race, tmp_path, capsys):

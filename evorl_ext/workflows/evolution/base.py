@@ -98,6 +98,9 @@ class Evolution(ABC):
     def stages(self, state: EvolutionState, rounds: int) -> list[Stage]:
         return [] if self.uses_the_host else [self._generations(state, rounds, None)]
 
+    def narrower_stages(self, state: EvolutionState) -> list[Stage]:
+        return []
+
     def progress(self, state: EvolutionState) -> tuple[int, int]:
         return int(state.round) * self.population.size, self.population.size
 
