@@ -77,12 +77,10 @@ def planned(
 
 def _suits_the_host(source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware) -> bool:
     """Under a clock on a core or two, compiling physics three times costs more than calling it does."""
-    is_timed = draft.budget.limits.keys() == {"minutes"}
-    if "on_host" in draft.env_options.model_fields_set or not (
-        is_timed and on_cpu() and hardware.devices <= _FEW_CORES
-    ):
+    if "on_host" in draft.env_options.model_fields_set or draft.budget.limits.keys() != {"minutes"}:
         return False
-    if jax.process_count() > 1 or not env.host_stepper.is_slow_to_compile:
+    has_few_cores = on_cpu() and hardware.devices <= _FEW_CORES and jax.process_count() == 1
+    if not has_few_cores or not env.host_stepper.is_slow_to_compile:
         return False
     hosted = replace(_of_env(env), simulator="host")
     return not hosted.image_size and plan(source, overrides, hosted, hardware)[0].is_challenge

@@ -157,9 +157,8 @@ def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, b
         return False
     is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "grid", "start_from"))
     has_room = fixed_sizes(given).get("members", 2) >= 2
-    return (
-        has_room and not is_shaped and budget.updates is None and budget.env_steps is None and has_free_steps(hardware)
-    )
+    is_timed = budget.updates is None and budget.env_steps is None
+    return has_room and is_timed and not is_shaped and has_free_steps(hardware)
 
 
 def _ranks_by_returns(given: dict[str, Any]) -> bool:
