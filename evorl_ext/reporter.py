@@ -11,6 +11,7 @@ from typing import Any
 Callback = Callable[[dict[str, Any]], object]  # gets a line of metrics.jsonl; a true result ends the run
 HEARTBEAT = 20.0  # seconds
 BASELINES = {"random": "a random policy", "constant": "a constant action", "dataset": "the dataset's episodes"}
+BASELINES |= {"controller": "your controller"}
 
 
 class Reporter:
@@ -61,11 +62,25 @@ def members_text(members: list[int]) -> str:
 
 
 def baselines_text(baselines: dict[str, Any]) -> str:
-    return ", ".join(f"{BASELINES[name]} {points(played['mean_return'])}" for name, played in baselines.items())
+    texts = []
+    for name, played in baselines.items():
+        outside = " (outside the limits)" if played.get("within_limits") is False else ""
+        texts.append(f"{BASELINES[name]} {points(played['mean_return'])}{outside}")
+    return ", ".join(texts)
+
+
+def counted_fitness(line: dict[str, Any]) -> list[float]:
+    """Of the members that have one, and are within any limits."""
+    pairs = zip(line["fitness"], line.get("within_limits", [True] * len(line["fitness"])), strict=True)
+    return [fitness for fitness, is_within in pairs if fitness is not None and is_within]
 
 
 def fitness_text(line: dict[str, Any]) -> str:
     finite = [value for value in line["fitness"] if value is not None]
+    if finite and "within_limits" in line:
+        within = counted_fitness(line)
+        best = f"best {max(within):.1f}" if within else f"best {max(finite):.1f}, but"
+        return f"{best}  {len(within)} of {len(finite)} within the limits"
     return f"best {max(finite):.1f}  median {statistics.median(finite):.1f}" if finite else "no fitness"
 
 

@@ -307,6 +307,28 @@ class ObsSpec:
         lead = vector.shape[:-1]
         return {part.name or "obs": vector[..., at].reshape(*lead, *part.shape) for part, at in self.places().items()}
 
+    def nested(self, vector: Any) -> Any:
+        """One observation in the simulator's form: an array, or dicts of them. A category is an integer."""
+        whole: dict[str, Any] = {}
+        for part, at in self.places().items():
+            array = vector[at].reshape(part.shape)
+            array = array.astype(np.int32) if part.options else array
+            if not part.name:
+                return array
+            *path, name = [int(key) if key.isdecimal() else key for key in part.name.split("/")]  # as in a tuple
+            section: Any = whole
+            for key in path:
+                section = section.setdefault(key, {})
+            section[name] = array
+        return whole
+
+    def with_last_action(self, size: int) -> "ObsSpec":
+        """With so many more numbers, after the others and before any bytes."""
+        if not self.names and not self.needs_encoding:
+            return ObsSpec.vector(self.size + size)
+        named = (part if part.name else dataclasses.replace(part, name="obs") for part in self.parts)
+        return ObsSpec((*named, Part("the last action", (size,))))
+
     def __str__(self) -> str:
         return ", ".join(map(str, self.parts))
 

@@ -10,6 +10,12 @@ from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import options_of
 
 Model = TypeVar("Model", bound=BaseModel)
+_EXAMPLES = {
+    ".space.": "{low: 0.1, high: 1} or {choices: [...]}",
+    ".randomize.": "{low: 0.8, high: 1.2}",
+    ".limits.": '{cost: "obs[0] > 1", at_most: 5}',
+    ".reward.terms": 'terms by name, as in {effort: "-square(action)"}',
+}
 
 
 def validate(model: type[Model], raw: Any, prefix: str = "", also_known: Iterable[str] = ()) -> Model:
@@ -49,7 +55,7 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any], prefix: str, a
         case "literal_error":
             return f"{key}: unknown value {given!r}. {suggest(given, options_of(annotation))}"
         case "model_type" | "dict_type":
-            example = "{low: 0.1, high: 1} or {choices: [...]}" if ".space." in key else "a section of keys"
+            example = next((text for part, text in _EXAMPLES.items() if part in f".{key}"), "a section of keys")
             return f"{key} must be {example}, not {given!r}."
         case "tuple_type":
             return f"{key} must be a list, such as [64, 64], not {given!r}."

@@ -88,6 +88,10 @@ auto:
       why: ["A step pays for not falling, so member 0 looks a quarter as far at first, and learns to move."]
       config: {agent: {explore_share: 0.6}, race: {grace: 0.5}}
 
+    # While a cost's weight settles, a member's rank swings, and that would pass for a stall.
+    - if: =limits
+      config: {race: {grace: 0.6}}
+
     # A few such inputs may well be what matters, and do little harm.
     - if: =sparse_inputs >= 8 and not images
       why: ["{sparse_inputs} inputs are mostly 0, as contact forces are. They are damped, or they would drown the rest."]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.buffers.batch import Batch, Packed, numbers, observations
+from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
@@ -58,6 +59,8 @@ class OfflineBuffer:
     rows: Tree
     obs_dim: int = field(metadata={"static": True})
     action_dim: int = field(metadata={"static": True})
+    terms: Any = None  # of each row's reward, and then its costs
+    weighing: Weighing | None = None  # with one, batches get their rewards from those
 
     @classmethod
     def of(
@@ -149,7 +152,9 @@ class OfflineBuffer:
 
     def at(self, index: jax.Array | np.ndarray) -> Batch:
         """Those rows."""
-        return self._batch(jax.tree.map(lambda rows: jnp.asarray(rows)[index], self.rows), jnp)
+        rows, terms = jax.tree.map(lambda rows: jnp.asarray(rows)[index], (self.rows, self.terms))
+        batch = self._batch(rows, jnp)
+        return batch if self.weighing is None else batch._replace(reward=self.weighing(terms))
 
     def on_host(self, index: np.ndarray) -> Any:
         """Those rows as a batch of numpy arrays, with no program to compile."""

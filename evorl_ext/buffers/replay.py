@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.buffers.batch import Batch, Packed, numbers, observations, with_numbers
+from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.errors import InputError
 from evorl_ext.trees import Tree, select, take
 
-# A row is obs, next_obs, action, then these three. One array makes a sample one gather.
+# A row is obs, next_obs, action, any terms of the reward, then these three. One array makes a sample one gather.
 REWARD, TERMINATED, LAST = -3, -2, -1
 
 
@@ -24,6 +25,8 @@ def pack(obs: jax.Array, action: jax.Array, outcome: Any, pixels: int = 0) -> Tr
     """A row for each of the leading axes. The last `pixels` entries of an observation stay bytes."""
     scalars = jnp.stack([outcome.reward, outcome.terminated, outcome.done], axis=-1)
     action = action.reshape(*obs.shape[:-1], math.prod(action.shape[obs.ndim - 1 :]))
+    if getattr(outcome, "terms", None) is not None:
+        scalars = jnp.concatenate([outcome.terms, scalars], axis=-1, dtype=jnp.float32)
     next_obs, kept = outcome.next_obs, obs.shape[-1] - pixels
     rows = jnp.concatenate([obs[..., :kept], next_obs[..., :kept], action, scalars], axis=-1, dtype=jnp.float32)
     if not pixels:
@@ -31,20 +34,24 @@ def pack(obs: jax.Array, action: jax.Array, outcome: Any, pixels: int = 0) -> Tr
     return Packed(rows, jnp.concatenate([obs[..., kept:], next_obs[..., kept:]], axis=-1).astype(jnp.uint8))
 
 
-def summed(rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int) -> Batch:
+def summed(
+    rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int, weighing: Weighing | None = None
+) -> Batch:
     """From rows that follow each other, as (sample, step, column). No sum goes past a step marked in `stops`."""
     window = numbers(rows)
     stops |= window[..., LAST] > 0
+    first_term = REWARD if weighing is None else REWARD - len(weighing.names)
+    rewards = window[..., REWARD] if weighing is None else weighing(window[..., first_term:REWARD])
     first = last = take(rows, (slice(None), 0))
-    reward, steps, going = window[:, 0, REWARD], jnp.ones(len(window), jnp.float32), ~stops[:, 0]
+    reward, steps, going = rewards[:, 0], jnp.ones(len(window), jnp.float32), ~stops[:, 0]
     for i in range(1, window.shape[1]):
         going &= i < n_step
-        reward += jnp.where(going, discount**i * window[:, i, REWARD], 0)
+        reward += jnp.where(going, discount**i * rewards[:, i], 0)
         last = select(going[:, None], take(rows, (slice(None), i)), last)
         steps += going
         going &= ~stops[:, i]
     (obs, _, rest), next_obs = observations(first, obs_dim), observations(last, obs_dim)[1]
-    return Batch(obs, rest[:, :REWARD], reward, next_obs, numbers(last)[:, TERMINATED], steps=steps)
+    return Batch(obs, rest[:, :first_term], reward, next_obs, numbers(last)[:, TERMINATED], steps=steps)
 
 
 @jax.tree_util.register_dataclass
@@ -113,7 +120,8 @@ class ReplayBuffer:
         num_envs, length, width = numbers(self.rows).shape
         pixels = self.rows.pixels.shape[-1] // 2 if isinstance(self.rows, Packed) else 0
         action = action[:, None] if jnp.ndim(action) == 1 and jnp.issubdtype(action.dtype, jnp.integer) else action
-        wanted = (num_envs, self.obs_dim), (num_envs, width - 2 * (self.obs_dim - pixels) - 3)
+        terms = 0 if getattr(outcome, "terms", None) is None else outcome.terms.shape[-1]
+        wanted = (num_envs, self.obs_dim), (num_envs, width - 2 * (self.obs_dim - pixels) - terms - 3)
         if (shapes := (jnp.shape(obs), jnp.shape(action))) != wanted:
             raise InputError(f"obs and action have shapes {shapes}, and this buffer needs {wanted}.")
         new = pack(obs, action, outcome, pixels)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from evorl_ext.buffers.batch import Batch, numbers, with_numbers
 from evorl_ext.buffers.replay import LAST, ReplayBuffer, empty_rows, summed
+from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.trees import Tree, select, take
 
 
@@ -82,6 +83,7 @@ def sample(
     discount: Any,
     max_n_step: int,
     recency: Any = None,
+    weighing: Weighing | None = None,
 ) -> Batch:
     """Draw from both stores, and sum up to `n_step` rewards within the episode.
 
@@ -98,4 +100,4 @@ def sample(
     from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
     from_shared = shared.window(in_ring + jnp.arange(max_n_step))
     window = select(is_shared[..., None], from_shared, from_recent)
-    return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim)
+    return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim, weighing)

@@ -8,12 +8,14 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.config.layers import Overrides, stack
+from evorl_ext.config.reward import OWN_REWARD
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.sections import DataConfig, InMemory
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import describe
 from evorl_ext.datasets.history import readings, with_history
 from evorl_ext.datasets.load import read_dataset
+from evorl_ext.envs.step_formulas import names_in
 from evorl_ext.errors import InputError
 from evorl_ext.schema import Section
 from evorl_ext.validation import validate
@@ -21,17 +23,28 @@ from evorl_ext.validation import validate
 MOVED = "If the dataset has moved, add data.path=NEW_PLACE."
 
 
-def dataset_of(data: DataConfig) -> Dataset | None:
-    if data.path is None:
+def dataset_of(config: PBTRunConfig) -> Dataset | None:
+    return _read(config.data, _named_by(config) if config.has_formulas else None)
+
+
+def _read(data: DataConfig, named: tuple[str, ...] | None = None) -> Dataset | None:
+    source: Any = data.path
+    if source is None:
         return None
-    if isinstance(data.path, InMemory):
-        return read_dataset(data.path.source, data)
-    if data.path.startswith(plugins.PREFIX):
-        source = plugins.find(data.path, "data.path")
-        return read_dataset(source() if callable(source) else source, data)
-    if os.path.isabs(data.path) and not os.path.exists(data.path):
-        raise InputError(f"Dataset {data.path}: there is no such file. {MOVED}")
-    return read_dataset(data.path, data)
+    if isinstance(source, InMemory):
+        source = source.source
+    elif source.startswith(plugins.PREFIX):
+        source = plugins.find(source, "data.path")
+        source = source() if callable(source) else source
+    elif os.path.isabs(source) and not os.path.exists(source):
+        raise InputError(f"Dataset {source}: there is no such file. {MOVED}")
+    return read_dataset(source, data, named=named)
+
+
+def _named_by(config: PBTRunConfig) -> tuple[str, ...]:
+    """What a function reads cannot be known, so it is taken to read the reward."""
+    texts = [config.objective or OWN_REWARD, *config.terms.values(), *(limit.cost for limit in config.limits.values())]
+    return tuple(name for text in texts for name in names_in(OWN_REWARD if text.startswith(plugins.PREFIX) else text))
 
 
 def visible(dataset: Dataset, config: PBTRunConfig) -> Dataset:
@@ -57,7 +70,7 @@ def data_info(path: str, overrides: Overrides = ()) -> dict[str, Any]:
     """Describes a dataset as a run with the same `data` keys would read it."""
     data = validate(_DataOnly, stack({}, overrides)[0]).data
     is_named = path.startswith(plugins.PREFIX)
-    dataset = dataset_of(data.model_copy(update={"path": path})) if is_named else read_dataset(path, data)
+    dataset = _read(data.model_copy(update={"path": path})) if is_named else read_dataset(path, data)
     assert dataset is not None
     if data.action_low is None and data.action_high is None:
         return describe(dataset)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from evorl_ext import plugins
-from evorl_ext.build.simulator import baselines_of
+from evorl_ext.build.simulator import baselines_of, controller_of
 from evorl_ext.build.start import Start
 from evorl_ext.config.run import RunConfig
 from evorl_ext.datasets.dataset import Dataset
@@ -21,6 +21,8 @@ from evorl_ext.population.layout import Population
 from evorl_ext.reporter import Reporter
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.baselines import Baselines
+from evorl_ext.workflows.episodes import Played
+from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.ope.evidence import Fitted
 
 
@@ -54,9 +56,19 @@ class Experiment:
             return None
         return self.known_baselines or baselines_of(self.config, self.simulator)
 
+    @cached_property
+    def compared(self) -> Played | None:
+        """The user's controller, on the first of the test episodes."""
+        config = self.config
+        if (controller := controller_of(config, self.simulator)) is None:
+            return None
+        key = Stream.TEST.key(jax.random.key(config.seed))
+        return controller.score(key, config.fitness.test_episodes, config.controller_episodes[0])
+
     def inputs(self, config: RunConfig) -> Tree:
-        """On every device. Only a race needs the baselines."""
-        return self.workflow.population.place(self.inputs_for(config, self.baselines if config.is_race else None))
+        """On every device. Only a race, or a ranking by limits, needs the baselines."""
+        baselines = self.baselines if config.is_race or config.limits else None
+        return self.workflow.population.place(self.inputs_for(config, baselines))
 
 
 def build_population(config: RunConfig, reporter: Reporter, small: bool = False) -> Population:

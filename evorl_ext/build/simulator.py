@@ -8,12 +8,15 @@ import jax
 import numpy as np
 
 from evorl_ext import plugins
+from evorl_ext.config.reward import OWN_REWARD
 from evorl_ext.config.run import PBTRunConfig, RunConfig, baseline_episodes
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.host import HostEnv, WorkerOptions
 from evorl_ext.envs.make import make_simulator
 from evorl_ext.envs.on_host import OnHost
 from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.terms import Wanted
+from evorl_ext.envs.with_terms import with_terms
 from evorl_ext.envs.wrappers import HiddenObs
 from evorl_ext.errors import InputError, argument
 from evorl_ext.networks.normalize import Scaling
@@ -22,6 +25,7 @@ from evorl_ext.population.devices import usable_cores
 from evorl_ext.reporter import Reporter
 from evorl_ext.spaces import Box, action_dim, beyond, bounds, policy_dtype
 from evorl_ext.workflows.baselines import Baselines, mask_of, measure_baselines
+from evorl_ext.workflows.controller import Controller
 from evorl_ext.workflows.keys import Stream
 
 _TRIED = 16  # first states
@@ -35,15 +39,30 @@ def _from_a_library(name: str, options: tuple[Any, Any, Any], mask: str | None, 
 
 
 def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simulator | None:
-    """With a `reporter`, it is to be trained in, if the run's members gather steps."""
+    """With a `reporter`, it is to be trained in, if the run's members gather steps. Its reward is the objective."""
+    simulator = plain_simulator(config, reporter)
+    return with_terms(simulator, wanted_by(config)) if simulator is not None and config.has_formulas else simulator
+
+
+def wanted_by(config: RunConfig) -> Wanted:
+    terms = {f"reward.terms.{name}": text for name, text in config.terms.items()}
+    costs = {f"limits.{name}.cost": limit.cost for name, limit in config.limits.items()}
+    return Wanted(config.objective or OWN_REWARD, terms, costs, config.at_most)
+
+
+def plain_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simulator | None:
+    """With the task's own reward."""
     if config.env is None:
         return None
     options, (mask, finds_mask) = config.env_options, _mask_wanted(config)
     shape = options.max_steps, options.backend, options.hide_obs
-    if not (options.kwargs or config.env.startswith((plugins.PREFIX, "gymnasium:", "dm_control:"))):
+    if not (
+        options.kwargs or options.randomize or config.env.startswith((plugins.PREFIX, "gymnasium:", "dm_control:"))
+    ):
         return _as_it_is_used(config, _from_a_library(config.env, shape, mask, finds_mask))
     obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
-    simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys)
+    ranges = {name: (span.low, span.high) for name, span in options.randomize.items()}
+    simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys, ranges)
     if isinstance(simulator, HostEnv):
         if (left_out := getattr(simulator, "left_out", None)) and reporter is not None:
             reporter.note(
@@ -111,6 +130,16 @@ def baselines_of(config: RunConfig, simulator: Simulator) -> Baselines:
     return measure_baselines(
         simulator, key, *baseline_episodes(config.fitness.test_episodes, config.fitness.in_training)
     )
+
+
+def controller_of(config: RunConfig, simulator: Simulator | None) -> Controller | None:
+    if config.compare_with is None:
+        return None
+    if simulator is None:
+        raise InputError("compare_with plays your controller in a simulator, and the dataset names none. Set env.")
+    if not callable(found := plugins.find(config.compare_with, "compare_with")):
+        raise InputError(f"compare_with: {config.compare_with} must be a function of an observation, or a class.")
+    return Controller(config.compare_with.removeprefix(plugins.PREFIX), found, simulator)
 
 
 def fitted(policy: Policy, env: Simulator, name: str) -> Policy:

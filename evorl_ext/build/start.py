@@ -26,7 +26,7 @@ class Start:
     def check_spaces(self, spaces: Any) -> None:
         """`spaces` is an environment, or has one's `obs_spec` and `actions`."""
         policy, spec, actions = self.policy, spaces.obs_spec, spaces.actions
-        observed = policy.obs_spec or ObsSpec.vector(policy.actor.obs_dim)
+        observed = policy.actor_spec or ObsSpec.vector(policy.actor.obs_dim)
         structured = all(each.names or each.needs_encoding for each in (observed, spec))
         choices, (low, high), (least, most) = choices_of(policy), policy.scaling[2:], bounds(actions)
         fits = observed.size == spec.size and (not structured or list(observed.form.items()) == list(spec.form.items()))

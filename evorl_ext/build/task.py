@@ -10,13 +10,18 @@ from evorl_ext.agents import Agent
 from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
 from evorl_ext.build.agent import build_agents
 from evorl_ext.build.dataset import visible
+from evorl_ext.build.logged_terms import logged_terms, with_last_action
+from evorl_ext.build.simulator import plain_simulator
 from evorl_ext.build.start import Start
+from evorl_ext.build.weights import weighing_of
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import timing_text, warnings_for
 from evorl_ext.datasets.history import readings, with_history
 from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.terms import Sizes
+from evorl_ext.envs.with_terms import for_training, last_action_of
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Past
@@ -25,6 +30,7 @@ from evorl_ext.reporter import Reporter
 from evorl_ext.spaces import Actions, Box, Discrete, Spaces, action_dim, bounds
 from evorl_ext.workflows.baselines import mask_of
 from evorl_ext.workflows.keys import Stream
+from evorl_ext.workflows.ope.costs import CostInputs
 from evorl_ext.workflows.ope.fqe import FQEInputs
 from evorl_ext.workflows.recording import check_room, record_dataset
 from evorl_ext.workflows.trainer import Task
@@ -36,6 +42,8 @@ class Problem(NamedTuple):
     dataset: Dataset | None = None
     fingerprint: str | None = None
     data_returns: np.ndarray = np.zeros(0)  # of the dataset's whole episodes
+    sizes: Sizes | None = None  # of the terms and costs in it
+    horizon: float = 1.0  # an episode's steps
 
 
 def build_problem(
@@ -46,9 +54,11 @@ def build_problem(
     if config.has_data:
         return _with_data(config, dataset, env, start, reporter)
     assert env is not None
-    agents, scaling = build_agents(config, env), Scaling.of(env)
-    scaling = start.scaling(agents, env, scaling, reporter) if start else scaling
-    return Problem(Task.of(env, scaling, obs_keys=env.obs_keys), agents)
+    trained_in = for_training(env)
+    agents, scaling = build_agents(config, trained_in), Scaling.of(trained_in)
+    scaling = start.scaling(agents, trained_in, scaling, reporter) if start else scaling
+    task = Task.of(env, scaling, obs_keys=env.obs_keys, history=last_action_of(env))
+    return Problem(replace(task, weighing=weighing_of(config, env.max_steps)), agents, horizon=env.max_steps)
 
 
 def _with_data(
@@ -64,6 +74,13 @@ def _with_data(
         if env is not None:
             dataset = _matched(readings(dataset), env, str(config.env))
             dataset = with_history(dataset, steps) if steps else dataset
+        terms, last_action = None, last_action_of(env) if config.gathers else None
+        if config.has_formulas:
+            dataset, terms, reads_last_action = logged_terms(config, dataset, env)
+            if last_action is not None:
+                dataset = with_last_action(dataset, last_action)
+            elif reads_last_action and not steps:
+                dataset = with_history(dataset, 1)
         spaces = Spaces(dataset.obs_spec, _actions(config, dataset, env, reporter))
         agents = build_agents(config, spaces)
         agent = next(iter(agents.values()))  # they all see a task alike
@@ -92,21 +109,39 @@ def _with_data(
     scaling = scaling.standardizing(dataset.obs, data.obs_epsilon, agent.measured) if data.normalize_obs else scaling
     scaling = start.scaling(agents, spaces, scaling, reporter) if start else scaling
     table = OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True, pixels=agent.pixels)
+    horizon = _episode_steps(config, dataset) if env is None else env.max_steps
     task = Task.of(
-        spaces,
+        spaces if last_action is None else env,
         scaling,
-        table=table,
+        table=replace(table, terms=terms),
+        weighing=weighing_of(config, horizon, reward_scale, data.reward_shift),
         rewards=np.array([reward_scale, data.reward_shift], "f") if config.gathers else None,
     )
     obs_keys = env.obs_keys if env is not None and env.obs_keys else about.obs_keys
-    task = replace(task, obs_keys=obs_keys, history=Past(about.history, about.first_action) if about.history else None)
+    task = replace(
+        task, obs_keys=obs_keys, history=Past(about.history, about.first_action) if about.history else last_action
+    )
     task = task if dataset.obs_spec.names else replace(task, labels=about.labels)
     if config.fitness.method == "fqe":
         fqe, size = config.fitness.fqe, np.abs(dataset.reward).mean(dtype=np.float64) or 1.0
         numbers = np.array([fqe.discount, fqe.tau, fqe.learning_rate, size, reward_scale, data.reward_shift], "f")
         first_obs: Any = dataset.first_obs
         task = replace(task, fitness=FQEInputs(scaling.to_agent(first_obs), *numbers))
-    return Problem(task, agents, dataset, fingerprint, returns)
+        if config.limits and terms is not None:
+            costs, obs = terms[:, -len(config.limits) :], table.on_host(slice(None)).obs  # type: ignore[arg-type]
+            task = replace(task, costs=CostInputs.of(dataset, costs, horizon, task.fitness, obs))
+    return Problem(task, agents, dataset, fingerprint, returns, None if terms is None else Sizes().add(terms), horizon)
+
+
+def _episode_steps(config: PBTRunConfig, dataset: Dataset) -> float:
+    if not dataset.about.continuing:
+        return len(dataset) / np.count_nonzero(dataset.starts)
+    if config.limits and config.data.time_limit is None:
+        raise InputError(
+            "limits are on an episode's sum, and nothing ends this log's episodes. Say how many steps one has, as in "
+            "data.time_limit=1440 for a day of minutes."
+        )
+    return config.data.time_limit or len(dataset)
 
 
 def _is_guarded(config: PBTRunConfig) -> bool:
@@ -136,7 +171,7 @@ def _actions(config: PBTRunConfig, dataset: Dataset, env: Simulator | None, repo
 
 
 def _collected(config: PBTRunConfig, env: Simulator | None, reporter: Reporter) -> Dataset:
-    count = config.data.collect_episodes
+    count, env = config.data.collect_episodes, plain_simulator(config) if config.has_formulas else env
     assert env is not None
     assert count is not None
     check_room(env, count, "data.collect_episodes")

@@ -54,9 +54,12 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None,
     return cluster.is_leader()
 
 
-def importing(run: Path, trust: bool | None, env: str | None = None) -> AbstractContextManager[None]:
-    """Guards what opening a run imports. `env` is the user's own choice, and not the run's."""
+def importing(
+    run: Path, trust: bool | None, env: str | None = None, overrides: list[str] | None = None
+) -> AbstractContextManager[None]:
+    """Guards what opening a run imports. `env` and the `overrides` are the user's own choice, and not the run's."""
     from evorl_ext import plugins
+    from evorl_ext.config.layers import names_given
     from evorl_ext.storage.trust import opening
 
-    return opening(run, trust, PlainReporter().note, plugins.names_in(env))
+    return opening(run, trust, PlainReporter().note, plugins.names_in(env) | names_given(overrides or ()))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evorl_ext.cli.options import AsJson, Member, OtherEnv, RunDir, Seed, Trust, importing
+from evorl_ext.cli.options import AsJson, Member, OtherEnv, Overrides, RunDir, Seed, Trust, importing
 from evorl_ext.schema import MOST_EPISODES
 
 app = typer.Typer()
@@ -15,6 +15,7 @@ app = typer.Typer()
 @app.command()
 def evaluate(
     run: RunDir,
+    overrides: Overrides = None,
     member: Member = None,
     episodes: Annotated[
         int | None, typer.Option(min=1, max=MOST_EPISODES, help="By default the run's fitness.test_episodes.")
@@ -24,15 +25,18 @@ def evaluate(
     as_json: AsJson = False,
     trust: Trust = None,
 ) -> None:
-    """Score a saved policy on episodes that it was not trained or chosen on."""
+    """Score a saved policy on episodes that it was not trained or chosen on.
+
+    It takes keys of env_options, objective, limits and compare_with. With env_options.randomize, it also tables the
+    score across each range.
+    """
     from evorl_ext.cli.display import make_reporter
-    from evorl_ext.reports.text import normalized_text, score_text
+    from evorl_ext.reports.text import evaluation_text
     from evorl_ext.runs.saved_policy import evaluate_run
 
-    with importing(run, trust, env):
-        result = evaluate_run(run, member, episodes, seed, make_reporter(), env)
-    text = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
-    print(json.dumps(result) if as_json else f"Member {result['member']} scores {text}.{normalized_text(result)}")
+    with importing(run, trust, env, overrides):
+        result = evaluate_run(run, member, episodes, seed, make_reporter(), env, overrides or ())
+    print(json.dumps(result) if as_json else evaluation_text(result))
 
 
 @app.command()

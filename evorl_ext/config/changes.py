@@ -9,6 +9,7 @@ from evorl_ext.errors import InputError
 
 _FREE = (
     "budget",
+    "compare_with",
     "description",
     "checkpoint",
     "data.path",

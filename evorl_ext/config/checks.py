@@ -6,6 +6,7 @@ from typing import Any
 from evorl_ext.config.agents import AgentConfig
 from evorl_ext.config.budget import is_planned
 from evorl_ext.config.groups import GroupConfig
+from evorl_ext.config.reward import weight_name
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import DataConfig, GridConfig, OnlineConfig, PBTConfig, SpaceEntry
 from evorl_ext.errors import InputError, suggest
@@ -131,6 +132,9 @@ def _check_search(config: PBTRunConfig) -> None:
     pbt, method = config.pbt, config.fitness.method
     if not config.groups and any("group" in start for start in pbt.starts):
         raise InputError("pbt.starts names a group, and the config has no groups.")
+    declared = {name for group in config.all_groups.values() for name in group.agent.DECLARED}
+    if taken := [name for name in config.weighed if weight_name(name) in declared]:
+        raise InputError(f"The agent has a hyperparameter {weight_name(taken[0])}, so rename '{taken[0]}'.")
     if pbt.scheduler and (config.is_race or config.grid.active or pbt.explore == "pb2"):
         raise InputError(
             "pbt.scheduler takes the place of a race, a grid and pbt.explore=pb2. "

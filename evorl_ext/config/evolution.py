@@ -131,7 +131,7 @@ class EvolutionRunConfig(RunConfig):
         return 0 if self.evolution.eval_steps else self.evolution.episodes
 
     def closing_episodes(self) -> int:
-        return (self.population.size + 1) * self.fitness.episodes
+        return super().closing_episodes() + (self.population.size + 1) * self.fitness.episodes
 
     def resolved(self) -> dict[str, Any]:
         whole = super().resolved()
@@ -145,6 +145,8 @@ class EvolutionRunConfig(RunConfig):
         self.require_env("an evolved agent")
         if self.fitness.method == "none":
             raise ValueError("fitness.method=none: neuroevolution has nothing but fitness to learn from")
+        if varied := [term for term, weight in self.reward.weights.items() if not isinstance(weight, float)]:
+            raise ValueError(f"reward.weights.{varied[0]}: neuroevolution searches no hyperparameter. Give a number")
         if self.fitness.in_training:
             raise ValueError("fitness.in_training: neuroevolution always ranks by the episodes that it plays")
         if size < (least := settings.LEAST if settings else 2):

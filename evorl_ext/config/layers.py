@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ _STRATEGY = ("evolution", "strategy")
 _DATA, _KWARGS = ("data", "path"), ("env_options", "kwargs")
 _TEXT_KEYS: tuple[str, ...] = ("data.path", "data.decimal", "data.delimiter", "data.sheet", "description", "start_from")
 _TEXT_KEYS += ("data.reward", "data.where", "data.time_format")
+_FORMULA_KEY = re.compile(r"objective|reward\.terms\.[^.]+|limits\.[^.]+\.cost")
+_WEIGHTS = ("reward", "weights")
 _SECTIONS: set[Key] = {
     (name,) for name in ("agent", "data", "env_options", "evolution", "fitness", "online", "pbt", "population")
 }
@@ -167,6 +170,8 @@ def _parse_override(text: str) -> dict[str, Any]:
         raise InputError(f"'{text}' is not an override. Write key=value, as in population.size=16.")
     if not value:
         raise InputError(f"{key} has no value after '='. To unset it, write {key}=null.")
+    if _FORMULA_KEY.fullmatch(key) and value[0] not in "'\"" and value != "null":  # YAML would misread much of one
+        return {key: value}
     if key in _TEXT_KEYS and value != "null":
         return {key: value}
     return {key: yaml_text.parse(value, f"The value of {key}")}
@@ -194,9 +199,11 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
             yield key, InMemory(value)
         elif isinstance(value, type) or (key[0] != "env_options" and (callable(value) or hasattr(value, "init"))):
             yield key, plugins.name_of(value)
+        elif key == ("compare_with",) and isinstance(value, str):
+            yield key, plugins.PREFIX + value.removeprefix(plugins.PREFIX)
         elif not isinstance(value, Mapping):
             yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
-        elif key[:-1] == _SPACE and ("choices" in value or {"low", "high"} <= value.keys()):
+        elif key[:-1] in (_SPACE, _WEIGHTS) and ("choices" in value or {"low", "high"} <= value.keys()):
             yield key, dict(value)
         elif not value:
             yield key, None if key in _VARYING else {}

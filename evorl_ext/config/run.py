@@ -4,11 +4,20 @@ import itertools
 import operator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from evorl_ext import plugins
 from evorl_ext.config.agents import AgentConfig
 from evorl_ext.config.groups import MAIN, MAY_DIFFER, GroupConfig, inherited
+from evorl_ext.config.reward import (
+    OWN_REWARD,
+    Formula,
+    Limit,
+    RewardConfig,
+    ends_of,
+    weight_name,
+    without_nulls,
+)
 from evorl_ext.config.sections import (
     BudgetConfig,
     CheckpointConfig,
@@ -23,10 +32,13 @@ from evorl_ext.config.sections import (
     RaceConfig,
     StopConfig,
 )
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import Section
 
 IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
+IN_A_PLAYOFF_WITH_LIMITS = 11  # likewise: the archive along the front, and two of the last round
+MOST_CONFIRMED = 4  # of those, that are tried on the test episodes until one is within the limits
+MOST_COMPARED, _MOST_PRIOR = 100, 10  # episodes of the user's controller: for its score, and for the replay buffer
 _BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
 
 
@@ -59,6 +71,14 @@ class RunConfig(Section):
         "`python:<module.name>`, null, or `auto` for the dataset's own.",
     )
     env_options: EnvOptions = EnvOptions()
+    objective: Formula | None = Field(
+        None, description="What ranks the members, summed over an episode; unset is the task's own reward."
+    )
+    reward: RewardConfig = RewardConfig()
+    limits: dict[str, Limit] = Field({}, description="What the winner must keep to, by name.")
+    compare_with: plugins.Name | None = Field(
+        None, description="Your own controller, as `module:name`: a function of an observation, or a class."
+    )
     start_from: str | None = Field(None, min_length=1, description="A run folder, whose winner every member begins as.")
     population: PopulationConfig = PopulationConfig()
     fitness: FitnessConfig = FitnessConfig()
@@ -66,6 +86,31 @@ class RunConfig(Section):
     stop: StopConfig = StopConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     log: LogConfig = LogConfig()
+
+    _null_removes = field_validator("reward", "limits", mode="before")(without_nulls)
+
+    @property
+    def has_formulas(self) -> bool:
+        """Whether it asks for more than the task's own reward."""
+        return bool(self.objective or self.limits or self.reward != RewardConfig())
+
+    @property
+    def terms(self) -> dict[str, str]:
+        return self.reward.terms or {OWN_REWARD: OWN_REWARD}
+
+    @property
+    def at_most(self) -> dict[str, float]:
+        return {name: limit.at_most for name, limit in self.limits.items()}
+
+    @property
+    def weighed(self) -> list[str]:
+        """The terms and then the limits, if it `has_formulas`."""
+        return [*self.terms, *self.limits] if self.has_formulas else []
+
+    @property
+    def controller_episodes(self) -> tuple[int, int]:
+        """Of `compare_with`: those that it is scored on, and those that go into a replay buffer."""
+        return min(self.fitness.test_episodes, MOST_COMPARED) if self.compare_with else 0, 0
 
     @property
     def rounds(self) -> int:
@@ -98,7 +143,8 @@ class RunConfig(Section):
     def scoring_episodes(self, turns: int) -> int:
         """The most that a run in a simulator on the host plays outside training."""
         test = self.fitness.test_episodes
-        return test + all_baseline_episodes(test, self.fitness.in_training) + self.closing_episodes()
+        baselines = all_baseline_episodes(test, self.fitness.in_training) + sum(self.controller_episodes)
+        return test + baselines + self.closing_episodes()
 
     def episodes_per_turn(self) -> int:
         """Those that score a member."""
@@ -106,7 +152,11 @@ class RunConfig(Section):
 
     def closing_episodes(self) -> int:
         """The most that choose the winner."""
-        return 0
+        return (MOST_CONFIRMED - 1) * self.fitness.test_episodes if self.limits else 0
+
+    def likely_closing_episodes(self) -> int:
+        """Those that a clock leaves time for. Seldom does more than one candidate fail its test of the limits."""
+        return self.closing_episodes() - ((MOST_CONFIRMED - 2) * self.fitness.test_episodes if self.limits else 0)
 
     @property
     def gathers(self) -> bool:
@@ -127,9 +177,12 @@ class RunConfig(Section):
             del whole["budget"]
         if self.stop == StopConfig():
             del whole["stop"]
-        if self.start_from is None:
-            del whole["start_from"]
-        return whole
+        if self.reward == RewardConfig():
+            del whole["reward"]
+        if not self.env_options.randomize:
+            del whole["env_options"]["randomize"]
+        optional = ("start_from", "objective", "limits", "compare_with")
+        return {key: value for key, value in whole.items() if value or key not in optional}
 
     @property
     def own_objects(self) -> list[str]:
@@ -157,11 +210,33 @@ class RunConfig(Section):
 
     @model_validator(mode="after")
     def _options_fit_the_env(self) -> Self:
-        for key in ("backend", "hide_obs"):
+        for key in ("backend", "hide_obs", "randomize"):
             if getattr(self.env_options, key) and self.env in (None, "auto"):
                 raise ValueError(
                     f"env_options.{key} is for a simulator that env names, and env is {self.env or 'null'}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _formulas_fit(self) -> Self:
+        weights = self.reward.weights
+        for name in (*self.reward.terms, *self.limits):
+            if not name.replace("-", "_").isidentifier():
+                raise ValueError(f"'{name}' cannot name a term or a limit. Use a letter, then letters, digits, _ or -")
+            if name in self.terms and name in self.limits:
+                raise ValueError(f"a term and a limit are both called '{name}'. Rename one")
+        for name, weight in weights.items():
+            if name not in self.weighed:
+                raise ValueError(f"reward.weights.{name} is for no term or limit. {suggest(name, self.weighed)}")
+            if name in self.limits and min(ends_of(weight)) < 0:
+                raise ValueError(f"reward.weights.{name} is below 0, which would pay for passing that limit")
+        is_unranked = self.fitness.function or self.fitness.method == "none"
+        if self.objective and self.fitness.function:
+            raise ValueError("objective and fitness.function would both rank the members. Keep one")
+        if self.limits and is_unranked:
+            raise ValueError("limits are measured as members are scored. Unset fitness.function and fitness.method")
+        if self.compare_with and self.env is None:
+            raise ValueError("compare_with plays your controller in a simulator. Name one in env")
         return self
 
     @model_validator(mode="after")
@@ -239,7 +314,8 @@ class PBTRunConfig(RunConfig):
     def is_sweep(self) -> bool:
         """Whether members differ only in their setting and their seed, so that they can be put in a table."""
         pbt = self.pbt
-        return pbt.exploit == "none" and not (pbt.space or pbt.starts or pbt.scheduler or self.is_race)
+        differ = pbt.space or pbt.starts or self.reward.searched
+        return pbt.exploit == "none" and not (differ or pbt.scheduler or self.is_race)
 
     # What members differ in.
 
@@ -268,7 +344,9 @@ class PBTRunConfig(RunConfig):
     @property
     def varied(self) -> list[str]:
         names = [name for name in ("group", "variant") if len({setting.get(name) for setting in self.settings}) > 1]
-        return list(dict.fromkeys([*names, *self.started, *self.pbt.space, *self.grid.values, *self.pbt.schedule]))
+        names += [*self.started, *self.pbt.space, *self.grid.values, *self.pbt.schedule]
+        names += [weight_name(name) for name, weight in self.reward.weights.items() if not isinstance(weight, float)]
+        return list(dict.fromkeys(names))
 
     @property
     def started(self) -> list[str]:
@@ -345,6 +423,8 @@ class PBTRunConfig(RunConfig):
         """At most. A policy that the run starts from is always held against the winner."""
         if self.fitness.method != "episodes":
             return 0
+        if self.limits:
+            return IN_A_PLAYOFF_WITH_LIMITS + 1 if self.start_from else IN_A_PLAYOFF_WITH_LIMITS
         if self.pbt.winner == "playoff":
             return IN_A_PLAYOFF + 1 if self.start_from else IN_A_PLAYOFF
         return 2 if self.start_from else 0
@@ -355,10 +435,16 @@ class PBTRunConfig(RunConfig):
     @property
     def playoff_episodes(self) -> int:
         """For each in the play-off."""
-        return self.fitness.episodes if self.fitness.in_training else self.fitness.test_episodes
+        return self.fitness.episodes if self.fitness.in_training or self.limits else self.fitness.test_episodes
 
     def closing_episodes(self) -> int:
-        return self.in_the_playoff * self.playoff_episodes
+        return super().closing_episodes() + self.in_the_playoff * self.playoff_episodes
+
+    @property
+    def controller_episodes(self) -> tuple[int, int]:
+        compared, _ = super().controller_episodes
+        replays = any(group.experience == "replay" for group in self.all_groups.values())
+        return compared, min(compared, _MOST_PRIOR) if replays else 0
 
     def scoring_episodes(self, turns: int) -> int:
         return super().scoring_episodes(turns) + turns * self.episodes_per_turn()

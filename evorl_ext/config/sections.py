@@ -6,11 +6,23 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, field_serializer, field_validator, model_validator
 
 from evorl_ext import plugins
+from evorl_ext.config.reward import without_nulls
 from evorl_ext.datasets.options import REFERENCE_SCORES, ReadOptions
 from evorl_ext.errors import suggest
 from evorl_ext.schema import Section
 
 LONGEST_DISCOUNT = 1 - 2**-24  # the last float32 below 1
+
+
+class Span(Section):
+    low: float
+    high: float
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low:g}) must not be above high ({self.high:g})")
+        return self
 
 
 class EnvOptions(Section):
@@ -25,11 +37,16 @@ class EnvOptions(Section):
         {},
         description="Fields of gymnax's `EnvParams` or of Playground's config, or a constructor's arguments.",
     )
+    randomize: dict[str, Span] = Field(
+        {}, description="Parameters of the simulator, each drawn for every episode from its `{low: , high: }`."
+    )
     on_host: bool = Field(False, description="Step a simulator that is written in JAX between compiled calls.")
     workers: int | None = Field(
         None, ge=0, le=1024, description="Processes that step Gymnasium; 0 is none, and unset goes by a step's time."
     )
     timeout: PositiveFloat = Field(60.0, description="Seconds without an answer, after which a worker counts as hung.")
+
+    _null_removes = field_validator("randomize", mode="before")(without_nulls)
 
 
 class PopulationConfig(Section):

@@ -245,6 +245,7 @@ def without_reset_rows(log: Log) -> Log:
         terminated=None if log.terminated is None else log.terminated[steps],
         about=replace(log.about, warnings=warnings),
         next_obs=next_obs[steps],
+        info=None if log.info is None else log.info[steps],
         next_known=None if known is None else known[steps],
     )
 

@@ -63,6 +63,7 @@ class Dataset:
         steps: How many rows had an action and a reward, usable or not.
         about: What the file says beside its steps, and how it was read. `about.warnings` lists the doubts.
         ends: Whether a row is its episode's last. None goes by the two flags.
+        info: A table's other columns that a run's terms or limits name, as `about.columns["info"]` lists them.
     """
 
     obs: np.ndarray = field(repr=False)
@@ -79,6 +80,7 @@ class Dataset:
     steps: int
     about: About
     ends: np.ndarray | None = field(default=None, repr=False)
+    info: np.ndarray | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -133,7 +135,8 @@ class Dataset:
             32 hexadecimal digits.
         """
         digest = hashlib.sha256()
-        for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
+        names = ["obs", "action", "reward", "next_obs", "terminated", "truncated"]
+        for name in names if self.info is None else [*names, "info"]:
             array = np.ascontiguousarray(getattr(self, name), "<f4")
             digest.update(f"{name}{array.shape}".encode())
             digest.update(array.data)

@@ -68,19 +68,22 @@ def load_dataset(source: DataSource, **options: Any) -> Dataset:
     return read_dataset(source, validate(ReadOptions, options, "data"))
 
 
-def read_dataset(source: DataSource, options: ReadOptions, rules: Rules = RULES[RULES_VERSION]) -> Dataset:
+def read_dataset(
+    source: DataSource, options: ReadOptions, rules: Rules = RULES[RULES_VERSION], named: tuple[str, ...] | None = None
+) -> Dataset:
     """As `load_dataset`, with options that have been checked.
 
     Args:
         source: As for `load_dataset`.
         options: How to read it.
         rules: Today's, or for a resumed run the entry of `RULES` that it began with.
+        named: What a run's formulas name. A table's other columns among them are kept as `info`.
 
     Returns:
         Its transitions.
     """
     try:
-        ruled = Options.of(options, rules)
+        ruled = Options.of(options, rules, named)
         found = _read_with_every_marker(source, ruled)
         if isinstance(found, Dataset):
             dataset = _as_it_is(found, options)

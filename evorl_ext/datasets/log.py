@@ -26,6 +26,7 @@ class Log:
     next_obs: np.ndarray | None = None
     next_known: np.ndarray | None = None  # where `next_obs` holds; None is everywhere
     limits_unmarked: bool = False  # time limits may be missing from `ends`
+    info: np.ndarray | None = None  # see `Dataset`
 
 
 class Episode(NamedTuple):
@@ -159,6 +160,7 @@ def to_dataset(log: Log, options: Options | None = None) -> Dataset:
         steps=steps,
         about=replace(log.about, warnings=tuple(warnings)),
         ends=ends[rows],
+        info=None if log.info is None else log.info[rows],
     )
 
 

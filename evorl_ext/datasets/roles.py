@@ -130,9 +130,11 @@ def find_roles(names: Sequence[str], options: Options) -> Roles:
             raise InputError(f"two columns are called '{repeated[0]}'. Rename or remove one.")
         if len(columns) > 1 and role in SCALARS and role != "episode":
             raise InputError(f"data.columns.{role} must name one column, but matches {', '.join(columns)}.")
-        if not columns and (role in ("obs", "action") or (role == "reward" and not options.reward)):
+        if not columns and (role in ("obs", "action") or (role == "reward" and options.needs_a_reward)):
             mend = f"Set data.columns.{role}"
             if role == "reward":
                 mend += ", or compute one with data.reward"
             raise InputError(f"no column looks like the {role}. {mend}. Found: {', '.join(names[:30])}.")
+    wanted, taken = {name.removeprefix("info.") for name in options.named or ()}, set(columns_in(roles))
+    roles["info"] = [name for name in dict.fromkeys(names) if name in wanted and name not in taken]
     return {role: columns for role, columns in roles.items() if columns}

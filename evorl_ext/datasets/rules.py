@@ -78,8 +78,13 @@ class Options(ReadOptions):
     """What every reader is handed: the user's keys, and the rules."""
 
     rules: InstanceOf[Rules] = Rules()
+    named: tuple[str, ...] | None = None  # all that a run's objective, terms and limits name, if it has any
+
+    @property
+    def needs_a_reward(self) -> bool:
+        return not self.reward and (self.named is None or "reward" in self.named)
 
     @classmethod
-    def of(cls, options: ReadOptions, rules: Rules) -> "Options":
+    def of(cls, options: ReadOptions, rules: Rules, named: tuple[str, ...] | None = None) -> "Options":
         keys = {name: getattr(options, name) for name in ReadOptions.model_fields}
-        return cls.model_construct(**{**keys, **rules.fixed_options}, rules=rules)
+        return cls.model_construct(**{**keys, **rules.fixed_options}, rules=rules, named=named)

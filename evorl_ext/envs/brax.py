@@ -1,7 +1,9 @@
 """brax environments. Its own wrappers reuse one first state and drop the final observation."""
 
 import contextlib
+import copy
 import io
+import operator
 import warnings
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -36,6 +38,23 @@ NAMES = (
     "swimmer",
     "walker2d",
 )
+# What each parameter multiplies in the system. The first fields are for brax's own backends, and the others for MJX.
+_FACTORS = {
+    "mass": ("link.inertia.mass", "link.inertia.i", "body_mass", "body_inertia"),
+    "friction": ("geom_friction",),
+    "gear": ("actuator.gear", "actuator_gear"),
+    "damping": ("dof.damping", "dof_damping"),
+    "gravity": ("gravity", "opt.gravity"),
+}
+_MAXIMAL = ("spring", "positional")  # the backends that work in maximal coordinates
+
+
+def _with_masses_as_used(system: Any) -> Any:
+    """Those backends raise each mass to a power, most often 0, which would undo any factor."""
+    inertia = system.link.inertia
+    used = {"link.inertia.mass": inertia.mass ** (1 - system.spring_mass_scale)}
+    used["link.inertia.i"] = inertia.i ** (1 - system.spring_inertia_scale)
+    return system.tree_replace(used).replace(spring_mass_scale=0.0, spring_inertia_scale=0.0)
 
 
 def _in_fluid(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,19 +82,47 @@ class BraxEnv(Env):
             raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
         except TypeError as error:
             raise InputError(f"env_options.kwargs: cannot make brax:{name}: {error}.") from None
+        self._env, self._factors = env, dict[str, Any]()
         # Jitted so that the physics is traced once, however often it is used.
-        self._reset, self._step = jax.jit(env.reset), jax.jit(_in_fluid(env.step) if env.sys.enable_fluid else env.step)
+        self._reset = jax.jit(lambda factors, key: self._with(factors).reset(key))
+        self._step = jax.jit(self._stepped)
         self._model = env.sys.mj_model
         self.max_steps = max_steps or 1000
         self.obs_dim = self.obs_spec.size
         self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
 
+    def varied(self, factors: Mapping[str, Any]) -> "BraxEnv":
+        """With those of its system's parameters multiplied."""
+        if unknown := [name for name in factors if name not in _FACTORS]:
+            raise InputError(
+                f"env_options.randomize: brax has no factor '{unknown[0]}'. {suggest(unknown[0], _FACTORS)}"
+            )
+        if "damping" in factors and self.backend in _MAXIMAL:
+            raise InputError(f"env_options.randomize.damping: brax's {self.backend} backend does not read it. Unset it.")
+        varied = copy.copy(self)
+        varied._factors = dict(factors)
+        return varied
+
+    def _with(self, factors: Mapping[str, Any]) -> Any:
+        env = copy.copy(self._env)
+        if "mass" in factors and self.backend in _MAXIMAL:
+            env.sys = _with_masses_as_used(env.sys)
+        for name, factor in factors.items():
+            env.sys = env.sys.tree_replace(
+                {path: factor * operator.attrgetter(path)(env.sys) for path in _FACTORS[name]}
+            )
+        return env
+
+    def _stepped(self, factors: Mapping[str, Any], state: Tree, action: jax.Array) -> Tree:
+        env = self._with(factors)
+        return (_in_fluid(env.step) if self._env.sys.enable_fluid else env.step)(state, action)
+
     def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
-        state = self._reset(key)
+        state = self._reset(self._factors, key)
         return state, state.obs
 
     def advance(self, key: jax.Array, simulator: Tree, action: jax.Array) -> tuple[Any, ...]:
-        state = self._step(simulator, action)
+        state = self._step(self._factors, simulator, action)
         return state, state.obs, state.reward, state.done, state.metrics
 
     def sketch(self, simulator: Tree) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The adapter for DeepMind Control's suite (Tassa et al. 2018, arXiv 1801.00690)."""
 
+import copy
 import math
 import os
 from collections.abc import Mapping
@@ -50,6 +51,12 @@ class ControlEnv(HostEnv):
         self.actions = Box.within(np.broadcast_to(spec.minimum, spec.shape), np.broadcast_to(spec.maximum, spec.shape))
         self.obs_dim = self.obs_spec.size
         self.obs_keys = self.obs_spec.names
+
+    def varied(self, values: Mapping[str, float]) -> HostEnv:
+        """One whose instances get those arguments too."""
+        varied = copy.copy(self)
+        varied._kwargs = self._kwargs | dict(values)
+        return varied
 
     def make(self) -> Any:
         limit = {} if self._has_own_limit else {"time_limit": math.inf}

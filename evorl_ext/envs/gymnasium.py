@@ -1,6 +1,7 @@
 """The adapter for Gymnasium's environments."""
 
 import contextlib
+import copy
 import functools
 import importlib.util
 import io
@@ -121,6 +122,12 @@ class GymnasiumEnv(HostEnv):
         self.obs_keys = self.obs_spec.names if isinstance(obs, Mapping) else None
         self.obs_dim, self._spare = self.obs_spec.size, [first]
         self.mask_name = mask or (usual_mask(self.obs_spec, self.actions) if finds_mask else None)
+
+    def varied(self, values: Mapping[str, float]) -> HostEnv:
+        """One whose instances get those arguments too."""
+        varied = copy.copy(self)
+        varied._kwargs = self._kwargs | dict(values)
+        return varied
 
     def make(self) -> Any:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning), self._mended():

@@ -1,5 +1,6 @@
 """gymnax environments."""
 
+import copy
 import dataclasses
 import inspect
 from collections.abc import Mapping
@@ -37,6 +38,17 @@ class GymnaxEnv(Env):
             # Bounds are scalars in some environments and arrays in others.
             low, high = (np.broadcast_to(np.float32(b), space.shape).ravel() for b in (space.low, space.high))
             self.actions = Box(low, high)
+
+    def varied(self, values: Mapping[str, Any]) -> "GymnaxEnv":
+        """With those fields of its `EnvParams`."""
+        amounts = [name for name, usual in vars(self._params).items() if isinstance(usual, float)]
+        if unknown := [name for name in values if name not in amounts]:
+            raise InputError(
+                f"env_options.randomize: there is no amount '{unknown[0]}'. {suggest(unknown[0], amounts)}"
+            )
+        varied = copy.copy(self)
+        varied._params = self._params.replace(**values)
+        return varied
 
     def start(self, key: jax.Array) -> tuple[Tree, jax.Array]:
         obs, state = self._env.reset_env(key, self._params)

@@ -46,6 +46,14 @@ class WorkerOptions(NamedTuple):
     note: Callable[[str], None] = print
 
 
+class Randomization(NamedTuple):
+    ranges: Mapping[str, tuple[float, float]]
+    varied: Callable[[Mapping[str, float]], "HostEnv"]  # the simulator that has some values
+
+    def drawn(self, random: np.random.Generator) -> "HostEnv":
+        return self.varied({name: random.uniform(*ends) for name, ends in sorted(self.ranges.items())})
+
+
 class HostEnv(Simulator):
     """An adapter for a simulator that is not written in JAX. One object describes it, and makes its instances.
 
@@ -58,6 +66,7 @@ class HostEnv(Simulator):
 
     name = "the simulator"
     worker_options = WorkerOptions()
+    randomization: Randomization | None = None  # with one, each episode has an instance of its own
     _visible: np.ndarray | None = None  # the entries of an observation that are not hidden
 
     @abstractmethod

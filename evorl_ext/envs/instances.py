@@ -15,6 +15,7 @@ from evorl_ext.spaces import bounds
 
 Slot = tuple[str, int]  # a batch's name, and a row of it
 _FRAMES = 3  # of the simulator's own traceback
+_OWN_STREAM = 1  # parameters must not be drawn from the numbers that the simulator draws its first state from
 _TIMED_STEPS, _TIMED_SECONDS = 20, 0.5
 
 
@@ -51,15 +52,17 @@ class _Instance:
 
     def __init__(self, env: Any) -> None:
         self._env, self.simulator, self._time = env, env.take_instance(), 0
-        self._random = GlobalRandom(0)
+        self._random, self._maker = GlobalRandom(0), env  # whose instance it now has
 
     def reset(self, seed: int | None) -> np.ndarray:
         self._time = 0
         if seed is not None:
-            self._random = GlobalRandom(seed)
+            self._random, self._draws = GlobalRandom(seed), np.random.default_rng([seed, _OWN_STREAM])
         try:
+            if self._env.randomization is not None:
+                seed = self._make_anew(seed)
             with self._random:
-                obs = self._env.flatten(self._env.start(self.simulator, seed))
+                obs = self._env.flatten(self._maker.start(self.simulator, seed))
             if self._env.is_stuck(obs):
                 raise InputError(f"Its mask '{self._env.mask_name}' allows no action at the start of an episode.")
             return self._finite("an observation", obs)
@@ -70,7 +73,7 @@ class _Instance:
         env, self._time = self._env, self._time + 1
         try:
             with self._random:
-                obs, reward, terminated, truncated, info = env.advance(self.simulator, env.native(action))
+                obs, reward, terminated, truncated, info = self._maker.advance(self.simulator, env.native(action))
             obs = self._finite("an observation", env.flatten(obs))
             reward = self._finite("a reward", np.asarray(reward, float).item())
             truncated = truncated or self._time >= env.max_steps
@@ -79,6 +82,14 @@ class _Instance:
             return obs, reward, terminated, bool(truncated) and not terminated, _numbers_in(info)
         except Exception as error:
             raise self._fault(error, f"step {self._time:,} of an episode") from error
+
+    def _make_anew(self, seed: int | None) -> int:
+        """With parameters that are drawn. It returns the episode's seed, which a new instance always needs."""
+        self._maker.close(self.simulator)
+        self._maker = self._env.randomization.drawn(self._draws)
+        with GlobalRandom(0):
+            self.simulator = self._maker.make()
+        return int(self._draws.integers(2**31 - 1)) if seed is None else seed
 
     def _finite(self, what: str, value: Any) -> Any:
         if self._env.is_trained_in and not np.isfinite(value).all():  # in scoring alone, that member ranks last
@@ -96,7 +107,13 @@ class _Instance:
 def _numbers_in(info: Any) -> dict[str, float]:
     if not isinstance(info, Mapping):
         return {}
-    return {name: float(value) for name, value in info.items() if isinstance(value, int | float | np.number | np.bool_)}
+    numbers = {}
+    for name, value in info.items():
+        if isinstance(value, int | float | np.number | np.bool_):
+            numbers[name] = float(value)
+        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "fiub":
+            numbers[name] = float(value.item())
+    return numbers
 
 
 class Instances:

@@ -9,7 +9,9 @@ import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.envs.base import Env
-from evorl_ext.envs.host import HostEnv
+from evorl_ext.envs.host import HostEnv, Randomization
+from evorl_ext.envs.instances import GlobalRandom, restored
+from evorl_ext.envs.randomized import Randomized
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.wrappers import HiddenObs, MaskedEnv
 from evorl_ext.errors import InputError, suggest
@@ -62,8 +64,12 @@ def make_simulator(
     mask: str | None = None,
     finds_mask: bool = False,
     obs_keys: Sequence[str] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
 ) -> Simulator:
-    """With `finds_mask`, a mask of the usual name is used. `obs_keys` picks entries of Gymnasium's dicts."""
+    """With `finds_mask`, a mask of the usual name is used. `obs_keys` picks entries of Gymnasium's dicts.
+
+    The parameters in `ranges` are drawn for each episode.
+    """
     family, colon, task = name.partition(":")
     if not colon:
         raise InputError(f"env: '{name}' needs its library in front, as in gymnax:Pendulum-v1 or brax:hopper.")
@@ -87,6 +93,8 @@ def make_simulator(
     else:
         simulator = _from_a_jax_library(family, task, max_steps, backend, kwargs)
 
+    if ranges:
+        simulator = _randomized(simulator, name, ranges, kwargs)
     if hide_obs and isinstance(simulator, HostEnv):
         simulator.hide(hide_obs)
     elif hide_obs:
@@ -98,6 +106,31 @@ def make_simulator(
         simulator.mask_name = mask
         return simulator
     return MaskedEnv(simulator, softmaxes, mask) if softmaxes else simulator
+
+
+def _randomized(simulator: Any, name: str, ranges: Mapping[str, tuple[float, float]], kwargs: Mapping[str, Any]) -> Any:
+    is_users = name.startswith(plugins.PREFIX) and type(simulator) is plugins.find(name, "env")
+    if not (is_users or hasattr(simulator, "varied")):
+        raise InputError(f"env_options.randomize: {name} has no parameters that can be drawn. Unset it.")
+    varied = functools.partial(_made_with, type(simulator), kwargs) if is_users else simulator.varied
+    if isinstance(simulator, Env):
+        return Randomized(simulator, ranges, varied)
+    for end in range(2):
+        values = {key: ends[end] for key, ends in ranges.items()}
+        try:
+            with restored(), GlobalRandom(0):
+                maker = varied(values)
+                simulator.flatten(maker.start(instance := maker.make(), 0))
+                maker.close(instance)
+        except Exception as error:  # it is the simulator's own code
+            said = " ".join(str(error).split())[:300]
+            raise InputError(f"env_options.randomize: cannot make {name} with {values}: {said}") from error
+    simulator.randomization = Randomization(ranges, varied)
+    return simulator
+
+
+def _made_with(cls: type, kwargs: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
+    return cls(**{**kwargs, **values})
 
 
 def _makes_a_gymnasium_env(found: Any) -> bool:

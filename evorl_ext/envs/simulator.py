@@ -21,6 +21,10 @@ class Outcome(NamedTuple):
     terminated: Any
     truncated: Any  # never together with `terminated`
     extras: Mapping[str, Any] | None = None  # numbers by name, such as Gymnasium's `info` and brax's metrics
+    terms: Any = (
+        None  # where a run has its own: those of the reward, and then the costs. `reward` is then the objective
+    )
+    costs: Any = None  # where it has limits
 
     @property
     def done(self) -> Any:

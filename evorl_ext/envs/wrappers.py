@@ -13,7 +13,7 @@ from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.trees import Tree
 
 
-class _Wrapper(Env):
+class Wrapper(Env):
     def __init__(self, env: Env) -> None:
         self._env = env
         self.obs_dim, self.actions = env.obs_spec.size, env.actions
@@ -32,7 +32,7 @@ class _Wrapper(Env):
         return self._env.sketch(simulator)
 
 
-class HiddenObs(_Wrapper):
+class HiddenObs(Wrapper):
     """Hiding a part of the state makes a task need memory."""
 
     def __init__(self, env: Env, hidden: Sequence[int]) -> None:
@@ -49,7 +49,7 @@ class HiddenObs(_Wrapper):
         return simulator, self._env._flat(obs)[self._visible], *rest
 
 
-class MaskedEnv(_Wrapper):
+class MaskedEnv(Wrapper):
     """A state with no legal action is terminal. If an episode starts in one, its only step earns nothing."""
 
     def __init__(self, env: Env, mask: Softmaxes, name: str | None = None) -> None:

@@ -1,7 +1,7 @@
 """A policy as a function of plain arrays, and the check of an exported file against the policy itself."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -70,12 +70,7 @@ def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ..
     """The inputs after the observation's vector, the outputs, and the function."""
     actor, first = policy.actor, policy.reset(jax.random.key(0))
     if policy.history:
-
-        def recalling(obs: jax.Array, carry: jax.Array) -> tuple[jax.Array, jax.Array]:
-            action, (carry, _) = policy(obs, (carry, first[1]))
-            return action, carry
-
-        return {"carry": _row(len(first[0]))}, ("action", "next_carry"), recalling
+        return _recalling(policy, len(first[0]))
     if isinstance(actor, Remembering):
         return {"carry": _row(len(first))}, ("action", "next_carry"), policy.__call__
     if not isinstance(actor, Recurrent):
@@ -102,10 +97,31 @@ def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ..
     return inputs, ("action", "next_carry"), continuous
 
 
+def _actor_alone(policy: Any) -> Any:
+    """The policy that takes observations with their past already stacked."""
+    return replace(policy, history=None, obs_spec=None, obs_keys=None, labels=None)
+
+
+def _recalling(policy: Any, width: int) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ...], Callable[..., Any]]:
+    """The carry is so many numbers of the past, and then any that the actor has."""
+    inputs, outputs, act = _acting(_actor_alone(policy))
+    actors = inputs["carry"].shape[0] if "carry" in inputs else 0
+
+    def recalling(obs: jax.Array, carry: jax.Array, *noise: jax.Array) -> tuple[jax.Array, ...]:
+        stacked = policy.history.stacked(carry[:width], obs)
+        if not actors:
+            (action,) = act(stacked)
+            return action, policy.history.carry(stacked, action)
+        action, memory, *logits = act(stacked, carry[width:], *noise)
+        return action, jnp.concatenate([policy.history.carry(stacked, action), memory]), *logits
+
+    return inputs | {"carry": _row(width + actors)}, ("action", "next_carry", *outputs[2:]), recalling
+
+
 def _flat(memory: Any) -> jax.Array:
     """An evolved policy's is a flag that the episode has begun, the observations' statistics, and the hidden state."""
     if not isinstance(memory, Memory):
-        return memory[0] if isinstance(memory, tuple) else memory
+        return jnp.concatenate([jnp.zeros(0), *map(_flat, memory)]) if isinstance(memory, tuple) else memory
     stats = memory.stats
     return jnp.concatenate([jnp.ones(1, jnp.float32), stats.samples[None], stats.mean, stats.variance, memory.hidden])
 
@@ -133,8 +149,9 @@ def _probe(policy: Any) -> tuple[Arrays, Arrays]:
         if isinstance(actor, Recurrent | Remembering) or policy.history:
             inputs["carry"], outputs["next_carry"] = jnp.where(time > 0, _flat(carry), 0), _flat(after)
         if isinstance(actor, Recurrent) and actor.discrete:
-            outputs["logits"] = actor.outputs(policy.params, obs, carry)[0]
-            inputs["noise"] = jax.random.gumbel(jax.random.split(carry.key)[0], outputs["logits"].shape)
+            seen, memory = (policy.history.stacked(carry[0], obs), carry[1]) if policy.history else (obs, carry)
+            outputs["logits"] = actor.outputs(policy.params, seen, memory)[0]
+            inputs["noise"] = jax.random.gumbel(jax.random.split(memory.key)[0], outputs["logits"].shape)
         return after, (inputs, outputs)
 
     def episode(key: jax.Array) -> tuple[Arrays, Arrays]:

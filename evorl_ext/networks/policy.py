@@ -14,7 +14,7 @@ from evorl_ext.labels import Labels
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import ObsSpec, entry, is_integer
+from evorl_ext.spaces import Actions, ObsSpec, bounds, entry, is_integer, nearest_member
 from evorl_ext.trees import Tree
 
 NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
@@ -46,13 +46,45 @@ class Past:
     def readings(self, stacked: int) -> int:
         return (stacked - self.steps * len(self.first_action)) // (self.steps + 1)
 
-    def recalled(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
+    def stacked(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
+        """What the actor sees."""
         first = jnp.concatenate([obs, jnp.array(self.first_action, jnp.float32)] * self.steps)
-        return jnp.where(carry[0] > 0, carry[1:], first)
+        return jnp.concatenate([obs, jnp.where(carry[0] > 0, carry[1:], first)])
 
-    def carry(self, past: jax.Array, obs: jax.Array, action: jax.Array) -> jax.Array:
+    def carry(self, stacked: jax.Array, action: jax.Array) -> jax.Array:
+        obs, past = jnp.split(stacked, [self.readings(len(stacked))])
         longer = jnp.concatenate([jnp.ones(1, jnp.float32), obs, action.ravel().astype(jnp.float32), past])
         return longer[: len(past) + 1]  # the oldest step drops out
+
+
+@dataclass(frozen=True)
+class LastAction:
+    """Like `Past`, for the last action alone. Its carry is 1 once the episode has begun, and then that action."""
+
+    at: int  # its place among the actor's inputs
+    first_action: tuple[float, ...]  # stands in for it at an episode's start
+    steps: ClassVar[int] = 0
+
+    @classmethod
+    def of(cls, spec: ObsSpec, actions: Actions) -> "LastAction":
+        """It begins as the middle of each range."""
+        middle = nearest_member(actions, np.mean(bounds(actions), axis=0).reshape(actions.shape))
+        return cls(spec.size - spec.pixels, tuple(np.ravel(middle).tolist()))
+
+    def readings(self, stacked: int) -> int:
+        return stacked - len(self.first_action)
+
+    def joined(self, obs: Any, action: Any, xp: Any) -> Any:
+        return xp.concatenate([obs[..., : self.at], action, obs[..., self.at :]], axis=-1)
+
+    def without(self, stacked: Any, xp: Any) -> Any:
+        return xp.concatenate([stacked[..., : self.at], stacked[..., self.at + len(self.first_action) :]], axis=-1)
+
+    def stacked(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
+        return self.joined(obs, jnp.where(carry[0] > 0, carry[1:], jnp.array(self.first_action, jnp.float32)), jnp)
+
+    def carry(self, stacked: jax.Array, action: jax.Array) -> jax.Array:
+        return jnp.concatenate([jnp.ones(1, jnp.float32), action.ravel().astype(jnp.float32)])
 
 
 @jax.tree_util.register_dataclass
@@ -77,13 +109,20 @@ class Policy:
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})  # None for a plain vector
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # None leaves the actor's
     labels: Labels | None = field(default=None, metadata={"static": True})
-    history: Past | None = field(default=None, metadata={"static": True})
+    history: Past | LastAction | None = field(default=None, metadata={"static": True})
     action_dtype: str | None = field(default=None, metadata={"static": True})  # of amounts; None is float32
 
     @property
     def obs_dim(self) -> int:
         """The numbers in an observation."""
         return self.history.readings(self.actor.obs_dim) if self.history else self.actor.obs_dim
+
+    @property
+    def actor_spec(self) -> ObsSpec | None:
+        """Of what its actor sees; None for a plain vector."""
+        if self.obs_spec and isinstance(self.history, LastAction):
+            return self.obs_spec.with_last_action(len(self.history.first_action))
+        return self.obs_spec
 
     @property
     def unread(self) -> tuple[str, ...]:
@@ -156,10 +195,10 @@ class Policy:
             action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
             action = self.to_env(action)
         elif isinstance(carry, tuple) and carry:
-            past = history.recalled(carry[0], obs)
-            action, actor_carry = self.actor(self.params, self.scaling.to_agent(jnp.concatenate([obs, past])), carry[1])
+            stacked = history.stacked(carry[0], obs)
+            action, actor_carry = self.actor(self.params, self.scaling.to_agent(stacked), carry[1])
             action = self.to_env(action)
-            carry = history.carry(past, obs, action), actor_carry
+            carry = history.carry(stacked, action), actor_carry
         else:
             raise InputError(NEEDS_A_CARRY)
         return action if self.action_shape is None else action.reshape(*obs.shape[:-1], *self.action_shape), carry

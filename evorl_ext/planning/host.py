@@ -7,7 +7,7 @@ import numpy as np
 
 from evorl_ext.config.run import IN_A_PLAYOFF, all_baseline_episodes
 from evorl_ext.config.sections import BudgetConfig
-from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, tidy
+from evorl_ext.planning.sizes import DEFAULT_MINUTES, TESTED_FOR_LIMITS, Hardware, TaskFacts, tidy
 
 _FLOPS, _OVERHEAD = 110e9, 2e-4  # of an update on one core: its products' rate, and the seconds of all else
 _STEP_OVERHEAD = 3e-5  # seconds, for choosing an action and passing it on
@@ -18,6 +18,8 @@ _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
 _FEWEST_STEPS_IF_WIDE = 1 / 2
 _SCORING = 0.095, 0.045  # of all steps: where they are counted, and where their number is a guess
+_FOR_LIMITS = 0.3, 2.5  # test episodes for each of those: where steps are counted, and where they are not
+_FEWEST_FOR_LIMITS = 5
 _FEWEST_TESTED = 4  # episodes, unless that is over a fifth of all
 # With fewer random steps, a runner often learns to fall on its back, and then to get along that way.
 _RANDOM_EPISODES, _RANDOM_STEPS, _RANDOM_SHARE = 12, 12_000, 0.1  # the least of these
@@ -106,7 +108,7 @@ def _rounds(task: TaskFacts, steps: float, ratio: float) -> dict[str, int]:
     """For a member's `steps`. Where it can, a round lasts a whole episode, so that each has a fitness of its own."""
     episodes = steps / task.horizon
     num_envs = next((count for count in (8, 4, 2) if episodes >= 35 * count), 1)
-    num_envs = max(num_envs, math.ceil(ratio))
+    num_envs = max(num_envs, math.ceil(ratio), 4 if task.limits else 1)  # with 4, one shows the costs with no noise
     each = steps / num_envs
     per_round = min(max(task.horizon, tidy(each / _ROUNDS[1])), each / _ROUNDS[0])
     per_round = _CYCLE * math.ceil(per_round / _CYCLE) if per_round >= _CYCLE else max(int(per_round), 1)
@@ -122,6 +124,9 @@ def _rounds(task: TaskFacts, steps: float, ratio: float) -> dict[str, int]:
 def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
     """The episodes that teach nothing: the baselines', the play-off's and the test's."""
     episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
+    if task.limits:
+        test = int(np.clip(episodes * _FOR_LIMITS[0 if is_exact else 1], _FEWEST_FOR_LIMITS, TESTED_FOR_LIMITS))
+        return {"test_episodes": test, "episodes": max(test // 12, 1), "winner": "playoff"}
     fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
     test = int(np.clip(episodes / 5, fewest, 30))
     left = episodes - test - all_baseline_episodes(test, in_training=True)

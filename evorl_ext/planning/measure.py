@@ -9,6 +9,7 @@ import numpy as np
 from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Loaded
+from evorl_ext.build.logged_terms import logged_terms
 from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
 from evorl_ext.config.layers import Overrides, Source, as_layers, recipe_in
@@ -18,7 +19,7 @@ from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.datasets.history import lag_of, with_history
 from evorl_ext.envs.base import Env
-from evorl_ext.envs.on_host import OnHost
+from evorl_ext.envs.simulator import Simulator
 from evorl_ext.errors import InputError
 from evorl_ext.planning.plan import plan
 from evorl_ext.planning.probing import measure_probes
@@ -42,18 +43,19 @@ def planned(
     hardware = Hardware(draft.population.devices or jax.device_count())
     dataset = None
     if isinstance(draft, PBTRunConfig):
-        dataset = dataset_of(draft.data)
+        dataset = dataset_of(draft)
         # The draft's reasons to stop were planned for a stand-in that has a simulator.
         draft = settle(draft.model_copy(update={"stop": StopConfig()}), dataset, Reporter())
     env, baselines = build_simulator(draft, reporter), None
     if dataset is None and isinstance(env, Env) and _suits_the_host(source, overrides, draft, env, hardware):
         reporter.note("The host steps this physics, which is then compiled once. env_options.on_host=false stops that.")
-        env, overrides = OnHost(env), [*as_layers(overrides), {"env_options.on_host": True}]
+        overrides = [*as_layers(overrides), {"env_options.on_host": True}]
+        env = build_simulator(
+            draft.model_copy(update={"env_options": draft.env_options.model_copy(update={"on_host": True})})
+        )
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
     if dataset is not None:
-        if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(dataset)):
-            raise InputError(f"Dataset {draft.data.path}: the log {flaw}")  # type: ignore[attr-defined]
-        task = _with_data(task, dataset)
+        task = _with_data(task, _as_it_is_learned_from(draft, dataset, env))  # type: ignore[arg-type]
     elif env is not None:
         draft = plan(source, overrides, task, hardware)[0]  # so a task or a budget that cannot be is refused first
         check_first_masks(env)
@@ -84,6 +86,19 @@ def _suits_the_host(source: Source, overrides: Overrides, draft: RunConfig, env:
         return False
     hosted = replace(_of_env(env), simulator="host")
     return not hosted.image_size and plan(source, overrides, hosted, hardware)[0].is_challenge
+
+
+def _as_it_is_learned_from(draft: PBTRunConfig, dataset: Dataset, env: Simulator | None) -> Dataset:
+    """With terms, the first stands for the reward, as the others' weights make them about as large."""
+    judged, terms = dataset, None
+    try:
+        if draft.has_formulas and env is None:
+            judged, terms, _ = logged_terms(draft, dataset, None)
+        if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(judged)):
+            raise InputError(f"the log {flaw}")
+    except InputError as error:
+        raise InputError(f"Dataset {draft.data.path}: {error}") from None
+    return dataset if terms is None else replace(dataset, reward=terms[:, 0])
 
 
 def _of_env(env: Any) -> TaskFacts:

@@ -10,6 +10,7 @@ from evorl_ext.config.agents import agent_config
 from evorl_ext.config.checks import MOST_FOR_PB2
 from evorl_ext.config.layers import AUTO, CONFIGS, Overrides, Source, recipe_in, section_of, stack
 from evorl_ext.config.resolve import check_limits, resolve
+from evorl_ext.config.reward import RewardConfig, without_nulls
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.errors import InputError
@@ -19,6 +20,7 @@ from evorl_ext.planning.host import for_the_host
 from evorl_ext.planning.parallel import has_free_steps, in_parallel, suits_parallel
 from evorl_ext.planning.recipe import Recipe, filled
 from evorl_ext.planning.sizes import DEFAULT_MINUTES, Hardware, TaskFacts, sizes
+from evorl_ext.planning.weights import for_weights
 from evorl_ext.validation import validate
 
 RECIPES = CONFIGS / "recipes"
@@ -33,6 +35,8 @@ _FACTS = (
     "terminates",
     "pays_to_survive",
     "sparse_inputs",
+    "searched_weights",
+    "limits",
 )
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
@@ -60,6 +64,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     budget, data = validate(BudgetConfig, given.get("budget", {}), "budget"), section_of(given, "data")
     if task.transitions is None and (data.get("path") is not None or data.get("collect_episodes") is not None):
         task = replace(task, transitions=0)  # a stand-in's, or one that is yet to be collected
+    task = replace(
+        task, searched_weights=_searched_weights(given), limits=len(without_nulls(section_of(given, "limits")))
+    )
     for_agent = functools.partial(_from_recipe, recipe_in(source), given, task, hardware, budget)
     planned, who, reasons, recipe_name = for_agent(section_of(given, "agent").get("name"))
     if section_of(given, "groups"):
@@ -68,6 +75,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
         both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
         planned = with_groups(given | {"groups": both}, lambda agent: for_agent(agent)[0])
         reasons.insert(0, "Steps are nearly free here, so PPO races too; agent.name picks one. These are SAC's sizes:")
+    if task.searched_weights and "race" in planned:
+        planned = for_weights(planned, task.searched_weights)
+        reasons.append("Members begin alike but for their rewards: each of the first leaves one term out.")
     if section_of(given, "pbt").get("explore") == "pb2" and "population" in planned:
         planned["population"]["size"] = min(planned["population"]["size"], MOST_FOR_PB2)
     if task.lag and "history" not in data and not given.get("start_from"):
@@ -151,6 +161,11 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
     }
 
 
+def _searched_weights(given: dict[str, Any]) -> int:
+    reward = validate(RewardConfig, without_nulls(given.get("reward")), "reward")
+    return 0 if given.get("grid") else len(reward.searched)
+
+
 def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> bool:
     """Only by the clock, as their steps and updates are unlike, and only if the user has shaped neither."""
     if not suits_parallel("rollout", hardware) or task.transitions is not None or task.sparse:
@@ -186,6 +201,7 @@ def _sac_recipe(given: dict[str, Any], task: TaskFacts) -> str:
     race, pbt = section_of(given, "race"), section_of(given, "pbt")
     is_halving = race.get("rule", "challenge") != "challenge" or race.keys() - {"rule", "survivors", "grace"}
     is_no_race = race.get("survivors", 1) is None or pbt.get("scheduler") or pbt.get("exploit") == "none"
+    is_halving = is_halving or task.searched_weights  # they are judged side by side, from the start
     if task.simulator != "host" or is_halving or is_no_race or given.get("groups") or given.get("grid"):
         return "sac"
     return "sac-on-host"

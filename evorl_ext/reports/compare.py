@@ -57,7 +57,9 @@ def score_of(run: History) -> float | None:
     """On fresh episodes, or FQE's estimate where there is no environment. A sweep's is that of its best setting."""
     if run.summary is not None and is_sweep(run):
         return run.summary["table"][0]["iqm"]
-    return None if run.summary is None else run.summary["best_fitness" if run.config["env"] is None else "test_return"]
+    if run.summary is None or run.summary.get("within_limits") is False:
+        return None
+    return run.summary["best_fitness" if run.config["env"] is None else "test_return"]
 
 
 def _dataset(run: History) -> str | None:
@@ -75,13 +77,16 @@ def _with_defaults(config: dict[str, Any]) -> dict[str, Any]:
 
 def _task(run: History) -> dict[str, Any]:
     """What must agree for scores to mean the same."""
-    config = run.config
+    config = _with_defaults(run.config)
+    wanted = {key: config.get(key) for key in ("objective", "limits")}
     if config["env"] is None:
         estimate = dict(leaves({key: config["fitness"].get(key) for key in ("method", "fqe", "function")}, "fitness."))
-        return {"env": None, "dataset": _dataset(run)} | estimate
+        return {"env": None, "dataset": _dataset(run)} | estimate | wanted
     options = config["env_options"]
     backend = options["backend"] or ("generalized" if config["env"].startswith("brax:") else None)
-    return {"env": config["env"]} | {f"env_options.{k}": v for k, v in (options | {"backend": backend}).items()}
+    return (
+        {"env": config["env"]} | wanted | {f"env_options.{k}": v for k, v in (options | {"backend": backend}).items()}
+    )
 
 
 def grouped(runs: Sequence[History]) -> list[Group]:
@@ -99,10 +104,16 @@ def grouped(runs: Sequence[History]) -> list[Group]:
                 )
         settings = {key: value for key, value in leaves(_with_defaults(run.config)) if not key.startswith(_INCIDENTAL)}
         settings = {key: value for key, value in settings.items() if value is not None or not key.startswith("agent.")}
+        if "reward" in run.config:  # a measured range differs a little from seed to seed
+            settings = {key: value for key, value in settings.items() if not _is_a_range_of_a_weight(key)}
         if run.summary:  # a callback may have ended it early
             settings["evolution.generations" if run.evolves else "pbt.rounds"] = run.summary["rounds"]
         by_settings.setdefault(json.dumps(settings | {"dataset": _dataset(run)}, sort_keys=True), []).append(run)
     return [Group(_letters(i), json.loads(key), members) for i, (key, members) in enumerate(by_settings.items())]
+
+
+def _is_a_range_of_a_weight(key: str) -> bool:
+    return key.startswith("reward.weights.") and key.endswith((".low", ".high"))
 
 
 def _letters(index: int) -> str:

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.config.reward import weight_name
 from evorl_ext.reporter import BASELINES
 from evorl_ext.storage.history import History
 
 Figure = dict[str, Any]
 WINNER, MEDIAN, BASELINE, CROWD = "#d55e00", "#0072b2", "#009e73", "rgba(90,100,115,{})"
-_DASHES = {"random": "dot", "constant": "dash", "dataset": "dashdot"}
+_DASHES = {"random": "dot", "constant": "dash", "dataset": "dashdot", "controller": "solid"}
 _FEW = 24  # members that can each have a line; more are drawn as a band
 _MOST_POINTS = 400_000  # of fitness, which is drawn for every member
 _MOST_ROUNDS = 2000
+_MOST_DOTS = 4000
+_SHOWN_OF_A_WEIGHT = 10_000  # its range's top, over the least that is drawn
 _MOST_COPIES = 300  # that can be told apart
 
 
@@ -62,7 +65,9 @@ def fitness_label(history: History) -> str:
     fitness = history.config["fitness"]
     if fitness["method"] == "fqe":
         return "estimated return"
-    return "fitness" if fitness.get("function") else "return"
+    if fitness.get("function"):
+        return "fitness"
+    return "objective" if "objective" in history.config else "return"
 
 
 def time_label(history: History) -> str:
@@ -77,9 +82,18 @@ def figures(history: History) -> dict[str, Figure]:
     if history.has_parents and (history.parent[:-1] != np.arange(history.parent.shape[1])).any():
         plots["family_tree"] = _family_tree(history)
     space = history.config.get("pbt", {}).get("space", {})
+    weights = history.config.get("reward", {}).get("weights", {})
+    space = space | {weight_name(term): entry for term, entry in weights.items() if isinstance(entry, dict)}
     for name in history.varied:
         plots[f"hyperparams/{name}"] = _hyperparam(history, name, space.get(name, {}))
-    for name, values in history.metrics.items():
+    losses = {name: values for name, values in history.metrics.items() if name != "within_limits"}
+    for name, limit in history.config.get("limits", {}).items():
+        costs = losses.pop(f"cost_{name}")
+        plots[f"limits/{name}"] = _trade_off(history, name, costs, limit["at_most"])
+        line = curve("limit", history.rounds[[0, -1]], np.full(2, limit["at_most"]), "#444", 1.5, dash="dash")
+        traces = [*_population(history, costs), line]
+        plots[f"limits/{name}/by_round"] = figure(f"{name} of every member", traces, time_label(history), "cost")
+    for name, values in losses.items():
         plots[f"losses/{name}"] = figure(name, _population(history, values), "round")
     if history.summary and (actions := history.folder.actions()):
         for column in actions["columns"]:
@@ -97,7 +111,8 @@ def _winner(history: History, values: np.ndarray, **style: Any) -> list[dict[str
     if not history.has_parents:
         return []
     at = thinned(len(history.lineage))
-    return [curve("winner's line", history.rounds[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
+    label = "closest's line" if (history.summary or {}).get("within_limits") is False else "winner's line"
+    return [curve(label, history.rounds[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
 
 
 def _population(history: History, values: np.ndarray, **style: Any) -> list[dict[str, Any]]:
@@ -137,13 +152,50 @@ def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
 def _baselines(history: History) -> list[dict[str, Any]]:
     """They are returns, so they stand only beside a fitness that is one."""
     evolution, traces = history.config.get("evolution", {}), []
-    if fitness_label(history) != "return" or evolution.get("eval_steps") or evolution.get("fit_transfer"):
+    if (
+        fitness_label(history) not in ("return", "objective")
+        or evolution.get("eval_steps")
+        or evolution.get("fit_transfer")
+    ):
         return []
     for name, baseline in ((history.summary or {}).get("baselines") or {}).items():
         if baseline["mean_return"] is not None:
             level = np.full(2, baseline["mean_return"])
             traces.append(curve(BASELINES[name], history.rounds[[0, -1]], level, BASELINE, 1.2, dash=_DASHES[name]))
     return traces
+
+
+def _trade_off(history: History, name: str, costs: np.ndarray, at_most: float) -> Figure:
+    """Every member of every round, and over them the policies that were kept, as fresh episodes found them."""
+    summary, is_known = history.summary or {}, np.isfinite(costs + history.fitness)
+    at = thinned(int(is_known.sum()), _MOST_DOTS) if is_known.any() else slice(0)
+    traces = [_dots("members", costs[is_known][at], history.fitness[is_known][at], CROWD.format(0.35))]
+    marks = [
+        (
+            "kept",
+            MEDIAN,
+            "circle",
+            [(p["member"], p["costs"][name], p["mean_return"]) for p in summary.get("front", ())],
+        )
+    ]
+    if summary.get("test_return") is not None:
+        point = summary["best_member"], summary["limits"][name]["value"], summary["test_return"]
+        marks.append(("winner" if summary["within_limits"] else "closest", WINNER, "star", [point]))
+    for label, color, symbol, rows in marks:
+        x, y = np.array([row[1:] for row in rows], float).reshape(-1, 2).T
+        trace = _dots(label, x, y, color, symbol, 13 if symbol == "star" else 9)
+        traces.append(trace | {"text": [f"member {row[0]}" for row in rows]})
+    if yours := (summary.get("baselines") or {}).get("controller"):
+        x, y = np.array([[yours["limits"][name]["value"]], [yours["mean_return"]]], float)
+        traces.append(_dots(BASELINES["controller"], x, y, BASELINE, "diamond", 11))
+    plot = figure(f"The trade-off with {name}", traces, safe(f"{name} in an episode"), fitness_label(history))
+    line = {"type": "line", "x0": at_most, "x1": at_most, "y0": 0, "y1": 1, "yref": "paper"}
+    plot["layout"]["shapes"] = [line | {"line": {"color": "#444", "width": 1.5, "dash": "dash"}}]
+    return plot
+
+
+def _dots(name: str, x: np.ndarray, y: np.ndarray, color: str, symbol: str = "circle", size: int = 5) -> dict[str, Any]:
+    return curve(name, x, y, color, mode="markers", marker={"color": color, "size": size, "symbol": symbol})
 
 
 def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
@@ -155,6 +207,10 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
     if entry.get("scale") == "horizon":  # discounts near 1 could not be told apart
         name, values = f"{name}, as the horizon 1 / (1 - {name})", 1 / (1 - values)
         entry = {"scale": "log", "low": 1 / (1 - entry["low"]), "high": 1 / (1 - entry["high"])}
+    if entry.get("scale") == "symlog" and entry["low"] >= 0:  # a log axis has no 0
+        least = max(entry["low"], entry["high"] / _SHOWN_OF_A_WEIGHT)
+        values, entry = np.maximum(values, least), {"scale": "log", "low": least, "high": entry["high"]}
+        name += f", where {least:.2g} or less is drawn at the bottom"
     if entry:
         is_log = entry.get("scale") == "log"
     else:  # a grid's values have no scale, so go by how far apart they are
@@ -171,12 +227,8 @@ def _actions(column: dict[str, Any], outside: list[int]) -> Figure:
     """The fittest policy's actions against the logged ones, for a run with no simulator."""
     x, logged, policy = (np.array(column[key], float) for key in ("reading", "logged", "policy"))
     stray = np.isin(np.arange(len(x)), outside)
-
-    def dots(name: str, x: np.ndarray, y: np.ndarray, color: str, symbol: str = "circle") -> dict[str, Any]:
-        return curve(name, x, y, color, mode="markers", marker={"color": color, "size": 5, "symbol": symbol})
-
-    traces = [dots("logged", x, logged, CROWD.format(0.45)), dots("policy", x[~stray], policy[~stray], MEDIAN)]
-    traces.append(dots("policy, outside the data", x[stray], policy[stray], WINNER, "x"))
+    traces = [_dots("logged", x, logged, CROWD.format(0.45)), _dots("policy", x[~stray], policy[~stray], MEDIAN)]
+    traces.append(_dots("policy, outside the data", x[stray], policy[stray], WINNER, "x"))
     return figure(column["name"], traces, safe(column["against"]))
 
 

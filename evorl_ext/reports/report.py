@@ -87,6 +87,7 @@ def _one_run(history: History) -> bytes:
         page.notices(findings(history)),
         page.table(text.sweep_rows(history.summary or {})),
         page.plots("The fittest policy's actions, at logged states", _section(plots, "actions"), wide=True),
+        page.plots("The limits", _section(plots, "limits"), wide=True),
         page.plots("The population", _section(plots, ""), wide=True),
         page.plots("Hyperparameters, and the winner's schedule", _section(plots, "hyperparams")),
         page.plots("Losses", _section(plots, "losses")),
@@ -117,6 +118,8 @@ def _several_runs(histories: Sequence[History]) -> bytes:
         for run in group.runs:
             status = "diverged" if run.collapsed else "unfinished"
             score = text.points(compare.score_of(run)) if run.summary else status
+            if run.summary and run.summary.get("within_limits") is False:
+                score = "outside the limits"
             spent = [f"{len(run.fitness):,}", f"{run.seconds.max(initial=0):.0f}"]
             runs.append([str(run.folder.path), group.label, str(run.config["seed"]), score, *spent])
     differing = [

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evorl_ext.plugins import PREFIX
 from evorl_ext.reporter import baselines_text, members_text
 from evorl_ext.reporter import points as points
 from evorl_ext.storage.folder import gaps_text
@@ -45,19 +46,35 @@ def normalized_text(result: dict[str, Any]) -> str:
 
 def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """The results of a run that has ended, as (label, text)."""
-    rows = []
-    if summary.get("learned") is False:
+    rows, has_no_winner = [], summary.get("within_limits") is False
+    if has_no_winner:
+        rows.append(("Result", f"NO MEMBER IS WITHIN THE LIMITS. {_why_outside(summary['limits'])}"))
+    elif summary.get("learned") is False:
         rows.append(("Result", f"DID NOT LEARN. {summary['learned_note']}"))
     if verdict := summary.get("verdict"):
-        rows.append(("Verdict", f"{_VERDICTS[verdict]} {summary['verdict_note']}"))
-    rows.append(("Winner", _winner(summary)))
+        note = (
+            summary["verdict_note"].replace("The winner is", "The closest is")
+            if has_no_winner
+            else summary["verdict_note"]
+        )
+        rows.append(("Verdict", f"{_VERDICTS[verdict]} {note}"))
+    rows.append(("Closest" if has_no_winner else "Winner", _winner(summary)))
     if summary["env"] is not None:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
-        rows.append(("Score", score_text(*(summary[key] for key in keys)) + normalized_text(summary)))
-    if summary.get("learned") is None and summary.get("learned_note"):
+        unit = f"\nin the objective: {summary['objective']}" if "objective" in summary else normalized_text(summary)
+        rows.append(("Score", score_text(*(summary[key] for key in keys)) + unit))
+    if "limits" in summary:
+        rows.append(("Limits", limits_text(summary["limits"])))
+    if summary.get("learned") is None and summary.get("learned_note") and not has_no_winner:
         rows.append(("Unsure", summary["learned_note"]))
     if summary.get("baselines"):
-        rows.append(("Beats" if summary["learned"] else "Versus", baselines_text(summary["baselines"])))
+        blind = {name: played for name, played in summary["baselines"].items() if name != "controller"}
+        beats_all = summary["learned"] and not any("within_limits" in played for played in blind.values())
+        rows.append(("Beats" if beats_all else "Versus", baselines_text(blind)))
+    if "comparison" in summary:
+        rows.append(("Yours", comparison_text(summary["comparison"], summary["baselines"]["controller"])))
+    if len(summary.get("front", ())) > 1:
+        rows.append(("Front", "\n".join(map(_point_text, summary["front"]))))
     if summary.get("stop_note"):
         rows.append(("Ended", summary["stop_note"]))
     if summary.get("cuts"):
@@ -78,6 +95,84 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     unit = "generations" if "strategy" in summary else "rounds"
     time = f"{summary['seconds']:.1f} s for {summary['rounds']:,} {unit}"
     return [*rows, ("Time", f"{time}, of which {summary['compile_seconds']:.1f} s compiling")]
+
+
+def limits_text(limits: dict[str, Any]) -> str:
+    lines = []
+    for name, limit in limits.items():
+        value, at_most = points(limit["value"]), f"{limit['at_most']:g}"
+        if limit["met"] is None:
+            logged = f"the log's own is {points(limit['logged'])}"
+            lines.append(f"{name} is unknown: estimated at {value} an episode, of at most {at_most}; {logged}")
+        else:
+            bound = f"up to {points(limit['upper_bound'])} with its margin"
+            lines.append(f"{name} is {_verdict(limit)}: {value} an episode, {bound}, of at most {at_most}")
+    return "\n".join(lines)
+
+
+def _verdict(limit: dict[str, Any]) -> str:
+    if limit["met"]:
+        return "met"
+    return "not confirmed" if limit["value"] is not None and limit["value"] <= limit["at_most"] else "PASSED"
+
+
+def _why_outside(limits: dict[str, Any]) -> str:
+    if any(limit["met"] is None for limit in limits.values()):
+        return "That is by estimates from the data, which may not show how to keep to them."
+    if "PASSED" not in map(_verdict, limits.values()):
+        return "The closest is within them in the mean, but not with its margin. Raise fitness.test_episodes."
+    return "Resume with a larger budget, or train again with a looser limit."
+
+
+def comparison_text(gain: dict[str, Any], controller: dict[str, Any]) -> str:
+    """Of the policy against the user's controller."""
+    costs = "".join(
+        f", {name} {points(limit['value'])} of {limit['at_most']:g}"
+        for name, limit in controller.get("limits", {}).items()
+    )
+    verdict = "cannot be told from it"
+    if gain["low"] is not None and (gain["low"] > 0 or gain["high"] < 0):
+        verdict = "is better" if gain["low"] > 0 else "is worse"
+    return (
+        f"{gain['name'].removeprefix(PREFIX)} scores {points(controller['mean_return'])}{costs}\n"
+        f"the policy {verdict}: {_gain_text(gain)} on the same {gain['episodes']:,} episodes"
+    )
+
+
+def _gain_text(gain: dict[str, Any]) -> str:
+    sign = "+" if (gain["mean"] or 0) > 0 else ""
+    return f"{sign}{points(gain['mean'])} (95% interval {points(gain['low'])} to {points(gain['high'])})"
+
+
+def _point_text(point: dict[str, Any]) -> str:
+    costs = ", ".join(f"{name} {points(cost)}" for name, cost in point["costs"].items())
+    return f"member {point['member']} scores {points(point['mean_return'])} at {costs}"
+
+
+def evaluation_text(result: dict[str, Any]) -> str:
+    """What `evaluate` prints."""
+    score = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
+    lines = [f"Member {result['member']} scores {score}.{normalized_text(result)}"]
+    if "limits" in result:
+        lines.append(limits_text(result["limits"]))
+    if "comparison" in result:
+        lines.append(comparison_text(result["comparison"], result["controller"]))
+    if "randomized" not in result:
+        return "\n".join(lines)
+    rows = [["parameter", "value", "score", *result.get("limits", ())]]
+    rows[0] += ["gain over yours"] if "comparison" in result else []
+    for row in result["randomized"]:
+        cells = [row["parameter"], f"{row['value']:g}", points(row["mean_return"])]
+        cells += [f"{points(limit['value'])} ({_verdict(limit)})" for limit in row.get("limits", {}).values()]
+        rows.append([*cells, _gain_text(row["comparison"])] if "comparison" in row else cells)
+    worst = result["worst"]
+    last = f"The worst case is {worst['parameter']} at {worst['value']:g}, which scores {points(worst['mean_return'])}."
+    return "\n".join([*lines, "", *_aligned(rows), "", last])
+
+
+def _aligned(rows: Rows) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _winner(summary: dict[str, Any]) -> str:
@@ -140,6 +235,5 @@ def seeds_text(result: dict[str, Any]) -> str:
 def summary_text(summary: dict[str, Any]) -> str:
     lines = [f"{label + ':':<7} " + text.replace("\n", "\n" + " " * 8) for label, text in facts(summary)]
     if rows := sweep_rows(summary):
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
+        lines += ["", *_aligned(rows), ""]
     return "\n".join(lines)

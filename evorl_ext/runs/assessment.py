@@ -10,10 +10,9 @@ from evorl_ext.build.experiment import Experiment
 from evorl_ext.networks.policy import FeedForward, Policy
 from evorl_ext.population import cluster
 from evorl_ext.reporter import gain_text
+from evorl_ext.runs.limits import estimated
 from evorl_ext.runs.results import Finalists
 from evorl_ext.storage.folder import plain
-from evorl_ext.storage.policies import Policies
-from evorl_ext.trees import take
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.ope.estimator import MOST_OUTSIDE
 from evorl_ext.workflows.ope.fitting import clone
@@ -33,6 +32,7 @@ class Assessor:
         )
         self._table, self._key = self._task.table, Stream.TEST.key(jax.random.key(experiment.config.seed))
         self._log: Measures | None = None
+        self._limits = experiment.config.at_most
 
     def seconds(self, policy: Policy) -> float:
         """About what `finish` will take. The logging controller's half is done now."""
@@ -52,15 +52,16 @@ class Assessor:
             note = f"It gains {gain_text(gain._asdict())} over the logging controller."
         elif isinstance(policy.actor, FeedForward):
             copied = clone(self._key, policy, self._table, evidence.rows, evidence.units)
-            group, winner = policies.groups[fittest], len(policies.groups)
-            added = take(policies.rows, 0) | {group: copied}  # every group has a row for every member
-            rows = jax.tree.map(lambda by_member, one: np.concatenate([by_member, [one]]), policies.rows, added)
-            members = None if policies.members is None else [*policies.members, winner]
-            policies = Policies(rows, [*policies.groups, group], winner, copied, members)
+            winner = len(policies.groups)
+            policies = policies.with_member(copied, policies.groups[fittest])._replace(
+                best_member=winner, winner=copied
+            )
             note = f"{doubt} The winner is the logging controller's clone; the fittest policy is member {fittest}."
         else:
             note = f"{doubt} This agent's policy is no network, so the logging controller has no clone."
         summary = finalists.summary | ({"agent": "bc"} if winner != fittest else {})
+        if winner != fittest and self._limits:
+            summary |= estimated(self._task.costs.logged, self._task.costs.logged, self._limits)
         summary |= {"verdict": "unknown" if doubt else "better", "verdict_note": note, "fittest_member": fittest}
         summary["assessment"] = self._figures(found, gain)
         return Finalists(policies, plain(summary)), plain(self._actions(found))

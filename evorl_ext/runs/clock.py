@@ -87,7 +87,7 @@ class Clock:
         turn = np.array([seconds, host_seconds]) / (spent - before)
         self._turn = turn if self._turn is None else self._turn + _RECENT * (turn - self._turn)
         config = self.config
-        episodes = config.closing_episodes() + config.fitness.test_episodes
+        episodes = config.likely_closing_episodes() + config.fitness.test_episodes
         if config.fitness.in_training:
             left -= self._turn[1] * episodes * self._max_steps / (config.env_steps(1) - config.env_steps(0))
         else:

@@ -7,6 +7,7 @@ import numpy as np
 from evorl_ext.config.changes import leaves
 from evorl_ext.config.layers import Overrides, Source, as_layers, recipe_in, stack
 from evorl_ext.config.resolve import resolve
+from evorl_ext.config.reward import weight_name
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import members_text
 from evorl_ext.schema import INT32_MAX
@@ -16,6 +17,7 @@ from evorl_ext.storage.history import History
 _NETWORKS = {"hidden_sizes", "actor_hidden_sizes", "hidden_size", "network", "num_bins", "actor", "critic", "value"}
 _NETWORKS |= {"num_critics", "normalize_weights"}
 _NETWORKS |= {"normalize_obs", "obs_epsilon", "memory", "memory_size", "encoder", "action_mask", "privileged"}
+_WANTED = ("objective", "reward", "limits")
 _OF_A_FILE = ("reward_scale", "reward_shift")  # of `data`, which the critics depend on even if the file is another
 
 
@@ -46,6 +48,8 @@ def _task(theirs: dict[str, Any], keys: dict[str, Any], folder: RunFolder) -> di
     if "env" not in keys:
         options = {key: value for key, value in leaves(theirs["env_options"], "env_options.") if value is not None}
         taken |= options | {"env": theirs["env"]}
+        if not any(key.startswith(_WANTED) for key in keys):
+            taken |= dict(leaves({key: theirs[key] for key in _WANTED if key in theirs}))
     learns_offline = data is not None and (theirs.get("online") or {"fine_tune": True}).get("fine_tune")
     if not learns_offline or keys.get("agent.name", name) in ("sac", "ppo"):
         return taken
@@ -80,6 +84,7 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
     values, config = history.schedule(), _of_the_winner(folder)
     agent, schedule = config["agent"], {}
     agent["variant"] = "default"  # what a variant sets is among the values
+    terms = {weight_name(term): term for term in config.get("reward", {}).get("weights", ())}
     for name, by_round in values.items():
         plain = [_plain(value) for value in by_round]
         is_another_groups = "groups" in history.config and name not in agent and set(plain) == {None}
@@ -87,7 +92,9 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
             continue
         steps = [[round + 1, value] for round, value in enumerate(plain) if round == 0 or value != plain[round - 1]]
         agent.pop(name, None)
-        if len(steps) > 1:
+        if name in terms:
+            config["reward"]["weights"][terms[name]] = steps if len(steps) > 1 else plain[0]
+        elif len(steps) > 1:
             schedule[name] = steps
         else:
             agent[name] = plain[0]

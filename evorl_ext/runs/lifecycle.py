@@ -170,6 +170,7 @@ class _Run:
             None if simulator is None else Scorer(simulator, config.seed, config.fitness.test_episodes, self.compiler)
         )
         self._assessor = Assessor(experiment) if experiment.evidence and simulator is None else None
+        _ = experiment.compared  # its faults show before anything long is compiled
         self.launch = Launch(experiment, self.compiler, self._scorer, resuming=done > 0)
         kind: Any = SearchResults if isinstance(config, PBTRunConfig) else EvolutionResults
         self._results: Results = kind(experiment, self.clock, self.compiler, self._scorer)
@@ -196,7 +197,7 @@ class _Run:
         closing = self._assessor.seconds(policy) if self._assessor else 0.0
         if self._scorer is not None:
             closing += self._scorer.seconds(policy) * (
-                1 + clock.config.closing_episodes() / clock.config.fitness.test_episodes
+                1 + clock.config.likely_closing_episodes() / clock.config.fitness.test_episodes
             )
         clock.plan(seconds, closing, self._done)
         config = clock.config
@@ -297,7 +298,7 @@ def _with_a_place_for_its_data(
         raise InputError("Data that is given in memory cannot be kept in a bucket. Save it, and give data.path.")
     applied = {name: field.default for name, field in ReadOptions.model_fields.items()}
     data = config.data.model_copy(update=applied | {"path": str(folder.path.absolute() / GIVEN_DATA)})
-    return config.model_copy(update={"data": data}), dataset_of(config.data) if read is None else read
+    return config.model_copy(update={"data": data}), dataset_of(config) if read is None else read
 
 
 def _writing(folder: RunFolder) -> AbstractContextManager[RunWriter | None]:

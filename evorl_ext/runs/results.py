@@ -1,7 +1,7 @@
 """Puts a workflow's results in the user's terms: what that takes, and how it is done for neuroevolution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,19 +17,21 @@ from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.limits import best_first, confirmed, cost_columns, front_point, on_the_front
 from evorl_ext.runs.recorder import newly_diverged
-from evorl_ext.runs.scorer import Scorer
-from evorl_ext.search.pbt import ranking
+from evorl_ext.runs.scorer import Scorer, described
 from evorl_ext.storage.folder import plain
 from evorl_ext.storage.policies import Policies
 from evorl_ext.trees import Tree, all_finite, take
-from evorl_ext.workflows.episodes import run_episodes, score_on_host
+from evorl_ext.workflows.episodes import Played, score_compiled, score_on_host
+from evorl_ext.workflows.fitness import Score
 from evorl_ext.workflows.keys import Stream
 
 
 class Finalists(NamedTuple):
     policies: Policies
     summary: dict[str, Any]
+    test: Played | None = None  # the winner's, if it has been played
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,25 @@ class Results(ABC):
 
     def confirm(self, state: Tree, round: int) -> dict[str, Any]:
         """The fittest's score on fresh episodes, as the leading process finds it."""
+        return described(self._played(self.fittest(state), Stream.CONFIRMATION, round), self.clock.config.at_most)
+
+    def _played(self, policy: Policy, stream: Stream, round: int = 0, episodes: int | None = None) -> Played:
+        """As the leading process finds them, so that all decide alike."""
         assert self.scorer is not None
-        played = self.scorer.score(self.fittest(state), Stream.CONFIRMATION, round)
-        mean, error = cluster.leaders(np.array([played["mean_return"], played["standard_error"]], np.float32))
-        return played | plain({"mean_return": mean, "standard_error": error})
+        return cluster.leaders(self.scorer.play(policy, stream, round, episodes))
+
+    def _within_limits(
+        self, policy_of: Callable[[int], Policy], fitness: np.ndarray, costs: np.ndarray
+    ) -> tuple[int, Played, int]:
+        """The place of the winner among some candidates, its test, and the steps of the tests that others failed."""
+        limits, played = self.clock.config.at_most, {}
+
+        def test(place: int) -> dict[str, Any]:
+            played[place] = self._played(policy_of(place), Stream.TEST)
+            return described(played[place], limits)
+
+        winner, tests = confirmed(fitness, costs, limits, test)
+        return winner, played[winner], sum(scored["steps"] for place, scored in tests.items() if place != winner)
 
 
 def totals(lines: Iterable[dict[str, Any]], steps_key: str, rounds: int) -> tuple[int | None, int]:
@@ -76,23 +93,20 @@ def totals(lines: Iterable[dict[str, Any]], steps_key: str, rounds: int) -> tupl
 
 class EvolutionResults(Results):
     def lines(self, metrics: Tree) -> list[dict[str, Any]]:
-        return [
-            plain(
-                {
-                    "fitness": fitness,
-                    "parent": parent,
-                    "diverged": np.flatnonzero(~np.isfinite(fitness)),
-                    "env_steps": env_steps.sum(dtype=np.int64),
-                    "hyperparams": {},
-                }
-            )
-            for fitness, parent, env_steps in zip(*metrics, strict=True)
-        ]
+        lines = []
+        for fitness, parent, env_steps, costs in (take(metrics, row) for row in range(len(metrics.fitness))):
+            line = {"fitness": fitness, "parent": parent, "diverged": np.flatnonzero(~np.isfinite(fitness))}
+            line |= {"env_steps": env_steps.sum(dtype=np.int64), "hyperparams": {}}
+            lines.append(plain(line | cost_columns(costs, self.clock.config.at_most)))
+        return lines
 
     def standing(self, state: Tree, sharded: bool) -> Policies:
         """A strategy's mean, which comes last, stands for it until the final comparison."""
         config = self.experiment.config
-        best = config.population.size if config.evolution.settings else np.nanargmax(state.fitness)
+        best = config.population.size
+        if not config.evolution.settings:
+            fitness, costs = jax.device_get((state.fitness, state.costs))
+            best = best_first(fitness, costs, config.at_most)[0]
         return self._with_winner(self._finalists(state), int(best), sharded)
 
     def fittest(self, state: Tree) -> Policy:
@@ -100,8 +114,13 @@ class EvolutionResults(Results):
 
     def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool) -> Finalists:
         config, policies = self.clock.config, self._finalists(state)
-        fitness, steps = self._compared(state, policies)
-        best = self.standing(state, sharded).best_member if is_confirmed else int(ranking(fitness)[0])
+        fitness, steps, costs = self._compared(state, policies)
+        best, test, failed_steps = best_first(fitness, costs, config.at_most)[0], None, 0
+        if is_confirmed:
+            best = self.standing(state, sharded).best_member
+        elif costs is not None and np.isfinite(fitness[best]):
+            given = lambda member: self._with_winner(policies, member, sharded).winner, fitness, costs
+            best, test, failed_steps = self._within_limits(*given)
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))
@@ -118,30 +137,35 @@ class EvolutionResults(Results):
             "updates": config.population.size * int(state.round),
             "env_steps": env_steps,
             "fitness_episodes": 0 if config.fitness.function else len(fitness) * config.fitness.episodes,
-            "fitness_steps": steps.sum(dtype=np.int64),
+            "fitness_steps": steps.sum(dtype=np.int64) + failed_steps,
             "final_fitness": fitness,
         }
-        return Finalists(self._with_winner(policies, best, sharded), plain(summary))
+        if costs is not None:
+            summary["front"] = [
+                front_point(m, fitness[m], costs[m], config.at_most) for m in on_the_front(fitness, costs)
+            ]
+        return Finalists(self._with_winner(policies, best, sharded), plain(summary), test)
 
     def _finalists(self, state: Tree) -> Policy:
         return self.compiler.run(self.experiment.workflow.policies(state))[MAIN]
 
-    def _compared(self, state: Tree, policies: Policy) -> tuple[Any, Any]:
-        """The finalists' fitness on more episodes than a generation has, and the steps that it took."""
-        workflow, config = self.experiment.workflow, self.experiment.config
+    def _compared(self, state: Tree, policies: Policy) -> Score:
+        """The finalists, on more episodes than a generation has."""
+        workflow, config, simulator = self.experiment.workflow, self.experiment.config, self.experiment.simulator
+        assert simulator is not None
         rollout, is_member = workflow.rollout, workflow.finalist_numbers >= 0
         if not rollout.on_host:
             given = policies, state.key, state.round
-            stage = Stage("compare", _compare, (workflow, config.fitness.episodes), given, quick=True)
+            stage = Stage("compare", _compare, (workflow, simulator, config.fitness.episodes), given, quick=True)
             with self.compiler.compiling("the choice of a winner"):
                 self.compiler.prepare(stage)
             return take(jax.device_get(self.compiler.run(stage)), is_member)
         key, policies = Stream.FITNESS.key(jax.random.key(config.seed), int(state.round)), jax.device_get(policies)
         if rollout.judge is not None:
             fitness = np.array([rollout.judge(key, take(policies, row)) for row in np.flatnonzero(is_member)], "f")
-            return fitness, np.zeros(1)
-        returns, lengths = score_on_host(rollout.env, take(policies, is_member), key, config.fitness.episodes)
-        return returns.mean(axis=1).astype("f"), lengths
+            return Score(fitness, np.zeros(1))
+        played = score_on_host(simulator, take(policies, is_member), key, config.fitness.episodes)
+        return Score(played.returns.mean(axis=1).astype("f"), played.lengths, played.mean_costs)
 
     def _with_winner(self, policies: Policy, best: int, sharded: bool) -> Policies:
         population, numbers = self.experiment.workflow.population, self.experiment.workflow.finalist_numbers
@@ -154,13 +178,14 @@ class EvolutionResults(Results):
         return Policies({MAIN: policies}, groups, best, winner, held)
 
 
-def _compare(workflow: Any, episodes: int, policies: Policy, key: jax.Array, round: jax.Array) -> Tree:
+def _compare(workflow: Any, simulator: Any, episodes: int, policies: Policy, key: jax.Array, round: jax.Array) -> Tree:
     population, rollout = workflow.population, workflow.rollout
 
-    def score(policy: Policy, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def score(policy: Policy, key: jax.Array) -> Score:
         if rollout.judge is not None:
-            return jnp.where(all_finite(policy), rollout.judge(key, policy), np.nan), jnp.int32(0)
-        returns, lengths = run_episodes(rollout.env, policy, key, episodes, anyone=population.any)
-        return jnp.where(all_finite(policy), returns.mean(), np.nan), lengths.sum()
+            return Score(jnp.where(all_finite(policy), rollout.judge(key, policy), np.nan), jnp.int32(0))
+        played = score_compiled(simulator, policy, key, episodes, anyone=population.any)
+        fitness = jnp.where(all_finite(policy), played.returns.mean(), np.nan)
+        return Score(fitness, played.lengths.sum(), played.mean_costs)
 
     return population.replicate(population.map(score, (policies,), (Stream.FITNESS.key(key, round),)))

@@ -6,7 +6,6 @@ from typing import Any
 from evorl_ext import plugins
 from evorl_ext.build.dataset import MOVED, dataset_of, visible
 from evorl_ext.config.run import PBTRunConfig, RunConfig
-from evorl_ext.config.sections import DataConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.load import read_dataset
 from evorl_ext.datasets.rules import RULES, RULES_VERSION
@@ -32,14 +31,14 @@ def same_data(
     problems = []
     for version in versions:
         try:
-            dataset = _read_by_rules(config.data, version) if given is None else given
+            dataset = _read_by_rules(config, version) if given is None else given
             assert dataset is not None
             found = visible(dataset, config).fingerprint()
         except InputError as error:
             problems.append(str(error))
             continue
         if recorded in (None, found):
-            if version != RULES_VERSION and not _reads_alike_today(dataset, config.data):
+            if version != RULES_VERSION and not _reads_alike_today(dataset, config):
                 reporter.note(
                     "Warning: this run began with a reading of its dataset that has since been corrected. It goes on "
                     "with that one. 'evorl-ext data info' shows what a new run would learn from."
@@ -52,16 +51,17 @@ def same_data(
     raise InputError(problems[0] if MOVED in problems[0] else f"{problems[0]} {MOVED}")
 
 
-def _read_by_rules(data: DataConfig, version: int) -> Dataset | None:
+def _read_by_rules(config: PBTRunConfig, version: int) -> Dataset | None:
+    data = config.data
     if version == RULES_VERSION or not isinstance(data.path, str):
-        return dataset_of(data)
+        return dataset_of(config)
     source = plugins.find(data.path, "data.path") if data.path.startswith(plugins.PREFIX) else data.path
     return read_dataset(source() if callable(source) else source, data, RULES[version])
 
 
-def _reads_alike_today(dataset: Dataset, data: DataConfig) -> bool:
+def _reads_alike_today(dataset: Dataset, config: PBTRunConfig) -> bool:
     with suppress(InputError):
-        today = dataset_of(data)
+        today = dataset_of(config)
         return today is not None and (today.fingerprint(), today.obs_spec) == (dataset.fingerprint(), dataset.obs_spec)
     return False
 

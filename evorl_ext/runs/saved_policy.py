@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from evorl_ext.build.simulator import build_simulator, fitted
+from evorl_ext.build.simulator import build_simulator, controller_of, fitted, plain_simulator
+from evorl_ext.config.layers import Overrides, as_layers
 from evorl_ext.config.resolve import resolve
-from evorl_ext.config.run import RunConfig
+from evorl_ext.config.run import MOST_COMPARED, RunConfig
+from evorl_ext.config.sections import Span
 from evorl_ext.datasets.formats import minari
 from evorl_ext.datasets.minari_writer import check_target, is_id, write_minari
 from evorl_ext.envs.simulator import Simulator
@@ -20,26 +22,41 @@ from evorl_ext.errors import ON_COMMAND_LINE, InputError, refuse_url
 from evorl_ext.networks.policy import Policy
 from evorl_ext.reporter import Reporter, signs_of_life
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.scorer import Scorer
-from evorl_ext.runs.summary import normalized
+from evorl_ext.runs.scorer import Scorer, described
+from evorl_ext.runs.summary import difference, normalized
+from evorl_ext.search.limits import excess
 from evorl_ext.spaces import Box
-from evorl_ext.storage.folder import RunFolder
+from evorl_ext.storage.folder import RunFolder, plain
 from evorl_ext.storage.policies import load_member
 from evorl_ext.workflows.baselines import mask_of
+from evorl_ext.workflows.episodes import Played
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.recording import check_room, record_episodes
 
+_FOR_EVALUATING = ("env_options", "objective", "limits", "compare_with")
+_ACROSS = 5  # values in each parameter's range
+
 
 def policy_in_env(
-    folder: RunFolder, member: int | None, env_name: str | None, reporter: Reporter
+    folder: RunFolder, member: int | None, env_name: str | None, reporter: Reporter, overrides: Overrides = ()
 ) -> tuple[Policy, int, RunConfig, Simulator]:
     """A member's policy and index, with the run's environment or the one named, which it must fit."""
     policy, member = load_member(folder, member, reporter.note)
     config = resolve(folder.config())[0].in_env(env_name)
+    if overrides:
+        config = _changed(config, overrides)
     if (env := build_simulator(config)) is None:
         hint = " Name one with --env." if ON_COMMAND_LINE.get() else " Play its policy in one with run_episodes."
         raise InputError(f"The run in {folder.path} has no environment (env: null).{hint}")
     return fitted(policy, env, str(config.env)), member, config, env
+
+
+def _changed(config: RunConfig, overrides: Overrides) -> RunConfig:
+    """In how a policy is judged. Weights are for training, and a limit that is taken away would leave one behind."""
+    keys = [key for layer in as_layers(overrides) for key in layer]
+    if strays := [key for key in keys if key.partition(".")[0] not in _FOR_EVALUATING]:
+        raise InputError(f"{strays[0]} cannot change how a saved policy is scored. {', '.join(_FOR_EVALUATING)} can.")
+    return resolve(config.resolved() | {"reward": None}, overrides)[0]
 
 
 def evaluate_run(
@@ -49,14 +66,48 @@ def evaluate_run(
     seed: int | None,
     reporter: Reporter,
     env_name: str | None = None,
+    overrides: Overrides = (),
 ) -> dict[str, Any]:
     """With the run's own seed and count, these are the episodes behind its `test_return`."""
-    policy, member, config, env = policy_in_env(RunFolder.open(path), member, env_name, reporter)
-    seed = config.seed if seed is None else seed
-    scorer = Scorer(env, seed, episodes or config.fitness.test_episodes, Compiler(reporter))
-    result = scorer.score(policy)
-    setting = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}
-    return setting | result | normalized(config, result["mean_return"])
+    policy, member, config, env = policy_in_env(RunFolder.open(path), member, env_name, reporter, overrides)
+    seed, count = config.seed if seed is None else seed, episodes or config.fitness.test_episodes
+    played = Scorer(env, seed, count, Compiler(reporter)).play(policy)
+    result: dict[str, Any] = {"member": member, "env": config.env, "backend": env.backend, "seed": seed}
+    result |= _judged(config, env, played, seed) | normalized(config, plain(played.returns.mean(dtype=np.float64)))
+    rows = []
+    for name, span in config.env_options.randomize.items():
+        for value in np.unique(np.linspace(span.low, span.high, _ACROSS)).tolist():
+            reporter.note(f"Playing with {name} at {value:g} ...")
+            simulator = build_simulator(_pinned(config, name, value))
+            assert simulator is not None
+            played = Scorer(simulator, seed, count, Compiler(Reporter())).play(policy)
+            rows.append({"parameter": name, "value": value} | _judged(config, simulator, played, seed))
+    if rows:
+        result |= {"randomized": rows, "worst": min(rows, key=_worst_first)}
+    return result
+
+
+def _judged(config: RunConfig, env: Simulator, played: Played, seed: int) -> dict[str, Any]:
+    result, count = described(played, config.at_most), len(played.returns)
+    if (controller := controller_of(config, env)) is not None:
+        theirs = controller.score(Stream.TEST.key(jax.random.key(seed)), count, min(count, MOST_COMPARED))
+        result["controller"] = described(theirs, config.at_most)
+        result["comparison"] = {"name": config.compare_with} | difference(played.returns, theirs.returns)
+    return result
+
+
+def _pinned(config: RunConfig, name: str, value: float) -> RunConfig:
+    """The other parameters are still drawn."""
+    randomize = config.env_options.randomize | {name: Span(low=value, high=value)}
+    return config.model_copy(update={"env_options": config.env_options.model_copy(update={"randomize": randomize})})
+
+
+def _worst_first(row: dict[str, Any]) -> tuple[float, float]:
+    """Passing a limit is worse than any score."""
+    if row["mean_return"] is None:
+        return -math.inf, -math.inf
+    limits = row.get("limits", {}).values()
+    return -sum(max(excess(limit["value"], limit["at_most"], np), 0) for limit in limits), row["mean_return"]
 
 
 def target(out: Path | None, dataset_id: str | None) -> tuple[Path, str | None]:
@@ -97,7 +148,7 @@ def collect_dataset(
     elif noise or member is not None:
         raise InputError("--noise and --member are for a saved policy. Name its run folder, or leave them out.")
     config = config.in_env(env_name)
-    if (env := build_simulator(config)) is None:
+    if (env := plain_simulator(config)) is None:
         raise InputError("There is no environment to collect in. Add --env, as in --env gymnax:Pendulum-v1.")
     continuous = isinstance(env.actions, Box)
     if not math.isfinite(noise) or (noise > 1 and not continuous):

@@ -1,6 +1,7 @@
 """Plays a policy on fresh episodes, with one compiled program however many policies it is given."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,15 +10,17 @@ import numpy as np
 from evorl_ext.backend.compiling import Stage
 from evorl_ext.datasets.budget import free_memory
 from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population.devices import device_memory
 from evorl_ext.runs.compiler import Compiler
+from evorl_ext.runs.limits import verdicts
 from evorl_ext.storage.folder import plain
-from evorl_ext.trees import repeat
+from evorl_ext.trees import repeat, take
 from evorl_ext.workflows.baselines import Returns
 from evorl_ext.workflows.collector import play
-from evorl_ext.workflows.episodes import Episodes, run_episodes, score_on_host
+from evorl_ext.workflows.episodes import Played, score_compiled, score_on_host
 from evorl_ext.workflows.keys import Stream
 
 _TIMED_STEPS = 50
@@ -44,16 +47,14 @@ class Scorer:
     def score(
         self, policy: Policy, stream: Stream = Stream.TEST, round: int = 0, episodes: int | None = None
     ) -> dict[str, Any]:
+        return described(self.play(policy, stream, round, episodes), limits_of(self._simulator))
+
+    def play(self, policy: Policy, stream: Stream = Stream.TEST, round: int = 0, episodes: int | None = None) -> Played:
         """Each stream and round has episodes of its own. By default they are as many as a test's."""
         if self._on_host or episodes not in (None, self._episodes):
             key = stream.key(jax.random.key(self._seed), round)
-            played = score_on_host(self._simulator, repeat(policy, 1), key, episodes or self._episodes)
-        else:
-            played = self._play(self._stage(policy, stream, round))
-        returns, steps = Returns.of(played.returns.ravel()), played.lengths.sum(dtype=np.int64)
-        return plain(
-            {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes, "steps": steps}
-        )
+            return take(score_on_host(self._simulator, repeat(policy, 1), key, episodes or self._episodes), 0)
+        return self._play(self._stage(policy, stream, round))
 
     def seconds(self, policy: Policy) -> float:
         """What a score takes if the episodes run to their time limit."""
@@ -74,7 +75,7 @@ class Scorer:
         given = policy, *np.array([self._seed, stream, round, least_steps], np.int32)
         return Stage(name, _test_episodes, (self._simulator, self._episodes), given, quick=True)
 
-    def _play(self, stage: Stage) -> Episodes:
+    def _play(self, stage: Stage) -> Played:
         if not self._compiler.has(stage):
             with self._compiler.compiling("the test episodes"):
                 self._compiler.prepare(stage)
@@ -82,8 +83,14 @@ class Scorer:
         return jax.device_get(self._compiler.run(stage))
 
 
+def described(played: Played, limits: Mapping[str, float]) -> dict[str, Any]:
+    returns, steps = Returns.of(played.returns), played.lengths.sum(dtype=np.int64)
+    score = {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes, "steps": steps}
+    return plain(score | {"limits": verdicts(played.costs, limits)} if limits else score)
+
+
 def _test_episodes(
     simulator: Simulator, count: int, policy: Policy, seed: jax.Array, stream: Any, round: jax.Array, least_steps: Any
-) -> Episodes:
+) -> Played:
     key = Stream.key(stream, jax.random.key(seed), round)
-    return run_episodes(simulator, policy, key, count, least_steps=least_steps)
+    return score_compiled(simulator, policy, key, count, least_steps=least_steps)

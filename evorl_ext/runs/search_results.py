@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from evorl_ext.config.reward import weight_name
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
+from evorl_ext.runs.limits import best_first, cost_columns, estimated, front_point, on_the_front
 from evorl_ext.runs.results import Finalists, Results, totals
+from evorl_ext.runs.scorer import described
 from evorl_ext.runs.stats import sweep_table
 from evorl_ext.search.challenge import Contest
 from evorl_ext.storage.folder import plain
@@ -33,6 +35,25 @@ class Candidate(NamedTuple):
     fitness: Any
     group: str
     policy: Policy
+    costs: Any = None
+
+
+class Field(NamedTuple):
+    """Every member's policy, and those of the last round and the archive from which the winner is chosen."""
+
+    policies: Policies  # with no winner yet
+    candidates: list[Candidate]
+
+    def won_by(self, winner: Candidate) -> Policies:
+        """A winner from an earlier round takes its member's place."""
+        rows, groups, _, _, members = self.policies
+
+        def put(by_member: np.ndarray, winners: np.ndarray) -> None:
+            by_member[np.equal(members or range(len(groups)), winner.member)] = winners
+
+        jax.tree.map(put, rows[winner.group], winner.policy)
+        groups[winner.member] = winner.group
+        return self.policies._replace(best_member=winner.member, winner=winner.policy)
 
 
 def _of_the_last_round(state: SearchState) -> SearchState:
@@ -52,6 +73,7 @@ class SearchResults(Results):
             "parent": metrics.parent[members],
             "diverged": members[metrics.diverged[members]],
             **take(metrics.losses, members),
+            **cost_columns(take(metrics.costs, members), self.clock.config.at_most),
             "fitness_steps": metrics.fitness_steps[members].sum(dtype=np.int64),
             "hyperparams": self._decoded(take(metrics.hyperparams, members)),
         }
@@ -68,19 +90,19 @@ class SearchResults(Results):
         return [plain(line)]
 
     def standing(self, state: SearchState, sharded: bool) -> Policies:
-        return self._choose(state, sharded, plays_off=False)[0]
+        return self._choose(state, sharded, plays_off=False)[0].policies
 
     def fittest(self, state: SearchState) -> Policy:
-        return self._choose(_of_the_last_round(state), cluster.is_distributed(), plays_off=False)[0].winner
+        return self._choose(_of_the_last_round(state), cluster.is_distributed(), plays_off=False)[0].policies.winner
 
     def finish(
         self, state: SearchState, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool
     ) -> Finalists:
         config, method = self.clock.config, self.clock.config.fitness.method
         if is_confirmed:
-            policies, winner, playoff = self._choose(_of_the_last_round(state), sharded, plays_off=False)
+            chosen, winner = self._choose(_of_the_last_round(state), sharded, plays_off=False)
         else:
-            policies, winner, playoff = self._choose(state, sharded, plays_off=config.in_the_playoff > 0)
+            chosen, winner = self._choose(state, sharded, plays_off=config.in_the_playoff > 0, is_final=True)
         values, cuts = {}, []
 
         def noted(line: dict[str, Any]) -> dict[str, Any]:
@@ -102,6 +124,7 @@ class SearchResults(Results):
         if values:
             known = ("group", "variant", *groups[winner.group].agent.DECLARED)
             agent, hyperparams = groups[winner.group].agent.in_effect({k: v for k, v in values.items() if k in known})
+            hyperparams |= {name: values[name] for name in map(weight_name, config.weighed)}
         steps = sum(int(turns[name]) * group.online.num_envs * group.steps_per_round for name, group in groups.items())
         summary = {
             "agent": agent,
@@ -119,16 +142,47 @@ class SearchResults(Results):
             "fitness_steps": fitness_steps,
         }
         if config.in_the_playoff:
-            summary["playoff"] = playoff
+            summary["playoff"] = []
         if state.decision.stays is not None:
             is_over = self.clock.is_over(int(state.round), *self.experiment.workflow.progress(state))
             summary |= {"cuts": cuts, "planned_rounds": config.rounds if is_over else None}
-        return Finalists(policies, plain(summary))
+        return chosen._replace(summary=plain(summary | chosen.summary))
 
     def _choose(
-        self, state: SearchState, sharded: bool, plays_off: bool
-    ) -> tuple[Policies, Candidate, list[dict[str, Any]]]:
-        """All policies, the winner, and its play-off. A winner from an earlier round takes its member's place."""
+        self, state: SearchState, sharded: bool, plays_off: bool, is_final: bool = False
+    ) -> tuple[Finalists, Candidate]:
+        """Its summary says only how the winner was chosen. If that `is_final`, a front is kept too."""
+        config, field, summary = self.clock.config, self._field(state, sharded), dict[str, Any]()
+        candidates, limits = field.candidates, config.at_most
+        fitness = np.array([candidate.fitness for candidate in candidates], np.float32)
+        costs = np.array([candidate.costs for candidate in candidates]) if limits else None
+        if plays_off:
+            candidates = self._with_the_start(candidates, field.policies.rows)
+            played = [self._played(each.policy, Stream.PLAYOFF, 0, config.playoff_episodes) for each in candidates]
+            pairs = zip(candidates, played, strict=True)
+            summary["playoff"] = [{"round": c.round, "member": c.member} | described(p, limits) for c, p in pairs]
+            fitness = np.array([each.returns.mean(dtype=np.float64) for each in played], np.float32)
+            costs = np.array([each.mean_costs for each in played]) if limits else None
+        place, test = best_first(fitness, costs, limits)[0], None
+        if costs is None or not is_final:
+            return Finalists(field.won_by(candidates[place]), summary), candidates[place]
+
+        if plays_off:
+            place, test, summary["failed_test_steps"] = self._within_limits(
+                lambda at: candidates[at].policy, fitness, costs
+            )
+        else:
+            summary |= estimated(costs[place], self.experiment.inputs_for(config, None).task.costs.logged, limits)
+        policies, summary["front"] = field.won_by(candidates[place]), []
+        for at in sorted({place, *on_the_front(fitness, costs)}, key=lambda at: -fitness[at]):
+            member = policies.best_member if at == place else len(policies.groups)
+            policies = policies if at == place else policies.with_member(candidates[at].policy, candidates[at].group)
+            summary["front"].append(
+                front_point(member, fitness[at], costs[at], limits) | {"round": candidates[at].round}
+            )
+        return Finalists(policies, summary, test), candidates[place]
+
+    def _field(self, state: SearchState, sharded: bool) -> Field:
         workflow, population = self.experiment.workflow, self.experiment.workflow.population
         seated, hyperparams = population.fetch((state.seated, state.hyperparams))
         belongs = np.array([group.has(hyperparams) for group in workflow.groups])
@@ -144,33 +198,20 @@ class SearchResults(Results):
             policy = take(rows[groups[member]], members.index(member) if member in members else 0)
             return cluster.sent(policy, member in members) if sharded else policy
 
-        round, fitness, archive = population.fetch((state.round, state.fitness, state.archive))
-        if isinstance(state.scheduler, Contest):  # a challenger has proved nothing yet, and the leader may be resting
+        round, fitness, costs, archive = population.fetch((state.round, state.fitness, state.costs, state.archive))
+        # A challenger has proved nothing yet, and the leader may be resting. With limits, the archive has its best.
+        if isinstance(state.scheduler, Contest) and costs is None:
             leader, level = population.fetch((state.scheduler.leader, state.scheduler.progress.level))
             if np.isfinite(level[leader]):
                 fitness = np.where(np.arange(len(level)) == leader, level, np.nan)
-        fittest = np.argsort(np.where(np.isnan(fitness), np.inf, -fitness), stable=True)[:_OF_THE_LAST_ROUND].tolist()
-        candidates = [Candidate(int(round), m, fitness[m], groups[m], policy_of(m)) for m in fittest]
+        fittest = best_first(fitness, costs, self.clock.config.at_most)[:_OF_THE_LAST_ROUND]
+        candidates = [Candidate(int(round), m, fitness[m], groups[m], policy_of(m), take(costs, m)) for m in fittest]
         for kept in [take(archive, place) for place in np.argsort(-archive.round)] if archive else ():
             group = workflow.groups[kept.group].name
             policy = replace(rows[group], params=kept.policies[group][0], scaling=kept.policies[group][1])
-            candidates.append(Candidate(int(kept.round), int(kept.member), kept.fitness, group, policy))
+            candidates.append(Candidate(int(kept.round), int(kept.member), kept.fitness, group, policy, kept.costs))
         candidates = [candidate for candidate in candidates if np.isfinite(candidate.fitness)] or candidates[:1]
-
-        scores, playoff = [candidate.fitness for candidate in candidates], []
-        if plays_off and self.scorer is not None:
-            candidates = self._with_the_start(candidates, rows)
-            score = partial(self.scorer.score, stream=Stream.PLAYOFF, episodes=self.clock.config.playoff_episodes)
-            playoff = [{"round": c.round, "member": c.member} | score(c.policy) for c in candidates]
-            scores = list(cluster.leaders(np.array([entry["mean_return"] for entry in playoff], np.float32)))
-        winner = candidates[int(np.nan_to_num(scores, nan=-np.inf).argmax())]
-
-        def put(by_member: np.ndarray, winners: np.ndarray) -> None:
-            by_member[np.equal(members, winner.member)] = winners
-
-        jax.tree.map(put, rows[winner.group], winner.policy)
-        groups[winner.member] = winner.group
-        return Policies(rows, groups, winner.member, winner.policy, members if sharded else None), winner, playoff
+        return Field(Policies(rows, groups, 0, candidates[0].policy, members if sharded else None), candidates)
 
     def _with_the_start(self, candidates: list[Candidate], rows: dict[str, Policy]) -> list[Candidate]:
         """A policy that the run started from is held against the fittest."""
@@ -211,6 +252,8 @@ class SearchResults(Results):
         def decoded(name: str, column: list[float | None]) -> list[Any]:
             if name in ("variant", "group"):
                 return [setting[name] for setting in of_members]
+            if name in map(weight_name, config.weighed):
+                return column
             pairs = zip(agents, column, strict=True)
             return [
                 agent.decode(name, code) if code is not None and name in agent.DECLARED else None

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.reporter import points
+from evorl_ext.reporter import counted_fitness, points
 from evorl_ext.runs.clock import Clock
+from evorl_ext.runs.limits import is_within
 from evorl_ext.trees import Tree
 from evorl_ext.workflows.baselines import Baselines
 
@@ -84,7 +85,7 @@ class Stopper:
     def _see(self, line: Line) -> None:
         self._confirmed = -np.inf
         if (played := line.get("confirmation")) is not None:
-            if played["mean_return"] is not None:
+            if is_within(played):
                 self._confirmed = played["mean_return"] - (played["standard_error"] or 0)
             # Each failure puts the next try off for longer, so that they take a shrinking share of the run.
             self._tries += 1
@@ -122,7 +123,7 @@ class Stopper:
 
     def _lead(self) -> float:
         assert self.baselines is not None
-        return float(abs(self._level - np.fmax(self.baselines.random.mean, self.baselines.constant.mean)))
+        return float(abs(self._level - np.fmax.reduce([each.mean for each in self.baselines.bars.values()] or [0])))
 
     def _least_gain(self) -> float:
         """1% of the lead over the baselines. Where the level is much nearer 0, as with costs, it is 2% of that."""
@@ -169,4 +170,4 @@ class Stopper:
 
 
 def _best_of(line: Line) -> float:
-    return max((fitness for fitness in line["fitness"] if fitness is not None), default=-np.inf)
+    return max(counted_fitness(line), default=-np.inf)

@@ -13,7 +13,9 @@ from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.datasets.options import REFERENCE_SCORES
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.reporter import BASELINES, points
+from evorl_ext.runs.limits import is_within
 from evorl_ext.runs.results import Finalists, Results
+from evorl_ext.runs.scorer import described
 from evorl_ext.storage.folder import FORMAT_VERSION, plain
 from evorl_ext.version import __version__
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
@@ -27,11 +29,14 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evo
 def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterator[dict[str, Any]]) -> dict[str, Any]:
     """Scores the winner, and describes the finished run."""
     config, experiment, population = results.clock.config, results.experiment, results.experiment.workflow.population
-    test = {} if results.scorer is None else results.scorer.score(finalists.policies.winner)
+    test, played = {}, finalists.test
+    if results.scorer is not None:
+        played = played or results.scorer.play(finalists.policies.winner)
+        test = described(played, config.at_most)
     baselines = experiment.baselines
     if baselines is not None and experiment.simulator is not None:
         baselines = sure_baselines(config, experiment.simulator, baselines, test)
-    return {
+    summary = {
         "format_version": FORMAT_VERSION,
         "best_member": finalists.policies.best_member,
         "test_return": test.get("mean_return"),
@@ -52,6 +57,23 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         "processes": len({device.process_index for device in population.mesh.devices.flat}),
         "versions": versions(),
     }
+    if config.objective:
+        summary["objective"] = config.objective
+    if "limits" in test:
+        summary |= {"limits": test["limits"], "within_limits": is_within(test)}
+    if played is not None and experiment.compared is not None:
+        summary["baselines"]["controller"] = described(experiment.compared, config.at_most)
+        summary["comparison"] = {"name": config.compare_with} | difference(played.returns, experiment.compared.returns)
+    return summary
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+    """The mean gain over `theirs` on the episodes that both played, and its 95% interval by Student's t."""
+    from scipy.special import stdtrit  # it is slow to import
+
+    gain = Returns.of(ours[: len(theirs)] - theirs)
+    margin = stdtrit(gain.episodes - 1, 0.975) * gain.error
+    return plain({"mean": gain.mean, "low": gain.mean - margin, "high": gain.mean + margin, "episodes": gain.episodes})
 
 
 def versions() -> dict[str, str]:
@@ -74,7 +96,7 @@ def _are_too_few(baselines: Baselines, test: dict[str, Any]) -> bool:
     """Whether the winner is clearly ahead of the baselines' means, and only their own noise leaves a doubt."""
     if baselines.random.episodes >= _FEW or (mean := test["mean_return"]) is None:
         return False
-    error, blind = test["standard_error"] or 0.0, (baselines.random, baselines.constant)
+    error, blind = test["standard_error"] or 0.0, baselines.bars.values()
     is_ahead = all(mean - 2 * error > returns.mean for returns in blind)
     bars = (returns.bar(test["episodes"], error * test["episodes"] ** 0.5) for returns in blind)
     return is_ahead and mean >= baselines.beyond_constant and any(mean <= bar for bar in bars)
@@ -87,12 +109,15 @@ def _evaluation_steps(
     if summary["fitness_steps"] is None:
         return None
     closing = sum(played.get("steps", 0) for played in (test, *summary.get("playoff", ())))
+    closing += summary.get("failed_test_steps", 0)
+    if (compared := results.experiment.compared) is not None:
+        closing += int(compared.lengths.sum())
     return summary["fitness_steps"] + results.clock.confirmation_steps + closing + (baselines.steps if baselines else 0)
 
 
 def normalized(config: RunConfig, mean_return: float | None) -> dict[str, Any]:
     reference = config.data.reference_scores if isinstance(config, PBTRunConfig) else None
-    if reference is None or mean_return is None:
+    if reference is None or mean_return is None or config.objective:
         return {"normalized_score": None, "normalized_score_note": None}
     low, high = REFERENCE_SCORES[reference] if isinstance(reference, str) else reference
     note = f"0 is a return of {low:.6g}, and 100 is {high:.6g}."
@@ -111,6 +136,8 @@ def stored_baselines(baselines: Baselines, data_returns: np.ndarray) -> dict[str
         name: {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes}
         for name, returns in named.items()
     }
+    for name in baselines.outside:
+        stored[name]["within_limits"] = False
     stored["constant"]["action"] = baselines.action
     return plain(stored)
 
@@ -144,7 +171,7 @@ def verdict(
         return {"learned": None, "learned_note": note, "baselines": stored}
     else:
         std = np.nan if test["standard_error"] is None else test["standard_error"] * test["episodes"] ** 0.5
-        blind = {"random": baselines.random, "constant": baselines.constant}
+        blind = baselines.bars
         unbeaten = [name for name, returns in blind.items() if mean <= returns.bar(test["episodes"], std)]
         per_step = mean * test["episodes"] / test["steps"]
         if not unbeaten and baselines.constant.mean > 0 and mean < baselines.beyond_constant:
@@ -193,6 +220,10 @@ def _cause(config: RunConfig, baselines: Baselines, lines: Iterator[dict[str, An
             "The data may not show how to do better: it may be too little, or miss the states that matter. "
             f"Add more varied data, check that env is the data's own, or {_longer(config)}.{try_auto}"
         )
+    if config.limits:
+        return f"A limit may leave no room to do better. The report shows what each costs; or {_longer(config)}."
+    if config.objective and not config.reward.terms:
+        return "Members learn from the task's own reward, which may not lead to the objective. Give reward.terms."
     if baselines.is_sparse:
         return (
             "The reward is probably sparse, and exploration did not reach it often enough. Add a reward for progress, "

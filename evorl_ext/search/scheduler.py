@@ -22,6 +22,8 @@ class Scores(NamedTuple):
         hyperparams: The values that they trained with, by name, as float32.
         space: The searched names. Each has a `sample(key)`.
         mutation: `mutation(key, values, space)` moves one member's searched values, as the config says.
+        costs: With limits, each member's mean cost of an episode, as (member, limit). `fitness` is then lowered for
+            those outside the limits, to below that of all who are within them.
     """
 
     round: jax.Array
@@ -30,6 +32,7 @@ class Scores(NamedTuple):
     hyperparams: Values
     space: Space
     mutation: Mutation
+    costs: Any = None
 
 
 class Decision(NamedTuple):

@@ -8,17 +8,21 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 Values = dict[str, jax.Array]  # hyperparameters as a search holds them: float32, by name
+SYMLOG_SPAN = 1000
 _CHOICE_MOVES = 0.2  # the chance that a copy's choice moves
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Range:
-    """Values are spread evenly on its `scale`. That of `horizon` is the log of 1 / (1 - value), as suits a discount."""
+    """Values are spread evenly on its `scale`. That of `horizon` is the log of 1 / (1 - value), as suits a discount.
+
+    `symlog` is a log over the three decades below the larger end, and linear under them, so it can hold 0.
+    """
 
     low: ArrayLike
     high: ArrayLike
-    scale: Literal["linear", "log", "horizon"] = field(default="linear", metadata={"static": True})
+    scale: Literal["linear", "log", "horizon", "symlog"] = field(default="linear", metadata={"static": True})
     integer: bool = field(default=False, metadata={"static": True})
 
     def to_unit(self, value: jax.Array) -> jax.Array:
@@ -32,11 +36,15 @@ class Range:
     def to_scale(self, value: jax.Array) -> jax.Array:
         if self.scale == "horizon":
             return -jnp.log1p(-value)
+        if self.scale == "symlog":
+            return jnp.sign(value) * jnp.log1p(jnp.abs(value) / self._knee)
         return jnp.log(value) if self.scale == "log" else value
 
     def from_scale(self, place: jax.Array) -> jax.Array:
         if self.scale == "horizon":
             return -jnp.expm1(-place)
+        if self.scale == "symlog":
+            return jnp.sign(place) * jnp.expm1(jnp.abs(place)) * self._knee
         return jnp.exp(place) if self.scale == "log" else place
 
     def clip(self, value: jax.Array, rounding: ArrayLike = 0.5) -> jax.Array:
@@ -45,6 +53,10 @@ class Range:
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.from_unit(jax.random.uniform(key, dtype=jnp.float32))
+
+    @property
+    def _knee(self) -> jax.Array:
+        return jnp.maximum(jnp.abs(self.low), jnp.abs(self.high)) / SYMLOG_SPAN
 
     def _ends(self) -> tuple[jax.Array, jax.Array]:
         margin = 0.5 if self.integer else 0.0  # so that the end values are as likely as the others

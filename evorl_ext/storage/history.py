@@ -127,9 +127,16 @@ class History:
         """Counted from 1. Of equally good rounds, it is the latest."""
         if self.summary is not None:
             return self.summary.get("best_round", len(self.fitness)) or 1  # 0 is the policy that it started from
-        if self.config.get("pbt", {}).get("winner", "last") == "last" or not len(self.fitness):
+        keeps_earlier_ones = self.config.get("pbt", {}).get("winner", "last") != "last" or "limits" in self.config
+        if not (keeps_earlier_ones and len(self.fitness)):
             return len(self.fitness)
-        return len(self.fitness) - int(np.nan_to_num(self.fitness, nan=-np.inf).max(axis=1)[::-1].argmax())
+        return len(self.fitness) - int(self._counted_fitness.max(axis=1)[::-1].argmax())
+
+    @property
+    def _counted_fitness(self) -> np.ndarray:
+        """That of a member outside the limits does not count, unless nobody has been within them."""
+        is_within = self.metrics.get("within_limits", np.zeros(1)) == 1
+        return np.nan_to_num(np.where(is_within | ~is_within.any(), self.fitness, np.nan), nan=-np.inf)
 
     @property
     def winner(self) -> int:
@@ -138,7 +145,7 @@ class History:
             return self.summary.get("fittest_member", self.summary["best_member"])  # a clone has no line of descent
         if not len(self.fitness):
             return 0
-        return int(np.nan_to_num(self.fitness[self.winning_round - 1], nan=-np.inf).argmax())
+        return int(self._counted_fitness[self.winning_round - 1].argmax())
 
     @cached_property
     def lineage(self) -> np.ndarray:

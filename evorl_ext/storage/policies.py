@@ -29,6 +29,13 @@ class Policies(NamedTuple):
     winner: Policy
     members: list[int] | None = None  # padding is -1
 
+    def with_member(self, policy: Policy, group: str) -> "Policies":
+        """With one more, whose number comes after the others'."""
+        added = take(self.rows, 0) | {group: policy}  # every group has a row for every member
+        rows = jax.tree.map(lambda by_member, one: np.concatenate([by_member, [one]]), self.rows, added)
+        members = None if self.members is None else [*self.members, len(self.groups)]
+        return self._replace(rows=rows, groups=[*self.groups, group], members=members)
+
     def stored(self, config: Any) -> tuple[Tree, dict[str, Any], shards.Rows | None]:
         """The arrays, their description, and their rows if they are a shard."""
         sections = getattr(config, "groups", {})
@@ -66,7 +73,7 @@ def _stored(folder: RunFolder, note: Callable[[str], None]) -> tuple[dict[str, A
         found = checkpoints.newest(folder, "policies", note)
         # A play-off, or a last comparison, may have chosen another winner than the checkpoint's.
         same = found and (found.round, found.about["best_member"]) == (summary["rounds"], summary["best_member"])
-        if not (found and same) or "playoff" in summary:
+        if not (found and same) or "playoff" in summary or "front" in summary:
             raise InputError(f"The run has finished, but its policies in {path} are gone. {remedy}")
         note(f"The policies in {path} are gone. This one is from the run's last checkpoint.")
         return found.about, found.tree
@@ -86,6 +93,8 @@ def stored_member(folder: RunFolder, member: int | None, note: Callable[[str], N
     """Its policy's description and arrays, and its number."""
     about, arrays = _stored(folder, note)
     size = len(about["member_groups"])
+    if member is None and (folder.summary() or {}).get("within_limits") is False:
+        note(f"Warning: no member of {folder.path} is known to be within its limits. This is only the closest.")
     member = about["best_member"] if member is None else member
     if member not in range(size):
         raise InputError(f"{folder.path} has no member {member!r}: choose from 0 to {size - 1}.")

@@ -15,7 +15,7 @@ from evorl_ext.networks.flash import Flash
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Moments, Scaling
-from evorl_ext.networks.policy import FeedForward, Past, Policy, acting, choices_of
+from evorl_ext.networks.policy import FeedForward, LastAction, Past, Policy, acting, choices_of
 from evorl_ext.networks.recurrent import Recurrent, RecurrentNet, recurrent_policy
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
@@ -64,8 +64,14 @@ def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
     """One member's policy, from its row of the arrays."""
     spaces = about["spaces"]
     spec, shape = ObsSpec.from_json(spaces.get("obs_spec")), spaces.get("action_shape")
-    policy = _policy(about["kind"], about["structure"], arrays, spec, tuple(spaces.get("choices", ())))
-    history = Past(past["steps"], tuple(past["first_action"])) if (past := spaces.get("history")) else None
+    history: Past | LastAction | None = None
+    seen = spec  # by the actor
+    if (past := spaces.get("history")) and "steps" in past:
+        history = Past(past["steps"], tuple(past["first_action"]))
+    elif past:
+        history = LastAction(past["at"], tuple(past["first_action"]))
+        seen = spec and spec.with_last_action(len(history.first_action))
+    policy = _policy(about["kind"], about["structure"], arrays, seen, tuple(spaces.get("choices", ())))
     labels = Labels.from_json(spaces.get("labels"))
     policy = replace(policy, action_shape=shape and tuple(shape), action_dtype=spaces.get("action_dtype"))
     return replace(policy, obs_spec=spec, labels=labels, history=history)

@@ -8,7 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.simulator import Outcome, Simulator
+from evorl_ext.envs.terms import NOT_FINITE, Sizes
+from evorl_ext.envs.with_terms import limits_of, terms_of
+from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -65,6 +68,14 @@ class Baselines(NamedTuple):
     terminates: bool = False  # whether some episode ended before the time limit
     idle_reward: float = 0.0  # of a first step with the middle of each action's range
     sparse_inputs: int = 0  # observed amounts that random actions mostly leave at 0, as contact forces are
+    sizes: Sizes | None = None  # of the reward's terms and the costs
+    outside: tuple[str, ...] = ()  # `random` and `constant`, if they pass a limit
+
+    @property
+    def bars(self) -> dict[str, Returns]:
+        """Those that a winner must beat. One that passes a limit may earn more than any policy within it can."""
+        both = {"random": self.random, "constant": self.constant}
+        return {name: returns for name, returns in both.items() if name not in self.outside}
 
     @property
     def is_sparse(self) -> bool:
@@ -81,19 +92,25 @@ class Baselines(NamedTuple):
 
     def to_beat(self, episodes: int) -> float:
         """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
-        bars = [self.random.bar(episodes), self.constant.bar(episodes), self.beyond_constant]
+        bars = [*(returns.bar(episodes) for returns in self.bars.values()), self.beyond_constant]
         return max((bar for bar in bars if np.isfinite(bar)), default=-np.inf)
 
     def to_lead(self, episodes: int) -> float:
         """As `to_beat`. But a few noisy episodes can put that above any policy's reach, so halving a cost is enough."""
-        best = max(self.random, self.constant, key=lambda returns: returns.mean)
+        if not self.bars:
+            return -np.inf
+        best = max(self.bars.values(), key=lambda returns: returns.mean)
         is_a_cost = best.mean + best.error < 0
         return min(self.to_beat(episodes), best.mean / 2 if is_a_cost else np.inf)
 
     @property
     def beyond_constant(self) -> float:
         """A return below this is only a better way to hold still. For 1,000, against 20 at random, it is 1,098."""
+        if "constant" in self.outside:
+            return -np.inf
         still = self.constant.mean  # where rewards are costs, no policy can pass 0
+        if "random" in self.outside:
+            return still + _BEYOND_STILL * min(abs(still - self.random.mean), abs(still))
         return still + _BEYOND_STILL * min(still - self.random.mean, abs(still))
 
     def only_survives(self, reward_per_step: float) -> bool:
@@ -112,6 +129,8 @@ class _Played(NamedTuple):
     spread: Any  # of each observed entry, under random actions
     trace: Any  # the first steps' observations and actions, under random actions
     sparse_inputs: int
+    costs: Any  # as (behaviour, episode, limit)
+    sizes: Sizes | None
 
 
 def mask_of(simulator: Simulator) -> Softmaxes | None:
@@ -175,7 +194,9 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
     with np.errstate(over="ignore", invalid="ignore"):  # a broken simulator is reported later
         played = _play(simulator, policies, key, count)
     random, *steady = map(Returns.of, played.returns)
-    best = int(np.argmax([returns.mean if np.isfinite(returns.mean) else -np.inf for returns in steady]))
+    is_within = (played.costs.mean(axis=1) <= np.array(list(limits_of(simulator).values()))).all(axis=1)
+    means = [returns.mean if np.isfinite(returns.mean) else -np.inf for returns in steady]
+    best = max(range(len(steady)), key=lambda constant: (is_within[1 + constant], means[constant]))
     steps, terminates = int(played.lengths.sum()), bool(played.lengths.min() < simulator.max_steps)
     if probes and not terminates:
         more, terminates = _ends_early(simulator, policies, jax.random.fold_in(key, 1))
@@ -194,6 +215,8 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         terminates=terminates,
         idle_reward=float(np.median(played.first_rewards[_IDLE])),
         sparse_inputs=played.sparse_inputs,
+        sizes=played.sizes,
+        outside=tuple(name for name, row in (("random", 0), ("constant", 1 + best)) if not is_within[row]),
     )
 
 
@@ -220,18 +243,26 @@ def _survival_reward(played: _Played, max_steps: int) -> float | None:
 
 def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) -> _Played:
     size, shape = simulator.obs_dim, (len(policies.params[0]), count)
-    returns, lengths, changes, firsts, lasts, bests = np.zeros((6, *shape))
+    returns, lengths, changes, firsts, bests = np.zeros((5, *shape))
+    limits, sizes = len(limits_of(simulator)), None
+    costs = np.zeros((*shape, limits))
     trace = np.zeros((traced_steps(size), count, size + action_dim(simulator.actions)), np.float32)
     centre, (squares, nonzero, fractions) = None, np.zeros((3, size))
     for at, moments, _ in play(simulator, policies, simulator.episode_keys(key, count)):
         for time, running, obs, action, outcome, _ in moments:
             reward = np.where(running, outcome.reward, 0)
+            taught = reward[..., None]  # what members learn from
+            if outcome.terms is not None:
+                taught = outcome.terms[..., : -limits or None]
+                sizes = (sizes or Sizes()).add(_checked_terms(simulator, outcome, running))
+            if limits:
+                costs[at] += np.where(running[..., None], outcome.costs, 0)
             if time == 0:
-                firsts[at] = lasts[at] = bests[at] = reward
+                firsts[at], bests[at], last_taught = reward, reward, taught
             returns[at] += reward
             lengths[at] += running
-            changes[at] += running & (reward != lasts[at])
-            lasts[at], bests[at] = reward, np.where(running, np.maximum(bests[at], reward), bests[at])
+            changes[at] += running & (taught != last_taught).any(axis=-1)
+            last_taught, bests[at] = taught, np.where(running, np.maximum(bests[at], reward), bests[at])
             # A wave holds every behaviour, and the random one comes first.
             centre, seen = obs[0].mean(axis=0) if centre is None else centre, obs[0, running[0]]
             squares += np.square(seen - centre).sum(axis=0)
@@ -241,4 +272,16 @@ def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) ->
                 trace[time, at[1]] = np.column_stack([obs[0], action[0].reshape(len(obs[0]), -1)])
     steps = lengths[0].sum()
     is_sparse = (nonzero < steps / 2) & (fractions > 0)  # a flag or a count is no amount
-    return _Played(returns, lengths, changes, firsts, bests, np.sqrt(squares / steps), trace, int(is_sparse.sum()))
+    spread = np.sqrt(squares / steps)
+    return _Played(returns, lengths, changes, firsts, bests, spread, trace, int(is_sparse.sum()), costs, sizes)
+
+
+def _checked_terms(simulator: Simulator, outcome: Outcome, running: np.ndarray) -> np.ndarray:
+    """Of the steps that count. A step that broke the simulator is NaN in all, and is reported later."""
+    terms = terms_of(simulator)
+    assert terms is not None
+    is_broken = np.isnan(outcome.reward) & np.isnan(outcome.terms).all(axis=-1)
+    counts = running & ~is_broken
+    if key := terms.first_not_finite(outcome.reward[counts], outcome.terms[counts]):
+        raise InputError(f"{key} {NOT_FINITE}")
+    return outcome.terms[counts]

@@ -44,9 +44,10 @@ class Moment(NamedTuple):
 class Collector:
     """A batch of environments, such as (member, episode), and what is remembered of each."""
 
-    def __init__(self, envs: Envs, shape: tuple[int, ...], carry: Tree) -> None:
-        self.envs, self.time, self._shape, self._carry = envs, 0, shape, carry
-        self._last = np.zeros((*shape, 2), np.float32)
+    def __init__(self, envs: Envs, shape: tuple[int, ...], carry: Tree, terms: int = 0) -> None:
+        """Whoever chooses is also told so many of the last step's `terms`, after its reward and its end."""
+        self.envs, self.time, self._shape, self._carry, self._terms = envs, 0, shape, carry, terms
+        self._last = np.zeros((*shape, 2 + terms), np.float32)
 
     def steps(self, choose: Choose, most: int) -> Iterator[Moment]:
         """So many more, or until no environment is running."""
@@ -59,6 +60,8 @@ class Collector:
             keys, for_env = jax.tree.map(self._flat, (keys, action if for_env is None else for_env))
             outcome = jax.tree.map(self._shaped, self.envs.step(keys, for_env))
             self._last = np.stack([outcome.reward, outcome.done], axis=-1, dtype=np.float32)
+            if self._terms:
+                self._last = np.concatenate([self._last, outcome.terms], axis=-1)
             self.time += 1
             yield Moment(self.time - 1, running, obs, action, outcome, self._carry)
 
@@ -116,10 +119,15 @@ def _choose(
         return policy(obs, carry if forget is None else select(has_ended, forget(carry), carry))
 
     action, carry = jax.vmap(jax.vmap(act, (None, 0, 0, 0)))(policies, obs, carry, last[..., 1] > 0)
+    return Choice(action, keys=step_keys(step_key, episodes, time, len(obs))), carry
+
+
+def step_keys(step_key: Any, episodes: jax.Array, time: Any, policies: int) -> jax.Array | None:
+    """As their numbers, for so many `policies` that play those `episodes` of some `EpisodeKeys`."""
     if step_key is None:
-        return Choice(action), carry
+        return None
     if step_key.ndim:
         keys = jax.vmap(jax.random.fold_in, (0, None))(step_key[episodes], time)
     else:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(step_key, time), episodes)
-    return Choice(action, keys=jax.random.key_data(jnp.broadcast_to(keys, obs.shape[:2]))), carry
+    return jax.random.key_data(jnp.broadcast_to(keys, (policies, len(episodes))))

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from evorl_ext.errors import InputError
 from evorl_ext.population.layout import Population
+from evorl_ext.search import limits
 from evorl_ext.search.scheduler import Decision, Scheduler, Scores
 from evorl_ext.search.space import Mutation, Space, Values, sample
 from evorl_ext.trees import Tree, select, take
@@ -26,6 +28,8 @@ class SearchInputs(NamedTuple):
     mutation: Mutation = Mutation()
     starts: dict[str, ArrayLike] = {}  # noqa: RUF012  each setting's first searched values; NaN is drawn
     origins: dict[str, Origin] = {}  # noqa: RUF012  for each group, another run's winner that its members begin as
+    first_weights: dict[str, ArrayLike] = {}  # noqa: RUF012  of the reward, for each member; NaN is drawn
+    at_most: Any = None  # for each limit
 
 
 class Checkpoint(NamedTuple):
@@ -36,6 +40,7 @@ class Checkpoint(NamedTuple):
     fitness: jax.Array
     group: jax.Array  # its place in the list of groups
     policies: dict[str, Tree]  # for each group, a policy's params and scaling
+    costs: Any = None
 
 
 class SearchState(NamedTuple):
@@ -57,6 +62,7 @@ class SearchState(NamedTuple):
     turns: Any = None  # for each group, its members' rounds so far
     buffer: Tree = None
     archive: Checkpoint | None = None  # of the fittest rounds before the last
+    costs: Any = None  # as (member, limit), if there are limits
 
     @property
     def identity(self) -> jax.Array:
@@ -72,17 +78,22 @@ class SearchState(NamedTuple):
 
     @property
     def scores(self) -> Scores:
-        return Scores(self.round, self.fitness, self.trained, self.hyperparams, self.inputs.space, self.inputs.mutation)
+        space, mutation = self.inputs.space, self.inputs.mutation
+        return Scores(self.round, self.fitness, self.trained, self.hyperparams, space, mutation, self.costs)
 
 
 def first_state(key: jax.Array, inputs: SearchInputs, size: int, schedules: bool) -> SearchState:
     """With no agents yet."""
     members, everyone = jnp.arange(size, dtype=jnp.int32), jnp.ones(size, bool)
-    hyperparams = _with_fixed(jax.vmap(_first_values, (None, 0, None))(key, members, inputs), members, inputs)
+    values = jax.vmap(_first_values, (None, 0, None))(key, members, inputs)
+    values |= {name: jnp.where(jnp.isnan(first), values[name], first) for name, first in inputs.first_weights.items()}
+    hyperparams = _with_fixed(values, members, inputs)
     remembered = inputs.scheduler.init(jax.random.fold_in(key, Stream.SCHEDULER), size, inputs.space)
     remembered = _strongly_typed(remembered)
     fitness = jnp.zeros(size, jnp.float32)
     state = SearchState(key, jnp.int32(0), members, hyperparams, fitness, everyone, Decision(), remembered, inputs)
+    if inputs.at_most is not None:
+        state = state._replace(costs=jnp.full((size, len(inputs.at_most)), jnp.nan, jnp.float32))
     # The state has room for each kind of choice that this scheduler makes.
     made = jax.eval_shape(lambda: _checked_decision(state)[1])
     nothing_changes = Decision(members, everyone, inputs.scheduler.first_to_train(size), ~everyone)
@@ -115,10 +126,14 @@ def _with_fixed(values: Values, variant: jax.Array, inputs: SearchInputs) -> Val
     return values | fixed | {"variant": variant.astype(jnp.float32)}
 
 
-def decide(groups: tuple[Group, ...], state: SearchState, fitness: jax.Array) -> SearchState:
-    """Ends the round with that fitness."""
+def decide(groups: tuple[Group, ...], state: SearchState, fitness: jax.Array, costs: Any = None) -> SearchState:
+    """Ends the round with that fitness, and those costs if there are limits."""
     fitness = jnp.asarray(fitness, jnp.float32)
-    fitness = jnp.where(jnp.isfinite(state.fitness) & jnp.isfinite(fitness), fitness, jnp.nan)
+    is_sound = jnp.isfinite(state.fitness) & jnp.isfinite(fitness)
+    if costs is not None:
+        is_sound &= jnp.isfinite(costs).all(axis=1)
+        state = state._replace(costs=jnp.where(is_sound[:, None], jnp.asarray(costs, jnp.float32), jnp.nan))
+    fitness = jnp.where(is_sound, fitness, jnp.nan)
     trained = jnp.ones(len(fitness), bool) if state.decision.trains is None else state.decision.trains
     turns = {g.name: state.turns[g.name] + jnp.sum(trained & g.has(state.hyperparams), dtype=jnp.int32) for g in groups}
     state = state._replace(round=state.round + 1, fitness=fitness, trained=trained, turns=turns)
@@ -174,9 +189,7 @@ def apply(groups: tuple[Group, ...], population: Population, state: SearchState,
     """The state with the last decision carried out, and without its inputs."""
     state = state._replace(inputs=inputs)
     if state.archive is not None:
-        last, lowest = fittest(groups, population, state), state.archive.fitness.argmin()
-        enters = (jnp.arange(len(state.archive.fitness)) == lowest) & (last.fitness >= state.archive.fitness)
-        state = state._replace(archive=jax.vmap(select, (0, None, 0))(enters, last, state.archive))
+        state = state._replace(archive=_with_the_last_round(groups, population, state, state.archive))
 
     decision, rows = state.decision, jnp.argsort(state.seated)
     state, members = _with_next_values(state), dict(state.members)
@@ -203,6 +216,24 @@ def apply(groups: tuple[Group, ...], population: Population, state: SearchState,
     return population.pin(state._replace(members=members, decision=decision, inputs=None))
 
 
+def _with_the_last_round(
+    groups: tuple[Group, ...], population: Population, state: SearchState, archive: Checkpoint
+) -> Checkpoint:
+    """Its fittest takes the place of a less fit checkpoint. With limits, that is so in each band of costs."""
+    places = len(archive.fitness)
+    band_of_place = np.zeros(places, np.int32) if state.costs is None else limits.BAND_OF_PLACE
+    for band in np.unique(band_of_place):
+        entrants = state
+        if state.costs is not None:
+            is_in_band = limits.band(state.costs, state.inputs.at_most) == band
+            entrants = state._replace(fitness=jnp.where(is_in_band, state.fitness, jnp.nan))
+        last = fittest(groups, population, entrants)
+        lowest = jnp.where(band_of_place == band, archive.fitness, jnp.inf).argmin()
+        enters = (jnp.arange(places) == lowest) & (last.fitness >= archive.fitness)
+        archive = jax.vmap(select, (0, None, 0))(enters, last, archive)
+    return archive
+
+
 def fittest(groups: tuple[Group, ...], population: Population, state: SearchState) -> Checkpoint:
     """Of the last round."""
     fitness = jnp.where(jnp.isnan(state.fitness) | (state.round == 0), -jnp.inf, state.fitness)
@@ -211,4 +242,4 @@ def fittest(groups: tuple[Group, ...], population: Population, state: SearchStat
         rows = group.policies(state.members[group.name].agent, state.inputs.task)
         policies[group.name] = population.take((rows.params, rows.scaling), jnp.argmax(state.seated == member))
     place = jnp.argmax(jnp.array([group.has(state.hyperparams)[member] for group in groups])).astype(jnp.int32)
-    return Checkpoint(state.round, member, fitness[member], place, policies)
+    return Checkpoint(state.round, member, fitness[member], place, policies, take(state.costs, member))

@@ -1,6 +1,6 @@
 """Scores policies on whole episodes: inside a compiled program, or from the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +11,13 @@ from jax.typing import ArrayLike
 from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import EnvState
 from evorl_ext.envs.simulator import Outcome, Simulator
+from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.envs.wrappers import under_mask
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.networks.policy import Policy
 from evorl_ext.spaces import action_dim
 from evorl_ext.trees import Tree, repeat, take
-from evorl_ext.workflows.collector import play
+from evorl_ext.workflows.collector import Wave, play
 
 
 class Episodes(NamedTuple):
@@ -24,11 +25,21 @@ class Episodes(NamedTuple):
     lengths: Any
 
 
+class Played(NamedTuple):
+    returns: Any
+    lengths: Any
+    costs: Any = None  # with one more axis, for the limits, if there are any
+
+    @property
+    def mean_costs(self) -> Any:
+        return None if self.costs is None else self.costs.mean(axis=-2)
+
+
 class _Rollout(NamedTuple):
     env: EnvState
     carry: Tree
     running: jax.Array
-    episodes: Episodes
+    episodes: Played
     time: jax.Array
 
 
@@ -39,8 +50,6 @@ def run_episodes(
     count: int,
     *,
     extra: str | None = None,
-    anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
-    least_steps: ArrayLike = 0,
 ) -> Episodes:
     """Play episodes side by side. In a simulator that is written in JAX, it works under `jit` and `vmap`.
 
@@ -62,25 +71,39 @@ def run_episodes(
         >>> evorl_ext.run_episodes(env, policy, key, 2).lengths.tolist()
         [5, 5]
     """
-    # In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures.
     if not hasattr(policy, "reset"):
         raise InputError("policy must be a Policy, from load_policy or an agent's policy method.")
     if not env.is_compiled:
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((policy, key, jnp.zeros(())))):
             raise InputError("env steps on the host, so run_episodes cannot play it under jit or vmap.")
-        return take(score_on_host(env, repeat(policy, 1), key, count, extra), 0)
+        return Episodes(*take(score_on_host(env, repeat(policy, 1), key, count, extra), 0)[:2])
+    return Episodes(*score_compiled(env, policy, key, count, extra=extra)[:2])
 
+
+def score_compiled(
+    env: Simulator,
+    policy: Policy,
+    key: jax.Array,
+    count: int,
+    *,
+    extra: str | None = None,
+    anyone: Callable[[jax.Array], jax.Array] = lambda flag: flag,
+    least_steps: ArrayLike = 0,
+) -> Played:
+    """In a population, `anyone` is its `any`. `least_steps` changes only the time taken, which a budget measures."""
     simulator = under_mask(env, getattr(getattr(policy, "actor", None), "softmaxes", None))
-    keys = simulator.episode_keys(key, count)
+    keys, limits = simulator.episode_keys(key, count), len(limits_of(env))
 
     def step(rollout: _Rollout) -> _Rollout:
         action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
         _check_shape(action.shape[1:], env)
         step_keys = jax.random.split(jax.random.fold_in(keys.steps, rollout.time), count)
         state, outcome = jax.vmap(simulator.step)(step_keys, rollout.env, action)
-        returns, lengths = rollout.episodes
-        episodes = Episodes(
-            returns + jnp.where(rollout.running, _counted(outcome, extra), 0), lengths + rollout.running
+        returns, lengths, costs = rollout.episodes
+        episodes = Played(
+            returns + jnp.where(rollout.running, _counted(outcome, extra), 0),
+            lengths + rollout.running,
+            costs + jnp.where(rollout.running[:, None], outcome.costs, 0) if limits else None,
         )
         return _Rollout(state, carry, rollout.running & ~outcome.done, episodes, rollout.time + 1)
 
@@ -91,7 +114,11 @@ def run_episodes(
         env=jax.vmap(simulator.reset)(jax.random.wrap_key_data(keys.first, dtype=keys.steps.dtype)),
         carry=jax.vmap(policy.reset)(keys.policy),
         running=jnp.ones(count, bool),
-        episodes=Episodes(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)),
+        episodes=Played(
+            jnp.zeros(count, jnp.float32),
+            jnp.zeros(count, jnp.int32),
+            jnp.zeros((count, limits), jnp.float32) if limits else None,
+        ),
         time=jnp.int32(0),
     )
     return until_done(goes_on, step, start, env.max_steps).episodes
@@ -99,16 +126,22 @@ def run_episodes(
 
 def score_on_host(
     simulator: Simulator, policies: Policy, key: jax.Array, count: int, extra: str | None = None
-) -> Episodes:
+) -> Played:
     """The same episodes, as (policy, episode), for policies whose arrays have a row each."""
-    shape = len(jax.tree.leaves(policies)[0]), count
-    returns, lengths = np.zeros(shape), np.zeros(shape, np.int64)
-    for wave in play(simulator, policies, simulator.episode_keys(key, count)):
+    waves = play(simulator, policies, simulator.episode_keys(key, count))
+    return added_up(waves, (len(jax.tree.leaves(policies)[0]), count), len(limits_of(simulator)), extra)
+
+
+def added_up(waves: Iterable[Wave], shape: tuple[int, int], limits: int, extra: str | None = None) -> Played:
+    returns, lengths, costs = np.zeros(shape), np.zeros(shape, np.int64), np.zeros((*shape, limits))
+    for wave in waves:
         for moment in wave.moments:
             with np.errstate(invalid="ignore"):  # a broken episode's return is not finite
                 returns[wave.at] += np.where(moment.running, _counted(moment.outcome, extra), 0)
+                if limits:
+                    costs[wave.at] += np.where(moment.running[..., None], moment.outcome.costs, 0)
             lengths[wave.at] += moment.running
-    return Episodes(returns, lengths)
+    return Played(returns, lengths, costs if limits else None)
 
 
 def _counted(outcome: Outcome, extra: str | None) -> Any:

@@ -12,13 +12,14 @@ from evorl_ext.agents import Agent
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree, take
-from evorl_ext.workflows.episodes import run_episodes, score_on_host
+from evorl_ext.workflows.episodes import score_compiled, score_on_host
 from evorl_ext.workflows.trainer import Task
 
 
 class Score(NamedTuple):
     fitness: Any
     env_steps: Any
+    costs: Any = None  # of an episode, for each limit
 
 
 class Fitness(Protocol):
@@ -39,8 +40,8 @@ class EpisodeFitness:
     episodes: int
 
     def __call__(self, key: jax.Array, agent: Agent, state: Tree, task: Task) -> Score:
-        episodes = run_episodes(self.env, task.policy(agent, state), key, self.episodes, least_steps=task.least_steps)
-        return Score(episodes.returns.mean(), episodes.lengths.sum())
+        played = score_compiled(self.env, task.policy(agent, state), key, self.episodes, least_steps=task.least_steps)
+        return Score(played.returns.mean(), played.lengths.sum(), played.mean_costs)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class HostEpisodes:
 
     def __call__(self, key: jax.Array, policies: Policy, healthy: np.ndarray) -> Score:
         played = score_on_host(self.env, policies, key, self.episodes)
-        return Score(played.returns.mean(axis=1), played.lengths.sum(axis=1))
+        return Score(played.returns.mean(axis=1), played.lengths.sum(axis=1), played.mean_costs)
 
 
 @dataclass(frozen=True)

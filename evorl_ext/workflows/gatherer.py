@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.simulator import Outcome, Simulator
+from evorl_ext.envs.simulator import Simulator
+from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.errors import SimulatorError
-from evorl_ext.networks.normalize import Scaling
 from evorl_ext.population.devices import acting_device
 from evorl_ext.population.layout import Population
 from evorl_ext.search.space import Values
@@ -17,6 +17,7 @@ from evorl_ext.trees import Tree, is_key, repeat, take
 from evorl_ext.workflows.acting import Gathered, Step, checked_explore, drawn_action, held_draws
 from evorl_ext.workflows.collector import Choice, Collector
 from evorl_ext.workflows.group import Group
+from evorl_ext.workflows.trainer import Task
 
 _SCORING_EVERY = 4  # of a member's environments, one in so many does not explore
 
@@ -63,12 +64,11 @@ class Gatherer:
     order of their rows. There are as many lanes as members have ever trained at once.
     """
 
-    def __init__(
-        self, group: Group, simulator: Simulator, scaling: Scaling, population: Population, scores: bool
-    ) -> None:
+    def __init__(self, group: Group, simulator: Simulator, task: Task, population: Population, scores: bool) -> None:
         """With `scores`, the members are ranked by these episodes."""
         self._trainer = trainer = cast(Any, group.trainer)  # either kind that acts
-        self._name, self._simulator, self._scaling, self._size = group.name, simulator, scaling, population.size
+        self._name, self._simulator, self._scaling, self._size = group.name, simulator, task.scaling, population.size
+        self._weighing, self._terms = task.weighing, len(task.weighing.names) if task.weighing else 0
         self._device = acting_device(population.mesh)
         self.acts_beside_learning = self._device not in population.mesh.devices
         self._greedy = trainer.num_envs // _SCORING_EVERY if scores and trainer.is_off_policy else 0
@@ -115,26 +115,25 @@ class Gatherer:
             raise SimulatorError(
                 f"{error} That was training step {collector.time + 1:,} of each environment."
             ) from error
-        by_step = [(moment.obs, moment.action, *moment.outcome[:4]) for moment in moments]
-        obs, action, next_obs, reward, terminated, truncated = (
-            np.stack(part, 1) for part in zip(*by_step, strict=True)
-        )
-        outcome, scored = Outcome(next_obs, reward, terminated, truncated), slice(self._greedy or None)
-        self._returns.add(outcome.reward[..., scored], outcome.done[..., scored])
+        by_step = [Step(moment.obs, moment.action, moment.outcome._replace(extras=None)) for moment in moments]
+        obs, action, outcome = jax.tree.map(lambda *part: np.stack(part, 1), *by_step)
+        scored, costs = slice(self._greedy or None), () if outcome.costs is None else np.moveaxis(outcome.costs, -1, 0)
+        for sums, values in zip(self._sums, (outcome.reward, *costs), strict=True):
+            sums.add(values[..., scored], outcome.done[..., scored])
 
-        steps = Step(obs, action, outcome._replace(reward=outcome.reward.astype(np.float32)))
+        steps = Step(obs, action, outcome._replace(reward=outcome.reward.astype(np.float32), costs=None))
         lane_of = np.zeros(self._size, int)
         lane_of[self._rows] = np.arange(len(self._rows))
         steps, carry = take((steps, jax.device_get(moments[0].carry[0])), lane_of)
         return Gathered(steps, carry, np.full(self._size, cycle or 0, np.int32))
 
-    def take_fitness(self) -> np.ndarray:
-        """For each row, from the round's episodes. It is NaN for one that did not train."""
-        fitness = np.full(self._size, np.nan, np.float32)
+    def take_scores(self) -> np.ndarray:
+        """Each row's fitness and then its costs, from the round's episodes. They are NaN for one that did not train."""
+        scores = np.full((self._size, 1 + len(limits_of(self._simulator))), np.nan, np.float32)
         if len(self._rows):
             with np.errstate(over="ignore"):  # the decision refuses an infinity
-                fitness[self._rows] = self._returns.take_means()[: len(self._rows)]
-        return fitness
+                scores[self._rows] = np.column_stack([sums.take_means() for sums in self._sums])[: len(self._rows)]
+        return scores
 
     def _restart(self, key: jax.Array, lanes: int) -> None:
         """Begin new episodes everywhere."""
@@ -142,9 +141,10 @@ class Gatherer:
         seeds = np.asarray(jax.random.randint(key, (lanes * num_envs,), 0, 2**31 - 1))
         envs = simulator.open_batch(seeds, restarts=True, name=f"training {self._name}")
         carry = jax.device_get(repeat(self._trainer.agent.init_carry(num_envs), lanes))
-        self._collector = Collector(envs, (lanes, num_envs), (None, carry))
+        self._collector = Collector(envs, (lanes, num_envs), (None, carry), self._terms)
         self._key = np.asarray(jax.random.key_data(key))
-        self._returns = EpisodeReturns((lanes, self._greedy or num_envs), simulator.max_steps)
+        scored = lanes, self._greedy or num_envs
+        self._sums = [EpisodeReturns(scored, simulator.max_steps) for _ in range(1 + len(limits_of(simulator)))]
         if lanes != self._lanes:
             self._lanes, self._program = lanes, None
 
@@ -160,7 +160,7 @@ class Gatherer:
         shape = self._lanes, int(self._trainer.num_envs)
         shapes = [jax.ShapeDtypeStruct((self._lanes, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         carry = repeat(self._trainer.agent.init_carry(shape[1]), self._lanes)
-        obs, last = (np.zeros((*shape, width), np.float32) for width in (self._simulator.obs_dim, 2))
+        obs, last = (np.zeros((*shape, width), np.float32) for width in (self._simulator.obs_dim, 2 + self._terms))
         example = jax.tree.unflatten(structure, shapes), carry, np.zeros(3, np.uint32), obs, last, None
         jaxpr = jax.make_jaxpr(self._choose)(*example).jaxpr
         read = {id(variable) for equation in jaxpr.eqns for variable in equation.invars} | {*map(id, jaxpr.outvars)}
@@ -179,7 +179,8 @@ class Gatherer:
 
         def choose(key: jax.Array, state: Tree, values: Values, carry: Tree, obs: Any, last: Any, draws: Any) -> Any:
             hyperparams, seen = self._trainer.typed(values), scaling.to_agent(obs)
-            _, before = agent.observe(state, carry, last[:, 0], last[:, 1] > 0, hyperparams)
+            reward = last[:, 0] if self._weighing is None else self._weighing.for_member(values)(last[:, 2:])
+            _, before = agent.observe(state, carry, reward, last[:, 1] > 0, hyperparams)
             if draws is not None:
                 action, carry = drawn_action(agent, draws, obs), before
             else:

@@ -67,7 +67,7 @@ class Group:
         self, population: Population, seating: Seating, task: Task, origin: Origin | None, warmed: Tree
     ) -> tuple[Member, Trained]:
         def init_member(key: jax.Array, values: Values, warmed: Tree, task: Task) -> tuple[Member, Trained]:
-            member, steps = self.trainer.init(key, values, task, warmed)
+            member, steps = self.trainer.init(key, values, task.for_member(values), warmed)
             return member, Trained(steps, {}, all_finite(steps))
 
         each = population.keys(Stream.INIT.key(seating.key)), population.pad(seating.hyperparams), warmed
@@ -89,6 +89,7 @@ class Group:
 
         def train_member(key: jax.Array, member: Member, values: Values, *rest: Tree) -> tuple[Member, Trained]:
             shard, gathered, task, buffer = rest
+            task = task.for_member(values)
             if shard is not None:
                 buffer = Shard(buffer.parts, shard % len(buffer.parts.size))
             if gathered is None:
@@ -128,7 +129,7 @@ class Group:
         """With new weights for those of its members that `seating.trains` marks. A copy keeps some of what it has."""
 
         def restart(key: jax.Array, agent: Tree, values: Values, is_copy: jax.Array, task: Task) -> Tree:
-            fresh = self.trainer.first_agent(key, values, task)
+            fresh = self.trainer.first_agent(key, values, task.for_member(values))
             return select(is_copy, self.trainer.agent.shrunk(agent, fresh, self.trainer.typed(values)), fresh)
 
         keys = population.keys(Stream.INIT.key(seating.key, seating.round), seating.seated)

@@ -58,9 +58,10 @@ class HostedSearch(Search):
     def score(self, state: SearchState, run: RunStage = directly) -> Score:
         if not self.scores_in_training:
             return super().score(state, run)
-        by_row = np.fmax.reduce([gatherer.take_fitness() for gatherer in self.gatherers.values()])
-        fitness = by_row[np.argsort(self.population.fetch(state.seated))]
-        return self.population.place(Score(fitness, np.zeros(len(fitness), np.int32)))
+        by_row = np.fmax.reduce([gatherer.take_scores() for gatherer in self.gatherers.values()])
+        scores = by_row[np.argsort(self.population.fetch(state.seated))]
+        costs = None if state.costs is None else scores[:, 1:]
+        return self.population.place(Score(scores[:, 0], np.zeros(len(scores), np.int32), costs))
 
     def _train_group(
         self, state: SearchState, group: Group, seating: Seating, rows: np.ndarray, run: RunStage

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     PLAYOFF = 9
     EVIDENCE = 10
     CONFIRMATION = 11
+    PRIOR = 12
 
     def key(self, root: jax.Array, round: ArrayLike = 0) -> jax.Array:
         return jax.random.fold_in(jax.random.fold_in(root, self), round)

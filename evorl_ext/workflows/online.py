@@ -56,6 +56,7 @@ class ReplayTrainer(Trainer):
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
     max_n_step: int = 1
+    terms: int = 0  # of the reward, and costs, which each row holds
     is_off_policy = True
 
     @property
@@ -66,8 +67,16 @@ class ReplayTrainer(Trainer):
     def cycle_steps(self) -> int:
         return math.ceil(self.updates / self.updates_per_step) // self.cycles
 
-    def shared_buffer(self) -> SharedReplay | None:
-        return None if self.private else self._empty_buffer()
+    @property
+    def shares_steps(self) -> bool:
+        return not self.private
+
+    def first_buffer(self, task: Task) -> SharedReplay:
+        agent = self.agent
+        empty = SharedReplay.empty(self.buffer_size, agent.obs_dim, agent.action_dim + self.terms, agent.pixels)
+        if task.prior is None:
+            return empty
+        return empty.add(take(task.prior, (None, None, slice(self.buffer_size))), jnp.ones(1, bool))
 
     def init(self, key: jax.Array, values: Values, task: Task, warmed: Warmed | None = None) -> tuple[Member, Tree]:
         """The member takes its random steps, unless they are `warmed` already, or are the host's to take."""
@@ -85,7 +94,7 @@ class ReplayTrainer(Trainer):
 
         if self.env is None:
             no_steps = take(self._recent(1).rows, (slice(None), slice(0)))
-            return self._keep(Member(state, Worker(None, ())), no_steps, self._empty_buffer())
+            return self._keep(Member(state, Worker(None, ())), no_steps, self.first_buffer(task))
         if warmed is None:
             env = for_a_round(self.env, key, self.num_envs)
             worker = Worker.first(agent, self.env, env_key, self.num_envs)
@@ -95,7 +104,7 @@ class ReplayTrainer(Trainer):
             (state, carry), taken = observed(agent, state, carry, warmed.steps, hyperparams, task)
             member = Member(state, Worker(self.env.host_stepper.state(warmed.envs), carry))
             rows = pack(*taken, agent.pixels)
-        return self._keep(member, _by_environment(rows), self._empty_buffer())
+        return self._keep(member, _by_environment(rows), self.first_buffer(task))
 
     def first_draws(self, key: jax.Array) -> tuple[jax.Array, jax.Array, tuple[jax.Array, jax.Array]]:
         """The agent's key, the environments', and each random step's key and draws."""
@@ -170,7 +179,8 @@ class ReplayTrainer(Trainer):
         """With a dataset, its `data_share` comes from there. Unset, every transition is as likely as any other."""
         sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
         recency = getattr(hyperparams, "recency", None)
-        new = shared.sample(key, buffer, recent, self.batch_size, *sums, None if is_off(recency) else recency)
+        recency = None if is_off(recency) else recency
+        new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, task.weighing)
         if (table := task.table) is None:
             return new
         share = given_or(
@@ -189,13 +199,10 @@ class ReplayTrainer(Trainer):
         worker = member.worker._replace(buffer=buffer.add(take(steps, None), finite[None]))
         return member._replace(worker=worker), jnp.where(finite, 0, jnp.nan)
 
-    def _empty_buffer(self) -> SharedReplay:
-        return SharedReplay.empty(self.buffer_size, self.agent.obs_dim, self.agent.action_dim, self.agent.pixels)
-
     def _recent(self, steps: int) -> ReplayBuffer:
         """Room for a round's own steps."""
-        agent = self.agent
-        return ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, agent.action_dim, agent.pixels)
+        agent, width = self.agent, self.agent.action_dim + self.terms
+        return ReplayBuffer.empty(self.num_envs * steps, self.num_envs, agent.obs_dim, width, agent.pixels)
 
 
 def _by_environment(rows: Tree) -> Tree:

@@ -42,6 +42,7 @@ class SearchMetrics(NamedTuple):
     turns: jax.Array  # so far, by all members together
     fitness_steps: Any = None
     losses: Any = None
+    costs: Any = None  # as (member, limit)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ class Search:
         for group in self.groups:
             given = inputs.origins.get(group.name), (warmed or {}).get(group.name)
             members[group.name], trained[group.name] = group.init(self.population, state.seating, inputs.task, *given)
-        buffer = next((empty for group in self.groups if (empty := group.trainer.shared_buffer()) is not None), None)
+        buffer = next(
+            (group.trainer.first_buffer(inputs.task) for group in self.groups if group.trainer.shares_steps), None
+        )
         if self.shards > 1:
             buffer = Spread(repeat(buffer, self.shards))
         buffer = _share(self.groups, self.population, buffer, trained)
@@ -90,7 +93,7 @@ class Search:
         """
         state, losses = self.train(self.copy(state, run), run)
         score = self.score(state, run)
-        changes, metrics = run(self._deciding(state, score.fitness))
+        changes, metrics = run(self._deciding(state, score.fitness, score.costs))
         return state._replace(**changes), metrics._replace(fitness_steps=score.env_steps, losses=losses)
 
     def train(self, state: SearchState, run: RunStage = directly) -> tuple[SearchState, Metrics]:
@@ -115,19 +118,20 @@ class Search:
             state: From `train`.
 
         Returns:
-            Each member's `fitness`, and the `env_steps` that it took.
+            Each member's `fitness`, the `env_steps` that it took, and with limits its `costs`.
         """
         if self.groups[0].host_fitness is not None:
             return self._score_on_host(state, run)
         scores = [run(self._scoring(state, batch)) for batch in self._batches(state, run)]
         return scores[0] if len(scores) == 1 else run(Stage(f"sum of {len(scores)}", _summed, (), tuple(scores)))
 
-    def select(self, state: SearchState, fitness: jax.Array) -> SearchState:
+    def select(self, state: SearchState, fitness: jax.Array, costs: jax.Array | None = None) -> SearchState:
         """End the round, and have the scheduler choose each member's `parent`.
 
         Args:
             state: From `train`.
             fitness: A number per member, from `score` or of your own.
+            costs: With limits, each member's mean cost of an episode, as (member, limit).
 
         Returns:
             The state with that fitness and decision.
@@ -136,7 +140,9 @@ class Search:
             raise InputError(
                 f"fitness has shape {jnp.shape(fitness)}, and needs a number per member: {state.fitness.shape}."
             )
-        return state._replace(**directly(self._deciding(state, fitness))[0])
+        if (wanted := getattr(state.costs, "shape", None)) != getattr(costs, "shape", None):
+            raise InputError(f"costs must have the shape {wanted}, as those from score do.")
+        return state._replace(**directly(self._deciding(state, fitness, costs))[0])
 
     def copy(self, state: SearchState, run: RunStage = directly) -> SearchState:
         """Apply the last decision: members become mutated copies of their parents.
@@ -168,7 +174,7 @@ class Search:
         return self.step(state, run)
 
     def stages(self, state: SearchState, rounds: int) -> list[Stage]:
-        stages = [self._applying(state), self._deciding(state, state.fitness)]
+        stages = [self._applying(state), self._deciding(state, state.fitness, state.costs)]
         if self.population.layout == "vmap" and len(self.groups) > 1:
             return stages  # each group's size is known only from the first state
         batch = self.groups, self.population
@@ -180,7 +186,8 @@ class Search:
         population = self.population
         if population.layout == "map" or self.uses_the_host or not self.later_sizes:
             return []
-        seating, stages = population.fetch(state.seating), []
+        seating: Any = population.fetch(state.seating)
+        stages = []
         for size in self.later_sizes:
             rows = population.seats()[:size]
             for group in self.groups if size < seating.trains.sum() else ():
@@ -237,9 +244,9 @@ class Search:
         given = agents, state.seating, state.inputs.task
         return Stage(_named("score", batch), _score_groups, (*batch, self.same_episodes), given)
 
-    def _deciding(self, state: SearchState, fitness: Any) -> Stage:
+    def _deciding(self, state: SearchState, fitness: Any, costs: Any) -> Stage:
         light = state._replace(members=None, buffer=None, archive=None, inputs=state.inputs._replace(task=None))
-        return Stage("decide", _decide, (self.groups, self.population), (light, fitness), quick=True)
+        return Stage("decide", _decide, (self.groups, self.population), (light, fitness, costs), quick=True)
 
     def _applying(self, state: SearchState) -> Stage:
         given = state._replace(inputs=None), state.inputs
@@ -251,7 +258,8 @@ class Search:
         seating, so_far = population.fetch((state.seating, state.fitness))
         key = _fitness_key(seating._replace(key=jax.random.wrap_key_data(seating.key)), self.same_episodes)
         policies, held = population.fetch_own(run(self.policies(state))), population.own_rows(population.slots)
-        score = Score(np.full(len(held), np.nan, np.float32), np.zeros(len(held), np.int32))
+        costs = None if state.costs is None else np.full((len(held), state.costs.shape[1]), np.nan, np.float32)
+        score = Score(np.full(len(held), np.nan, np.float32), np.zeros(len(held), np.int32), costs)
         for group in self.groups:
             active = group.active(seating)
             rows = np.intersect1d(np.arange(population.size) if active is None else np.flatnonzero(active), held)
@@ -260,7 +268,8 @@ class Search:
                 given = key, players, ~np.isnan(so_far[seating.seated[rows]])
                 with np.errstate(over="ignore"):  # the decision refuses an infinity
                     scored = run(Stage("score", group.host_fitness, (), given, on_host=True))
-                    score.fitness[rows - held.start], score.env_steps[rows - held.start] = scored
+                    for whole, part in zip(jax.tree.leaves(score), jax.tree.leaves(scored), strict=True):
+                        whole[rows - held.start] = part
         return population.place(take(cluster.joined(score), np.argsort(seating.seated)))
 
 
@@ -284,7 +293,7 @@ def train_groups(
 def _share(groups: tuple[Group, ...], population: Population, buffer: Tree, trained: dict[str, Trained]) -> Tree:
     """A sharded buffer takes the steps of its own device's members, so that none are sent."""
     for group in groups:
-        if group.name not in trained or jax.eval_shape(group.trainer.shared_buffer) is None:
+        if group.name not in trained or not group.trainer.shares_steps:
             continue
         steps, _, healthy = trained[group.name]
         if not isinstance(buffer, Spread):
@@ -330,15 +339,16 @@ def _summed(*scores: Score) -> Score:
 
 
 def _decide(
-    groups: tuple[Group, ...], population: Population, state: SearchState, fitness: jax.Array
+    groups: tuple[Group, ...], population: Population, state: SearchState, fitness: jax.Array, costs: Any
 ) -> tuple[dict[str, Any], SearchMetrics]:
     """The fields of the state that change, and the round's metrics."""
-    new = decisions.decide(groups, state, fitness)
+    new = decisions.decide(groups, state, fitness, costs)
     metrics = SearchMetrics(
         *(new.fitness, new.hyperparams, new.parent, jnp.isnan(new.fitness), new.identity, new.trained),
         *(new.decision, state.decision.stays, jnp.asarray(sum(new.turns.values()))),
+        costs=new.costs,
     )
-    changed = ("round", "fitness", "trained", "turns", "decision", "scheduler")
+    changed = ("round", "fitness", "trained", "turns", "decision", "scheduler", "costs")
     return population.replicate(({name: getattr(new, name) for name in changed}, metrics))
 
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from evorl_ext.agents.base import Agent, Metrics
 from evorl_ext.buffers.offline import OfflineBuffer
+from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import Past, Policy, for_task
+from evorl_ext.networks.policy import LastAction, Past, Policy, for_task
 from evorl_ext.search.space import Values
 from evorl_ext.spaces import ObsSpec, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, leaf_name
@@ -23,7 +24,7 @@ from evorl_ext.trees import Tree, leaf_name
 _MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
 # The other keys of a line of metrics.jsonl.
 _RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
-_RECORDED_AT_TIMES = ("cut", "rested", "restarted", "woken_as", "spent", "confirmation")
+_RECORDED_AT_TIMES = ("cut", "rested", "restarted", "woken_as", "spent", "confirmation", "within_limits")
 
 
 class Origin(NamedTuple):
@@ -50,7 +51,10 @@ class Task:
     rewards: Any = None  # the scale and the shift of the table's, which new ones get too
     start: Origin | None = None
     labels: Labels | None = field(default=None, metadata={"static": True})
-    history: Past | None = field(default=None, metadata={"static": True})
+    history: Past | LastAction | None = field(default=None, metadata={"static": True})
+    weighing: Weighing | None = None  # where the reward has terms. It does what `rewards` would
+    costs: Tree = None  # whatever an estimate of the limits' costs reads
+    prior: Tree = None  # rows that a replay buffer begins with
 
     @classmethod
     def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
@@ -61,9 +65,17 @@ class Task:
     def readings(self, obs_dim: int) -> int:
         return self.history.readings(obs_dim) if self.history else obs_dim
 
+    def for_member(self, hyperparams: Values) -> "Task":
+        """With the rewards that its weights give."""
+        if self.weighing is None:
+            return self
+        weighing = self.weighing.for_member(hyperparams)
+        return replace(self, weighing=weighing, table=self.table and replace(self.table, weighing=weighing))
+
     def to_agent(self, outcome: Any) -> Any:
         """A step's outcome in the agent's units."""
         reward = outcome.reward if self.rewards is None else outcome.reward * self.rewards[0] + self.rewards[1]
+        reward = reward if self.weighing is None else self.weighing(outcome.terms)
         return outcome._replace(next_obs=self.scaling.to_agent(outcome.next_obs), reward=reward)
 
     def policy(self, agent: Agent, state: Tree) -> Policy:
@@ -95,8 +107,12 @@ class Trainer(ABC):
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
     ) -> tuple[Member, Tree, Metrics]: ...
 
-    def shared_buffer(self) -> Tree:
-        """An empty one, or None if its members share no steps."""
+    @property
+    def shares_steps(self) -> bool:
+        return False
+
+    def first_buffer(self, task: Task) -> Tree:
+        """The replay buffer that its members begin with, if they have one."""
         return None
 
     def first_agent(self, key: jax.Array, values: Values, task: Task) -> Tree:

@@ -40,7 +40,8 @@ class WarmUp:
 
         trainer, each = self.trainer, (self.trainer.random_steps, self.trainer.num_envs)
         obs, ended = shape(*each, trainer.env.obs_dim), shape(*each, dtype=bool)
-        steps = Step(obs, shape(*each, trainer.agent.action_dim), Outcome(obs, shape(*each), ended, ended))
+        terms = shape(*each, trainer.terms) if trainer.terms else None
+        steps = Step(obs, shape(*each, trainer.agent.action_dim), Outcome(obs, shape(*each), ended, ended, terms=terms))
         leaves = trainer.env.host_stepper.leaves
         return Warmed([shape(trainer.num_envs, *leaf.shape, dtype=leaf.dtype) for leaf in leaves], steps)
 
@@ -55,7 +56,9 @@ class WarmUp:
             return Choice(action, for_env, keys[:, time]), None
 
         moments = Collector(envs, first.shape[:2], None).steps(choose, trainer.random_steps)
-        steps = [Step(moment.obs, moment.action, moment.outcome._replace(extras=None)) for moment in moments]
+        steps = [
+            Step(moment.obs, moment.action, moment.outcome._replace(extras=None, costs=None)) for moment in moments
+        ]
         leaves = [leaf.reshape(*first.shape[:2], *leaf.shape[1:]) for leaf in envs.leaves]
         warmed = Warmed(leaves, jax.tree.map(lambda *by_step: np.stack(by_step, axis=1), *steps))
         return jax.tree.map(lambda rows: jax.make_array_from_process_local_data(self._sharding, rows), warmed)

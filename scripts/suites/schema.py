@@ -48,7 +48,7 @@ class Suite(Section):
     seeds: tuple[int, ...]
     tasks: dict[str, Task]
     arms: dict[str, Words] = {}  # noqa: RUF012
-    table: Literal["scores", "leads", "verdicts", "benchmarks"] = "scores"
+    table: Literal["scores", "leads", "verdicts", "benchmarks", "margins", "limits"] = "scores"
     compare: Comparisons = Comparisons()
     timed: bool = False  # each run is a process of its own, whose whole time is taken
     normalize: bool = False  # by the config's `data.reference_scores`

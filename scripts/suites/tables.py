@@ -18,6 +18,7 @@ _WORSE = 0.05  # of the range from the worst member to the best
 
 def table(suite: Suite, results: list[Result]) -> str:
     kinds = {"scores": _scores, "leads": _leads, "verdicts": _verdicts, "benchmarks": benchmarks.rows}
+    kinds |= {"margins": _margins, "limits": _limits}
     head, *rows = kinds[suite.table](suite, results)
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
     if suite.table == "benchmarks":
@@ -113,4 +114,37 @@ def _verdicts(suite: Suite, results: list[Result]) -> Rows:
             regrets, flags = zip(*judged, strict=True)
             means, counts = (f"{mean:.0%}" for mean in np.mean(regrets, axis=0)), map(str, np.sum(flags, axis=0))
             rows.append([label, str(len(judged)), *means, *counts])
+    return rows
+
+
+def _margins(suite: Suite, results: list[Result]) -> Rows:
+    """Each arm's mean over seeds, and how far the first arm is ahead of it."""
+    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for result in sorted(results, key=lambda result: result["seed"]):
+        scores[result["task"]][result["method"]].append(result["score"] or 0.0)
+    arms = list(suite.arms_of(next(iter(suite.tasks))))
+    whole = [name for name in suite.tasks if len({len(scores[name][arm]) or arm for arm in arms}) == 1]
+    rows = [["Task", *arms]]
+    for name in whole:
+        rows.append([name, *(", ".join(f"{score:.0f}" for score in scores[name][arm]) for arm in arms)])
+    aside = [name for name in whole if suite.tasks[name].set_aside]
+    for label, names in (("the tasks set aside", aside), ("all", whole)):
+        if names:
+            table = np.array([[scores[name][arm] for name in names] for arm in arms])
+            rows.append([f"**Mean of {label}**", *(f"{arm.mean():.0f}" for arm in table)])
+            rows.append([f"**Lead of {arms[0]}**", "", *(_mean(list(table[0] - arm)) for arm in table[1:])])
+    return rows
+
+
+def _limits(suite: Suite, results: list[Result]) -> Rows:
+    """Each cell lists the seeds. Scores and costs are those of the fresh episodes."""
+    rows = [["Task", "Target", "Score", "Limit", "Cost", "Said `met`"]]
+    for name, task in suite.tasks.items():
+        runs = sorted((result for result in results if result["task"] == name), key=lambda result: result["seed"])
+        scores, target = ", ".join(text.points(run["score"]) for run in runs), f"{task.target:g}" if task.target else ""
+        for limit in runs[0]["limits"] if runs else ():
+            found = [run["limits"][limit] for run in runs]
+            costs = ", ".join(text.points(each["fresh"]) for each in found)
+            said = ", ".join("yes" if each["met"] else "no" for each in found)
+            rows.append([escaped(name), target, scores, f"{found[0]['at_most']:g}", costs, said])
     return rows

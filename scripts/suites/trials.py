@@ -24,6 +24,8 @@ PEERS = ("sb3-sac", "sbx-sac", "sbx-tqc", "sbx-crossq")  # likewise: see peer.py
 _POINTS = 20  # of a curve
 _SPENT = ("agent", "learned", "updates", "env_steps", "fitness_episodes", "fitness_steps", "compile_seconds", "seconds")
 _FEWEST = 50  # episodes that a timed run's score rests on
+_FOR_LIMITS = 1000  # and those that a verdict on a limit is held against
+_KEPT = ("controller", "comparison", "randomized")  # of what `evaluate` finds
 _SCORE_SB3 = """
 import sys
 from stable_baselines3 import SAC
@@ -113,9 +115,13 @@ def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> R
         if done.returncode:
             sys.exit(done.stderr)
         result = result_of(run := evorl_ext.load_run(out)) | {"seconds": seconds} | course_of(run)
-        if run.summary["test_episodes"] < _FEWEST:
-            evaluate = [*command, "evaluate", str(out), "--json", "--episodes", str(_FEWEST), "--seed", "999"]
-            result["score"] = json.loads(subprocess.check_output(evaluate, env=environ))["mean_return"]
+        limits = run.summary.get("limits", {})
+        if run.summary["test_episodes"] < (episodes := _FOR_LIMITS if limits else _FEWEST):
+            evaluate = [*command, "evaluate", str(out), "--json", "--episodes", str(episodes), "--seed", "999"]
+            fresh = json.loads(subprocess.check_output(evaluate, env=environ))
+            result |= {"score": fresh["mean_return"]} | {key: fresh[key] for key in _KEPT if key in fresh}
+            for name, limit in limits.items():
+                result.setdefault("limits", {})[name] = limit | {"fresh": fresh["limits"][name]["value"]}
     return result
 
 

@@ -108,7 +108,7 @@ def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path, monkey
 def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(run, members, episodes):
     Jackpot.opened, Jackpot.paid = 0, True
     policies = repeat(run.policy(), members)
-    returns, lengths = score_on_host(GymnasiumEnv("Jackpot-v0"), policies, KEY, episodes)
+    returns, lengths, _ = score_on_host(GymnasiumEnv("Jackpot-v0"), policies, KEY, episodes)
     assert Jackpot.opened <= 32
     assert (lengths == 4).all()
     assert_allclose(returns, returns[[0] * members], atol=1e-5)
@@ -118,7 +118,7 @@ def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(
 def test_a_step_is_one_policy_call_for_all_members_and_episodes(run, monkeypatch):
     calls, act = [], collector._choose
     monkeypatch.setattr(collector, "_choose", lambda *args: calls.append(args[5].shape) or act(*args))
-    returns, _ = score_on_host(GymnasiumEnv("Shelves-v0"), repeat(run.policy(), 3), KEY, 5)
+    returns, *_ = score_on_host(GymnasiumEnv("Shelves-v0"), repeat(run.policy(), 3), KEY, 5)
     assert calls == [(3, 5, 3)] * 4
     assert_allclose(returns, returns[[0, 0, 0]], atol=1e-5)
     assert len(set(returns[0])) == 5

@@ -48,7 +48,7 @@ def test_online(critic, terminates, q):
 
     def train():
         member, steps = trainer.init(KEY, hyperparams, task)
-        buffer = trainer.shared_buffer().add(steps[None], jnp.array([True]))
+        buffer = trainer.first_buffer(task).add(steps[None], jnp.array([True]))
         state = trainer.train(KEY, member, hyperparams, task, buffer)[0].agent
         return agent.q_values(state.critics.variables, OBS, ACTION, hyperparams)
 

@@ -62,6 +62,15 @@ class Columns:
             raise InputError(f"column '{name}' must have one number in each row. If it is no {role}, set data.columns.")
         return values[:, 0]
 
+    def info(self, rows: np.ndarray) -> np.ndarray | None:
+        """Those rows of the other columns that a run's formulas name."""
+        for name in self.roles.get("info", ()):
+            if self.by_name[name].words or self.by_name[name].values.shape[1] != 1:
+                raise InputError(
+                    f"column '{name}' is named in a term or a limit, and must have one number in each row."
+                )
+        return self.stacked("info")[rows].astype(np.float32) if "info" in self.roles else None
+
     def matrix(self, role: str, rows: np.ndarray) -> Matrix:
         """Those rows of a role's columns. Text is one-hot in an observation, and a choice in an action."""
         parts, labels = [], []

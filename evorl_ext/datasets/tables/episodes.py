@@ -72,6 +72,7 @@ def to_log(columns: Columns, options: Options) -> Log:
     about = replace(about, warnings=about.warnings + doubts)
     reward, limits_unmarked = columns.scalar("reward")[rows].astype(np.float32), not (marks_limits or has_final.any())
     log = Log(obs.values, action.values, reward, ends, terminated, about, next_obs, next_known, limits_unmarked)
+    log = replace(log, info=columns.info(rows))
     markers.check(columns.suspects, markers.Reading.of(log, rows, terminated, options), roles, options)
     return log
 
@@ -79,7 +80,7 @@ def to_log(columns: Columns, options: Options) -> Log:
 def _check_values(columns: Columns, role: str, is_step: np.ndarray) -> None:
     """A flag must be 0 or 1, and any other cell finite. Of a final state, only the observation counts."""
     for name in columns.roles[role]:
-        values = columns.by_name[name].values if role in VECTORS else columns.scalar(role)[:, None]
+        values = columns.by_name[name].values if role in (*VECTORS, "info") else columns.scalar(role)[:, None]
         if role in END_FLAGS:
             values = with_blanks_unset(role, values)
         bad = (values != 0) & (values != 1) if role in FLAGS else ~np.isfinite(values)

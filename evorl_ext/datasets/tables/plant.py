@@ -46,14 +46,16 @@ def to_log(columns: Columns, expressions: dict[str, Expression], options: Option
     _blank_failed_readings(columns, formula, rows[selected], options)
     if formula:
         reward, read_ahead = _evaluate(formula, columns, rows, linked), formula.read_ahead
-    else:
+    elif "reward" in roles:
         reward, read_ahead = columns.scalar("reward")[rows].astype(np.float32), set()
+    else:  # the run has an objective and terms of its own
+        reward, read_ahead = np.zeros(len(rows), np.float32), set()
     columns.times = None
     warnings += [text for expression in expressions.values() for text in expression.warnings]
     if not read_ahead.isdisjoint(roles["action"]):
         warnings.append("data.reward reads the next action, which is the log's, and not one that a policy can change.")
 
-    needed = columns_in(roles, "obs", "action", "next_obs", "reward")
+    needed = columns_in(roles, "obs", "action", "next_obs", "reward", "info")
     needed += [cell.column for each in expressions.values() for cell in each.cells if cell.column in columns.by_name]
     complete, blanks, counted = np.ones(len(rows), bool), {}, selected | timeline.doubtful
     for name in dict.fromkeys(needed):
@@ -91,13 +93,25 @@ def to_log(columns: Columns, expressions: dict[str, Expression], options: Option
         both = columns.matrix("obs", np.append(rows[kept], np.where(has_next, np.roll(rows, -1), rows)[kept]))
         first_half, next_obs = np.split(both.values, 2)
         obs = both._replace(values=first_half)
+    info = columns.info(rows[kept])
     columns.by_name.clear()
     continuing = roles.keys().isdisjoint((*FLAGS, "episode")) and not timeline.ends[:-1].any()
     about = replace(columns.about(obs, action, timeline.cut_by, options), continuing=continuing, timing=timing)
     reward = np.nan_to_num(reward[kept], copy=False, nan=0, posinf=0, neginf=0)
     next_known = None if next_obs is None else has_next[kept]
     ends, terminated = ~linked[kept], terminated[kept]
-    log = Log(obs.values, action.values, reward, ends, terminated, about, next_obs, next_known, limits_unmarked=True)
+    log = Log(
+        obs.values,
+        action.values,
+        reward,
+        ends,
+        terminated,
+        about,
+        next_obs,
+        next_known,
+        limits_unmarked=True,
+        info=info,
+    )
     flagged = None if roles.keys().isdisjoint(END_FLAGS) else terminated
     markers.check(columns.suspects, markers.Reading.of(log, rows[kept], flagged, options), roles, options)
     return log
@@ -137,11 +151,11 @@ def _select(
 
 def _blank_failed_readings(columns: Columns, formula: Expression | None, rows: np.ndarray, options: Options) -> None:
     """Makes NaN of each code for a failure in those `rows`, and warns. A reward may be a true penalty of -9999."""
-    names = columns_in(columns.roles, "obs", "action", "next_obs")
+    names = columns_in(columns.roles, "obs", "action", "next_obs", "info")
     if formula:
         names += [cell.column for cell in formula.cells if cell.column in columns.by_name]
     elif options.missing or columns.roles.keys().isdisjoint(FLAGS):
-        names += columns.roles["reward"]
+        names += columns_in(columns.roles, "reward")
     for name in dict.fromkeys(names):
         values, words = columns.by_name[name]
         if words:

@@ -112,6 +112,7 @@ def _plant_layout(table: Table, options: Options) -> _PlantLayout | None:
     # Some keys make sense only for a plant's log, so setting one asks for it.
     asks_for_time = bool("time" in roles or options.time_format or options.max_gap != Options().max_gap)
     is_asked = any([asks_for_time, options.reward, options.where, options.missing, options.max_dropped is not None])
+    is_asked |= "reward" not in roles  # whole episodes tell their final states by a blank one
     is_marked = any(role in roles for role in _MARKS_OF_EPISODES)
     has_sure_step = "step" in roles and len(roles["step"][0].strip()) > 1  # `t` may be anything
     if options.columns.time is None and (is_asked or not has_sure_step):
@@ -126,7 +127,7 @@ def _plant_layout(table: Table, options: Options) -> _PlantLayout | None:
 
     texts = {"reward": options.reward, "where": options.where}
     expressions = {key: Expression(f"data.{key}", text, table.names) for key, text in texts.items() if text}
-    numeric = [*columns_in(roles, "obs", "action", "reward"), *_operands(expressions)]
+    numeric = [*columns_in(roles, "obs", "action", "reward", "info"), *_operands(expressions)]
     numerals = {
         name: _numerals(table.first_cells(name), options) for name in numeric if name not in roles.get("time", ())
     }

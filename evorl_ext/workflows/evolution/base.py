@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.backend.compiling import RunStage, Stage
@@ -36,6 +37,7 @@ class EvolutionState(NamedTuple):
     fitness: jax.Array  # a row per member
     search: Tree  # the strategy's own
     inputs: Any
+    costs: Any = None  # as (member, limit), if there are limits
 
 
 class EvolutionMetrics(NamedTuple):
@@ -44,6 +46,7 @@ class EvolutionMetrics(NamedTuple):
     fitness: jax.Array
     parent: jax.Array
     env_steps: jax.Array
+    costs: Any = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,11 @@ class Evolution(ABC):
     @abstractmethod
     def finalists(self, state: EvolutionState) -> Individual:
         """Those from whom the winner is chosen."""
+
+    def _first_state(self, key: jax.Array, members: Individual, search: Tree, inputs: Settings) -> EvolutionState:
+        size, limits = self.population.size, len(self.rollout.at_most)
+        fitness, costs = jnp.zeros(size, jnp.float32), jnp.zeros((size, limits), jnp.float32) if limits else None
+        return self.population.pin(EvolutionState(key, jnp.int32(0), members, fitness, search, inputs, costs))
 
     # What the runner asks of a workflow.
 
@@ -130,4 +138,4 @@ def _generations(
 def _policies(evolution: Evolution, state: EvolutionState) -> dict[str, Policy]:
     finalists = evolution.finalists(state)
     policies = jax.vmap(evolution.rollout.policy)(finalists.params, finalists.stats)  # type: ignore[arg-type]
-    return {"main": evolution.population.shard(policies)}
+    return {"main": evolution.population.shard(jax.vmap(evolution.rollout.deployed)(policies))}

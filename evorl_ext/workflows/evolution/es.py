@@ -29,9 +29,7 @@ class EvolutionStrategy(Evolution):
     def init(self, key: jax.Array, inputs: Settings) -> EvolutionState:
         origin, stats = self.rollout.first_weights(inputs)
         search = Distribution(self.strategy.init(Stream.INIT.key(key), origin, inputs), stats)
-        members = Individual(repeat(origin, self.population.slots))
-        fitness = jnp.zeros(self.population.size, jnp.float32)
-        return self.population.pin(EvolutionState(key, jnp.int32(0), members, fitness, search, inputs))
+        return self._first_state(key, Individual(repeat(origin, self.population.slots)), search, inputs)
 
     def propose(self, state: EvolutionState) -> tuple[Policy, jax.Array | None]:
         members = self._members(self._ask(state)[0])
@@ -43,15 +41,18 @@ class EvolutionStrategy(Evolution):
         samples, search = self._ask(state)
         members = self._members(samples)
         shared = Stream.FITNESS.key(state.key, state.round), stats, settings.get(LEAST_STEPS, 0)
-        fitness, steps, seen = population.members(population.map(self._live, (members.params, played), shared))
-        search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, fitness, settings)
+        fitness, steps, seen, terms = population.members(population.map(self._live, (members.params, played), shared))
+        merit, costs = self.rollout.merit(fitness, terms, settings), self.rollout.costs_in(terms)
+        search = self.strategy.tell(Stream.EXPLOIT.key(state.key, state.round), search, samples, merit, settings)
         state = state._replace(
             round=state.round + 1,
             members=members,
             fitness=fitness,
             search=Distribution(search, stats.merge(seen.pooled())),
+            costs=costs,
         )
-        return population.pin(state), EvolutionMetrics(fitness, jnp.arange(population.size, dtype=jnp.int32), steps)
+        parent = jnp.arange(population.size, dtype=jnp.int32)
+        return population.pin(state), EvolutionMetrics(fitness, parent, steps, costs)
 
     @property
     def finalist_numbers(self) -> np.ndarray:
@@ -84,10 +85,10 @@ class EvolutionStrategy(Evolution):
 
     def _live(
         self, params: Tree, played: Result | None, key: jax.Array, stats: Moments, least_steps: jax.Array
-    ) -> tuple[jax.Array, jax.Array, Moments]:
+    ) -> tuple[jax.Array, jax.Array, Moments, Tree]:
         result = played or self.rollout(
             key, self.rollout.policy(params, stats), anyone=self.population.any, least_steps=least_steps
         )
-        healthy = all_finite((params, result.seen, result.fitness))
+        healthy = all_finite((params, result.seen, result.fitness, result.terms))
         seen = select(healthy, result.seen, Moments.empty(stats.mean.shape))
-        return jnp.where(healthy, result.fitness, jnp.nan), result.steps, seen
+        return jnp.where(healthy, result.fitness, jnp.nan), result.steps, seen, result.terms

@@ -35,8 +35,7 @@ class GeneticAlgorithm(Evolution):
             fitness=jnp.float32(0) if self.fit_transfer else None,
         )
         parent = jnp.arange(population.size, dtype=jnp.int32)
-        members, fitness = repeat(first, population.slots), jnp.zeros(population.size, jnp.float32)
-        return population.pin(EvolutionState(key, jnp.int32(0), members, fitness, parent, inputs))
+        return self._first_state(key, repeat(first, population.slots), parent, inputs)
 
     def propose(self, state: EvolutionState) -> tuple[Policy, jax.Array | None]:
         keys, parents = self._parents(state)
@@ -47,10 +46,10 @@ class GeneticAlgorithm(Evolution):
         """One generation: copy, mutate, roll out unless the members have been `played`, and choose the next copies."""
         population, shared = self.population, (Stream.FITNESS.key(state.key, state.round), state.inputs)
         members, scores = population.map(self._live, (*self._parents(state), played), shared)
-        fitness, steps = population.members(scores)
-        parent = half_truncation(fitness)
-        state = state._replace(round=state.round + 1, members=members, fitness=fitness, search=parent)
-        return population.pin(state), EvolutionMetrics(fitness, parent, steps)
+        fitness, steps, terms = population.members(scores)
+        parent, costs = half_truncation(self.rollout.merit(fitness, terms, state.inputs)), self.rollout.costs_in(terms)
+        state = state._replace(round=state.round + 1, members=members, fitness=fitness, search=parent, costs=costs)
+        return population.pin(state), EvolutionMetrics(fitness, parent, steps, costs)
 
     @property
     def finalist_numbers(self) -> np.ndarray:
@@ -68,7 +67,7 @@ class GeneticAlgorithm(Evolution):
 
     def _live(
         self, key: jax.Array, member: Individual, played: Result | None, rollout_key: jax.Array, settings: Settings
-    ) -> tuple[Individual, tuple[jax.Array, jax.Array]]:
+    ) -> tuple[Individual, tuple[jax.Array, jax.Array, Tree]]:
         assert member.stats is not None
         params, least_steps = _mutated(key, member.params, settings["mutation_std"]), settings.get(LEAST_STEPS, 0)
         policy = self.rollout.policy(params, member.stats)
@@ -77,14 +76,14 @@ class GeneticAlgorithm(Evolution):
         )
         stats = member.stats.merge(result.seen)
         fitness = result.fitness if member.fitness is None else member.fitness + result.fitness
-        fitness = jnp.where(all_finite((params, stats, fitness)), fitness, jnp.nan)
+        fitness = jnp.where(all_finite((params, stats, fitness, result.terms)), fitness, jnp.nan)
         return Individual(
             params,
             stats,
             env=result.env if self.env_transfer else None,
             hidden=result.hidden if self.mem_transfer else None,
             fitness=fitness if self.fit_transfer else None,
-        ), (fitness, result.steps)
+        ), (fitness, result.steps, result.terms)
 
 
 def _mutated(key: jax.Array, params: Tree, std: jax.Array) -> Tree:

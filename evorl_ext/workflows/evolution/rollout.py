@@ -10,6 +10,7 @@ import numpy as np
 
 from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import EnvState
+from evorl_ext.envs.with_terms import last_action_of, limits_of, terms_of
 from evorl_ext.networks.normalize import Moments, Scaling
 from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.networks.recurrent import (
@@ -22,6 +23,7 @@ from evorl_ext.networks.recurrent import (
     noise_ahead,
     recurrent_policy,
 )
+from evorl_ext.search import limits
 from evorl_ext.spaces import Box, ObsSpec, bounds, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, select, take
 from evorl_ext.workflows.collector import first_carry, play
@@ -29,6 +31,7 @@ from evorl_ext.workflows.collector import first_carry, play
 Settings = dict[str, Any]  # the run's inputs, such as `mutation_std`
 LEAST_STEPS = "least_steps"  # an optional input: see `run_episodes`
 START = "start"  # another: the `Weights` to begin from
+WEIGHTS = "weights"  # another: of the reward's terms
 _POOL = 64  # most first states drawn for one lane in one generation; later episodes go round again
 _MOST_AHEAD = 100_000  # numbers of noise that are drawn before the loop
 _SMALL = 16  # numbers in a state whose step costs little more than a turn of the loop, and little to compile
@@ -40,6 +43,7 @@ class Result(NamedTuple):
     seen: Moments  # of this rollout's observations alone
     env: EnvState | None  # where each lane stopped
     hidden: jax.Array
+    terms: Any = None  # an episode's sum of each term and cost, if the run has any
 
 
 class _Lane(NamedTuple):
@@ -51,6 +55,7 @@ class _Lane(NamedTuple):
     episodes: jax.Array  # those in which a step was taken
     resets: jax.Array
     running: jax.Array
+    terms: Any
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,40 @@ class Rollout:
     on_host: bool = False  # the simulator or the judge cannot be compiled
 
     def policy(self, params: Tree, stats: Moments) -> Policy:
-        actions, spec = self.env.actions, self.env.obs_spec
+        """For `env`, whose observations may hold the last action."""
+        return self._policy(params, stats, self.env.obs_spec)
+
+    def deployed(self, policy: Policy) -> Policy:
+        """For the task as it is."""
+        if (last_action := last_action_of(self.env)) is None:
+            return policy
+        return replace(
+            self._policy(policy.params.params, policy.params.stats, self.env.inner.obs_spec), history=last_action
+        )
+
+    @property
+    def at_most(self) -> np.ndarray:
+        return np.array(list(limits_of(self.env).values()), np.float32)
+
+    def costs_in(self, terms: Any) -> Any:
+        return terms[:, -len(self.at_most) :] if len(self.at_most) else None
+
+    def merit(self, fitness: jax.Array, terms: Any, settings: Settings) -> jax.Array:
+        """What selects members: the limits first, then their fitness, and between equals their reward's terms."""
+        if terms is None:
+            return fitness
+        scores = [fitness, terms[:, : len(settings[WEIGHTS])] @ settings[WEIGHTS]]
+        if len(self.at_most):
+            scores.insert(0, -limits.violation(self.costs_in(terms), limits.aim(self.at_most)))
+        return limits.places(*scores)
+
+    @property
+    def _width(self) -> int:
+        """The terms and the costs."""
+        return len(terms.formulas) - 1 if (terms := terms_of(self.env)) else 0
+
+    def _policy(self, params: Tree, stats: Moments, spec: ObsSpec) -> Policy:
+        actions = self.env.actions
         policy = recurrent_policy(self.network, params, stats, bounds(actions) if isinstance(actions, Box) else None)
         if not isinstance(actions, Box) and np.any(actions.start):
             policy = replace(policy, scaling=Scaling(None, None, *bounds(actions)))
@@ -109,6 +147,7 @@ class Rollout:
             episodes=zeros,
             resets=zeros,
             running=jnp.ones(self.lanes, bool),
+            terms=jnp.zeros((self.lanes, self._width), jnp.float32) if self._width else None,
         )
 
         noise, longest = None, self.steps or self.env.max_steps
@@ -132,8 +171,9 @@ class Rollout:
             lanes = until_done(going, step, (jnp.int32(0), lanes), longest)[1]
         fitness = lanes.total / lanes.episodes if self.score == "per_episode" else lanes.total
         if self.judge is not None:
-            fitness = jnp.asarray(self.judge(key, policy), jnp.float32)
-        return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden)
+            fitness = jnp.asarray(self.judge(key, self.deployed(policy)), jnp.float32)
+        terms = (lanes.terms / lanes.episodes[:, None]).mean(axis=0) if self._width else None
+        return Result(fitness.mean(), lanes.steps.sum(), lanes.seen.pooled(), lanes.env, lanes.memory.hidden, terms)
 
     def play_on_host(self, key: jax.Array, policies: Policy, hidden: np.ndarray | None) -> Result:
         """The same for all members at once, whose arrays have a row each."""
@@ -141,6 +181,7 @@ class Rollout:
         memory = first_carry(policies, keys.policy)
         hidden = np.array(memory.hidden if hidden is None else hidden)
         total, steps, episodes = np.zeros((3, *hidden.shape[:2]))
+        sums = np.zeros((*total.shape, self._width))
         seen: list[list[np.ndarray]] = [[] for _ in hidden]
         for at, moments, _ in play(
             self.env, policies, keys, self.steps, memory._replace(hidden=hidden.copy()), _forget
@@ -148,6 +189,8 @@ class Rollout:
             has_ended = True
             for _, running, obs, _, outcome, carry in moments:
                 total[at] += np.where(running, outcome.reward, 0)
+                if self._width:
+                    sums[at] += np.where(running[..., None], outcome.terms, 0)
                 steps[at] += running
                 episodes[at] += running & has_ended
                 has_ended = outcome.done
@@ -157,11 +200,14 @@ class Rollout:
                     rows.append(member_obs[is_running])
         fitness = np.mean(total / episodes if self.score == "per_episode" else total, axis=1)
         if self.judge is not None:
-            fitness = np.array([self.judge(key, take(policies, member)) for member in range(len(hidden))])
+            fitness = np.array(
+                [self.judge(key, self.deployed(take(policies, member))) for member in range(len(hidden))]
+            )
         tables = [np.concatenate(rows, dtype=np.float64) for rows in seen]
         moments = zip(*((len(table), table.mean(axis=0), table.var(axis=0)) for table in tables), strict=True)
         stats = Moments(*(np.array(column, np.float32) for column in moments))  # type: ignore[arg-type]
-        return Result(fitness.astype("f"), steps.sum(axis=1).astype("i"), stats, None, hidden)  # type: ignore[arg-type]
+        terms = np.mean(sums / episodes[..., None], axis=1, dtype="f") if self._width else None
+        return Result(fitness.astype("f"), steps.sum(axis=1).astype("i"), stats, None, hidden, terms)  # type: ignore[arg-type]
 
     def _step(self, key: jax.Array, policy: Policy, lane: _Lane, pool: EnvState, noise: jax.Array | None) -> _Lane:
         if noise is None:
@@ -176,6 +222,7 @@ class Rollout:
             total=lane.total + outcome.reward,
             steps=lane.steps + 1,
             episodes=lane.resets + 1,
+            terms=lane.terms + outcome.terms if self._width else None,
         )
         if self.steps:
             resets = lane.resets + outcome.done
@@ -188,7 +235,7 @@ class Rollout:
 
         # A finished lane idles beside the others; only what is reported has to stand still.
         memory = memory._replace(hidden=jnp.where(lane.running, memory.hidden, lane.memory.hidden))
-        sums = if_running("seen", "total", "steps")
+        sums = if_running("seen", "total", "steps", "terms")
         return counted._replace(env=env, memory=memory, running=lane.running & ~outcome.done, **sums)
 
 
