@@ -19,6 +19,7 @@ from evorl_ext.config.agents import agent_config
 from evorl_ext.config.evolution import STRATEGIES, EvolutionConfig, RNNConfig
 from evorl_ext.config.groups import GroupConfig
 from evorl_ext.config.resolve import LIMITS
+from evorl_ext.config.reward import Limit
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.schema import options_of
 from evorl_ext.workflows.search import Search
@@ -26,7 +27,7 @@ from evorl_ext.workflows.search import Search
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- scripts/make_docs.py writes the rest of this page. -->\n"
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
-_INTERNAL = ("self", "anyone", "least_steps", "run", "warmed")  # arguments that only the package gives
+_INTERNAL = ("self", "run", "warmed")  # arguments that only the package gives
 _CELL = {"|": "\\|", "\t": "tab"}
 # The public members of each class. Those not listed are the package's own.
 MEMBERS = {
@@ -74,6 +75,7 @@ def config_keys() -> str:
     by_title = {"Runs": rows(PBTRunConfig, skip=["agent", "groups"])}
     fields = GroupConfig.model_fields.items()
     by_title["Groups"] = [f"| `groups.NAME.{key}` | The run's |  | {field.description} |" for key, field in fields]
+    by_title["Limits"] = [f"| `limits.NAME.{key}` |  |  | {it.description} |" for key, it in Limit.model_fields.items()]
     by_title["Neuroevolution"] = rows(RNNConfig, "agent.") + rows(EvolutionConfig, "evolution.")
     for name, settings in STRATEGIES.items():
         by_title[f"`evolution.strategy: {name}`"] = rows(settings, "evolution.settings.")

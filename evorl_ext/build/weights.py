@@ -40,7 +40,7 @@ def with_weights(config: Config, sizes: Sizes | None, horizon: float, reporter: 
     weights: dict[str, Weight] = {}
     for name in unset:
         if name in config.limits:
-            usual = unit / amounts[name]
+            usual = unit / max(amounts[name], abs(config.limits[name].at_most) / horizon)  # a loose one needs little
             weights[name] = WeightRange(low=_tidy(usual / _COST_REACH), high=_tidy(usual * _COST_REACH), scale="log")
         elif is_searched and name in config.reward.searched:
             weights[name] = WeightRange(low=0, high=_tidy(_TERM_REACH * unit / spreads[name]), scale="symlog")

@@ -98,7 +98,9 @@ class BraxEnv(Env):
                 f"env_options.randomize: brax has no factor '{unknown[0]}'. {suggest(unknown[0], _FACTORS)}"
             )
         if "damping" in factors and self.backend in _MAXIMAL:
-            raise InputError(f"env_options.randomize.damping: brax's {self.backend} backend does not read it. Unset it.")
+            raise InputError(
+                f"env_options.randomize.damping: brax's {self.backend} backend does not read it. Unset it."
+            )
         varied = copy.copy(self)
         varied._factors = dict(factors)
         return varied

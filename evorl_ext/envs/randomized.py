@@ -31,7 +31,9 @@ class Randomized(Wrapper):
                 f"an argument that is used only in arithmetic. It fails with: {str(error).splitlines()[0]}"
             ) from error
         if unread := self._unread():  # a policy would pass for robust to it
-            raise InputError(f"env_options.randomize.{unread[0]} would change nothing: no step of the simulator reads it.")
+            raise InputError(
+                f"env_options.randomize.{unread[0]} would change nothing: no step of the simulator reads it."
+            )
 
     def start(self, key: jax.Array) -> tuple[Tree, Tree]:
         draws = jax.random.uniform(jax.random.fold_in(key, _OWN_KEY), (len(self._ranges),), jnp.float32)

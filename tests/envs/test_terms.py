@@ -8,7 +8,7 @@ import pytest
 from carts import STEPS, Cart, HostCart
 from helpers import KEY
 
-from evorl_ext import InputError
+from evorl_ext import InputError, make_env
 from evorl_ext.build.simulator import baselines_of, build_simulator, controller_of
 from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.step_formulas import StepExpression, Transition, example_step, names_of
@@ -181,14 +181,18 @@ def test_a_drawn_parameter_is_the_librarys_own(env, name):
 
 
 def test_braxs_parameters_are_factors():
-    ranges = {name: {"low": 1, "high": 1} for name in ("mass", "friction", "gear", "gravity")}
-    keys = {"env_options.backend": "positional", "env_options.randomize": ranges}
-    env = configured("brax:inverted_pendulum", **keys)[1]
-    state, step = jax.jit(env.reset)(KEY), jax.jit(env.step)
+    """This backend ignores masses as they are written."""
+    env = make_env("brax:inverted_pendulum", backend="positional")
+
+    @jax.jit
+    def pushed(factors):
+        varied = env.varied(factors)
+        return varied.advance(KEY, varied.start(KEY)[0], jnp.ones(1))[1][2]
 
     def speed(**factors):
-        values = state.simulator[1] | {name: jnp.float32(factor) for name, factor in factors.items()}
-        return float(step(KEY, state._replace(simulator=(state.simulator[0], values)), jnp.ones(1))[0].obs[2])
+        return float(
+            pushed({name: np.float32(factors.get(name, 1)) for name in ("mass", "friction", "gear", "gravity")})
+        )
 
     assert speed(gear=2) == pytest.approx(2 * speed(), rel=0.1)
     assert speed(mass=2) == pytest.approx(speed() / 2, rel=0.1)
