@@ -1,6 +1,7 @@
 """What a task's actions and observations look like. It imports no JAX."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -308,19 +309,17 @@ class ObsSpec:
         return {part.name or "obs": vector[..., at].reshape(*lead, *part.shape) for part, at in self.places().items()}
 
     def nested(self, vector: Any) -> Any:
-        """One observation in the simulator's form: an array, or dicts of them. A category is an integer."""
+        """One observation in the simulator's form: an array, or dicts and tuples of them."""
         whole: dict[str, Any] = {}
         for part, at in self.places().items():
-            array = vector[at].reshape(part.shape)
-            array = array.astype(np.int32) if part.options else array
+            array = vector[at].reshape(part.shape).astype(np.int32 if part.options else part.dtype)
+            if part.options and isinstance(array, np.ndarray) and not part.shape:
+                array = int(array)  # so that it can be a key
             if not part.name:
                 return array
-            *path, name = [int(key) if key.isdecimal() else key for key in part.name.split("/")]  # as in a tuple
-            section: Any = whole
-            for key in path:
-                section = section.setdefault(key, {})
-            section[name] = array
-        return whole
+            *path, name = part.name.split("/")
+            functools.reduce(lambda section, key: section.setdefault(key, {}), path, whole)[name] = array
+        return _with_tuples(whole)
 
     def with_last_action(self, size: int) -> "ObsSpec":
         """With so many more numbers, after the others and before any bytes."""
@@ -342,6 +341,16 @@ class Spaces(NamedTuple):
     @property
     def obs_dim(self) -> int:
         return self.obs_spec.size
+
+
+def _with_tuples(node: Any) -> Any:
+    """A tuple's parts are named by their places."""
+    if not isinstance(node, dict):
+        return node
+    places = [str(place) for place in range(len(node))]
+    if node.keys() == set(places):
+        return tuple(_with_tuples(node[place]) for place in places)
+    return {name: _with_tuples(child) for name, child in node.items()}
 
 
 def _children(node: Any) -> dict[str, Any] | None:

@@ -45,7 +45,7 @@ class Tank(gymnasium.Env):
 class PID:
     """Its gains give the least error within the same limit, over the same masses: see scripts/tune_pid.py."""
 
-    def __init__(self, p: float = 0.02, i: float = 0.002, d: float = 0.02, smoothing: float = 0.5) -> None:
+    def __init__(self, p: float = 0.04478, i: float = 0.00369, d: float = 0.00171, smoothing: float = 0.8122) -> None:
         self.p, self.i, self.d, self.smoothing = p, i, d, smoothing
         self.integral, self.temp = 0.5, None
 

@@ -44,7 +44,7 @@ def logged_terms(config: PBTRunConfig, dataset: Dataset, env: Simulator | None) 
     if key := terms.first_not_finite(objective, values):
         raise InputError(f"{key} {NOT_FINITE}")
     if config.objective:
-        dataset = _rewarded(dataset, objective, has_returns)
+        dataset = rewarded(dataset, objective, has_returns)
     return Logged(dataset, values, terms.reads_last_action)
 
 
@@ -86,7 +86,7 @@ def _transitions(dataset: Dataset, last_action: LastAction | None) -> Transition
     return Transition(dataset.obs, dataset.action, before, dataset.reward, dataset.next_obs, dataset.terminated, info)
 
 
-def _rewarded(dataset: Dataset, reward: np.ndarray, has_returns: bool) -> Dataset:
+def rewarded(dataset: Dataset, reward: np.ndarray, has_returns: bool = True) -> Dataset:
     """Its episodes become the stretches of rows that follow each other."""
     firsts = np.flatnonzero(dataset.starts)
     lengths = np.diff(firsts, append=len(dataset))

@@ -84,7 +84,7 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     config = with_weights(config, problem.sizes or (baselines and baselines.sizes), problem.horizon, reporter)
     if (controller := controller_of(config, simulator)) and (episodes := config.controller_episodes[1]):
         key, pixels = Stream.PRIOR.key(jax.random.key(config.seed)), next(iter(problem.agents.values())).pixels
-        task = replace(task, prior=controller.rows(key, episodes, task.scaling, pixels))
+        task = replace(task, prior=controller.rows(key, episodes, task, pixels))
     fitness, host_fitness = _fitness(config, simulator, problem, reporter)
     evidence, fqe = None, fitness
     if isinstance(fitness, FQE) and config.fitness.guards:

@@ -10,7 +10,7 @@ from evorl_ext.agents import Agent
 from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
 from evorl_ext.build.agent import build_agents
 from evorl_ext.build.dataset import visible
-from evorl_ext.build.logged_terms import logged_terms, with_last_action
+from evorl_ext.build.logged_terms import logged_terms, rewarded, with_last_action
 from evorl_ext.build.simulator import plain_simulator
 from evorl_ext.build.start import Start
 from evorl_ext.build.weights import weighing_of
@@ -72,7 +72,7 @@ def _with_data(
         if (steps := dataset.about.history) and config.gathers:
             raise InputError(f"data.history is {steps}, and an agent that acts in a simulator takes none. Set it to 0.")
         if env is not None:
-            dataset = _matched(readings(dataset), env, str(config.env))
+            dataset = matched(readings(dataset), env, str(config.env))
             dataset = with_history(dataset, steps) if steps else dataset
         terms, last_action = None, last_action_of(env) if config.gathers else None
         if config.has_formulas:
@@ -85,7 +85,7 @@ def _with_data(
         agents = build_agents(config, spaces)
         agent = next(iter(agents.values()))  # they all see a task alike
         _check_masks(dataset, spaces.actions, getattr(agent, "softmaxes", None))
-        reward_scale = _reward_scale(dataset, data, reporter)
+        reward_scale = _reward_scale(dataset if terms is None else rewarded(dataset, terms[:, 0]), data, reporter)
     except InputError as error:
         raise InputError(f"Dataset {data.path or '(collected)'}: {error}") from None
 
@@ -110,6 +110,11 @@ def _with_data(
     scaling = start.scaling(agents, spaces, scaling, reporter) if start else scaling
     table = OfflineBuffer.of(dataset, scaling, reward_scale, data.reward_shift, clip_actions=True, pixels=agent.pixels)
     horizon = _episode_steps(config, dataset) if env is None else env.max_steps
+    if terms is not None and config.limits and env is not None:
+        steps_each = len(dataset) / np.count_nonzero(dataset.starts) if not about.continuing else horizon
+        if (steps_each * terms[:, -len(config.limits) :].mean(axis=0) > list(config.at_most.values())).any():
+            reporter.note("The dataset's episodes pass a limit, so the winner is not held to their score.")
+            returns = returns[:0]
     task = Task.of(
         spaces if last_action is None else env,
         scaling,
@@ -240,7 +245,7 @@ def _check_actions(dataset: Dataset, box: Box, config: PBTRunConfig, reporter: R
         )
 
 
-def _matched(dataset: Dataset, env: Simulator, name: str) -> Dataset:
+def matched(dataset: Dataset, env: Simulator, name: str) -> Dataset:
     """With the environment's kind of action, and its order of an observation's parts."""
     for what, found, wanted in (
         ("observations", dataset.obs_dim, env.obs_dim),

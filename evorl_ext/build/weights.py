@@ -50,7 +50,9 @@ def with_weights(config: Config, sizes: Sizes | None, horizon: float, reporter: 
         usual_ones = ", ".join(f"{name} {middle(weight):.3g}" for name, weight in weights.items())
         reporter.note(f"Weights, from each part's measured size: {usual_ones}. reward.weights changes them.")
     whole = {name: (given | weights)[name] for name in names if name in given | weights}
-    return config.model_copy(update={"reward": config.reward.model_copy(update={"weights": whole})})
+    return config.model_copy(
+        update={"reward": config.reward.model_copy(update={"weights": whole, "measured": tuple(unset)})}
+    )
 
 
 def _tidy(number: float) -> float:

@@ -160,6 +160,8 @@ class EvolutionRunConfig(RunConfig):
                 f"evolution.{transfers[0]}: {name} draws new members in every generation, so it has no parent "
                 "to carry anything from. Use evolution.strategy=ga, or turn the transfer off"
             )
+        if self.limits and evolution.eval_steps:
+            raise ValueError("limits are on whole episodes, which evolution.eval_steps cuts short. Set it to null")
         if evolution.env_transfer and evolution.eval_steps is None:
             raise ValueError(
                 "evolution.env_transfer needs evolution.eval_steps: a whole episode leaves nothing to carry"

@@ -74,6 +74,7 @@ class RewardConfig(Section):
         description="For a term or a limit: a number, `{low: , high: , scale: }`, or `[[round, value], ...]`. "
         "Unset is searched, around the inverse of its measured size.",
     )
+    measured: tuple[str, ...] = Field((), description="The weights that were unset, and that the run filled in.")
 
     _null_removes = field_validator("terms", "weights", mode="before")(without_nulls)
 

@@ -37,7 +37,6 @@ from evorl_ext.schema import Section
 
 IN_A_PLAYOFF = 5  # at most, besides the policy that a run starts from
 IN_A_PLAYOFF_WITH_LIMITS = 11  # likewise: the archive along the front, and two of the last round
-MOST_CONFIRMED = 4  # of those, that are tried on the test episodes until one is within the limits
 MOST_COMPARED, _MOST_PRIOR = 100, 10  # episodes of the user's controller: for its score, and for the replay buffer
 _BASELINE_POLICIES = 4  # at most, on the host: random actions, and three constant ones
 
@@ -152,11 +151,18 @@ class RunConfig(Section):
 
     def closing_episodes(self) -> int:
         """The most that choose the winner."""
-        return (MOST_CONFIRMED - 1) * self.fitness.test_episodes if self.limits else 0
+        return (self.most_tested - 1) * self.fitness.test_episodes
+
+    @property
+    def most_tested(self) -> int:
+        """Candidates that play the test episodes, until one is within the limits. A budget of steps pays for all."""
+        if not self.limits:
+            return 1
+        return 2 if self.budget.env_steps else 4
 
     def likely_closing_episodes(self) -> int:
         """Those that a clock leaves time for. Seldom does more than one candidate fail its test of the limits."""
-        return self.closing_episodes() - ((MOST_CONFIRMED - 2) * self.fitness.test_episodes if self.limits else 0)
+        return self.closing_episodes() - max(self.most_tested - 2, 0) * self.fitness.test_episodes
 
     @property
     def gathers(self) -> bool:

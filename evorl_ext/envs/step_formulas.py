@@ -88,7 +88,8 @@ class StepExpression(Formula):
         except ValueError:
             raise self._refusal("joins vectors of different sizes", "Pick entries, as in obs[0:2].") from None
         # Otherwise `reward - square(action)` would count the reward once for each action.
-        if is_a_vector and any(len(source.entries) == 1 for source in self._variables):
+        has_a_sum = any(isinstance(node, ast.Name) and node.id == "sum" for node in ast.walk(self._tree))
+        if is_a_vector and (has_a_sum or any(len(source.entries) == 1 for source in self._variables)):
             raise self._refusal(
                 "mixes vectors and single numbers", "Say what to add up, as in reward - sum(square(action))."
             )

@@ -19,7 +19,6 @@ _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
 _FEWEST_STEPS_IF_WIDE = 1 / 2
 _SCORING = 0.095, 0.045  # of all steps: where they are counted, and where their number is a guess
 _FOR_LIMITS = 0.3, 2.5  # test episodes for each of those: where steps are counted, and where they are not
-_FEWEST_FOR_LIMITS = 5
 _FEWEST_TESTED = 4  # episodes, unless that is over a fifth of all
 # With fewer random steps, a runner often learns to fall on its back, and then to get along that way.
 _RANDOM_EPISODES, _RANDOM_STEPS, _RANDOM_SHARE = 12, 12_000, 0.1  # the least of these
@@ -125,7 +124,7 @@ def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
     """The episodes that teach nothing: the baselines', the play-off's and the test's."""
     episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
     if task.limits:
-        test = int(np.clip(episodes * _FOR_LIMITS[0 if is_exact else 1], _FEWEST_FOR_LIMITS, TESTED_FOR_LIMITS))
+        test = int(np.clip(episodes * _FOR_LIMITS[0 if is_exact else 1], *TESTED_FOR_LIMITS))
         return {"test_episodes": test, "episodes": max(test // 12, 1), "winner": "playoff"}
     fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
     test = int(np.clip(episodes / 5, fewest, 30))

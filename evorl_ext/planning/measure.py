@@ -7,17 +7,18 @@ import jax
 import numpy as np
 
 from evorl_ext.backend.hardware import on_cpu
-from evorl_ext.build.dataset import dataset_of
+from evorl_ext.build.dataset import dataset_of, visible
 from evorl_ext.build.experiment import Loaded
 from evorl_ext.build.logged_terms import logged_terms
 from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
+from evorl_ext.build.task import matched
 from evorl_ext.config.layers import Overrides, Source, as_layers, recipe_in
 from evorl_ext.config.run import PBTRunConfig, RunConfig
 from evorl_ext.config.sections import StopConfig
 from evorl_ext.datasets.dataset import Dataset
 from evorl_ext.datasets.describe import why_unlearnable
-from evorl_ext.datasets.history import lag_of, with_history
+from evorl_ext.datasets.history import lag_of, readings, with_history
 from evorl_ext.envs.base import Env
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.errors import InputError
@@ -30,6 +31,7 @@ from evorl_ext.spaces import ObsSpec, action_dim
 
 _SETTLING = 5  # a continuing task's horizon, in times that its reward takes to forget
 _FEW_CORES = 2  # with more, the one that steps would hold the others up
+_SHORT_MINUTES = 5  # with more, the steps that a compiled round takes make up for its start
 _HEAVY = 512  # bytes of state; a physics engine's has more, and an equation's less
 
 
@@ -78,8 +80,10 @@ def planned(
 
 
 def _suits_the_host(source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware) -> bool:
-    """Under a clock on a core or two, compiling physics three times costs more than calling it does."""
+    """Under a short clock on a core or two, compiling physics three times costs more than calling it does."""
     if "on_host" in draft.env_options.model_fields_set or draft.budget.limits.keys() != {"minutes"}:
+        return False
+    if draft.budget.limits["minutes"] >= _SHORT_MINUTES:
         return False
     has_few_cores = on_cpu() and hardware.devices <= _FEW_CORES and jax.process_count() == 1
     if not has_few_cores or not env.host_stepper.is_slow_to_compile:
@@ -92,8 +96,9 @@ def _as_it_is_learned_from(draft: PBTRunConfig, dataset: Dataset, env: Simulator
     """With terms, the first stands for the reward, as the others' weights make them about as large."""
     judged, terms = dataset, None
     try:
-        if draft.has_formulas and env is None:
-            judged, terms, _ = logged_terms(draft, dataset, None)
+        if draft.has_formulas:
+            judged = readings(visible(dataset, draft))
+            judged, terms, _ = logged_terms(draft, judged if env is None else matched(judged, env, str(draft.env)), env)
         if env is None and draft.fitness.method == "fqe" and (flaw := why_unlearnable(judged)):
             raise InputError(f"the log {flaw}")
     except InputError as error:

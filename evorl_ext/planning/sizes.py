@@ -11,7 +11,7 @@ from evorl_ext.config.sections import BudgetConfig
 from evorl_ext.planning.probes import Probes, powers_of_two
 
 DEFAULT_MINUTES = 5
-TESTED_FOR_LIMITS = 100  # episodes, if they can be afforded. A limit's margin narrows with their number
+TESTED_FOR_LIMITS = 12, 100  # episodes: the fewest and the most. A limit's margin narrows with their number
 _UPDATE_SECONDS = 1e-3  # on a core, roughly: it only sizes the rounds, and the run measures its own pace
 _NEARLY_FREE, _WORTH_IT = 1.25, 3.0  # how much slower than one member a device's survivors may be, and all its members
 _UPDATES_EACH = 2500  # of the run's for each member, below which a larger population spreads them too thin
@@ -143,7 +143,7 @@ def for_a_race(
     if hardware.accelerator or (task.obs_dim > 10 and updates / survivors > 1e6):
         width, batch_size = 256, 256
     steps, most_episodes, test_episodes = _SIMULATORS[task.simulator or "host"]
-    test_episodes = max(test_episodes, TESTED_FOR_LIMITS) if task.limits else test_episodes
+    test_episodes = max(test_episodes, TESTED_FOR_LIMITS[1]) if task.limits else test_episodes
     affordable = tidy(_SCORING_TIME * steps * per_round / task.horizon)
     return {
         "updates": updates,
@@ -223,6 +223,9 @@ def _score_less(numbers: dict[str, Any], task: TaskFacts, budget: BudgetConfig) 
         members = 4
     test = int(np.clip(test, 2, 30))
     left = episodes - test * (1 + in_the_playoff) - all_baseline_episodes(test)
+    if task.limits:  # a second candidate may be tested
+        test = int(np.clip(episodes / 8, *TESTED_FOR_LIMITS))
+        left = episodes - 2 * test - all_baseline_episodes(test)
     each = int(np.clip(left / (20 * members), 1, 5))
     per_round = numbers["updates"] / max(left / each, 3)
     numbers |= {"members": members, "survivors": 1, "episodes": each, "test_episodes": test}

@@ -39,10 +39,11 @@ class Group:
             return {self.label: list(map(score_of, ended.values()))}
         scores: dict[str, list[float | None]] = {}
         for run in sweeps:
+            last = np.where(run.metrics.get("within_limits", np.ones(1))[-1] == 1, run.fitness[-1], np.nan)
             for row in (run.summary or {})["table"]:
                 setting = ", ".join(f"{name}={number(value)}" for name, value in row["setting"].items())
                 label = f"{self.label}: {setting}" if setting else self.label
-                scores.setdefault(label, []).extend(run.fitness[-1, row["members"]].tolist())
+                scores.setdefault(label, []).extend(last[row["members"]].tolist())
         return scores
 
 
@@ -104,16 +105,12 @@ def grouped(runs: Sequence[History]) -> list[Group]:
                 )
         settings = {key: value for key, value in leaves(_with_defaults(run.config)) if not key.startswith(_INCIDENTAL)}
         settings = {key: value for key, value in settings.items() if value is not None or not key.startswith("agent.")}
-        if "reward" in run.config:  # a measured range differs a little from seed to seed
-            settings = {key: value for key, value in settings.items() if not _is_a_range_of_a_weight(key)}
+        measured = tuple(f"reward.weights.{name}." for name in run.config.get("reward", {}).get("measured", ()))
+        settings = {key: value for key, value in settings.items() if not f"{key}.".startswith(measured)}  # by seed
         if run.summary:  # a callback may have ended it early
             settings["evolution.generations" if run.evolves else "pbt.rounds"] = run.summary["rounds"]
         by_settings.setdefault(json.dumps(settings | {"dataset": _dataset(run)}, sort_keys=True), []).append(run)
     return [Group(_letters(i), json.loads(key), members) for i, (key, members) in enumerate(by_settings.items())]
-
-
-def _is_a_range_of_a_weight(key: str) -> bool:
-    return key.startswith("reward.weights.") and key.endswith((".low", ".high"))
 
 
 def _letters(index: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from evorl_ext.config.changes import leaves
 from evorl_ext.config.layers import Overrides, Source, as_layers, recipe_in, stack
 from evorl_ext.config.resolve import resolve
-from evorl_ext.config.reward import weight_name
+from evorl_ext.config.reward import OWN_REWARD, weight_name
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import members_text
 from evorl_ext.schema import INT32_MAX
@@ -44,12 +44,10 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
 
 def _task(theirs: dict[str, Any], keys: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
     name, data = theirs["agent"]["name"], theirs.get("data")
-    taken = {"agent.name": name}
+    taken = {"agent.name": name} | _wanted(theirs, keys)
     if "env" not in keys:
         options = {key: value for key, value in leaves(theirs["env_options"], "env_options.") if value is not None}
         taken |= options | {"env": theirs["env"]}
-        if not any(key.startswith(_WANTED) for key in keys):
-            taken |= dict(leaves({key: theirs[key] for key in _WANTED if key in theirs}))
     learns_offline = data is not None and (theirs.get("online") or {"fine_tune": True}).get("fine_tune")
     if not learns_offline or keys.get("agent.name", name) in ("sac", "ppo"):
         return taken
@@ -63,6 +61,19 @@ def _task(theirs: dict[str, Any], keys: dict[str, Any], folder: RunFolder) -> di
         if keys.get("agent.name", name) == name:
             taken |= _as_it_won(name, folder.summary() or {}, keys)
     return taken
+
+
+def _wanted(theirs: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
+    """Its objective, terms and limits, but for what the user's `keys` replace. A weight goes with its formula."""
+    stale = set(keys)
+    for name in theirs.get("reward", {}).get("weights", ()):
+        formulas = "reward.terms", f"reward.terms.{name}", "limits", f"limits.{name}", f"limits.{name}.cost"
+        own = formulas[2:] if name in theirs.get("limits", ()) else formulas[:2]
+        is_replaced = name == OWN_REWARD and any(key.startswith("reward.terms.") for key in keys)
+        if is_replaced or any(key in own or key.startswith(f"reward.weights.{name}.") for key in keys):
+            stale.add(f"reward.weights.{name}")
+    whole = leaves({key: theirs[key] for key in _WANTED if key in theirs})
+    return {key: value for key, value in whole if not any(f"{key}.".startswith(f"{gone}.") for gone in stale)}
 
 
 def _as_it_won(name: str, summary: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +109,7 @@ def replay_config(folder: RunFolder) -> dict[str, Any]:
             schedule[name] = steps
         else:
             agent[name] = plain[0]
+    config.get("reward", {}).pop("measured", None)
     for section in ("grid", "race", "budget", "stop"):
         config.pop(section, None)
     config["fitness"].pop("in_training", None)  # its table needs more episodes than a round ends

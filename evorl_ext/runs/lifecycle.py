@@ -25,6 +25,7 @@ from evorl_ext.runs.assessment import Assessor
 from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.compiler import Compiler
 from evorl_ext.runs.launch import Launch
+from evorl_ext.runs.limits import FEWEST_TESTED
 from evorl_ext.runs.loggers import Loggers, check_extras
 from evorl_ext.runs.recorder import Recorder
 from evorl_ext.runs.results import EvolutionResults, Results
@@ -55,6 +56,10 @@ class Caller(NamedTuple):
 
 
 def build_experiment(config: RunConfig, loaded: Loaded, reporter: Reporter, resuming: bool = False) -> Experiment:
+    if config.limits and config.fitness.test_episodes < FEWEST_TESTED:
+        raise InputError(
+            f"fitness.test_episodes: under {FEWEST_TESTED} episodes could never confirm a limit. Raise it."
+        )
     if config.start_from is not None and loaded.start is None:
         request_cpu_devices(config.population.devices or 1)  # reading arrays starts JAX
         loaded = loaded._replace(start=StoredStart.of_winner(config.start_from, reporter).opened(config.start_from))
@@ -247,7 +252,8 @@ class _Run:
         parts = self.clock, self.compiler, recorder, signals, stopper, callback
         state = Runner(experiment.workflow, self._results.lines, experiment.inputs, *parts).run(state)
 
-        finalists = self._results.finish(state, folder.metrics(), self._sharded, stopper.reason == "score")
+        is_confirmed = stopper.reason == "score" and not experiment.config.limits  # those have a play-off and a test
+        finalists = self._results.finish(state, folder.metrics(), self._sharded, is_confirmed)
         if self._assessor is not None:
             reporter.note(
                 "Holding the fittest policy against the logging controller, on episodes that were held out ..."

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from evorl_ext.config.run import MOST_CONFIRMED
 from evorl_ext.search.limits import excess, violation
 
 Scored = dict[str, Any]  # as `Scorer.score` gives it
+FEWEST_TESTED = 6  # episodes. With fewer, `upper_bound` is above the limit even if they cost nothing
 _SURE = 0.975  # one-sided
 
 
@@ -73,17 +73,17 @@ def on_the_front(fitness: np.ndarray, costs: np.ndarray) -> list[int]:
 
 
 def confirmed(
-    fitness: np.ndarray, costs: np.ndarray, limits: Mapping[str, float], test: Callable[[int], Scored]
+    fitness: np.ndarray, costs: np.ndarray, limits: Mapping[str, float], test: Callable[[int], Scored], most: int
 ) -> tuple[int, dict[int, Scored]]:
     """The best candidate that a `test` on fresh episodes finds within the limits, or else the closest; and all tests.
 
-    After a failure it goes on to one that seemed to have more room, and in the end to the one with the most.
+    After a failure it goes on to one that seemed to have more room, and the last of `most` is the one with most room.
     """
     order = best_first(fitness, costs, limits)
     load = np.nan_to_num(excess(costs, _vector(limits), np).max(axis=1) + 0 * fitness, nan=np.inf)
     tests: dict[int, Scored] = {}
-    while order and len(tests) < MOST_CONFIRMED:
-        place = min(order, key=load.__getitem__) if len(tests) == MOST_CONFIRMED - 1 else order[0]
+    while order and len(tests) < most:
+        place = min(order, key=load.__getitem__) if len(tests) == most - 1 else order[0]
         tests[place] = test(place)
         if is_within(tests[place]):
             return place, tests

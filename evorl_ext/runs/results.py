@@ -78,7 +78,7 @@ class Results(ABC):
             played[place] = self._played(policy_of(place), Stream.TEST)
             return described(played[place], limits)
 
-        winner, tests = confirmed(fitness, costs, limits, test)
+        winner, tests = confirmed(fitness, costs, limits, test, self.clock.config.most_tested)
         return winner, played[winner], sum(scored["steps"] for place, scored in tests.items() if place != winner)
 
 

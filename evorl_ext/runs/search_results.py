@@ -118,6 +118,8 @@ class SearchResults(Results):
         fitness, turns, codes = jax.device_get((state.fitness, state.turns, state.hyperparams))
         if not values and winner.round == state.round:  # its line is lost
             values = {name: column[winner.member] for name, column in self._decoded(codes).items()}
+        if (costs := jax.device_get(state.costs)) is not None:  # so that a table ranks such a member last
+            fitness = np.where(cost_columns(costs, config.at_most)["within_limits"], fitness, np.nan)
         # The portfolio's groups share one section.
         groups = {name: config.groups.get(name) or config.group_of({}) for name in turns}
         agent, hyperparams = groups[winner.group].agent.name, {"group": winner.group} if config.groups else {}
@@ -196,6 +198,7 @@ class SearchResults(Results):
 
         def policy_of(member: int) -> Policy:
             policy = take(rows[groups[member]], members.index(member) if member in members else 0)
+            policy = jax.tree.map(np.copy, policy)  # a winner is written over its member's row
             return cluster.sent(policy, member in members) if sharded else policy
 
         round, fitness, costs, archive = population.fetch((state.round, state.fitness, state.costs, state.archive))

@@ -9,9 +9,10 @@ from jax.typing import ArrayLike
 
 from evorl_ext.search.pbt import ranking, share_of
 from evorl_ext.search.scheduler import Decision, Scheduler, Scores
-from evorl_ext.search.space import Space, Values
+from evorl_ext.search.space import Space, Values, sample
 
 _SMOOTHING = 0.5  # the weight of a round's fitness in a member's level, and of its change in the trend
+_PARTS, _FIRST_PART = 8, 2  # of the budget. Values are drawn again as each of those begins, from that one on
 
 
 class Standings(NamedTuple):
@@ -43,6 +44,7 @@ class Race(Scheduler):
     rests: ArrayLike = False  # whether, under the baseline, only as many train as a rung has places
     updates: ArrayLike = 1  # in a round, for each variant
     run_length: tuple[str, ...] = field(default=(), metadata={"static": True})  # set to a survivor's expected updates
+    redrawn: tuple[str, ...] = field(default=(), metadata={"static": True})  # now and then, under the baseline
 
     def init(self, key: jax.Array, size: int, space: Space) -> Standings:
         zeros, none = jnp.zeros(size, jnp.float32), jnp.int32(0)
@@ -70,6 +72,7 @@ class Race(Scheduler):
 
     def propose(self, key: jax.Array, state: Standings, scores: Scores, decision: Decision) -> tuple[Standings, Values]:
         _, values = super().propose(key, state, scores, decision)
+        values |= self._drawn_again(jax.random.fold_in(key, len(scores.fitness)), state, scores, values)
         if not self.run_length:
             return state, values
         turns_by_rung = jnp.diff(jnp.maximum(jnp.asarray(self.ends), state.spent), prepend=state.spent)
@@ -77,6 +80,19 @@ class Race(Scheduler):
         updates = jnp.atleast_1d(self.updates)[scores.hyperparams["variant"].astype(jnp.int32)[decision.parent]]
         expected = ((state.turns + rounds_left) * updates).astype(jnp.float32)  # if all cuts come on time
         return state, values | dict.fromkeys(self.run_length, expected)
+
+    def _drawn_again(self, key: jax.Array, state: Standings, scores: Scores, values: Values) -> Values:
+        """While nobody beats the baseline, fitness cannot guide a search. Half of the members then try new values."""
+        if not self.redrawn:
+            return {}
+        size, turns = len(scores.fitness), jnp.asarray(self.ends)[-1]
+        part, before = (
+            jnp.floor(spent / turns * _PARTS) for spent in (state.spent, state.spent - scores.trained.sum())
+        )
+        is_due = ~state.open & (part > before) & (part >= _FIRST_PART) & (jnp.arange(size) % 2 == part % 2)
+        space = {name: scores.space[name] for name in self.redrawn}
+        drawn = jax.vmap(sample, (0, None))(jax.random.split(key, size), space)
+        return {name: jnp.where(is_due, drawn[name], values[name]) for name in self.redrawn}
 
     def _survivors(self, now: Standings, outlook: jax.Array, trained: jax.Array) -> jax.Array:
         count, is_sound = now.alive.sum(dtype=jnp.int32), jnp.isfinite(outlook)

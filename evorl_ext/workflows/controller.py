@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -12,11 +12,11 @@ from evorl_ext.buffers.replay import pack
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.with_terms import for_training, last_action_of, limits_of
 from evorl_ext.errors import InputError
-from evorl_ext.networks.normalize import Scaling
 from evorl_ext.spaces import action_dim, nearest_member
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import Choice, Collector, Moment, Wave, step_keys
 from evorl_ext.workflows.episodes import Played, added_up
+from evorl_ext.workflows.trainer import Task
 
 _ASKED_AGAIN = 20  # observations
 _step_keys = jax.jit(step_keys, static_argnums=3)
@@ -33,9 +33,9 @@ class Controller:
         waves = self._waves(self.simulator, key, count, first)
         return take(added_up(waves, (1, first), len(limits_of(self.simulator))), 0)
 
-    def rows(self, key: jax.Array, count: int, scaling: Scaling, pixels: int) -> Tree:
+    def rows(self, key: jax.Array, count: int, task: Task, pixels: int) -> Tree:
         """So many episodes, one after another, as a replay buffer holds them."""
-        parts = []
+        scaling, parts = task.scaling, []
         for wave in self._waves(for_training(self.simulator), key, count, count):
             moments = [moment._replace(outcome=moment.outcome._replace(extras=None))[1:5] for moment in wave.moments]
             running, *steps = jax.tree.map(lambda *by_time: np.concatenate(by_time).swapaxes(0, 1), *moments)
@@ -50,7 +50,7 @@ class Controller:
             action = action - low
         else:
             action = np.clip((2 * action - low - high) / np.where(high > low, high - low, np.inf), -1, 1)
-        outcome = outcome._replace(next_obs=scaling.to_agent(outcome.next_obs))
+        outcome = replace(task, weighing=None).to_agent(outcome)  # each member weighs the terms for itself
         is_sound = np.isfinite(outcome.reward)  # one broken step would spoil every member
         return take(jax.device_get(pack(scaling.to_agent(obs), action, outcome, pixels)), is_sound)
 

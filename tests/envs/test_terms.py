@@ -15,6 +15,7 @@ from evorl_ext.envs.step_formulas import StepExpression, Transition, example_ste
 from evorl_ext.envs.with_terms import for_training
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.spaces import Box, ObsSpec, Part
+from evorl_ext.workflows.trainer import Task
 
 SPEC = ObsSpec((Part("temp", ()), Part("arm/joints", (3,)), Part("air flow", ())))
 INFO = {"yield": np.float32([4, 5]), "a b": np.float32([1, 0])}
@@ -61,6 +62,7 @@ def test_an_expression_gives_the_same_number_on_the_host_and_compiled(text, valu
         ("obs[5]", "obs has 5 entries"),
         ("obs[3:9]", "obs has 5 entries"),
         ("reward - square(action)", "Say what to add up"),
+        ("square(action) + sum(obs)", "Say what to add up"),
         ("obs - action", "different sizes"),
         ("next(action)", "Only an observation"),
         ("obs.temp >", "cannot be read"),
@@ -144,7 +146,8 @@ def test_a_controller_gets_an_instance_for_each_episode_and_fills_a_buffer(env):
     controller = controller_of(*configured(env, compare_with="carts:Ramp", limits=jerk))
     played = controller.score(KEY, 50, 40)
     assert (played.returns.tolist(), played.costs.ravel().tolist()) == ([5] * 40, [3] * 40)
-    rows = controller.rows(KEY, 2, Scaling.of(for_training(controller.simulator)), 0)
+    rows = controller.rows(KEY, 2, Task(Scaling.of(for_training(controller.simulator)), rewards=(10, 1)), 0)
+    assert rows[:2, -3].tolist() == [1, 6]  # with the scale and the shift of a dataset's rewards
     last_action, action, reward, jerk, ends = rows[:, [2, 6, 7, 8, -1]].T.reshape(5, 2, STEPS)[:, 1].tolist()
     assert (last_action, action) == ([1, 0, 0.5, 1, 1.5], [-0.5, -0.25, 0, 0.25, 0.5])
     assert (reward, jerk, ends) == ([0, 0.5, 1, 1.5, 2], [1, 0.5, 0.5, 0.5, 0.5], [0, 0, 0, 0, 1])
@@ -219,3 +222,14 @@ def test_a_parameter_that_does_not_exist_is_named(env, message):
 def test_a_parameter_that_would_change_nothing_is_refused(env, name, keys):
     with pytest.raises(InputError, match=f"randomize.{name}.* reads? it"):
         configured(env, **keys, **{f"env_options.randomize.{name}": {"low": 1, "high": 2}})
+
+
+def test_a_users_code_gets_an_observation_in_the_simulators_own_form():
+    spec = ObsSpec((Part("0", (), options=(0, 5)), Part("1/a", (2,)), Part("1/b", (4, 4), "uint8")))
+    card, rest = spec.nested(np.arange(3, 22, dtype="f"))
+    assert ({3: "found"}[card], rest["a"].tolist(), rest["b"].dtype, rest["b"].shape) == (
+        "found",
+        [4, 5],
+        "uint8",
+        (4, 4),
+    )

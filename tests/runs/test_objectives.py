@@ -13,7 +13,9 @@ from helpers import KEY, call, read_lines
 from processes import policy_bytes, record
 
 import evorl_ext
+from evorl_ext.planning.plan import draft
 from evorl_ext.reports.text import summary_text
+from evorl_ext.runs.derived import with_inherited
 
 WANTED = {
     "objective": "info.yield",
@@ -136,7 +138,7 @@ def test_a_controllers_steps_begin_the_buffer():
 
 def test_with_no_member_within_the_limits_nobody_is_called_a_winner(tmp_path):
     keys = {"env": HostCart, "limits.push.at_most": -6, "budget.env_steps": 6000, "reward.terms": None}
-    run = trained("auto", WANTED, keys, "pbt.updates_per_round=64", "agent.hidden_sizes=[8]", out=tmp_path / "run")
+    run = trained("auto", WANTED, keys, "pbt.updates_per_round=640", "agent.hidden_sizes=[8]", out=tmp_path / "run")
     summary, text = run.summary, summary_text(run.summary)
     assert (summary["within_limits"], summary["limits"]["push"]["met"]) == (False, False)
     assert text.startswith("Result: NO MEMBER IS WITHIN THE LIMITS")
@@ -193,7 +195,12 @@ def test_a_datasets_columns_give_terms_and_a_limit_is_unknown(tmp_path):
         "push": {"cost": "action", "at_most": 99},
         "steps": {"cost": "1 + 0 * last_action", "at_most": 9},
     }
-    config = {"env": None, "data.path": path, "agent": {"name": "iql", "beta": 10}, "population.size": 3}
+    config = {
+        "env": None,
+        "data.path": path,
+        "agent": {"name": "iql", "beta": 10, "critic_lr": 1e-2, "value_lr": 1e-2, "discount": 0, "tau": 0.2},
+        "population.size": 3,
+    }
     config["fitness"] = {
         "guards": False,
         "fqe": {"discount": 0.5, "updates": 300, "hidden_sizes": [16], "learning_rate": 1e-2},
@@ -217,3 +224,40 @@ def test_sac_weighs_a_datasets_terms_beside_its_own(tmp_path):
     assert run.summary["baselines"]["dataset"]["mean_return"] == pytest.approx(2 * (STEPS - 1), rel=0.2)
     assert evorl_ext.resume(run, ["pbt.rounds=2"], quiet=True).summary["rounds"] == 2
     assert len(episode(run.policy())) == STEPS
+
+
+def test_a_winner_from_the_archive_leaves_its_members_last_policy_on_the_front(tmp_path):
+    """It is paid to pass the limit, so it ends outside it."""
+    weights = {"reward.weights": {"speed": 1, "lucky": 0, "slow": 0, "push": 0, "jerk": 0}, "population.size": 1}
+    keys = {"pbt": {"rounds": 30, "updates_per_round": 4}, "limits.jerk.at_most": 99}
+    run = trained(SAC, WANTED, AGENT, weights, keys, out=tmp_path / "run")
+    assert run.summary["best_round"] < 30
+    assert run.summary["front"][0]["costs"]["push"] > 10
+    for point in run.summary["front"]:
+        assert sum(episode(run.policy(point["member"]))) == pytest.approx(point["costs"]["push"], abs=1)
+
+
+def test_auto_takes_what_is_wanted_over_from_the_run_that_it_starts_from(run):
+    def wanted(*overrides):
+        return draft("auto", with_inherited("auto", [f"start_from={run.path}", *overrides]))[0]
+
+    moved = wanted("env=python:carts.HostCart", "limits.push.at_most=3")
+    assert (moved.objective, moved.at_most) == ("info.yield", {"push": 3, "jerk": 9})
+    assert moved.reward.model_dump(mode="json") == run.config["reward"]
+    fewer = wanted("limits.jerk=null", "reward.terms.slow=null", "reward.terms.speed=action")
+    assert (fewer.weighed, set(fewer.reward.weights)) == (["lucky", "speed", "push"], {"lucky", "push"})
+
+
+def test_a_clone_that_passes_a_limit_does_not_replace_a_policy_within_it(tmp_path):
+    config = {
+        "env": None,
+        "data.path": log(100),
+        "agent": {"name": "iql", "beta": 10, "actor_lr": 1e-2, "critic_lr": 1e-2},
+    }
+    config |= {"objective": "yield", "reward": {"terms": {"none": 0}, "weights": {"push": 1}}, "population.size": 1}
+    config["fitness.fqe"] = {"discount": 0.5, "updates": 300, "hidden_sizes": [16], "learning_rate": 1e-2}
+    keys = {"limits.push": {"cost": "action", "at_most": 2}, "pbt": {"rounds": 1, "updates_per_round": 300}}
+    summary = trained(config, AGENT, keys, out=tmp_path / "run").summary
+    push = summary["limits"]["push"]
+    assert push["value"] < 2 < push["logged"]
+    assert (summary["verdict"], summary["agent"], summary["within_limits"]) == ("unknown", "iql", None)

@@ -117,7 +117,7 @@ def test_under_a_clock_on_few_cores_auto_compiles_brax_once(tmp_path, monkeypatc
     programs, compile = [], jax.stages.Lowered.compile
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
     keys = ["env=brax:inverted_pendulum", "env_options.backend=spring", "env_options.max_steps=10"]
-    keys += ["agent.hidden_sizes=[8]", "pbt.updates_per_round=8", "population.devices=2", "budget.minutes=5"]
+    keys += ["agent.hidden_sizes=[8]", "pbt.updates_per_round=8", "population.devices=2", "budget.minutes=4"]
     run = evorl_ext.train("auto", keys, tmp_path, quiet=True, callback=lambda line: line["round"] == 2)
     assert run.config["env_options"]["on_host"]
     assert run.config["race"]["rule"] == "challenge"

@@ -22,6 +22,7 @@ from evorl_ext.reporter import Reporter
 from evorl_ext.runs.limits import confirmed, on_the_front, upper_bound, verdicts
 from evorl_ext.search.limits import Limited, band, merit, places
 from evorl_ext.search.pbt import PBT
+from evorl_ext.search.race import Race
 from evorl_ext.search.scheduler import Decision, Scores
 from evorl_ext.search.space import Mutation, Range
 
@@ -69,6 +70,24 @@ def test_a_costs_weight_follows_its_violation_and_a_copy_inherits_it():
     copy = scheduler.propose(KEY, (), scores, Decision(jnp.array([0, 1, 2, 3, 2])))[1]["weight_hot"][4]
     assert 0.6 < copy < 1.7
     assert copy != 1
+
+
+@pytest.mark.parametrize(("baseline", "rounds"), [(0, [4, 6, 8, 10, 12, 14]), (-1, [])])
+def test_a_race_in_which_nobody_scores_draws_new_weights_for_half_of_its_members(baseline, rounds):
+    race = Race(np.int32([4]), np.int32([64]), np.float32(baseline), fraction=0.0, redrawn=("weight_a",))
+    space, values = {"weight_a": Range(2.0, 3.0), "tau": Range(2.0, 3.0)}, {"weight_a": jnp.ones(4), "tau": jnp.ones(4)}
+
+    @jax.jit
+    def step(state, round):
+        scores = Scores(round, jnp.zeros(4), jnp.ones(4, bool), values, space, Mutation())
+        state, decision = race.decide(KEY, state, scores)
+        return race.propose(KEY, state, scores, decision)
+
+    _, proposed = jax.lax.scan(step, race.init(KEY, 4, space), jnp.arange(1, 16))
+    is_new = np.asarray(proposed["weight_a"] > 1)
+    assert (np.flatnonzero(is_new.any(axis=1)) + 1).tolist() == rounds
+    assert is_new.sum(axis=0).tolist() == [len(rounds) / 2] * 4
+    assert (proposed["tau"] == 1).all()
 
 
 def test_each_member_weighs_the_same_stored_terms():
@@ -132,7 +151,7 @@ def test_candidates_are_tested_until_one_is_within_the_limits(true_costs, winner
     def test(place):
         return {"mean_return": fitness[place], "limits": verdicts(np.full((99, 1), true_costs[place]), {"a": 10})}
 
-    found, tests = confirmed(fitness, seeming, {"a": 10}, test)
+    found, tests = confirmed(fitness, seeming, {"a": 10}, test, 4)
     assert (found, list(tests)) == (winner, tested)
 
 
