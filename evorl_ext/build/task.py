@@ -113,7 +113,7 @@ def _with_data(
     if terms is not None and config.limits and env is not None:
         steps_each = len(dataset) / np.count_nonzero(dataset.starts) if not about.continuing else horizon
         if (steps_each * terms[:, -len(config.limits) :].mean(axis=0) > list(config.at_most.values())).any():
-            reporter.note("The dataset's episodes pass a limit, so the winner is not held to their score.")
+            reporter.note("The dataset's episodes exceed a limit, so the winner is not held to their score.")
             returns = returns[:0]
     task = Task.of(
         spaces if last_action is None else env,

@@ -96,3 +96,12 @@ class RewardConfig(Section):
 class Limit(Section):
     cost: Formula = Field(description="What a step costs: an expression over it, or a function.")
     at_most: float = Field(description="The most that an episode's costs may add up to, in the mean over episodes.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_other_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "at_least" in given:
+            raise ValueError('there is no at_least. Turn both signs, as in {cost: "-info.yield", at_most: -30}')
+        if isinstance(given, Mapping) and given.keys() - cls.model_fields.keys():
+            raise ValueError("it takes only cost and at_most. Inside {...}, put a formula with a comma in quotes")
+        return given

@@ -235,7 +235,7 @@ class RunConfig(Section):
             if name not in self.weighed:
                 raise ValueError(f"reward.weights.{name} is for no term or limit. {suggest(name, self.weighed)}")
             if name in self.limits and min(ends_of(weight)) < 0:
-                raise ValueError(f"reward.weights.{name} is below 0, which would pay for passing that limit")
+                raise ValueError(f"reward.weights.{name} is below 0, which would pay for exceeding that limit")
         is_unranked = self.fitness.function or self.fitness.method == "none"
         if self.objective and self.fitness.function:
             raise ValueError("objective and fitness.function would both rank the members. Keep one")
@@ -441,7 +441,9 @@ class PBTRunConfig(RunConfig):
     @property
     def playoff_episodes(self) -> int:
         """For each in the play-off."""
-        return self.fitness.episodes if self.fitness.in_training or self.limits else self.fitness.test_episodes
+        if self.limits:  # it has more candidates
+            return max(self.fitness.episodes, self.fitness.test_episodes // 12)
+        return self.fitness.episodes if self.fitness.in_training else self.fitness.test_episodes
 
     def closing_episodes(self) -> int:
         return super().closing_episodes() + self.in_the_playoff * self.playoff_episodes

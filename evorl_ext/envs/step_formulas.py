@@ -76,7 +76,7 @@ class StepExpression(Formula):
     """It works on each entry of a vector, and the results are added up."""
 
     FUNCTIONS = FUNCTIONS | {"sum": (1, "sum")}
-    USAGE = f"Write arithmetic over a step, with {', '.join(FUNCTIONS)}."
+    USAGE = f"Write arithmetic over a step, with {', '.join(FUNCTIONS)}. Inside {{...}}, put it in quotes."
 
     def __init__(self, key: str, text: str, names: Names, example: Transition) -> None:
         self._names, self._variables = names, dict[Source, str]()
@@ -122,7 +122,7 @@ class StepExpression(Formula):
             known, near = list(self._names), suggest(name, self._names)
             listed = f"The names are {', '.join(known[:60])}{', ...' if len(known) > 60 else '.'}"
             mend = f"{near} {listed}" if near.endswith("?") else listed
-            raise self._refusal(f"names '{name}', which a step does not have", mend)
+            raise self._refusal(f"names '{name}', and a step has no such number", mend)
         if ahead and source.field != "obs":
             raise self._refusal(f"asks for the next {name}", "Only an observation has a next one.")
         source = source._replace(field="next_obs") if ahead else source

@@ -125,7 +125,7 @@ def _scoring(task: TaskFacts, steps: float, is_exact: bool) -> dict[str, Any]:
     episodes = steps * _SCORING[0 if is_exact else 1] / task.horizon
     if task.limits:
         test = int(np.clip(episodes * _FOR_LIMITS[0 if is_exact else 1], *TESTED_FOR_LIMITS))
-        return {"test_episodes": test, "episodes": max(test // 12, 1), "winner": "playoff"}
+        return {"test_episodes": test, "episodes": 1, "winner": "playoff"}
     fewest = np.clip(steps / task.horizon / 5, 2, _FEWEST_TESTED)
     test = int(np.clip(episodes / 5, fewest, 30))
     left = episodes - test - all_baseline_episodes(test, in_training=True)

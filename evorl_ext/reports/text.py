@@ -113,13 +113,13 @@ def limits_text(limits: dict[str, Any]) -> str:
 def _verdict(limit: dict[str, Any]) -> str:
     if limit["met"]:
         return "met"
-    return "not confirmed" if limit["value"] is not None and limit["value"] <= limit["at_most"] else "PASSED"
+    return "not confirmed" if limit["value"] is not None and limit["value"] <= limit["at_most"] else "EXCEEDED"
 
 
 def _why_outside(limits: dict[str, Any]) -> str:
     if any(limit["met"] is None for limit in limits.values()):
         return "That is by estimates from the data, which may not show how to keep to them."
-    if "PASSED" not in map(_verdict, limits.values()):
+    if "EXCEEDED" not in map(_verdict, limits.values()):
         return "The closest is within them in the mean, but not with its margin. Raise fitness.test_episodes."
     return "Resume with a larger budget, or train again with a looser limit."
 
@@ -146,7 +146,9 @@ def _gain_text(gain: dict[str, Any]) -> str:
 
 def _point_text(point: dict[str, Any]) -> str:
     costs = ", ".join(f"{name} {points(cost)}" for name, cost in point["costs"].items())
-    return f"member {point['member']} scores {points(point['mean_return'])} at {costs}"
+    if not point["episodes"]:
+        return f"member {point['member']}: an estimated discounted return of {points(point['mean_return'])}, at {costs}"
+    return f"member {point['member']} scores {points(point['mean_return'])} at {costs}, in {point['episodes']} episodes"
 
 
 def evaluation_text(result: dict[str, Any]) -> str:
@@ -167,6 +169,8 @@ def evaluation_text(result: dict[str, Any]) -> str:
         rows.append([*cells, _gain_text(row["comparison"])] if "comparison" in row else cells)
     worst = result["worst"]
     last = f"The worst case is {worst['parameter']} at {worst['value']:g}, which scores {points(worst['mean_return'])}."
+    if exceeded := [name for name, limit in worst.get("limits", {}).items() if _verdict(limit) == "EXCEEDED"]:
+        last += f" It is the furthest outside the limits: it exceeds {' and '.join(exceeded)}."
     return "\n".join([*lines, "", *_aligned(rows), "", last])
 
 

@@ -50,8 +50,8 @@ class Assessor:
         doubt, winner = self._doubt(found, gain), fittest
         if gain is not None and doubt is None:
             note = f"It gains {gain_text(gain._asdict())} over the logging controller."
-        elif self._only_the_log_passes_a_limit(finalists.summary):
-            note = f"{doubt} But the logging controller passes a limit, which this policy is estimated to keep to."
+        elif self._only_the_log_exceeds_a_limit(finalists.summary):
+            note = f"{doubt} But the logging controller exceeds a limit, which this policy is estimated to keep to."
         elif isinstance(policy.actor, FeedForward):
             copied = clone(self._key, policy, self._table, evidence.rows, evidence.units)
             winner = len(policies.groups)
@@ -68,7 +68,7 @@ class Assessor:
         summary["assessment"] = self._figures(found, gain)
         return Finalists(policies, plain(summary)), plain(self._actions(found))
 
-    def _only_the_log_passes_a_limit(self, summary: dict[str, Any]) -> bool:
+    def _only_the_log_exceeds_a_limit(self, summary: dict[str, Any]) -> bool:
         limits = summary.get("limits", {}).values()
         return summary.get("within_limits") is None and any(limit["logged"] > limit["at_most"] for limit in limits)
 

@@ -1,7 +1,7 @@
 """Says whether a policy keeps to the limits, and chooses a winner that does."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,9 +93,25 @@ def confirmed(
     return [*tests][best_first(np.array([scored["mean_return"] for scored in found], float), bounds, limits)[0]], tests
 
 
-def front_point(member: int, fitness: Any, costs: np.ndarray, limits: Mapping[str, float]) -> dict[str, Any]:
-    """As summary.json has it."""
-    return {"member": member, "mean_return": fitness, "costs": dict(zip(limits, costs, strict=True))}
+class Compared(NamedTuple):
+    """What is known of some candidates, with a row for each."""
+
+    fitness: np.ndarray
+    costs: np.ndarray
+    episodes: np.ndarray  # that those rest on; 0 for an estimate
+
+    @classmethod
+    def of(cls, fitness: Any, costs: Any, episodes: int) -> "Compared":
+        return cls(np.array(fitness, np.float32), np.array(costs, np.float32), np.full(len(fitness), episodes))
+
+    def front(self, winner: int) -> list[int]:
+        """With the winner, from the fittest down."""
+        return sorted({winner, *on_the_front(self.fitness, self.costs)}, key=lambda place: -self.fitness[place])
+
+    def point(self, place: int, member: int, limits: Mapping[str, float]) -> dict[str, Any]:
+        """As summary.json has it."""
+        costs = dict(zip(limits, self.costs[place], strict=True))
+        return {"member": member, "mean_return": self.fitness[place], "costs": costs, "episodes": self.episodes[place]}
 
 
 def _vector(limits: Mapping[str, float]) -> np.ndarray:

@@ -17,7 +17,7 @@ from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.compiler import Compiler
-from evorl_ext.runs.limits import best_first, confirmed, cost_columns, front_point, on_the_front
+from evorl_ext.runs.limits import Compared, best_first, confirmed, cost_columns
 from evorl_ext.runs.recorder import newly_diverged
 from evorl_ext.runs.scorer import Scorer, described
 from evorl_ext.storage.folder import plain
@@ -68,18 +68,23 @@ class Results(ABC):
         assert self.scorer is not None
         return cluster.leaders(self.scorer.play(policy, stream, round, episodes))
 
-    def _within_limits(
-        self, policy_of: Callable[[int], Policy], fitness: np.ndarray, costs: np.ndarray
-    ) -> tuple[int, Played, int]:
-        """The place of the winner among some candidates, its test, and the steps of the tests that others failed."""
-        limits, played = self.clock.config.at_most, {}
+    def _within_limits(self, policy_of: Callable[[int], Policy], candidates: Compared) -> tuple[int, dict[int, Played]]:
+        """The place of the winner among some candidates, and the tests that were played. Those correct `candidates`."""
+        limits, tests = self.clock.config.at_most, {}
 
         def test(place: int) -> dict[str, Any]:
-            played[place] = self._played(policy_of(place), Stream.TEST)
-            return described(played[place], limits)
+            tests[place] = self._played(policy_of(place), Stream.TEST)
+            return described(tests[place], limits)
 
-        winner, tests = confirmed(fitness, costs, limits, test, self.clock.config.most_tested)
-        return winner, played[winner], sum(scored["steps"] for place, scored in tests.items() if place != winner)
+        winner, _ = confirmed(candidates.fitness, candidates.costs, limits, test, self.clock.config.most_tested)
+        for place, played in tests.items():
+            candidates.fitness[place], candidates.costs[place] = played.returns.mean(), played.mean_costs
+            candidates.episodes[place] = len(played.returns)
+        return winner, tests
+
+
+def steps_of_others(tests: dict[int, Played], winner: int) -> int:
+    return sum(int(played.lengths.sum()) for place, played in tests.items() if place != winner)
 
 
 def totals(lines: Iterable[dict[str, Any]], steps_key: str, rounds: int) -> tuple[int | None, int]:
@@ -115,12 +120,13 @@ class EvolutionResults(Results):
     def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool) -> Finalists:
         config, policies = self.clock.config, self._finalists(state)
         fitness, steps, costs = self._compared(state, policies)
-        best, test, failed_steps = best_first(fitness, costs, config.at_most)[0], None, 0
+        best, tests, front = best_first(fitness, costs, config.at_most)[0], dict[int, Played](), {}
         if is_confirmed:
             best = self.standing(state, sharded).best_member
         elif costs is not None and np.isfinite(fitness[best]):
-            given = lambda member: self._with_winner(policies, member, sharded).winner, fitness, costs
-            best, test, failed_steps = self._within_limits(*given)
+            found = Compared.of(fitness, costs, config.fitness.episodes)
+            best, tests = self._within_limits(lambda member: self._with_winner(policies, member, sharded).winner, found)
+            front = {"front": [found.point(member, member, config.at_most) for member in found.front(best)]}
         if not np.isfinite(fitness[best]):
             raise DivergedError("Every member of the last generation has a non-finite score.")
         env_steps, divergences = totals(lines, "env_steps", int(state.round))
@@ -137,14 +143,10 @@ class EvolutionResults(Results):
             "updates": config.population.size * int(state.round),
             "env_steps": env_steps,
             "fitness_episodes": 0 if config.fitness.function else len(fitness) * config.fitness.episodes,
-            "fitness_steps": steps.sum(dtype=np.int64) + failed_steps,
+            "fitness_steps": steps.sum(dtype=np.int64) + steps_of_others(tests, best),
             "final_fitness": fitness,
         }
-        if costs is not None:
-            summary["front"] = [
-                front_point(m, fitness[m], costs[m], config.at_most) for m in on_the_front(fitness, costs)
-            ]
-        return Finalists(self._with_winner(policies, best, sharded), plain(summary), test)
+        return Finalists(self._with_winner(policies, best, sharded), plain(summary | front), tests.get(best))
 
     def _finalists(self, state: Tree) -> Policy:
         return self.compiler.run(self.experiment.workflow.policies(state))[MAIN]

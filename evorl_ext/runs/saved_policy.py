@@ -103,7 +103,7 @@ def _pinned(config: RunConfig, name: str, value: float) -> RunConfig:
 
 
 def _worst_first(row: dict[str, Any]) -> tuple[float, float]:
-    """Passing a limit is worse than any score."""
+    """Exceeding a limit is worse than any score."""
     if row["mean_return"] is None:
         return -math.inf, -math.inf
     limits = row.get("limits", {}).values()

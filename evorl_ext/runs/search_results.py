@@ -1,6 +1,6 @@
 """Puts a search's results in the user's terms, and chooses its winner from the last round and the archive."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from evorl_ext.config.reward import weight_name
 from evorl_ext.errors import InputError
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
-from evorl_ext.runs.limits import best_first, cost_columns, estimated, front_point, on_the_front
-from evorl_ext.runs.results import Finalists, Results, totals
+from evorl_ext.runs.limits import Compared, best_first, cost_columns, estimated
+from evorl_ext.runs.results import Finalists, Results, steps_of_others, totals
 from evorl_ext.runs.scorer import described
 from evorl_ext.runs.stats import sweep_table
 from evorl_ext.search.challenge import Contest
@@ -21,6 +21,7 @@ from evorl_ext.storage.history import members_of
 from evorl_ext.storage.policies import Policies
 from evorl_ext.trees import take
 from evorl_ext.workflows.decisions import SearchState
+from evorl_ext.workflows.episodes import Played
 from evorl_ext.workflows.keys import Stream
 from evorl_ext.workflows.ope.estimator import is_possible
 from evorl_ext.workflows.ope.fqe import ESTIMATE_NOTE
@@ -59,6 +60,12 @@ class Field(NamedTuple):
 def _of_the_last_round(state: SearchState) -> SearchState:
     """With nothing to choose a winner by but that round's fitness."""
     return state._replace(archive=None, scheduler=None)
+
+
+def _entry(candidate: Candidate, played: Played, limits: Mapping[str, float]) -> dict[str, Any]:
+    """Of the play-off, whose episodes are too few for a verdict on the limits."""
+    entry = {"round": candidate.round, "member": candidate.member} | described(played, {})
+    return entry | {"costs": dict(zip(limits, played.mean_costs, strict=True))} if limits else entry
 
 
 class SearchResults(Results):
@@ -162,27 +169,29 @@ class SearchResults(Results):
             candidates = self._with_the_start(candidates, field.policies.rows)
             played = [self._played(each.policy, Stream.PLAYOFF, 0, config.playoff_episodes) for each in candidates]
             pairs = zip(candidates, played, strict=True)
-            summary["playoff"] = [{"round": c.round, "member": c.member} | described(p, limits) for c, p in pairs]
+            summary["playoff"] = [_entry(candidate, episodes, limits) for candidate, episodes in pairs]
             fitness = np.array([each.returns.mean(dtype=np.float64) for each in played], np.float32)
             costs = np.array([each.mean_costs for each in played]) if limits else None
-        place, test = best_first(fitness, costs, limits)[0], None
+        place, tests = best_first(fitness, costs, limits)[0], dict[int, Played]()
         if costs is None or not is_final:
             return Finalists(field.won_by(candidates[place]), summary), candidates[place]
 
+        found = Compared.of(fitness, costs, config.playoff_episodes if plays_off else 0)
         if plays_off:
-            place, test, summary["failed_test_steps"] = self._within_limits(
-                lambda at: candidates[at].policy, fitness, costs
-            )
+            place, tests = self._within_limits(lambda at: candidates[at].policy, found)
+            summary["failed_test_steps"] = steps_of_others(tests, place)
         else:
             summary |= estimated(costs[place], self.experiment.inputs_for(config, None).task.costs.logged, limits)
         policies, summary["front"] = field.won_by(candidates[place]), []
-        for at in sorted({place, *on_the_front(fitness, costs)}, key=lambda at: -fitness[at]):
-            member = policies.best_member if at == place else len(policies.groups)
-            policies = policies if at == place else policies.with_member(candidates[at].policy, candidates[at].group)
-            summary["front"].append(
-                front_point(member, fitness[at], costs[at], limits) | {"round": candidates[at].round}
-            )
-        return Finalists(policies, summary, test), candidates[place]
+        for at in found.front(place):
+            member = policies.best_member
+            if at != place:
+                member, policies = (
+                    len(policies.groups),
+                    policies.with_member(candidates[at].policy, candidates[at].group),
+                )
+            summary["front"].append(found.point(at, member, limits) | {"round": candidates[at].round})
+        return Finalists(policies, summary, tests.get(place)), candidates[place]
 
     def _field(self, state: SearchState, sharded: bool) -> Field:
         workflow, population = self.experiment.workflow, self.experiment.workflow.population

@@ -40,7 +40,7 @@ def band(costs: jax.Array, at_most: Any) -> jax.Array:
 
 
 def violation(costs: Any, at_most: Any, xp: Any = jnp) -> Any:
-    """0 within all limits. Each limit adds what it is passed by, as a share of the largest such cost."""
+    """0 within all limits. Each limit adds what it is exceeded by, as a share of the largest such cost."""
     largest = xp.max(xp.where(xp.isfinite(costs), abs(costs), 0), axis=0)
     return xp.sum(xp.maximum(costs - at_most, 0) / xp.maximum(xp.maximum(largest, abs(at_most)), _TINY), axis=-1)
 
@@ -88,7 +88,7 @@ class Limited(Scheduler):
         return self.inner.decide(key, state, self._ranked(scores))
 
     def propose(self, key: jax.Array, state: Tree, scores: Scores, decision: Decision) -> tuple[Tree, Values]:
-        """A weight rises quickly while its limit is passed, and else falls slowly. A copy inherits it."""
+        """A weight rises quickly while its limit is exceeded, and else falls slowly. A copy inherits it."""
         state, values = self.inner.propose(key, state, self._ranked(scores), decision)
         members = jnp.arange(len(scores.fitness))
         parent = members if decision.parent is None else decision.parent

@@ -69,11 +69,11 @@ class Baselines(NamedTuple):
     idle_reward: float = 0.0  # of a first step with the middle of each action's range
     sparse_inputs: int = 0  # observed amounts that random actions mostly leave at 0, as contact forces are
     sizes: Sizes | None = None  # of the reward's terms and the costs
-    outside: tuple[str, ...] = ()  # `random` and `constant`, if they pass a limit
+    outside: tuple[str, ...] = ()  # `random` and `constant`, if they exceed a limit
 
     @property
     def bars(self) -> dict[str, Returns]:
-        """Those that a winner must beat. One that passes a limit may earn more than any policy within it can."""
+        """Those that a winner must beat. One that exceeds a limit may earn more than any policy within it can."""
         both = {"random": self.random, "constant": self.constant}
         return {name: returns for name, returns in both.items() if name not in self.outside}
 

@@ -12,7 +12,7 @@ from evorl_ext.buffers.replay import pack
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.with_terms import for_training, last_action_of, limits_of
 from evorl_ext.errors import InputError
-from evorl_ext.spaces import action_dim, nearest_member
+from evorl_ext.spaces import action_dim, bounds, nearest_member
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import Choice, Collector, Moment, Wave, step_keys
 from evorl_ext.workflows.episodes import Played, added_up
@@ -99,7 +99,11 @@ class Controller:
             raise InputError(
                 f"compare_with: {self.name} must return {action_dim(actions)} finite number(s), and gave {action}."
             )
-        return nearest_member(actions, action.reshape(actions.shape))
+        member = nearest_member(actions, action.reshape(actions.shape))
+        if actions.counts and (member.ravel() != action.ravel()).any():  # an amount saturates, as a valve does
+            low, high = bounds(actions)
+            raise InputError(f"compare_with: {self.name} gave {action}, and the options go from {low} to {high}.")
+        return member
 
     def _check_it_remembers_nothing(self, seen: list[tuple[np.ndarray, np.ndarray]]) -> None:
         """Episodes run side by side, so they would share one function's memory, and its score would be wrong."""

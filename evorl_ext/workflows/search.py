@@ -191,7 +191,9 @@ class Search:
         for size in self.later_sizes:
             rows = population.seats()[:size]
             for group in self.groups if size < seating.trains.sum() else ():
-                if count := round(size * np.sum(group.active(seating)) / seating.trains.sum()):
+                if count := round(
+                    size * np.count_nonzero(group.has(seating.hyperparams) & seating.trains) / seating.trains.sum()
+                ):
                     batch = (group,), population.narrowed(rows[:count])
                     stages += [self._training(state, batch), self._scoring(state, batch)]
         return stages

@@ -120,8 +120,8 @@ def timed(preset: str, overrides: list[str], out: Path, cache: Path | None) -> R
             evaluate = [*command, "evaluate", str(out), "--json", "--episodes", str(episodes), "--seed", "999"]
             fresh = json.loads(subprocess.check_output(evaluate, env=environ))
             result |= {"score": fresh["mean_return"]} | {key: fresh[key] for key in _KEPT if key in fresh}
-            for name, limit in limits.items():
-                result.setdefault("limits", {})[name] = limit | {"fresh": fresh["limits"][name]["value"]}
+            checked: Any = {name: limit | {"fresh": fresh["limits"][name]["value"]} for name, limit in limits.items()}
+            result |= {"limits": checked} if limits else {}
     return result
 
 

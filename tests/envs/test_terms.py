@@ -68,11 +68,11 @@ def test_an_expression_gives_the_same_number_on_the_host_and_compiled(text, valu
         ("obs.temp >", "cannot be read"),
         ("obs.temp == 'hot'", "names 'hot'|holds text"),
         ("__import__('os').getcwd()", "is not arithmetic|cannot be read"),
-        ("obs.__class__", "does not have"),
+        ("obs.__class__", "no such number"),
         ("obs.sum()", "is not arithmetic"),
         ("(lambda: 1)()", "is not arithmetic|cannot be read"),
         ("[x for x in obs]", "is not arithmetic|cannot be read"),
-        ("__name0", "does not have"),
+        ("__name0", "no such number"),
     ],
 )
 def test_a_wrong_expression_is_refused_with_its_key(text, message):
@@ -233,3 +233,10 @@ def test_a_users_code_gets_an_observation_in_the_simulators_own_form():
         "uint8",
         (4, 4),
     )
+
+
+@pytest.mark.parametrize("action", [2, 0.7])
+def test_a_controllers_choice_must_be_one_of_the_options(action):
+    controller = controller_of(*configured("gymnasium:CartPole-v1", compare_with=lambda obs: action))
+    with pytest.raises(InputError, match="the options go from"):
+        controller.score(KEY, 1, 1)

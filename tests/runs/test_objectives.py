@@ -91,7 +91,8 @@ def test_the_policy_carries_its_last_action_and_so_does_its_file(run):
 
 def test_each_point_of_the_front_is_a_policy_that_loads(run):
     front = run.summary["front"]
-    assert run.summary["best_member"] in [point["member"] for point in front]
+    (winner,) = [point for point in front if point["member"] == run.summary["best_member"]]
+    assert (winner["episodes"], winner["mean_return"]) == (40, pytest.approx(run.summary["test_return"]))
     assert len(front) > 2
     for point in front:
         assert sum(episode(run.policy(point["member"]))) == pytest.approx(point["costs"]["push"], abs=1.5)
@@ -227,7 +228,7 @@ def test_sac_weighs_a_datasets_terms_beside_its_own(tmp_path):
 
 
 def test_a_winner_from_the_archive_leaves_its_members_last_policy_on_the_front(tmp_path):
-    """It is paid to pass the limit, so it ends outside it."""
+    """It is paid to exceed the limit, so it ends outside it."""
     weights = {"reward.weights": {"speed": 1, "lucky": 0, "slow": 0, "push": 0, "jerk": 0}, "population.size": 1}
     keys = {"pbt": {"rounds": 30, "updates_per_round": 4}, "limits.jerk.at_most": 99}
     run = trained(SAC, WANTED, AGENT, weights, keys, out=tmp_path / "run")
@@ -248,7 +249,7 @@ def test_auto_takes_what_is_wanted_over_from_the_run_that_it_starts_from(run):
     assert (fewer.weighed, set(fewer.reward.weights)) == (["lucky", "speed", "push"], {"lucky", "push"})
 
 
-def test_a_clone_that_passes_a_limit_does_not_replace_a_policy_within_it(tmp_path):
+def test_a_clone_that_exceeds_a_limit_does_not_replace_a_policy_within_it(tmp_path):
     config = {
         "env": None,
         "data.path": log(100),

@@ -112,7 +112,7 @@ def test_each_member_weighs_the_same_stored_terms():
 
 @pytest.mark.parametrize("episodes", [5, 30, 100])
 @pytest.mark.parametrize("share", [1.0, 0.5, 0.2])
-def test_a_limit_that_is_passed_by_a_tenth_is_seldom_called_met(episodes, share):
+def test_a_limit_that_is_exceeded_by_a_tenth_is_seldom_called_met(episodes, share):
     """That `share` of the episodes has all the cost."""
     random = np.random.default_rng(0)
     costs = random.gamma(4, 27.5 / share / 4, (400, episodes)) * (random.random((400, episodes)) < share)
@@ -197,11 +197,13 @@ def test_auto_races_weights_side_by_side(simulator):
     ("override", "message"),
     [
         ("reward.weights.smal=1", "is for no term or limit. Did you mean 'small'"),
-        ("reward.weights.hot=-1", "would pay for passing"),
+        ("reward.weights.hot=-1", "would pay for exceeding"),
         ("reward.weights.small={low: 0, high: 1, scale: log}", "reward.weights.small: .*symlog"),
         ("reward.weights.small=[[2, 1]]", "must start at 1"),
         ("reward.terms.hot=reward", "both called 'hot'"),
         ("limits.cold.cost=obs[0] < 1", "limits.cold.at_most is missing"),
+        ("limits.cold={cost: reward, at_least: 1}", "Turn both signs"),
+        ("limits.cold={cost: max(0, obs.a), at_most: 1}", "with a comma in quotes"),
         ("limits.cold=5", "must be {cost"),
         ("fitness.function=python:carts.cruise", "limits are measured"),
         ("env_options.randomize.g={low: 2, high: 1}", "must not be above"),
