@@ -12,6 +12,7 @@ from evorl_ext.search.scheduler import Decision, Scheduler, Scores
 from evorl_ext.search.space import Space, Values, sample
 
 _SMOOTHING = 0.5  # the weight of a round's fitness in a member's level, and of its change in the trend
+_LEFT_OUT = 1 / 3  # the chance that a value which is drawn again is 0, or as near as its range allows
 _PARTS, _FIRST_PART = 8, 2  # of the budget. Values are drawn again as each of those begins, from that one on
 
 
@@ -92,6 +93,9 @@ class Race(Scheduler):
         is_due = ~state.open & (part > before) & (part >= _FIRST_PART) & (jnp.arange(size) % 2 == part % 2)
         space = {name: scores.space[name] for name in self.redrawn}
         drawn = jax.vmap(sample, (0, None))(jax.random.split(key, size), space)
+        left_out = jax.random.bernoulli(jax.random.fold_in(key, size), _LEFT_OUT, (len(space), size))
+        for name, is_left_out in zip(self.redrawn, left_out, strict=True):
+            drawn[name] = jnp.where(is_left_out, space[name].clip(jnp.float32(0)), drawn[name])
         return {name: jnp.where(is_due, drawn[name], values[name]) for name in self.redrawn}
 
     def _survivors(self, now: Standings, outlook: jax.Array, trained: jax.Array) -> jax.Array:
