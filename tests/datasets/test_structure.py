@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from structured import Lamp
 
 import evorl_ext
-from evorl_ext.build.task import _matched as matched
+from evorl_ext.build.task import matched
 from evorl_ext.datasets.formats import saved
 
 SPACES = gymnasium.spaces

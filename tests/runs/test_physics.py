@@ -55,7 +55,7 @@ def test_episodes_are_the_same(kind):
     agent = evorl_ext.agents.PPO.of(env, hidden_sizes=(4,), **settings)
     policy = jax.jit(lambda: agent.policy(agent.init(KEY, agent.Hyperparams()), evorl_ext.Scaling.of(env)))()
     on_host = take(score_on_host(env, repeat(policy, 1), KEY, 300), 0)
-    assert_close(on_host, jax.jit(lambda: evorl_ext.run_episodes(env, policy, KEY, 300))())
+    assert_close(on_host[:2], tuple(jax.jit(lambda: evorl_ext.run_episodes(env, policy, KEY, 300))()))
     assert (measure_baselines(env, KEY).broken > 0) == (kind is Breaks)
 
 
@@ -75,7 +75,7 @@ def test_the_first_state_is_the_same_and_is_made_again_after_a_trial(more, monke
 
 def test_a_run_is_the_same_and_resumes_and_evaluates_exactly(compiled, tmp_path, monkeypatch):
     monkeypatch.setattr(stepper, "_SLOW_TO_COMPILE", 0)
-    monkeypatch.setattr("evorl_ext.runs.scorer.run_episodes", None)
+    monkeypatch.setattr("evorl_ext.runs.scorer.score_compiled", None)
     run = evorl_ext.train(SAC, out=tmp_path / "whole", quiet=True)
     for name in ("test_return", "test_steps", "best_fitness"):
         assert run.summary[name] == pytest.approx(compiled.summary[name], rel=1e-4)
@@ -110,7 +110,7 @@ def test_brax_is_compiled_into_the_round_and_one_shared_step(tmp_path, monkeypat
     monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: programs.append(own.as_text()) or compile(own))
     words = [*TINY, "online.random_steps=5", "online.buffer_size=500"]
     assert evorl_ext.train("pbt-sac-inverted-pendulum", words, tmp_path, quiet=True).summary["test_return"] > 0
-    assert sum("func.func private @step" in text for text in programs) == 3  # training, scoring and the host's
+    assert sum("func.func private @_stepped" in text for text in programs) == 3  # training, scoring and the host's
 
 
 def test_under_a_clock_on_few_cores_auto_compiles_brax_once(tmp_path, monkeypatch, fresh_programs):
@@ -121,7 +121,7 @@ def test_under_a_clock_on_few_cores_auto_compiles_brax_once(tmp_path, monkeypatc
     run = evorl_ext.train("auto", keys, tmp_path, quiet=True, callback=lambda line: line["round"] == 2)
     assert run.config["env_options"]["on_host"]
     assert run.config["race"]["rule"] == "challenge"
-    assert sum("func.func private @step" in text for text in programs) == 1
+    assert sum("func.func private @_stepped" in text for text in programs) == 1
     assert evaluate_run(run.path, None, None, None, Reporter())["mean_return"] == run.summary["test_return"] > 0
     assert evorl_ext.resume(tmp_path, quiet=True, callback=lambda line: True).summary["rounds"] == 3
 

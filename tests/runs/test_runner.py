@@ -31,6 +31,9 @@ class Counting:
     def __init__(self, sizes=(8,), fails_in=None):
         self.sizes, self.fails_in, self.events = sizes, fails_in, []
 
+    def narrower_stages(self, state):
+        return []
+
     def progress(self, state):
         return state.turns, self.sizes[min(state.round, len(self.sizes) - 1)]
 

@@ -82,7 +82,7 @@ class Expression(Formula):
         return re.sub(_QUOTED + bare, mark, text)
 
     def _variable(self, name: str, ahead: bool) -> ast.expr:
-        if (mark := re.fullmatch(r"__variable(\d+)", name)) and int(mark[1]) < len(self._marked):
+        if (mark := re.fullmatch(r"__column(\d+)", name)) and int(mark[1]) < len(self._marked):
             name = self._marked[int(mark[1])]
         exact = [column for column in self._names if column == name]
         found = exact or [column for column in self._names if plain(column) == plain(name)]
