@@ -54,7 +54,7 @@ def main(run: str) -> None:
     figure.update_layout(yaxis_title="temperature (°C)", yaxis2_title="valve", xaxis2_title="step")
     with tempfile.TemporaryDirectory() as scratch:
         figure.write_html(page := Path(scratch, "tank.html"), config={"displayModeBar": False})
-        options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=820,500", f"--screenshot={_PICTURE}"
+        options = "--headless", "--no-sandbox", "--hide-scrollbars", "--window-size=820,420", f"--screenshot={_PICTURE}"
         subprocess.run(["chromium", *options, page.as_uri()], check=True, capture_output=True)
 
 

@@ -191,7 +191,19 @@ def _trade_off(history: History, name: str, costs: np.ndarray, at_most: float) -
     plot = figure(f"The trade-off with {name}", traces, safe(f"{name} in an episode"), fitness_label(history))
     line = {"type": "line", "x0": at_most, "x1": at_most, "y0": 0, "y1": 1, "yref": "paper"}
     plot["layout"]["shapes"] = [line | {"line": {"color": "#444", "width": 1.5, "dash": "dash"}}]
+    for axis, more in (("x", [at_most]), ("y", [])):
+        if span := _most_of(traces[0][axis], np.concatenate([more, *(trace[axis] for trace in traces[1:])])):
+            plot["layout"][f"{axis}axis"]["range"] = span
     return plot
+
+
+def _most_of(crowd: np.ndarray, marks: np.ndarray) -> list[float] | None:
+    """A range with all the marks and most of the crowd. The first rounds lie far off, and would squeeze the rest."""
+    if not len(crowd):
+        return None
+    shown = np.append(np.percentile(crowd, (3, 97)), marks[np.isfinite(marks)])
+    margin = 0.08 * np.ptp(shown)
+    return [float(shown.min() - margin), float(shown.max() + margin)] if margin else None
 
 
 def _dots(name: str, x: np.ndarray, y: np.ndarray, color: str, symbol: str = "circle", size: int = 5) -> dict[str, Any]:
