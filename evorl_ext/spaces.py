@@ -10,12 +10,31 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from evorl_ext import words
 from evorl_ext.errors import InputError
 
 USUAL_MASK = "action_mask"  # Gymnasium's and PettingZoo's name for the flags of the legal actions
 _DEEPEST = 8
 _LEAST_SIDE = 4  # of an image
 _MOST_CATEGORIES = 10_000  # in one part
+GRID_CATEGORIES = 16  # that a cell of a grid can name
+
+
+class ActionPart(NamedTuple):
+    """One array of an action that is a dict or a tuple."""
+
+    path: tuple[str | int, ...]  # a dict's keys, and a tuple's places
+    shape: tuple[int, ...]
+    dtype: str
+    start: int  # of its entries, in the one vector that agents give
+
+    @property
+    def name(self) -> str:
+        return "/".join(map(str, self.path))
+
+    @property
+    def at(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +75,25 @@ class Box:
         return np.shape(self.low)
 
 
+@dataclass(frozen=True, eq=False)
+class Mixed(Box):
+    """A dict or a tuple of spaces as one vector: its amounts, and then any choices, each as its option's number.
+
+    So any agent for continuous actions can take it, with choices that are rounded. SAC and PPO draw them as choices.
+    """
+
+    parts: tuple[ActionPart, ...] = ()
+    choices: tuple[int, ...] = ()  # the options of each
+
+    @functools.cached_property
+    def is_whole(self) -> np.ndarray:
+        """Which entries come in whole numbers."""
+        flags = np.zeros(self.size, bool)
+        for part in self.parts:
+            flags[part.at] = is_integer(part.dtype)
+        return flags
+
+
 @dataclass(frozen=True)
 class Discrete:
     """One action out of several, as a scalar integer.
@@ -84,6 +122,7 @@ class MultiDiscrete:
     """
 
     kind: ClassVar[str] = "multi-discrete"
+    parts: tuple[ActionPart, ...] = ()  # where it stands for a dict or a tuple of choices
 
     def __init__(self, options: Any, start: Any = 0) -> None:
         options = np.atleast_1d(options)
@@ -98,6 +137,16 @@ class MultiDiscrete:
 
 
 Actions = Box | Discrete | MultiDiscrete
+
+
+def parts_of(actions: Actions) -> tuple[ActionPart, ...]:
+    """Empty unless an action is a dict or a tuple."""
+    return actions.parts if isinstance(actions, Mixed | MultiDiscrete) else ()
+
+
+def mixed_choices(actions: Actions) -> tuple[int, ...]:
+    """The options of the choices that follow an action's amounts."""
+    return actions.choices if isinstance(actions, Mixed) else ()
 
 
 def bounds(actions: Actions) -> tuple[np.ndarray, np.ndarray]:
@@ -139,7 +188,15 @@ def nearest_member(actions: Actions, action: Any, xp: Any = np) -> Any:
         is_whole = True
     # Unlike a clip, this leaves the derivative whole at a bound.
     action = xp.where(action < low, low, xp.where(action > high, high, action))
+    if isinstance(actions, Mixed):
+        return xp.where(actions.is_whole, xp.round(action), action)
     return xp.round(action) if is_whole else action
+
+
+def middle_action(actions: Actions) -> tuple[float, ...]:
+    """The middle of each range, which stands in for the last action at an episode's start."""
+    middle = nearest_member(actions, np.mean(bounds(actions), axis=0).reshape(actions.shape))
+    return tuple(np.ravel(middle).tolist())
 
 
 def is_integer(dtype: str) -> bool:
@@ -163,6 +220,8 @@ class Part:
     dtype: str = "float32"  # or, for an image, `uint8` or `bool`
     top: float = 1.0  # the value of an image's brightest pixel
     options: tuple[int, ...] = ()  # the least and the greatest value, if each entry names a category
+    is_grid: bool = False  # an image whose entries name categories, from 0
+    is_text: bool = False  # its entries are those that `words.encoded` makes of a string
 
     @classmethod
     def of(cls, name: str, shape: Sequence[int], dtype: Any) -> "Part":
@@ -175,6 +234,19 @@ class Part:
         least, most = int(np.min(start)), int(np.max(start + counts - 1))
         is_few = (most - least + 1) * math.prod(shape) <= _MOST_CATEGORIES
         return cls(name, shape, options=(least, most) if is_few else ())
+
+    @classmethod
+    def of_text(cls, name: str) -> "Part":
+        return cls(name, (words.SLOTS,), is_text=True)
+
+    @property
+    def could_be_a_grid(self) -> bool:
+        """By its shape."""
+        is_flat = len(self.shape) < 2 or bool(self.options)
+        return not is_flat and min(self.shape[self.sides : self.sides + 2]) >= _LEAST_SIDE
+
+    def as_grid(self) -> "Part":
+        return Part(self.name, self.shape, self.dtype if self.is_bytes else "int32", GRID_CATEGORIES, is_grid=True)
 
     @property
     def size(self) -> int:
@@ -193,6 +265,8 @@ class Part:
     @property
     def is_image(self) -> bool:
         """A small matrix of floats is features."""
+        if self.is_grid:
+            return True
         if len(self.shape) < 2 or self.options:
             return False
         least = _LEAST_SIDE if len(self.shape) > 2 or self.dtype == "uint8" else 4 * _LEAST_SIDE
@@ -260,8 +334,8 @@ class ObsSpec:
         return {part: slice(end - part.size, end) for part, end in zip(self.parts, ends, strict=True)}
 
     def measured(self, but: str | None = None) -> np.ndarray:
-        """Which entries are amounts, to be standardised: not images, categories or the part named `but`."""
-        flags = [not (part.is_image or part.options or part.name == but) for part in self.parts]
+        """Which entries are amounts, to be standardised: not images, categories, text or the part named `but`."""
+        flags = [not (part.is_image or part.options or part.is_text or part.name == but) for part in self.parts]
         return np.repeat(flags, [part.size for part in self.parts])
 
     def entries(self, names: Sequence[str]) -> np.ndarray:
@@ -289,7 +363,8 @@ class ObsSpec:
         """As float32. The parts may share leading axes. `xp` is numpy or jax.numpy."""
         rows = []
         for part in self.parts:
-            array = xp.asarray(entry(obs, part.name, self.names), xp.float32)
+            given = entry(obs, part.name, self.names)
+            array = xp.asarray(words.encoded(given) if part.is_text else given, xp.float32)
             lead = array.shape[: max(array.ndim - len(part.shape), 0)]
             if array.shape != (*lead, *part.shape):
                 if array.size != part.size or array.ndim >= len(part.shape) > 1:
@@ -321,12 +396,12 @@ class ObsSpec:
             functools.reduce(lambda section, key: section.setdefault(key, {}), path, whole)[name] = array
         return _with_tuples(whole)
 
-    def with_last_action(self, size: int) -> "ObsSpec":
+    def with_past(self, size: int) -> "ObsSpec":
         """With so many more numbers, after the others and before any bytes."""
         if not self.names and not self.needs_encoding:
             return ObsSpec.vector(self.size + size)
         named = (part if part.name else dataclasses.replace(part, name="obs") for part in self.parts)
-        return ObsSpec((*named, Part("the last action", (size,))))
+        return ObsSpec((*named, Part("the past", (size,))))
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.parts))

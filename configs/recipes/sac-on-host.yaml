@@ -9,7 +9,7 @@ auto:
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
     rate: "=1 / 3 if starts_from_a_run else clip((5e4 / updates) ** 0.25, 0.3, 1)"
-    seeks_novelty: "=sparse and not has_data and not images"
+    seeks_novelty: "=sparse and not (has_data or images or goals)"
     # News of a fall, or of a goal, has far to travel. But a long sum blames an action for the noise after it.
     summed: "=3 if sparse or discrete else 2 if terminates else 1"
   why:
@@ -97,6 +97,15 @@ auto:
       why: ["{sparse_inputs} inputs are mostly 0, as contact forces are. They are damped, or they would drown the rest."]
       config: {pbt: {space: {sparse_damping: {low: 0, high: 4}}}}
       usual: {sparse_damping: 3}
+
+    - if: =hides_state and not starts_from_a_run
+      why: ["Earlier observations say much that the last one does not, so the policy also sees the last 4 steps."]
+      config: {online: {history: 4}}
+
+    - if: =goals
+      why: ["The task has goals, so most of a batch is replayed with a goal that was reached later. That share is searched."]
+      config: {pbt: {space: {hindsight: {low: 0.3, high: 0.95}}}}
+      usual: {hindsight: 0.8, n_step: 1}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

@@ -5,7 +5,7 @@ auto:
     lookahead: "=clip(horizon / 5, 20, 200)"  # steps
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     rate: "=1 / 3 if starts_from_a_run else 1"  # a large step would undo the policy that it begins with
-    seeks_novelty: "=sparse and not has_data and not images"
+    seeks_novelty: "=sparse and not (has_data or images or goals)"
   why:
     - SAC, as its members share their steps, and learn from each many times. Inputs and rewards are normalised.
     - Members look about {lookahead:.0f} steps ahead, as episodes last up to {horizon:,}.
@@ -73,6 +73,15 @@ auto:
     - if: =discrete
       config: {pbt: {space: {target_sigma: null, entropy_share: {low: 0.05, high: 0.8, scale: log}}}}
       usual: {target_sigma: null, entropy_share: 0.3}
+
+    - if: =hides_state and not starts_from_a_run
+      why: ["Earlier observations say much that the last one does not, so the policy also sees the last 4 steps."]
+      config: {online: {history: 4}}
+
+    - if: =goals
+      why: ["The task has goals, so most of a batch is replayed with a goal that was reached later. That share is searched."]
+      config: {pbt: {space: {hindsight: {low: 0.3, high: 0.95}}}}
+      usual: {hindsight: 0.8, n_step: 1}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

@@ -18,6 +18,7 @@ from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import Hyperparams, hyperparam
 from evorl_ext.agents.optim import Optimizer, Step
 from evorl_ext.errors import InputError, suggest
+from evorl_ext.networks.mixed import MixedActions
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network, Twins, Variables
 from evorl_ext.networks.normalize import Moments, Scaling, spread
@@ -40,6 +41,8 @@ def _refuse_bfloat16(precision: object) -> object:
 @dataclass(frozen=True, kw_only=True)
 class ActorAgent(Agent):
     """An agent whose policy is its actor network. Its state has an `actor`, with that network's `variables`."""
+
+    draws_mixed_choices: ClassVar[bool] = False  # otherwise it learns them as amounts, which are rounded
 
     actor: Any = part(None, "Your own Flax module, in place of the built-in actor.")
     optimizer: Callable[..., Any] = part(optax.adam, "Makes an optax optimiser from a learning rate; unset is Adam.")
@@ -75,9 +78,15 @@ class ActorAgent(Agent):
     def softmaxes(self) -> Softmaxes | None:
         return Softmaxes.of(self.choices, self.seen, self.action_mask)
 
+    @cached_property
+    def mixed(self) -> MixedActions | None:
+        return MixedActions.of(self.action_dim, self.mixed_choices) if self.draws_mixed_choices else None
+
     @property
     def outputs(self) -> int:
-        """One for each continuous action, or for each option of the discrete ones."""
+        """One for each amount, and for each option of the choices."""
+        if self.mixed:
+            return self.mixed.amounts + self.mixed.softmaxes.size
         return self.softmaxes.size if self.softmaxes else self.action_dim
 
     @property
@@ -87,7 +96,8 @@ class ActorAgent(Agent):
 
     def check_networks(self) -> None:
         """Raise `InputError` if a module of the user's does not fit its role."""
-        self.actor_net.check("actor", {self.outputs: "a logit per option" if self.choices else "an output per action"})
+        meaning = "a logit per option" if self.choices else "an output per action"
+        self.actor_net.check("actor", {self.outputs: "the amounts, then the logits" if self.mixed else meaning})
         factor = self.actor_net.tanh_factor
         if factor is not None and abs(factor) > 1 and not self.choices:
             raise InputError(f"actor ends in {factor:g} * tanh, and agents act in [-1, 1]. The policy adds the bounds.")
@@ -156,7 +166,7 @@ class ActorAgent(Agent):
 
     @cached_property
     def _acting(self) -> FeedForward:
-        return acting(self.actor_net.for_policy(), self.action_dim, self.softmaxes)
+        return acting(self.actor_net.for_policy(), self.action_dim, self.softmaxes, self.mixed)
 
 
 class StandardizingAgent(ActorAgent):

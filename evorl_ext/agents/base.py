@@ -15,13 +15,13 @@ from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, for_task
-from evorl_ext.spaces import ObsSpec, action_dim
+from evorl_ext.spaces import ObsSpec, action_dim, mixed_choices
 from evorl_ext.trees import Tree, is_key
 
 Metrics = dict[str, jax.Array]  # scalars; NaN where this update did not compute one
 T = TypeVar("T")
 ANY_ACTIONS = ("continuous", "discrete", "multi-discrete")
-OF_THE_TASK = ("choices", "obs_spec")  # fields that no config sets
+OF_THE_TASK = ("choices", "mixed_choices", "obs_spec")  # fields that no config sets
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Agent(ABC):
         action_dim: The numbers in an action. A single discrete choice is one.
         differentiable: Whether `grad` and `jacfwd` pass through `update`. False is faster on a CPU.
         choices: The options of each discrete action; empty where actions are continuous.
+        mixed_choices: The options of the last entries of a continuous action, which are rounded to choices.
         obs_spec: The observation's parts; None is a plain vector.
         needs: What the class learns from, and the actions that it can take.
         Hyperparams: The class of its hyperparameters, which are traced and so can be searched.
@@ -81,6 +82,7 @@ class Agent(ABC):
     _: KW_ONLY
     differentiable: bool = setting(True, "Whether `grad` and `jacfwd` pass through `update`. False is faster on a CPU.")
     choices: tuple[PositiveInt, ...] = setting((), "The options of each discrete action; none where it is continuous.")
+    mixed_choices: tuple[PositiveInt, ...] = setting((), "The options of a continuous action's last entries.")
     obs_spec: ObsSpec | None = setting(None, "The observation's parts; None is a plain vector.")
 
     def __init_subclass__(cls) -> None:
@@ -92,13 +94,19 @@ class Agent(ABC):
         """Make the agent for a task.
 
         Args:
-            task: An environment or a dataset, which gives the sizes, choices and images.
+            task: An environment or a dataset, which gives the sizes, choices, images and any mask.
             **settings: The agent's other fields.
 
         Returns:
             The agent.
         """
-        spaces = {"choices": task.actions.counts, "obs_spec": task.obs_spec}
+        spaces = {
+            "choices": task.actions.counts,
+            "mixed_choices": mixed_choices(task.actions),
+            "obs_spec": task.obs_spec,
+        }
+        if hasattr(cls, "action_mask"):
+            settings.setdefault("action_mask", getattr(task, "mask_name", None))
         return cls(task.obs_dim, action_dim(task.actions), **spaces, **settings)
 
     def __post_init__(self) -> None:
@@ -108,6 +116,8 @@ class Agent(ABC):
         check_fields(self)
         if self.choices and len(self.choices) != self.action_dim:
             raise InputError(f"choices needs an entry for each of the {self.action_dim} action(s), not {self.choices}.")
+        if self.mixed_choices and (self.choices or len(self.mixed_choices) >= self.action_dim):
+            raise InputError("mixed_choices follow at least one amount. With none, give them as choices.")
         if self.choices:
             kind = "discrete" if len(self.choices) == 1 else "multi-discrete"
             self.needs.require(getattr(self, "name", type(self).__name__), kind)

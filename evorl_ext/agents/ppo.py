@@ -105,6 +105,12 @@ def _forget(hidden: jax.Array | None, done: jax.Array) -> jax.Array | None:
     return None if hidden is None else jnp.where(done[:, None], 0, hidden)
 
 
+def _gaussian_density(mean: jax.Array, log_std: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The action's log-density, and the entropy."""
+    log_prob = gaussian_log_prob((action - mean) * jnp.exp(-log_std), log_std)
+    return log_prob, -gaussian_log_prob(jnp.ones_like(log_std), log_std)
+
+
 def minibatches(key: jax.Array, count: int, per_epoch: int, epochs: int) -> jax.Array:
     """A row of indices for each. Every run of `per_epoch` neighbours is dealt out at random to an epoch's rows.
 
@@ -147,6 +153,7 @@ class PPO(StandardizingAgent):
 
     name = "ppo"
     needs = Needs("rollout", ANY_ACTIONS)
+    draws_mixed_choices = True
 
     hidden_sizes: Widths = setting((64, 64), "Widths of the hidden layers.", min_length=1)
     critic: Any = part(None, "Your own Flax module, in place of the built-in V.")
@@ -207,7 +214,7 @@ class PPO(StandardizingAgent):
             "critic": orthogonal(keys[3], critic, last_gain=1.0) if self.critic is None else critic,
         }
         if not self.choices:
-            params["log_std"] = jnp.full(self.action_dim, -0.5, jnp.float32)
+            params["log_std"] = jnp.full(self.action_dim - len(self.mixed_choices), -0.5, jnp.float32)
         obs_stats = self.init_obs_stats()
         return PPOState(jnp.int32(0), self.optim.init({"params": params}), ReturnStats.empty(), obs_stats)
 
@@ -230,6 +237,11 @@ class PPO(StandardizingAgent):
         outputs, _, hidden = self.forward(params, state.obs_stats, obs, carry.hidden)
         if self.softmaxes:
             action = self.softmaxes.sample(key, outputs, obs)
+        elif mixed := self.mixed:
+            amount_key, choice_key = jax.random.split(key)
+            mean, std = jnp.tanh(outputs[..., : mixed.amounts]), jnp.exp(params["log_std"])
+            amounts = mean + std * jax.random.normal(amount_key, mean.shape, jnp.float32)
+            action = mixed.joined(amounts, mixed.softmaxes.sample(choice_key, mixed.logits(outputs), obs))
         else:
             mean, std = self.squash(outputs), jnp.exp(params["log_std"])
             action = mean + std * jax.random.normal(key, outputs.shape, jnp.float32)
@@ -289,9 +301,12 @@ class PPO(StandardizingAgent):
         if self.softmaxes:
             log_probs = self.softmaxes.log_probs(outputs, unpacked(obs))
             return self.softmaxes.taken(log_probs, action), entropy(log_probs)
-        log_std = params["log_std"]
-        log_prob = gaussian_log_prob((action - self.squash(outputs)) * jnp.exp(-log_std), log_std)
-        return log_prob, -gaussian_log_prob(jnp.ones_like(log_std), log_std)
+        if (mixed := self.mixed) is None:
+            return _gaussian_density(self.squash(outputs), params["log_std"], action)
+        amounts, options = mixed.apart(action)
+        log_prob, of_amounts = _gaussian_density(jnp.tanh(outputs[..., : mixed.amounts]), params["log_std"], amounts)
+        log_probs = mixed.softmaxes.log_probs(mixed.logits(outputs), unpacked(obs))
+        return log_prob + mixed.softmaxes.taken(log_probs, options), of_amounts + entropy(log_probs)
 
     def samples(self, state: PPOState, rollout: Rollout, hidden: jax.Array | None, hyperparams: Hyperparams) -> Samples:
         """The rollout with its log-densities, advantages and value targets, under the `state` that acted."""

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 
 from evorl_ext.agents.actor_critic import ActorCriticHyperparams, StandardizingAgent, Widths
-from evorl_ext.agents.base import Metrics, Needs
+from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, Optimizer, Step, is_due, polyak, shrink_and_perturb, warmup_cosine
-from evorl_ext.agents.sac_actions import EveryAction, Head, OneSample
+from evorl_ext.agents.sac_actions import EveryAction, Factored, Head, OneSample
 from evorl_ext.backend.layers import weighted_sum
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.errors import InputError
@@ -156,7 +156,8 @@ class SAC(StandardizingAgent):
     """
 
     name = "sac"
-    needs = Needs("replay", ("continuous", "discrete"))
+    needs = Needs("replay", ANY_ACTIONS)
+    draws_mixed_choices = True
 
     hidden_sizes: Widths = setting((256, 256), "Widths of the hidden layers.", min_length=1)
     actor_hidden_sizes: Widths | None = setting(
@@ -179,6 +180,13 @@ class SAC(StandardizingAgent):
             0.0,
             "Favours new steps: with 1, half of a batch is from the buffer's newest quarter.",
             ge=0,
+            skips_work=True,
+        )
+        hindsight: float = hyperparam(
+            0.0,
+            "In a task with goals, the share of a batch that gets a goal which was reached later.",
+            ge=0,
+            le=1,
             skips_work=True,
         )
         restart_keeps: float = hyperparam(
@@ -254,8 +262,8 @@ class SAC(StandardizingAgent):
                     not choices and learns_alpha(learn_alpha, log_alpha) and target_entropy is None
                 ),
             ),
-            "entropy_share": ("actions are discrete", lambda choices: bool(choices)),
-            "twin_q": ("actions are discrete", lambda choices: bool(choices)),
+            "entropy_share": ("actions are discrete", lambda choices, mixed_choices: bool(choices or mixed_choices)),
+            "twin_q": ("actions are discrete, with one choice", lambda choices: len(choices) == 1),
             "init_lr": ("warmup_steps is above 0", lambda warmup_steps: warmup_steps > 0),
         }
 
@@ -273,28 +281,36 @@ class SAC(StandardizingAgent):
         sizes = self.hidden_sizes
         if self.network == "flash":
             sizes = tuple(math.ceil(size / 2) for size in sizes)
-        return self._built_in(self.actor_hidden_sizes or sizes, self.outputs if self.choices else 2 * self.action_dim)
+        (outputs,) = self.actions.actor_outputs
+        return self._built_in(self.actor_hidden_sizes or sizes, outputs)
 
     def network_of(self, custom: Any, default: nn.Module, *inputs: int, unread: tuple[str, ...] = ()) -> Network:
         network = super().network_of(custom, default, *inputs, unread=unread)
         return replace(network, unit_weights=self.normalize_weights and custom is None)
 
     @cached_property
-    def actions(self) -> OneSample | EveryAction:
-        return EveryAction(self.softmaxes) if self.softmaxes else OneSample(self.action_dim)
+    def actions(self) -> OneSample | EveryAction | Factored:
+        if self.mixed:
+            return Factored(self.mixed.softmaxes, self.mixed)
+        if self.softmaxes is None:
+            return OneSample(self.action_dim)
+        return EveryAction(self.softmaxes) if len(self.choices) == 1 else Factored(self.softmaxes)
+
+    def critic_inputs(self, obs: jax.Array, action: Any) -> tuple[jax.Array, ...]:
+        return obs, *self.actions.for_critics(action)
 
     @cached_property
     def critics(self) -> Twins:
         per_action = 1 if self.critic == "scalar" else self.num_bins
-        default = self._built_in(self.hidden_sizes, math.prod(self.choices) * per_action)
-        twins = self.twin_critics(None if self.critic in ("categorical", "scalar") else self.critic, default)
-        return replace(twins, count=self.num_critics)
+        default = self._built_in(self.hidden_sizes, self.actions.heads * per_action)
+        custom = None if self.critic in ("categorical", "scalar") else self.critic
+        return Twins(self.network_of(custom, default, self.obs_dim, *self.actions.critic_inputs), self.num_critics)
 
     @cached_property
     def atoms(self) -> int:
         """0 for a scalar critic. The width of a user's module says which kind it is."""
-        actions = math.prod(self.choices)  # 1 for continuous ones
-        each = " per action" if self.choices else ""
+        actions = self.actions.heads
+        each = " per action" if actions > 1 else ""
         widths = {actions: f"a value{each}", actions * self.num_bins: f"a logit for each of num_bins{each}"}
         is_categorical = self.critics.network.check("critic", widths) > actions
         return self.num_bins if is_categorical else 0
@@ -307,8 +323,7 @@ class SAC(StandardizingAgent):
         return CategoricalHead(hyperparams.v_min, hyperparams.v_max, self.atoms) if self.atoms else ScalarHead()
 
     def check_networks(self) -> None:
-        gaussian = {2 * self.action_dim: "the actions' means and then their raw log stds"}
-        self.actor_net.check("actor", {self.outputs: "a logit per action"} if self.choices else gaussian)
+        self.actor_net.check("actor", self.actions.actor_outputs)
         _ = self.atoms  # counting them checks the critic
 
     def init(self, key: jax.Array, hyperparams: Hyperparams) -> SACState:
@@ -361,7 +376,7 @@ class SAC(StandardizingAgent):
             state = state._replace(obs_stats=stats)
             obs, next_obs = self.standardized(stats, batch.obs), self.standardized(stats, batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)
-        noise, next_noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
+        noise, next_noise = jax.random.normal(key, (2, len(batch.action), self.actions.size), jnp.float32)
         actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
         lr = hyperparams.learning_rate(state.step)
         state, metrics = self.when(
@@ -420,11 +435,13 @@ class SAC(StandardizingAgent):
     def _update_actor(
         self, key: jax.Array, state: SACState, batch: Batch, noise: jax.Array, lr: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Metrics]:
+        def critics(action: Any) -> jax.Array:
+            return self.critics.apply(state.critics.variables, *self.critic_inputs(batch.obs, action))
+
         def objective(actor: Variables) -> tuple[jax.Array, Variables, jax.Array]:
             outputs, statistics = train_jointly(self.actor_net, actor, key, (batch.obs,), (batch.next_obs,))
             action, log_prob = self.actions.candidates(outputs, batch.obs, noise)
-            outputs = self.critics.apply(state.critics.variables, *self.critic_inputs(batch.obs, action))
-            q = self.actions.q(self.head(hyperparams), outputs, hyperparams.twin_q)
+            q = self.actions.q(self.head(hyperparams), critics, action, hyperparams.twin_q)
             loss = actor_loss(log_prob, q, self.temperature(state, hyperparams))
             return loss, statistics, -_policy_mean(log_prob, log_prob)
 

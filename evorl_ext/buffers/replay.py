@@ -35,12 +35,21 @@ def pack(obs: jax.Array, action: jax.Array, outcome: Any, pixels: int = 0) -> Tr
 
 
 def summed(
-    rows: Tree, stops: jax.Array, n_step: Any, discount: Any, obs_dim: int, weighing: Weighing | None = None
+    rows: Tree,
+    stops: jax.Array,
+    n_step: Any,
+    discount: Any,
+    obs_dim: int,
+    weighing: Weighing | None = None,
+    extra: int = 0,
 ) -> Batch:
-    """From rows that follow each other, as (sample, step, column). No sum goes past a step marked in `stops`."""
+    """From rows that follow each other, as (sample, step, column). No sum goes past a step marked in `stops`.
+
+    Without `weighing`, a row may have `extra` columns in the place of terms.
+    """
     window = numbers(rows)
     stops |= window[..., LAST] > 0
-    first_term = REWARD if weighing is None else REWARD - len(weighing.names)
+    first_term = REWARD - extra if weighing is None else REWARD - len(weighing.names)
     rewards = window[..., REWARD] if weighing is None else weighing(window[..., first_term:REWARD])
     first = last = take(rows, (slice(None), 0))
     reward, steps, going = rewards[:, 0], jnp.ones(len(window), jnp.float32), ~stops[:, 0]

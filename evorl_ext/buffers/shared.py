@@ -85,7 +85,15 @@ def sample(
     recency: Any = None,
     weighing: Weighing | None = None,
 ) -> Batch:
-    """Draw from both stores, and sum up to `n_step` rewards within the episode.
+    """Draw from both stores, and sum up to `n_step` rewards within the episode."""
+    window, stops = draw(key, shared, recent, batch_size, max_n_step, recency)
+    return summed(window, stops, n_step, discount, recent.obs_dim, weighing)
+
+
+def draw(
+    key: jax.Array, shared: SharedReplay | Shard, recent: ReplayBuffer, batch_size: int, max_n_step: int, recency: Any
+) -> tuple[Tree, jax.Array]:
+    """Rows that follow each other, as (sample, step, column), and those after which nothing follows yet.
 
     A row's age, as a share of the oldest one's, is a uniform draw to the power 1 + `recency`.
     """
@@ -100,4 +108,4 @@ def sample(
     from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
     from_shared = shared.window(in_ring + jnp.arange(max_n_step))
     window = select(is_shared[..., None], from_shared, from_recent)
-    return summed(window, ~is_shared & newest, n_step, discount, recent.obs_dim, weighing)
+    return window, ~is_shared & newest

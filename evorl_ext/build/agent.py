@@ -17,29 +17,41 @@ from evorl_ext.agents.hyperparams import Choice, Maybe
 from evorl_ext.config.agents import AgentConfig
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.errors import InputError
-from evorl_ext.spaces import ObsSpec, action_dim
+from evorl_ext.spaces import ObsSpec, action_dim, mixed_choices
 from evorl_ext.trees import Tree
 
 _FOR_BOTH = ("data_share", "explore_noise")  # an agent cannot know whether they are read
 
 
-def build_agent(config: AgentConfig, obs_spec: ObsSpec, action_dim: int, choices: tuple[int, ...] = ()) -> Agent:
+def build_agent(
+    config: AgentConfig, obs_spec: ObsSpec, action_dim: int, choices: tuple[int, ...] = (), mixed: tuple[int, ...] = ()
+) -> Agent:
     obs_dim, settings = obs_spec.size, {name: getattr(config, name) for name in config.SETTINGS}
     for name in config.PARTS:
         if (text := settings.pop(name)) is not None:
             settings[name] = _part(text, f"agent.{name}", obs_dim=obs_dim, action_dim=action_dim)
     try:
-        return config.CLASS(obs_dim, action_dim, differentiable=False, choices=choices, obs_spec=obs_spec, **settings)
+        return config.CLASS(
+            obs_dim,
+            action_dim,
+            differentiable=False,
+            choices=choices,
+            mixed_choices=mixed,
+            obs_spec=obs_spec,
+            **settings,
+        )
     except InputError as error:
         raise InputError(f"agent.{error}" if str(error).startswith(config.PARTS) else str(error)) from error
 
 
 def build_agents(config: PBTRunConfig, spaces: Any) -> dict[str, Agent]:
     """Each group's, for a simulator or whatever has one's `obs_spec` and `actions`."""
-    agents = {}
+    agents, actions = {}, spaces.actions
     for name, group in config.all_groups.items():
-        group.agent.NEEDS.require(group.agent.name, spaces.actions.kind)
-        agents[name] = build_agent(group.agent, spaces.obs_spec, action_dim(spaces.actions), spaces.actions.counts)
+        group.agent.NEEDS.require(group.agent.name, actions.kind)
+        agents[name] = build_agent(
+            group.agent, spaces.obs_spec, action_dim(actions), actions.counts, mixed_choices(actions)
+        )
         agents[name].check_search(config.possible(name))
     if len({agent.pixels for agent in agents.values()}) > 1:
         raise InputError("groups: the agents must all read images alike. Set agent.encoder=auto.")

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness
-from evorl_ext.build.simulator import baselines_of, build_simulator
+from evorl_ext.build.simulator import baselines_of, build_simulator, history_for
 from evorl_ext.build.weights import unset_weights, with_weights
 from evorl_ext.config.budget import counting_steps
 from evorl_ext.config.evolution import TRANSFERS, EvolutionRunConfig
-from evorl_ext.envs.with_terms import for_training
+from evorl_ext.envs.with_history import for_training
 from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.recurrent import RecurrentNet
@@ -30,7 +30,7 @@ def build_evolution(config: EvolutionRunConfig, loaded: Loaded, reporter: Report
     simulator, evolution = loaded.simulator or build_simulator(config, reporter), config.evolution
     assert simulator is not None
     config, baselines = counting_steps(config, simulator.max_steps, not simulator.is_compiled), loaded.baselines
-    rollout = _rollout(config, for_training(simulator))
+    rollout = _rollout(config, for_training(simulator, history_for(config, simulator)))
     if unset_weights(config):
         baselines = baselines or baselines_of(config, simulator)
         config = with_weights(config, baselines.sizes, simulator.max_steps, reporter)

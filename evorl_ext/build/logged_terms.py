@@ -13,9 +13,10 @@ from evorl_ext.datasets.history import readings
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.step_formulas import Names, Source, Transition
 from evorl_ext.envs.terms import NOT_FINITE, Terms, Wanted
-from evorl_ext.envs.with_terms import last_action_of
+from evorl_ext.envs.with_terms import reads_last_action
 from evorl_ext.errors import InputError
-from evorl_ext.networks.policy import LastAction
+from evorl_ext.networks.history import Recent
+from evorl_ext.spaces import middle_action
 
 _CHUNK = 1 << 16  # rows
 
@@ -35,7 +36,8 @@ def logged_terms(config: PBTRunConfig, dataset: Dataset, env: Simulator | None) 
         if env is None or config.fitness.method == "fqe" or not str(error).startswith("objective"):
             raise
         terms, has_returns = _terms_for(wanted._replace(objective=OWN_REWARD), readings(dataset), env), False
-    steps, parts = _transitions(readings(dataset), last_action_of(env)), []
+    first_action = middle_action(env.actions) if env is not None and reads_last_action(env) else None
+    steps, parts = _transitions(readings(dataset), first_action), []
     for start in range(0, len(dataset), _CHUNK):
         rows = slice(start, start + _CHUNK)
         info = {name: values[rows] for name, values in steps.info.items()}
@@ -48,13 +50,13 @@ def logged_terms(config: PBTRunConfig, dataset: Dataset, env: Simulator | None) 
     return Logged(dataset, values, terms.reads_last_action)
 
 
-def with_last_action(dataset: Dataset, last_action: LastAction) -> Dataset:
+def with_last_action(dataset: Dataset, last_action: Recent) -> Dataset:
     """With observations like those that members train on in the simulator."""
     return replace(
         dataset,
-        obs=last_action.joined(dataset.obs, _transitions(dataset, last_action).last_action, np),
+        obs=last_action.joined(dataset.obs, _transitions(dataset, last_action.first_action).last_action, np),
         next_obs=last_action.joined(dataset.next_obs, dataset.action, np),
-        about=replace(dataset.about, obs_spec=dataset.obs_spec.with_last_action(dataset.action.shape[1])),
+        about=replace(dataset.about, obs_spec=dataset.obs_spec.with_past(last_action.size)),
     )
 
 
@@ -78,9 +80,9 @@ def _columns(dataset: Dataset) -> Names:
     return names
 
 
-def _transitions(dataset: Dataset, last_action: LastAction | None) -> Transition:
+def _transitions(dataset: Dataset, first_action: tuple[float, ...] | None) -> Transition:
     """What came before a log's episode is not known, so with no simulator its first action is taken to be held."""
-    first = dataset.action if last_action is None else np.array(last_action.first_action, np.float32)
+    first = dataset.action if first_action is None else np.array(first_action, np.float32)
     before = np.where(dataset.starts[:, None], first, np.roll(dataset.action, 1, axis=0))
     info = {} if dataset.info is None else dict(zip(dataset.about.columns["info"], dataset.info.T, strict=True))
     return Transition(dataset.obs, dataset.action, before, dataset.reward, dataset.next_obs, dataset.terminated, info)

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 
 from evorl_ext.agents import Agent, Portfolio
+from evorl_ext.buffers.hindsight import Hindsight
 from evorl_ext.buffers.size import row_bytes
 from evorl_ext.build.agent import TypedHyperparams, check_ignored, untrained
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness
+from evorl_ext.build.goals import hindsight_for
 from evorl_ext.build.scheduler import search_inputs, users_scheduler
 from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import (
@@ -29,7 +31,7 @@ from evorl_ext.config.groups import MAIN
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.datasets.describe import why_unlearnable
 from evorl_ext.envs.simulator import Simulator
-from evorl_ext.envs.with_terms import for_training
+from evorl_ext.envs.with_history import for_training
 from evorl_ext.errors import InputError
 from evorl_ext.reporter import Reporter
 from evorl_ext.search.limits import BAND_OF_PLACE
@@ -76,7 +78,9 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     problem = build_problem(config, dataset, simulator, loaded.start, reporter)
     for note in check_ignored(config, problem.agents, resuming):
         reporter.note(note)
-    config = _with_shards(config, next(iter(problem.agents.values())), population.mesh.size, resuming)
+    hindsight = hindsight_for(config, simulator)
+    columns = hindsight.columns if hindsight else len(config.weighed)
+    config = _with_shards(config, next(iter(problem.agents.values())), columns, population.mesh.size, resuming)
 
     task, flaw, baselines = problem.task, None, loaded.baselines
     if unset_weights(config) and problem.sizes is None and simulator is not None:
@@ -84,7 +88,7 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     config = with_weights(config, problem.sizes or (baselines and baselines.sizes), problem.horizon, reporter)
     if (controller := controller_of(config, simulator)) and (episodes := config.controller_episodes[1]):
         key, pixels = Stream.PRIOR.key(jax.random.key(config.seed)), next(iter(problem.agents.values())).pixels
-        task = replace(task, prior=controller.rows(key, episodes, task, pixels))
+        task = replace(task, prior=controller.rows(key, episodes, task, pixels, hindsight))
     fitness, host_fitness = _fitness(config, simulator, problem, reporter)
     evidence, fqe = None, fitness
     if isinstance(fitness, FQE) and config.fitness.guards:
@@ -102,8 +106,8 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
         how = "rollouts in models, which hold on held-out episodes" if by_models else "fitted Q evaluation"
         reporter.note(f"Ranking by {how}. {ESTIMATE_NOTE}")
 
-    trained_in = for_training(simulator)
-    groups = _groups(config, problem.agents, None if is_hosted else trained_in)
+    trained_in = for_training(simulator, task.history)
+    groups = _groups(config, problem.agents, None if is_hosted else trained_in, hindsight)
     origins = _origins(config, groups, loaded.start, reporter) if loaded.start else {}
     for i, group in enumerate(groups):
         warm_up = None if group.name in origins else WarmUp.of(group.trainer, population)
@@ -126,9 +130,9 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     return Experiment(config, workflow, inputs_for, simulator, baselines, *facts)
 
 
-def _with_shards(config: PBTRunConfig, agent: Agent, devices: int, resuming: bool) -> PBTRunConfig:
-    """A large shared buffer is split between the devices."""
-    online, each = config.online, row_bytes(agent.obs_dim, agent.action_dim + len(config.weighed), agent.pixels)
+def _with_shards(config: PBTRunConfig, agent: Agent, columns: int, devices: int, resuming: bool) -> PBTRunConfig:
+    """A large shared buffer is split between the devices. Its rows have so many more `columns`."""
+    online, each = config.online, row_bytes(agent.obs_dim, agent.action_dim + columns, agent.pixels)
     if not any(group.experience == "replay" for group in config.all_groups.values()):
         return config
     can_split = online.buffer_shards is None and online.buffer == "shared" and not config.population.size % devices
@@ -141,22 +145,26 @@ def _with_shards(config: PBTRunConfig, agent: Agent, devices: int, resuming: boo
     return config.model_copy(update={"online": online})
 
 
-def _groups(config: PBTRunConfig, agents: dict[str, Agent], env: Simulator | None) -> list[Group]:
+def _groups(
+    config: PBTRunConfig, agents: dict[str, Agent], env: Simulator | None, hindsight: Hindsight | None
+) -> list[Group]:
     """The portfolio is a group for each algorithm that a member can have."""
     if isinstance(portfolio := agents.get(MAIN), Portfolio):
         codes = {name: int(config.agent.encode("algorithm", name)) for name in config.possible()["algorithm"]}
         return [
-            Group(name, _trainer(config, MAIN, agent, env), chosen_by=("algorithm", codes[name]))
+            Group(name, _trainer(config, MAIN, agent, env, None), chosen_by=("algorithm", codes[name]))
             for name, agent in portfolio.agents.items()
             if name in codes
         ]
     return [
-        Group(name, _trainer(config, name, agent, env), chosen_by=("group", code) if config.groups else None)
+        Group(name, _trainer(config, name, agent, env, hindsight), chosen_by=("group", code) if config.groups else None)
         for code, (name, agent) in enumerate(agents.items())
     ]
 
 
-def _trainer(config: PBTRunConfig, name: str, agent: Agent, env: Simulator | None) -> Trainer:
+def _trainer(
+    config: PBTRunConfig, name: str, agent: Agent, env: Simulator | None, hindsight: Hindsight | None
+) -> Trainer:
     group, typed = config.all_groups[name], TypedHyperparams.of(config, name)
     online, updates = group.online, group.updates_per_round
     if group.experience == "dataset":
@@ -172,7 +180,8 @@ def _trainer(config: PBTRunConfig, name: str, agent: Agent, env: Simulator | Non
         buffer_size=online.buffer_size // (config.population.size if is_private else config.online.buffer_shards or 1),
         private=is_private,
         max_n_step=int(max(config.possible(name)["n_step"])) if "n_step" in group.agent.DECLARED else 1,
-        terms=len(config.weighed),
+        terms=hindsight.columns if hindsight else len(config.weighed),
+        hindsight=hindsight,
         typed=typed,
         **online.model_dump(include={"num_envs", "updates_per_step", "random_steps", "random_hold"}),
     )

@@ -16,20 +16,22 @@ from evorl_ext.envs.make import make_simulator
 from evorl_ext.envs.on_host import OnHost
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.terms import Wanted
-from evorl_ext.envs.with_terms import with_terms
+from evorl_ext.envs.with_terms import reads_last_action, with_terms
 from evorl_ext.envs.wrappers import HiddenObs
 from evorl_ext.errors import InputError, argument
+from evorl_ext.networks.history import Recent
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy, choices_of
 from evorl_ext.population.devices import usable_cores
-from evorl_ext.reporter import Reporter
-from evorl_ext.spaces import Box, action_dim, beyond, bounds, policy_dtype
+from evorl_ext.reporter import Reporter, signs_of_life
+from evorl_ext.spaces import USUAL_MASK, Box, action_dim, beyond, bounds, parts_of, policy_dtype
 from evorl_ext.workflows.baselines import Baselines, mask_of, measure_baselines
 from evorl_ext.workflows.controller import Controller
 from evorl_ext.workflows.keys import Stream
 
 _TRIED = 16  # first states
 _MOST_WORKERS = 16
+_MADE_ANEW = (plugins.PREFIX, "gymnasium:", "dm_control:", "envpool:")  # for each run
 
 
 @functools.lru_cache(maxsize=32)
@@ -56,19 +58,17 @@ def plain_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
         return None
     options, (mask, finds_mask) = config.env_options, _mask_wanted(config)
     shape = options.max_steps, options.backend, options.hide_obs
-    if not (
-        options.kwargs or options.randomize or config.env.startswith((plugins.PREFIX, "gymnasium:", "dm_control:"))
-    ):
-        return _as_it_is_used(config, _from_a_library(config.env, shape, mask, finds_mask))
-    obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
-    ranges = {name: (span.low, span.high) for name, span in options.randomize.items()}
-    simulator = make_simulator(config.env, *shape, options.kwargs, mask, finds_mask, obs_keys, ranges)
+    with signs_of_life(reporter or Reporter(), "making the simulator, or measuring its episodes for a time limit"):
+        if options.kwargs or options.randomize or config.env.startswith(_MADE_ANEW):
+            obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
+            ranges = {name: (span.low, span.high) for name, span in options.randomize.items()}
+            reading = mask, finds_mask, obs_keys, ranges, options.inspect_obs
+            simulator = make_simulator(config.env, *shape, options.kwargs, *reading)
+        else:
+            simulator = _from_a_library(config.env, shape, mask, finds_mask)
+    for note in simulator.notes:
+        (reporter or Reporter()).note(note)
     if isinstance(simulator, HostEnv):
-        if (left_out := getattr(simulator, "left_out", None)) and reporter is not None:
-            reporter.note(
-                f"{simulator.name} is used without {', '.join(left_out)}, so scores and policies are in its own units. "
-                "agent.normalize_obs=true normalises observations within the policy."
-            )
         simulator.is_trained_in = reporter is not None and config.gathers
         count = options.workers if simulator.is_trained_in else options.workers or 0
         cores = min(usable_cores(), _MOST_WORKERS)
@@ -84,6 +84,15 @@ def _as_it_is_used(config: RunConfig, simulator: Simulator) -> Simulator:
     if simulator.privileged and not all(hasattr(agent, "privileged") for agent in agents):
         simulator = HiddenObs(simulator, np.flatnonzero(simulator.obs_spec.entries(simulator.privileged)).tolist())
     return OnHost(simulator) if config.env_options.on_host else simulator
+
+
+def history_for(config: RunConfig, simulator: Simulator) -> Recent | None:
+    """What a policy sees beside each observation. An actor must not learn privileged parts from their past."""
+    spec, actions = simulator.obs_spec, simulator.actions
+    if isinstance(config, PBTRunConfig) and config.online.history:
+        unread = [name for group in config.all_groups.values() for name in getattr(group.agent, "privileged", ())]
+        return Recent.of(spec, actions, config.online.history, but=[*unread, simulator.mask_name or USUAL_MASK])
+    return Recent.last_action(spec, actions) if reads_last_action(simulator) else None
 
 
 def with_privileged_of(config: PBTRunConfig, simulator: Simulator, reporter: Reporter) -> PBTRunConfig:
@@ -148,9 +157,13 @@ def fitted(policy: Policy, env: Simulator, name: str) -> Policy:
     shown = [spec for spec in (ours, theirs) if spec and (spec.names or spec.needs_encoding)]
     if len({tuple(spec.form.items()) for spec in shown}) > 1:
         raise InputError(f"{argument('env')}: the policy observes {ours}, and {name} gives {theirs}.")
+    if policy.action_parts and policy.action_parts != parts_of(env.actions):
+        raise InputError(f"{argument('env')}: the parts of the policy's actions are not those that {name} takes.")
     try:
         action = jax.eval_shape(
-            policy, jax.ShapeDtypeStruct((env.obs_dim,), np.float32), policy.reset(jax.random.key(0))
+            replace(policy, action_parts=()),
+            jax.ShapeDtypeStruct((env.obs_dim,), np.float32),
+            policy.reset(jax.random.key(0)),
         )[0]
     except InputError as error:
         raise InputError(f"{argument('env')}: the policy does not fit {name}. {error}") from None

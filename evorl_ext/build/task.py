@@ -11,7 +11,7 @@ from evorl_ext.buffers.offline import OfflineBuffer, past_bounds
 from evorl_ext.build.agent import build_agents
 from evorl_ext.build.dataset import visible
 from evorl_ext.build.logged_terms import logged_terms, rewarded, with_last_action
-from evorl_ext.build.simulator import plain_simulator
+from evorl_ext.build.simulator import history_for, plain_simulator
 from evorl_ext.build.start import Start
 from evorl_ext.build.weights import weighing_of
 from evorl_ext.config.run import PBTRunConfig
@@ -21,10 +21,10 @@ from evorl_ext.datasets.describe import timing_text, warnings_for
 from evorl_ext.datasets.history import readings, with_history
 from evorl_ext.envs.simulator import Simulator
 from evorl_ext.envs.terms import Sizes
-from evorl_ext.envs.with_terms import for_training, last_action_of
+from evorl_ext.envs.with_history import for_training
 from evorl_ext.errors import InputError
+from evorl_ext.networks.history import Past
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import Past
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.reporter import Reporter
 from evorl_ext.spaces import Actions, Box, Discrete, Spaces, action_dim, bounds
@@ -54,10 +54,11 @@ def build_problem(
     if config.has_data:
         return _with_data(config, dataset, env, start, reporter)
     assert env is not None
-    trained_in = for_training(env)
+    history = history_for(config, env)
+    trained_in = for_training(env, history)
     agents, scaling = build_agents(config, trained_in), Scaling.of(trained_in)
     scaling = start.scaling(agents, trained_in, scaling, reporter) if start else scaling
-    task = Task.of(env, scaling, obs_keys=env.obs_keys, history=last_action_of(env))
+    task = Task.of(env, scaling, obs_keys=env.obs_keys, history=history)
     return Problem(replace(task, weighing=weighing_of(config, env.max_steps)), agents, horizon=env.max_steps)
 
 
@@ -71,10 +72,14 @@ def _with_data(
         fingerprint = dataset.fingerprint()
         if (steps := dataset.about.history) and config.gathers:
             raise InputError(f"data.history is {steps}, and an agent that acts in a simulator takes none. Set it to 0.")
+        if config.online.history:
+            raise InputError(
+                "online.history is for a run with no dataset. Without a simulator, data.history does that."
+            )
         if env is not None:
             dataset = matched(readings(dataset), env, str(config.env))
             dataset = with_history(dataset, steps) if steps else dataset
-        terms, last_action = None, last_action_of(env) if config.gathers else None
+        terms, last_action = None, history_for(config, env) if config.gathers and env else None
         if config.has_formulas:
             dataset, terms, reads_last_action = logged_terms(config, dataset, env)
             if last_action is not None:

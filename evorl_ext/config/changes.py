@@ -26,7 +26,7 @@ _FREE = (
     "stop",
 )
 _SHAPES: tuple[str, ...] = ("size", "sizes", "num_bins", "num_envs", "network", "critic", "hide_obs", "strategy")
-_SHAPES += ("name", "_transfer", "memory", "encoder", "rollout_steps", "privileged")
+_SHAPES += ("name", "_transfer", "memory", "encoder", "rollout_steps", "privileged", "history")
 _ANEW = " With start_from=DIR, that one begins from this run's winner."
 
 

@@ -33,7 +33,7 @@ class GroupConfig(Section):
     def online_keys(self, has_data: bool) -> list[str]:
         """Those of the section `online` that it reads."""
         if self.experience == "rollout":
-            return ["num_envs", "rollout_steps"]
+            return ["num_envs", "history", "rollout_steps"]
         if self.experience == "dataset":
             return []
         keys = [key for key in OnlineConfig.model_fields if key not in ("rollout_steps", "fine_tune")]

@@ -197,7 +197,7 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
             yield key[:3], {"choices": value}
         elif key == _DATA and not isinstance(value, str | os.PathLike | InMemory | int | float | None):
             yield key, InMemory(value)
-        elif isinstance(value, type) or (key[0] != "env_options" and (callable(value) or hasattr(value, "init"))):
+        elif _is_an_object(key, value):
             yield key, plugins.name_of(value)
         elif key == ("compare_with",) and isinstance(value, str):
             yield key, plugins.PREFIX + value.removeprefix(plugins.PREFIX)
@@ -209,6 +209,13 @@ def _entries(layer: Mapping[Any, Any], prefix: Key) -> Iterator[tuple[Key, Any]]
             yield key, None if key in _VARYING else {}
         else:
             yield from _entries(value, key)
+
+
+def _is_an_object(key: Key, value: Any) -> bool:
+    """One of the user's, for which the config holds a `python:` name."""
+    if key == ("env",):
+        return not isinstance(value, str | os.PathLike | int | float | list | Mapping | None)
+    return isinstance(value, type) or (key[0] != "env_options" and (callable(value) or hasattr(value, "init")))
 
 
 def discount_of(g: Any, key: str = "discount_g") -> float:

@@ -66,7 +66,8 @@ class RunConfig(Section):
     env: str | None = Field(
         "auto",
         description="`gymnax:<id>`, `brax:<name>`, `playground:<name>`, `gymnasium:<id>`, "
-        "`gymnasium:<module>:<id>`, `dm_control:<domain>-<task>`, "
+        "`gymnasium:<module>:<id>`, `dm_control:<domain>-<task>`, `envpool:<id>`, "
+        "`jumanji:<id>`, `navix:<id>`, `craftax:<id>`, `pgx:<id>`, "
         "`python:<module.name>`, null, or `auto` for the dataset's own.",
     )
     env_options: EnvOptions = EnvOptions()
@@ -206,7 +207,10 @@ class RunConfig(Section):
 
     def in_env(self, name: str | None) -> Self:
         """This run in another environment, with that one's default options; None changes nothing."""
-        return self if name in (None, self.env) else self.model_copy(update={"env": name, "env_options": EnvOptions()})
+        if name in (None, self.env):
+            return self
+        options = EnvOptions(inspect_obs=self.env_options.inspect_obs)  # its policy reads observations in that way
+        return self.model_copy(update={"env": name, "env_options": options})
 
     def require_env(self, who: str, or_auto: bool = False) -> None:
         if self.env is None or (self.env == "auto" and not or_auto):

@@ -30,7 +30,7 @@ class EnvOptions(Section):
         None, description="brax's physics; unset is `generalized`. Backends are different tasks."
     )
     max_steps: PositiveInt | None = Field(
-        None, description="The time limit; unset is the environment's own, and 1,000 in brax."
+        None, description="The time limit; unset is the environment's own or a measured one, and 1,000 in brax."
     )
     hide_obs: tuple[int, ...] = Field((), description="Entries of the observation to hide, counted from 0.")
     kwargs: dict[str, Any] = Field(
@@ -39,6 +39,9 @@ class EnvOptions(Section):
     )
     randomize: dict[str, Span] = Field(
         {}, description="Parameters of the simulator, each drawn for every episode from its `{low: , high: }`."
+    )
+    inspect_obs: bool = Field(
+        True, description="Look for grids of categories and for text. False reads bytes as pixels, and leaves text out."
     )
     on_host: bool = Field(False, description="Step a simulator that is written in JAX between compiled calls.")
     workers: int | None = Field(
@@ -116,6 +119,7 @@ class DataConfig(ReadOptions):
 class OnlineConfig(Section):
     num_envs: PositiveInt = Field(4, description="Environments per member.")
     fine_tune: bool = Field(False, description="An offline agent also acts in `env`, and learns from those steps.")
+    history: int = Field(0, ge=0, le=1000, description="Past steps that the policy also sees, where state is hidden.")
     rollout_steps: PositiveInt = Field(128, description="PPO: steps of each environment in a rollout.")
     updates_per_step: PositiveInt = Field(1, description="Updates per step of a member's environments.")
     random_steps: int = Field(200, ge=0, description="Random steps in each environment before learning.")

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.action_parts import flattened, nested
 from evorl_ext.backend.control import when
+from evorl_ext.envs.goals import Goals, goal_part
 from evorl_ext.envs.simulator import Envs, EpisodeKeys, Outcome, Simulator
 from evorl_ext.envs.stepper import SteppedEnvs, Stepper
 from evorl_ext.errors import InputError
-from evorl_ext.spaces import Box, ObsSpec, is_integer, nearest_member
+from evorl_ext.spaces import Box, ObsSpec, is_integer, nearest_member, parts_of
 from evorl_ext.trees import Tree, is_key
 
 # An accelerator rounds the factors of a product by default, and physics would drift.
@@ -81,6 +83,20 @@ class Env(Simulator):
     def obs_spec(self) -> ObsSpec:
         return ObsSpec.of(jax.eval_shape(self.start, jax.random.key(0))[1])
 
+    @property
+    def goals(self) -> Goals | None:
+        if (part := goal_part(self.obs_spec)) is None or not hasattr(self, "compute_reward"):
+            return None
+
+        def reward(achieved: jax.Array, desired: jax.Array, extras: Any) -> jax.Array:
+            return jnp.reshape(
+                self.compute_reward(achieved.reshape(part.shape), desired.reshape(part.shape), extras), ()
+            )
+
+        if "_goal_rewards" not in vars(self):
+            vars(self)["_goal_rewards"] = jax.jit(jax.vmap(reward))
+        return Goals.of(self.obs_spec, vars(self)["_goal_rewards"])
+
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         """The state as rods for `render` (see `envs.sketch`). Without any, it draws the observations."""
         return None
@@ -111,6 +127,7 @@ class Env(Simulator):
         Returns:
             The next state, and an outcome with `next_obs`, `reward`, `terminated`, `truncated`, `done` and `extras`.
         """
+        action = flattened(parts_of(self.actions), action, jnp)
         if self.actions.counts or len(self.actions.shape) > 1:
             action = jnp.reshape(action, self.actions.shape)
         with _FULL_PRECISION():
@@ -159,8 +176,10 @@ class Env(Simulator):
     def suits_the_host(self, envs: int, steps: int) -> bool:
         return self.host_stepper.saves_time(envs, steps)
 
-    def _member(self, action: jax.Array) -> jax.Array:
+    def _member(self, action: jax.Array) -> Any:
         action = nearest_member(self.actions, jnp.asarray(action), jnp)
+        if parts := parts_of(self.actions):
+            return nested(parts, action, jnp)
         if not isinstance(self.actions, Box):
             return action.astype(jnp.int32)
         return action.astype(self.actions.dtype) if is_integer(self.actions.dtype) else action

@@ -68,20 +68,25 @@ def _in_fluid(step: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-class BraxEnv(Env):
-    def __init__(self, name: str, max_steps: int | None, backend: str | None, kwargs: Mapping[str, Any]) -> None:
-        if name not in NAMES:
-            known = [f"brax:{known}" for known in NAMES]
-            raise InputError(f"env: unknown environment 'brax:{name}'. {suggest(f'brax:{name}', known)}")
-        self.backend = backend or "generalized"
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", message=".*not actively being maintained")
-                env = envs.get_environment(name, backend=self.backend, **kwargs)
-        except ValueError as error:
-            raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
-        except TypeError as error:
-            raise InputError(f"env_options.kwargs: cannot make brax:{name}: {error}.") from None
+def load(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Any:
+    if name not in NAMES:
+        known = [f"brax:{known}" for known in NAMES]
+        raise InputError(f"env: unknown environment 'brax:{name}'. {suggest(f'brax:{name}', known)}")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*not actively being maintained")
+            return envs.get_environment(name, **{"backend": "generalized", **kwargs})
+    except ValueError as error:
+        raise InputError(f"env_options.backend: brax:{name} cannot use it. {error}") from None
+
+
+class Adapter(Env):
+    def __init__(self, env: Any, max_steps: int | None) -> None:
+        if env.unwrapped is not env:
+            raise InputError(
+                "env: brax's wrappers reuse one first state. Give the task from brax.envs.get_environment."
+            )
+        self.backend = env.backend
         self._env, self._factors = env, dict[str, Any]()
         # Jitted so that the physics is traced once, however often it is used.
         self._reset = jax.jit(lambda factors, key: self._with(factors).reset(key))
@@ -91,7 +96,7 @@ class BraxEnv(Env):
         self.obs_dim = self.obs_spec.size
         self.actions = Box(np.full(env.action_size, -1, np.float32), np.full(env.action_size, 1, np.float32))
 
-    def varied(self, factors: Mapping[str, Any]) -> "BraxEnv":
+    def varied(self, factors: Mapping[str, Any]) -> "Adapter":
         """With those of its system's parameters multiplied."""
         if unknown := [name for name in factors if name not in _FACTORS]:
             raise InputError(

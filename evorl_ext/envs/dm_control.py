@@ -30,12 +30,13 @@ def _suite() -> Any:
 class ControlEnv(HostEnv):
     """A step holds its action for `action_repeat` of the task's own, and sums their rewards."""
 
-    def __init__(self, task: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> None:
-        self.name = f"dm_control:{task}"
+    def __init__(self, name: str, max_steps: int | None, kwargs: Mapping[str, Any], source: Any = None) -> None:
+        """`source` makes its instances, where `name` is not one of the suite's."""
+        self.name, self._source = name, source
         known = {f"dm_control:{domain}-{name}": (domain, name) for domain, name in _suite().ALL_TASKS}
-        if self.name not in known:
+        if self.name not in known and source is None:
             raise InputError(f"env: unknown environment '{self.name}'. {suggest(self.name, known)}")
-        self._task, self._kwargs = known[self.name], dict(kwargs)
+        self._task, self._kwargs = known.get(self.name, ()), dict(kwargs)
         self._repeat = self._kwargs.pop("action_repeat", _USUAL_REPEAT)
         if type(self._repeat) is not int or self._repeat < 1:
             raise InputError(f"env_options.kwargs.action_repeat must be 1 or more, not {self._repeat!r}.")
@@ -44,9 +45,8 @@ class ControlEnv(HostEnv):
             first = self.take_instance()
         except TypeError as error:
             raise InputError(f"env: cannot make {self.name}: {error}. Check env_options.kwargs.") from error
-        if max_steps is None and not math.isfinite(first._step_limit):
-            raise InputError(f"env: {self.name} has no time limit. Set env_options.max_steps.")
-        self.max_steps = max_steps or math.ceil(first._step_limit / self._repeat)
+        limit = getattr(first, "_step_limit", math.inf)
+        self.max_steps = max_steps or (math.ceil(limit / self._repeat) if math.isfinite(limit) else 0)
         spec = first.action_spec()
         self.actions = Box.within(np.broadcast_to(spec.minimum, spec.shape), np.broadcast_to(spec.maximum, spec.shape))
         self.obs_dim = self.obs_spec.size
@@ -59,6 +59,8 @@ class ControlEnv(HostEnv):
         return varied
 
     def make(self) -> Any:
+        if self._source is not None:
+            return self._source(**self._kwargs)
         limit = {} if self._has_own_limit else {"time_limit": math.inf}
         return _suite().load(*self._task, task_kwargs={"random": 0} | self._kwargs | limit)
 

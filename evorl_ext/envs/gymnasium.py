@@ -6,8 +6,9 @@ import functools
 import importlib.util
 import io
 import re
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -16,15 +17,21 @@ import gymnasium
 import numpy as np
 
 from evorl_ext import plugins
+from evorl_ext.action_parts import nested
 from evorl_ext.envs import gymnasium_wrappers as wrappers
 from evorl_ext.envs import sketch
-from evorl_ext.envs.gymnasium_spaces import actions_of, spec_of
+from evorl_ext.envs.goals import Goals
+from evorl_ext.envs.gymnasium_goals import goals_of
+from evorl_ext.envs.gymnasium_spaces import actions_of, as_member, spec_of
 from evorl_ext.envs.host import HostEnv
 from evorl_ext.envs.instances import GlobalRandom, restored
 from evorl_ext.errors import InputError, import_extra, suggest
-from evorl_ext.spaces import USUAL_MASK, Box, is_integer, leaves, usual_mask
+from evorl_ext.spaces import USUAL_MASK, leaves, parts_of, usual_mask
 
 _INSTALL = "In the checkout, run: pip install '.[gymnasium]'"
+_LOOKED_AT, _STEPS_EACH = 16, 5  # episodes, and their first steps
+# These register their tasks when they are imported.
+_SUITES = ("minigrid", "highway_env", "gym_electric_motor", "or_gym_inventory", "ale_py")
 
 
 def _registry() -> Any:
@@ -68,7 +75,12 @@ def _source(name: str) -> Any:
         return plugins.find(name, "env")
     module, colon, id = name.partition(":")
     if colon:
-        plugins.find(plugins.PREFIX + module, "env")
+        with contextlib.redirect_stdout(sys.stderr):  # some announce themselves, which would spoil JSON there
+            plugins.find(plugins.PREFIX + module, "env")
+    for suite in () if colon else filter(importlib.util.find_spec, _SUITES):
+        if registered(name) is None:
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(ImportError):
+                importlib.import_module(suite)
     if (spec := registered(id or name)) is None:
         hint = suggest(
             f"gymnasium:{name}", [f"gymnasium:{module + colon if id else ''}{known}" for known in _registry()]
@@ -77,6 +89,21 @@ def _source(name: str) -> Any:
             hint += f" The maze and Adroit tasks need an extra. {_INSTALL}"
         raise InputError(f"env: unknown environment 'gymnasium:{name}'. {hint}")
     return spec
+
+
+def _first_observations(instance: Any, has_a_mask: bool) -> list[Any]:
+    """Of a few episodes. Under a mask a random action may be illegal, so there they take no step."""
+    seen = []
+    for seed in range(1, _LOOKED_AT + 1):
+        wrappers.seed_spaces(instance, seed)
+        instance.action_space.seed(seed)
+        seen.append(copy.deepcopy(instance.reset(seed=seed)[0]))
+        for _ in range(0 if has_a_mask else _STEPS_EACH):
+            obs, _, terminated, truncated, _ = instance.step(instance.action_space.sample())
+            seen.append(copy.deepcopy(obs))
+            if terminated or truncated:
+                break
+    return seen
 
 
 class GymnasiumEnv(HostEnv):
@@ -88,40 +115,64 @@ class GymnasiumEnv(HostEnv):
         kwargs: Mapping[str, Any] | None = None,
         mask: str | None = None,
         finds_mask: bool = False,
+        inspects: bool = True,
+        source: Any = None,
     ) -> None:
-        """`mask` names the flags of the legal actions. With `finds_mask`, those of the usual name are used too."""
-        self._source, self._id, self._kwargs, self._limit = _source(name), name, dict(kwargs or {}), max_steps
-        self.name = name if name.startswith(plugins.PREFIX) else f"gymnasium:{name}"
+        """`mask` names the flags of the legal actions. With `finds_mask`, those of the usual name are used too.
+
+        If it `inspects`, it looks for grids and text. `source` makes its instances, where `name` does not say how.
+        """
+        self._source, self._id, self._kwargs = source or _source(name), name, dict(kwargs or {})
+        self.name = name if source or name.startswith(plugins.PREFIX) else f"gymnasium:{name}"
         entry_point = str(getattr(self._source, "entry_point", ""))
         self._is_robot = bool(re.match(r"gymnasium_robotics\.envs\.(?!maze|adroit)", entry_point))
+        self._limit = max_steps
         self._mask_beside: str | None = None  # the name of one that the simulator keeps out of its observations
         self.left_out: list[str] = []  # wrappers
-        try:
+        with self._trying():
             first = self.take_instance()
-            with self._mended(), restored(), GlobalRandom(0):
-                wrappers.refuse_statistics(first)
-                obs, info = first.reset(seed=0)
-                beside = wrappers.mask_beside(first, mask or USUAL_MASK, info) if mask or finds_mask else None
-        except Exception as error:  # it is the simulator's own code
-            said = " ".join(str(error).split())[:300] or type(error).__name__
-            raise InputError(f"env: cannot make {self.name}: {said} {_advice(name, error)}".strip()) from error
-        if not (limit := wrappers.time_limit_of(first)):
-            raise InputError(f"env: {self.name} has no time limit. Set env_options.max_steps.")
+            wrappers.refuse_statistics(first)
+            obs, info = first.reset(seed=0)
+            obs = copy.deepcopy(obs)
+            beside = wrappers.mask_beside(first, mask or USUAL_MASK, info)
 
-        self.max_steps, self.gymnasium_spec, self._action_space = limit, first.spec, first.action_space
+        @functools.cache
+        def more() -> list[Any]:
+            with self._trying():
+                return _first_observations(first, beside is not None or (mask or USUAL_MASK) in dict(leaves(obs)))
+
+        self.max_steps = wrappers.time_limit_of(first) or 0
+        self.gymnasium_spec, self._action_space = first.spec, first.action_space
         try:
             self.actions = actions_of(first.action_space)
             options, name = sum(self.actions.counts), mask or USUAL_MASK
-            if beside is not None and name not in dict(leaves(obs)) and (mask or beside.size == options):
+            is_wanted = beside is not None and (mask or (finds_mask and beside.size == options))
+            if is_wanted and beside is not None and name not in dict(leaves(obs)):
                 self._mask_beside, first = name, wrappers.MaskInObservation(first, name, beside.size)
                 with restored(), GlobalRandom(0):
                     obs = self.start(first, 0)
-            self.whole_obs_spec = spec_of(obs, first.observation_space, obs_keys)
+            self.whole_obs_spec, notes = spec_of(obs, first.observation_space, obs_keys, more if inspects else None)
         except InputError as error:
-            raise InputError(f"env: {self.name} {error}") from None
+            raise InputError(str(error) if str(error).startswith("env: ") else f"env: {self.name} {error}") from None
         self.obs_keys = self.obs_spec.names if isinstance(obs, Mapping) else None
         self.obs_dim, self._spare = self.obs_spec.size, [first]
         self.mask_name = mask or (usual_mask(self.obs_spec, self.actions) if finds_mask else None)
+        if self.left_out:
+            notes.append(
+                f"{self.name} is used without {', '.join(self.left_out)}, so scores and policies are in its own units. "
+                "agent.normalize_obs=true normalises observations within the policy."
+            )
+        with self._trying():
+            try:
+                self._goals = goals_of(self, first)
+            except InputError as reason:
+                self._goals = None
+                notes.append(f"{self.name} has goals, but no step can be replayed with another, as {reason}.")
+        self.notes = tuple(notes)
+
+    @property
+    def goals(self) -> Goals | None:
+        return self._goals if self.obs_spec == self.whole_obs_spec else None
 
     def varied(self, values: Mapping[str, float]) -> HostEnv:
         """One whose instances get those arguments too."""
@@ -130,18 +181,22 @@ class GymnasiumEnv(HostEnv):
         return varied
 
     def make(self) -> Any:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning), self._mended():
-            if callable(self._source):
-                made = self._source(**self._kwargs)
-            else:
-                made = gymnasium.make(self._source, self._limit, disable_env_checker=True, **self._kwargs)
-        if not isinstance(made, gymnasium.Env):
-            raise InputError(f"it gives a {type(made).__name__}. It must be an evorl_ext.Env, or give a gymnasium.Env.")
+        # Some announce themselves, which would spoil JSON on standard output.
+        quiet = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        with quiet, contextlib.redirect_stdout(sys.stderr), self._mended():
+            made = self._made()
         made, self.left_out = wrappers.in_own_units(made)
         if self._limit:
             made = wrappers.with_time_limit(made, self._limit)
         if self._mask_beside:
             made = wrappers.MaskInObservation(made, self._mask_beside, sum(self.actions.counts))
+        return made
+
+    def _made(self) -> Any:
+        if not callable(self._source):
+            return gymnasium.make(self._source, self._limit, disable_env_checker=True, **self._kwargs)
+        if not isinstance(made := self._source(**self._kwargs), gymnasium.Env):
+            raise InputError(f"it gives a {type(made).__name__}. It must be an evorl_ext.Env, or give a gymnasium.Env.")
         return made
 
     def start(self, simulator: Any, seed: int | None) -> Any:
@@ -158,17 +213,7 @@ class GymnasiumEnv(HostEnv):
         simulator.close()
 
     def native(self, action: np.ndarray) -> Any:
-        space = self._action_space
-        if not isinstance(self.actions, Box) or is_integer(self.actions.dtype):
-            action = np.round(action)
-        if self.actions.kind == "discrete":
-            return int(action.item())
-        if space.shape is None:  # a tuple of choices
-            return tuple(map(int, action))
-        action = action.reshape(space.shape)
-        if isinstance(self.actions, Box):
-            action = np.minimum(np.maximum(action, space.low), space.high)
-        return np.asarray(action, space.dtype)
+        return as_member(self._action_space, nested(parts_of(self.actions), action))
 
     def sketch(self, simulator: Any) -> np.ndarray | None:
         inner = simulator.unwrapped
@@ -184,3 +229,13 @@ class GymnasiumEnv(HostEnv):
             return contextlib.nullcontext()
         utilities = import_extra("gymnasium_robotics.utils.mujoco_utils", "gymnasium")
         return mock.patch.object(utilities, "mujoco", _mujoco())
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        """For the simulator's own code, before any run."""
+        try:
+            with self._mended(), restored(), GlobalRandom(0):
+                yield
+        except Exception as error:
+            said = " ".join(str(error).split())[:300] or type(error).__name__
+            raise InputError(f"env: cannot make {self.name}: {said} {_advice(self._id, error)}".strip()) from error

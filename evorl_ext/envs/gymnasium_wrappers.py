@@ -172,5 +172,8 @@ class MaskInObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _joined(self, obs: Any, info: Mapping[str, Any]) -> dict[str, Any]:
         mask = mask_beside(self.env, self._name, info)
-        parts = dict(obs) if isinstance(obs, Mapping) else {OBSERVATION: obs}
-        return parts | {self._name: np.ones(self._options, np.float32) if mask is None else mask}
+        return with_mask(obs, self._name, np.ones(self._options, np.float32) if mask is None else mask)
+
+
+def with_mask(obs: Any, name: str, mask: Any) -> dict[str, Any]:
+    return (dict(obs) if isinstance(obs, Mapping) else {OBSERVATION: obs}) | {name: mask}

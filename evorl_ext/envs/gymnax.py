@@ -18,13 +18,10 @@ from evorl_ext.spaces import Box, Discrete
 from evorl_ext.trees import Tree
 
 
-class GymnaxEnv(Env):
-    def __init__(self, name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> None:
-        if name not in gymnax.registered_envs:
-            known = [f"gymnax:{known}" for known in gymnax.registered_envs]
-            raise InputError(f"env: unknown environment 'gymnax:{name}'. {suggest(f'gymnax:{name}', known)}")
-        self._env, self._params = _make(name, kwargs)
-        self._kind = sketch.classic_kind(name)
+class Adapter(Env):
+    def __init__(self, task: Any, max_steps: int | None) -> None:
+        self._env, self._params = task if isinstance(task, tuple) else (task, task.default_params)
+        self._kind = sketch.classic_kind(self._env.name)
         if max_steps is not None:
             self._params = self._params.replace(max_steps_in_episode=max_steps)
         self.max_steps = int(self._params.max_steps_in_episode)
@@ -39,7 +36,7 @@ class GymnaxEnv(Env):
             low, high = (np.broadcast_to(np.float32(b), space.shape).ravel() for b in (space.low, space.high))
             self.actions = Box(low, high)
 
-    def varied(self, values: Mapping[str, Any]) -> "GymnaxEnv":
+    def varied(self, values: Mapping[str, Any]) -> "Adapter":
         """With those fields of its `EnvParams`."""
         amounts = [name for name, usual in vars(self._params).items() if isinstance(usual, float)]
         if unknown := [name for name in values if name not in amounts]:
@@ -68,8 +65,11 @@ class GymnaxEnv(Env):
         return sketch.classic(self._kind, [float(getattr(simulator, f)) for f in sketch.CLASSIC_FIELDS[self._kind]])
 
 
-def _make(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+def load(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     """Each of `kwargs` is a field of the environment's `EnvParams`, or an argument of its class."""
+    if name not in gymnax.registered_envs:
+        known = [f"gymnax:{known}" for known in gymnax.registered_envs]
+        raise InputError(f"env: unknown environment 'gymnax:{name}'. {suggest(f'gymnax:{name}', known)}")
     try:
         env, params = gymnax.make(name)
     except (OSError, EOFError) as error:

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evorl_ext.action_parts import nested
+from evorl_ext.envs.goals import Goals, goal_part, row_by_row
 from evorl_ext.envs.instances import GlobalRandom, Instances, restored
 from evorl_ext.envs.simulator import Envs, EpisodeKeys, Outcome, Simulator, visible_entries
 from evorl_ext.errors import InputError, SimulatorError
-from evorl_ext.spaces import Box, ObsSpec, bounds, has_no_legal_option, nearest_member
+from evorl_ext.spaces import Box, ObsSpec, bounds, has_no_legal_option, nearest_member, parts_of
 
 _WORTH_SHARING = 1e-4  # seconds of a step, from which it pays to have a worker on each core
 _OPEN = ContextVar[contextlib.ExitStack | None]("open_simulators", default=None)
@@ -65,6 +67,7 @@ class HostEnv(Simulator):
     most_at_once = 32  # a MuJoCo model can take tens of megabytes
 
     name = "the simulator"
+    can_pause = True  # whether an environment stands still while others step
     worker_options = WorkerOptions()
     randomization: Randomization | None = None  # with one, each episode has an instance of its own
     _visible: np.ndarray | None = None  # the entries of an observation that are not hidden
@@ -119,9 +122,19 @@ class HostEnv(Simulator):
     def obs_spec(self) -> ObsSpec:
         return self.whole_obs_spec if self._visible is None else ObsSpec.vector(len(self._visible))
 
+    @property
+    def goals(self) -> Goals | None:
+        if (part := goal_part(self.obs_spec)) is None or not hasattr(self, "compute_reward"):
+            return None
+        return Goals.of(self.obs_spec, row_by_row(self.compute_reward, part))
+
     def hide(self, hidden: Sequence[int]) -> None:
         self._visible = visible_entries(self.whole_obs_spec.size, hidden)
         self.obs_dim, self.obs_keys = len(self._visible), None
+
+    def new_instances(self, made: int = 0) -> Instances:
+        """So many are `made` at once, which shows that this process can."""
+        return Instances(self, made)
 
     def take_instance(self) -> Any:
         """The one that was made to look at, or a new one. What it draws as it is made, such as a maze, never varies."""
@@ -139,6 +152,8 @@ class HostEnv(Simulator):
     def native(self, action: np.ndarray) -> Any:
         """An action in the environment's units, as a member of its space."""
         action = nearest_member(self.actions, action.reshape(self.actions.shape))
+        if parts := parts_of(self.actions):
+            return nested(parts, action)
         if self.actions.kind == "discrete":
             return int(action)
         return action.astype(self.actions.dtype if isinstance(self.actions, Box) else int)
@@ -174,7 +189,7 @@ class HostEnv(Simulator):
         from evorl_ext.envs.workers import Workers  # a worker runs that module as its main one
 
         count, cores, timeout, note = self.worker_options
-        instances: Any = Instances(self)
+        instances: Any = self.new_instances()
         if count != 0:
             try:
                 instances = Workers(self, count or 1, timeout)
@@ -197,9 +212,8 @@ class HostEnv(Simulator):
 
     def __getstate__(self) -> dict[str, Any]:
         """What a worker needs."""
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_spare", "worker_options", "instances")
-        }
+        at_home = "_spare", "_goals", "worker_options", "instances"
+        return {name: value for name, value in vars(self).items() if name not in at_home}
 
 
 class _HostEnvs(Envs):
@@ -231,6 +245,8 @@ class _HostEnvs(Envs):
                 extras[name] = np.zeros(count)
                 extras[name][rows] = [each.get(name, 0.0) for each in numbers]
         outcome = Outcome(table[:, size:-3].astype("f"), table[:, -3], table[:, -2] > 0, table[:, -1] > 0, extras)
+        if not self._env.can_pause:
+            self._begun &= self.running
         if not self._restarts:
             self.running = self.running & ~outcome.done
         return outcome

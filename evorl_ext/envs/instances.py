@@ -47,6 +47,42 @@ def restored() -> Iterator[None]:
         random.setstate(of_python)
 
 
+Stepped = tuple[np.ndarray, float, bool, bool, dict[str, float]]
+
+
+def first_obs(env: Any, obs: Any) -> np.ndarray:
+    """As a vector, if an episode can begin with it."""
+    vector = env.flatten(obs)
+    if env.is_stuck(vector):
+        raise InputError(f"Its mask '{env.mask_name}' allows no action at the start of an episode.")
+    return _finite(env, "an observation", vector)
+
+
+def checked_step(env: Any, time: int, result: tuple[Any, ...]) -> Stepped:
+    """What `advance` gave at that `time` of an episode, with a vector for its observation, and the time limit kept."""
+    obs, reward, terminated, truncated, info = result
+    obs = _finite(env, "an observation", env.flatten(obs))
+    reward = _finite(env, "a reward", np.asarray(reward, float).item())
+    truncated = truncated or time >= env.max_steps
+    # The final observation before a time limit needs no legal action.
+    terminated = bool(terminated or (not truncated and env.is_stuck(obs)))
+    return obs, reward, terminated, bool(truncated) and not terminated, numbers_in(info)
+
+
+def _finite(env: Any, what: str, value: Any) -> Any:
+    if env.is_trained_in and not np.isfinite(value).all():  # in scoring alone, that member ranks last
+        raise InputError(f"It gave {what} that is NaN or infinite.")
+    return value
+
+
+def fault(env: Any, error: Exception, where: str) -> SimulatorError:
+    said = str(error)
+    if not isinstance(error, InputError):
+        frames = traceback.format_tb(error.__traceback__, -_FRAMES)
+        said = f"\n{''.join(frames)}{type(error).__name__}: {error}\n"
+    return SimulatorError(f"{env.name} failed at {where}. {said}")
+
+
 class _Instance:
     """One environment, whose observations are vectors, and whose faults name their step."""
 
@@ -62,26 +98,17 @@ class _Instance:
             if self._env.randomization is not None:
                 seed = self._make_anew(seed)
             with self._random:
-                obs = self._env.flatten(self._maker.start(self.simulator, seed))
-            if self._env.is_stuck(obs):
-                raise InputError(f"Its mask '{self._env.mask_name}' allows no action at the start of an episode.")
-            return self._finite("an observation", obs)
+                return first_obs(self._env, self._maker.start(self.simulator, seed))
         except Exception as error:
-            raise self._fault(error, "its reset") from error
+            raise fault(self._env, error, "its reset") from error
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
+    def step(self, action: np.ndarray) -> Stepped:
         env, self._time = self._env, self._time + 1
         try:
             with self._random:
-                obs, reward, terminated, truncated, info = self._maker.advance(self.simulator, env.native(action))
-            obs = self._finite("an observation", env.flatten(obs))
-            reward = self._finite("a reward", np.asarray(reward, float).item())
-            truncated = truncated or self._time >= env.max_steps
-            # The final observation before a time limit needs no legal action.
-            terminated = bool(terminated or (not truncated and env.is_stuck(obs)))
-            return obs, reward, terminated, bool(truncated) and not terminated, _numbers_in(info)
+                return checked_step(env, self._time, self._maker.advance(self.simulator, env.native(action)))
         except Exception as error:
-            raise self._fault(error, f"step {self._time:,} of an episode") from error
+            raise fault(env, error, f"step {self._time:,} of an episode") from error
 
     def _make_anew(self, seed: int | None) -> int:
         """With parameters that are drawn. It returns the episode's seed, which a new instance always needs."""
@@ -91,20 +118,8 @@ class _Instance:
             self.simulator = self._maker.make()
         return int(self._draws.integers(2**31 - 1)) if seed is None else seed
 
-    def _finite(self, what: str, value: Any) -> Any:
-        if self._env.is_trained_in and not np.isfinite(value).all():  # in scoring alone, that member ranks last
-            raise InputError(f"It gave {what} that is NaN or infinite.")
-        return value
 
-    def _fault(self, error: Exception, where: str) -> SimulatorError:
-        said = str(error)
-        if not isinstance(error, InputError):
-            frames = traceback.format_tb(error.__traceback__, -_FRAMES)
-            said = f"\n{''.join(frames)}{type(error).__name__}: {error}\n"
-        return SimulatorError(f"{self._env.name} failed at {where}. {said}")
-
-
-def _numbers_in(info: Any) -> dict[str, float]:
+def numbers_in(info: Any) -> dict[str, float]:
     if not isinstance(info, Mapping):
         return {}
     numbers = {}
@@ -119,8 +134,9 @@ def _numbers_in(info: Any) -> dict[str, float]:
 class Instances:
     """Each is made when its slot is first reset. `reset` and `step` give a row and some extras for each slot."""
 
+    timed_together = 1  # environments
+
     def __init__(self, env: Any, made: int = 0) -> None:
-        """So many are `made` at once, which shows that this process can."""
         self._env, self._made = env, {("episodes", row): _Instance(env) for row in range(made)}
 
     @restored()
@@ -147,14 +163,17 @@ class Instances:
 
     def time_step(self) -> float:
         """A step's seconds, to the nearest power of two, so that a plan seldom changes with a machine's load."""
-        middle, slots = np.mean(bounds(self._env.actions), axis=0), [("episodes", 0)]
+        middle, slots = (
+            np.mean(bounds(self._env.actions), axis=0),
+            [("episodes", row) for row in range(self.timed_together)],
+        )
         action = np.floor(middle) if self._env.actions.counts else middle
-        rows, times = self.reset(slots, np.zeros(1))[0], list[float]()
+        rows, times = self.reset(slots, np.arange(len(slots)))[0], list[float]()
         while len(times) < _TIMED_STEPS and sum(times) < _TIMED_SECONDS:
             start = time.perf_counter()
-            rows = self.step(slots, self._env.legal_or(action, rows[0])[None], True)[0]
+            rows = self.step(slots, np.stack([self._env.legal_or(action, row) for row in rows]), True)[0]
             times.append(time.perf_counter() - start)
-        return float(2 ** np.round(np.log2(np.median(times))))
+        return float(2 ** np.round(np.log2(np.median(times) / len(slots))))
 
     def close(self) -> None:
         for instance in self._made.values():

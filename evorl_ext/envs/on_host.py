@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.goals import Goals
 from evorl_ext.envs.host import seeded_episodes
 from evorl_ext.envs.simulator import Envs, EpisodeKeys, Outcome, Simulator
 from evorl_ext.envs.stepper import SteppedEnvs, Stepper
@@ -30,6 +31,10 @@ class OnHost(Simulator):
     @property
     def obs_spec(self) -> ObsSpec:
         return self._env.obs_spec
+
+    @property
+    def goals(self) -> Goals | None:
+        return self._env.goals
 
     def open_batch(self, first: np.ndarray, restarts: bool = False, name: str = "episodes") -> Envs:
         return _SeededEnvs(self._stepper, np.asarray(first), restarts)

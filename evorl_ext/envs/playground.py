@@ -20,8 +20,8 @@ from evorl_ext.trees import Tree
 _PRIVILEGED = "privileged_state"  # what its robots cannot sense, such as their true speed
 
 
-def _loaded(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The task and its config, of which `kwargs` are keys."""
+def load(name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Any:
+    """`kwargs` are keys of the task's config."""
     with contextlib.redirect_stdout(io.StringIO()):  # warp announces itself
         registry = import_extra("mujoco_playground", "playground").registry
     known = [*registry.dm_control_suite.ALL_ENVS, *registry.locomotion.ALL_ENVS, *registry.manipulation.ALL_ENVS]
@@ -37,7 +37,7 @@ def _loaded(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
         raise InputError(f"env_options.kwargs: playground:{name} cannot take them: {error}") from None
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
-            return registry.load(name, config), config
+            return registry.load(name, config)
     except (subprocess.CalledProcessError, OSError) as error:
         raise InputError(
             f"env: playground:{name} is a robot, so Playground first downloads MuJoCo Menagerie with git. That failed: "
@@ -47,13 +47,15 @@ def _loaded(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
         raise InputError(f"env: playground:{name} does not load with this MuJoCo: {error}") from None
 
 
-class PlaygroundEnv(Env):
+class Adapter(Env):
     """A step holds its action for the task's `action_repeat`, and sums those rewards."""
 
     backend = "mjx"
 
-    def __init__(self, name: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> None:
-        env, config = _loaded(name, kwargs)
+    def __init__(self, env: Any, max_steps: int | None) -> None:
+        if env.unwrapped is not env:
+            raise InputError("env: Playground's wrappers reuse one first state. Give the task from registry.load.")
+        config = env._config
         # Jitted so that the physics is traced once, however often it is used.
         self._reset, self._step, self._model = jax.jit(env.reset), jax.jit(env.step), env.mj_model
         self._repeats = config.action_repeat

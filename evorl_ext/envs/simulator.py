@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from evorl_ext.envs.goals import Goals
 from evorl_ext.errors import InputError
 from evorl_ext.spaces import Actions, ObsSpec
 
@@ -29,6 +30,12 @@ class Outcome(NamedTuple):
     @property
     def done(self) -> Any:
         return self.terminated | self.truncated
+
+    @property
+    def success(self) -> Any:
+        """Whether the task is solved, if the simulator says."""
+        extras = self.extras or {}
+        return extras.get("is_success", extras.get("success"))
 
 
 class EpisodeKeys(NamedTuple):
@@ -68,12 +75,18 @@ class Simulator(ABC):
     obs_keys: tuple[str, ...] | None = None  # the entries of a dict observation that a policy reads
     privileged: tuple[str, ...] = ()  # parts of the observation that a deployed policy would not have
     gymnasium_spec: Any = None
+    notes: tuple[str, ...] = ()  # for the user, on how it was read
     is_trained_in = False  # set by a run whose members gather steps on the host
     measured_step_seconds: float = 0.0  # of one that is not part of a program
 
     @property
     @abstractmethod
     def obs_spec(self) -> ObsSpec: ...
+
+    @property
+    def goals(self) -> Goals | None:
+        """Where it can say what a step would have earned with another goal."""
+        return None
 
     @abstractmethod
     def open_batch(self, first: np.ndarray, restarts: bool = False, name: str = "episodes") -> Envs:

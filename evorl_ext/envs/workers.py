@@ -21,7 +21,7 @@ import cloudpickle
 import numpy as np
 import psutil
 
-from evorl_ext.envs.instances import Instances, Slot
+from evorl_ext.envs.instances import Slot
 from evorl_ext.errors import SimulatorError
 
 _TO_START, _TO_CLOSE = 120.0, 2.0  # seconds
@@ -171,7 +171,7 @@ def _serve(address: str) -> None:
             answer: Any = None
             try:
                 if call == "start":
-                    instances = instances or Instances(cloudpickle.loads(*given), made=1)
+                    instances = instances or cloudpickle.loads(*given).new_instances(made=1)
                 else:
                     answer = getattr(instances, call)(*given)
             except Exception as error:

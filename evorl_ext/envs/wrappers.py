@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from evorl_ext.envs.base import Env, EnvState, flat
+from evorl_ext.envs.goals import Goals
 from evorl_ext.envs.simulator import Outcome, visible_entries
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.trees import Tree
@@ -30,6 +31,10 @@ class Wrapper(Env):
 
     def sketch(self, simulator: Tree) -> np.ndarray | None:
         return self._env.sketch(simulator)
+
+    @property
+    def goals(self) -> Goals | None:
+        return self._env.goals if self.obs_spec == self._env.obs_spec else None
 
 
 class HiddenObs(Wrapper):

@@ -9,12 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext import words
+from evorl_ext.action_parts import flattened, nested
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
+from evorl_ext.networks.history import Past, Recent
+from evorl_ext.networks.mixed import MixedActions
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import Actions, ObsSpec, bounds, entry, is_integer, nearest_member
+from evorl_ext.spaces import ActionPart, ObsSpec, entry, is_integer
 from evorl_ext.trees import Tree
 
 NEEDS_A_CARRY = "This policy has a memory. Start with carry = policy.reset(key), and pass each carry on."
@@ -31,60 +35,6 @@ class Actor(Protocol):
     def reset(self, params: Tree, key: jax.Array, /) -> Tree: ...
 
     def __call__(self, params: Tree, obs: jax.Array, carry: Tree, /) -> tuple[jax.Array, Tree]: ...
-
-
-@dataclass(frozen=True)
-class Past:
-    """The readings and actions that a policy stacks on each observation, as `data.history` does in a dataset.
-
-    Their carry is one vector: 1 once the episode has begun, then a reading and an action for each step, latest first.
-    """
-
-    steps: int
-    first_action: tuple[float, ...]
-
-    def readings(self, stacked: int) -> int:
-        return (stacked - self.steps * len(self.first_action)) // (self.steps + 1)
-
-    def stacked(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
-        """What the actor sees."""
-        first = jnp.concatenate([obs, jnp.array(self.first_action, jnp.float32)] * self.steps)
-        return jnp.concatenate([obs, jnp.where(carry[0] > 0, carry[1:], first)])
-
-    def carry(self, stacked: jax.Array, action: jax.Array) -> jax.Array:
-        obs, past = jnp.split(stacked, [self.readings(len(stacked))])
-        longer = jnp.concatenate([jnp.ones(1, jnp.float32), obs, action.ravel().astype(jnp.float32), past])
-        return longer[: len(past) + 1]  # the oldest step drops out
-
-
-@dataclass(frozen=True)
-class LastAction:
-    """Like `Past`, for the last action alone. Its carry is 1 once the episode has begun, and then that action."""
-
-    at: int  # its place among the actor's inputs
-    first_action: tuple[float, ...]  # stands in for it at an episode's start
-    steps: ClassVar[int] = 0
-
-    @classmethod
-    def of(cls, spec: ObsSpec, actions: Actions) -> "LastAction":
-        """It begins as the middle of each range."""
-        middle = nearest_member(actions, np.mean(bounds(actions), axis=0).reshape(actions.shape))
-        return cls(spec.size - spec.pixels, tuple(np.ravel(middle).tolist()))
-
-    def readings(self, stacked: int) -> int:
-        return stacked - len(self.first_action)
-
-    def joined(self, obs: Any, action: Any, xp: Any) -> Any:
-        return xp.concatenate([obs[..., : self.at], action, obs[..., self.at :]], axis=-1)
-
-    def without(self, stacked: Any, xp: Any) -> Any:
-        return xp.concatenate([stacked[..., : self.at], stacked[..., self.at + len(self.first_action) :]], axis=-1)
-
-    def stacked(self, carry: jax.Array, obs: jax.Array) -> jax.Array:
-        return self.joined(obs, jnp.where(carry[0] > 0, carry[1:], jnp.array(self.first_action, jnp.float32)), jnp)
-
-    def carry(self, stacked: jax.Array, action: jax.Array) -> jax.Array:
-        return jnp.concatenate([jnp.ones(1, jnp.float32), action.ravel().astype(jnp.float32)])
 
 
 @jax.tree_util.register_dataclass
@@ -109,8 +59,9 @@ class Policy:
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})  # None for a plain vector
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})  # None leaves the actor's
     labels: Labels | None = field(default=None, metadata={"static": True})
-    history: Past | LastAction | None = field(default=None, metadata={"static": True})
+    history: Past | Recent | None = field(default=None, metadata={"static": True})
     action_dtype: str | None = field(default=None, metadata={"static": True})  # of amounts; None is float32
+    action_parts: tuple[ActionPart, ...] = field(default=(), metadata={"static": True})  # of a dict or a tuple
 
     @property
     def obs_dim(self) -> int:
@@ -120,8 +71,8 @@ class Policy:
     @property
     def actor_spec(self) -> ObsSpec | None:
         """Of what its actor sees; None for a plain vector."""
-        if self.obs_spec and isinstance(self.history, LastAction):
-            return self.obs_spec.with_last_action(len(self.history.first_action))
+        if self.obs_spec and isinstance(self.history, Recent):
+            return self.obs_spec.with_past(self.history.size)
         return self.obs_spec
 
     @property
@@ -142,7 +93,7 @@ class Policy:
         carry = self.actor.reset(self.params, key)
         return (jnp.zeros(1 + self.actor.obs_dim - self.obs_dim, jnp.float32), carry) if self.history else carry
 
-    def __call__(self, obs: Any, carry: Tree = ()) -> tuple[jax.Array, Tree]:
+    def __call__(self, obs: Any, carry: Tree = ()) -> tuple[Any, Tree]:
         """Act on an observation.
 
         Args:
@@ -150,7 +101,7 @@ class Policy:
             carry: From `reset`, or from the last call. A policy with no memory needs none.
 
         Returns:
-            The action and the next carry.
+            The action, as the environment takes it, and the next carry.
 
         Raises:
             InputError: If the observation has the wrong form, is not finite, or allows no action.
@@ -177,9 +128,15 @@ class Policy:
             raise InputError("This is all that Gymnasium's reset or step returned. Give only its first part, obs.")
         if self.labels and (self.labels.are_in(obs) or (isinstance(obs, Mapping) and not keys)):
             return _by_name(self.labels, obs)
+        if spec is not None and not spec.names and spec.parts[0].is_text:
+            obs = words.encoded(obs)
         if spec is not None and not _is_vector(obs, spec):
             read = spec.without(self.unread)
-            parts = {name: _finite(entry(obs, name, read.names), f"The observation's '{name}'") for name in read.names}
+            parts = {}
+            for part in read.parts if read.names else ():
+                given = entry(obs, part.name, read.names)
+                given = words.encoded(given) if part.is_text else given
+                parts[part.name] = _finite(given, f"The observation's '{part.name}'")
             whole = parts or _finite(obs, "The observation")
             return spec.padded(read.flatten(whole, _numpy_for(whole)), self.unread, _numpy_for(whole))
         if isinstance(obs, Mapping):
@@ -189,7 +146,7 @@ class Policy:
         return _finite(obs, "The observation")
 
     @jax.jit
-    def _act(self, obs: Any, carry: Tree) -> tuple[jax.Array, Tree]:
+    def _act(self, obs: Any, carry: Tree) -> tuple[Any, Tree]:
         obs = self._checked(obs)
         if (history := self.history) is None:
             action, carry = self.actor(self.params, self.scaling.to_agent(obs), carry)
@@ -198,10 +155,16 @@ class Policy:
             stacked = history.stacked(carry[0], obs)
             action, actor_carry = self.actor(self.params, self.scaling.to_agent(stacked), carry[1])
             action = self.to_env(action)
-            carry = history.carry(stacked, action), actor_carry
+            carry = history.carry(carry[0], obs, self.as_taken(action)), actor_carry
         else:
             raise InputError(NEEDS_A_CARRY)
-        return action if self.action_shape is None else action.reshape(*obs.shape[:-1], *self.action_shape), carry
+        if self.action_shape is not None:
+            action = action.reshape(*obs.shape[:-1], *self.action_shape)
+        return nested(self.action_parts, action, jnp), carry
+
+    def as_taken(self, action: jax.Array) -> jax.Array:
+        """One action's vector, with its whole numbers rounded."""
+        return flattened(self.action_parts, nested(self.action_parts, action.ravel(), jnp), jnp)
 
     def _checked(self, obs: Any) -> jax.Array:
         """The observation as float32. A wrong size would otherwise broadcast silently."""
@@ -270,6 +233,7 @@ class FeedForward:
     network: Network
     action_dim: int
     softmaxes: Softmaxes | None = None  # of discrete actions, of which it takes the likeliest
+    mixed: MixedActions | None = None
     batched: ClassVar[bool] = True
 
     @property
@@ -286,6 +250,8 @@ class FeedForward:
     def __call__(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
         with jax.default_matmul_precision("highest"):  # so that an accelerator acts as a CPU does
             outputs, carry = self.outputs(params, obs, carry)
+        if self.mixed:
+            return self.mixed.best(outputs, obs), carry
         return self.softmaxes.best(outputs, obs) if self.softmaxes else self.squash(outputs), carry
 
     def outputs(self, params: Tree, obs: jax.Array, carry: Tree) -> tuple[jax.Array, Tree]:
@@ -313,15 +279,23 @@ class Remembering(FeedForward):
         return self.network.body.apply(params, features), carry
 
 
-def acting(network: Network, action_dim: int, softmaxes: Softmaxes | None) -> FeedForward:
+def acting(
+    network: Network, action_dim: int, softmaxes: Softmaxes | None, mixed: MixedActions | None = None
+) -> FeedForward:
     actor = Remembering if network.trunk and network.trunk.memory else FeedForward
-    return actor(network, action_dim, softmaxes)
+    return actor(network, action_dim, softmaxes, mixed)
 
 
-def for_task(policy: Policy, spec: ObsSpec, shape: tuple[int, ...] | None, dtype: str | None = None) -> Policy:
-    """With a task's own form of observation, and shape and type of action."""
-    plain = not spec.names and len(spec.parts[0].shape) == 1
-    return replace(policy, obs_spec=None if plain else spec, action_shape=shape, action_dtype=dtype)
+def for_task(
+    policy: Policy,
+    spec: ObsSpec,
+    shape: tuple[int, ...] | None,
+    dtype: str | None = None,
+    parts: tuple[ActionPart, ...] = (),
+) -> Policy:
+    """With a task's own form of observation, and shape, type and parts of action."""
+    plain = not spec.names and len(spec.parts[0].shape) == 1 and not spec.parts[0].is_text
+    return replace(policy, obs_spec=None if plain else spec, action_shape=shape, action_dtype=dtype, action_parts=parts)
 
 
 def choices_of(policy: Policy) -> tuple[int, ...]:

@@ -51,6 +51,11 @@ class Softmaxes:
         """Whether an observation leaves some choice with no legal option."""
         return has_no_legal_option(self.legal(obs), self.counts)
 
+    def most_entropy(self, obs: jax.Array) -> jax.Array:
+        """That of a policy to which all legal actions are alike."""
+        legal = [jnp.maximum(flags.sum(axis=-1), 1) for flags in self._by_choice(self.legal(obs))]
+        return jnp.log(jnp.stack(legal)).sum(axis=0)
+
     def masked(self, logits: jax.Array, obs: jax.Array) -> jax.Array:
         return logits if self.mask_at is None else jnp.where(self.legal(obs), logits, _NEVER)
 

@@ -6,10 +6,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from evorl_ext.spaces import ObsSpec, Part
+from evorl_ext.spaces import GRID_CATEGORIES, ObsSpec, Part
 
 IMAGE_FEATURES = 128
 _SMALL = 12  # the side of an image that needs no shrinking
+_CELL_FEATURES = 8
 _INIT = nn.initializers.he_normal()
 
 
@@ -66,12 +67,21 @@ class ConvEncoder(nn.Module):
 
         at, features = self.part.sides, 16
         x = jnp.moveaxis(pixels.reshape(-1, *self.part.shape), (at + 1, at + 2), (1, 2))
-        x = x.reshape(*x.shape[:3], -1) / self.part.top
+        x = x.reshape(*x.shape[:3], -1)
+        x = self._embedded(x) if self.part.is_grid else x / self.part.top
         while (side := min(x.shape[1:3])) > _SMALL:
             x, features = convolve(_folded(x, 4 if side > 3 * _SMALL else 2), 2, features), 32
         x = convolve(x, 3, features).reshape(len(pixels), -1)
         x = nn.Dense(IMAGE_FEATURES, kernel_init=_INIT, name=next(names))(x)
         return nn.relu(nn.LayerNorm(use_fast_variance=False)(x))
+
+    def _embedded(self, cells: jax.Array) -> jax.Array:
+        """A few features for each cell. Its numbers count as amounts too, so one past the categories is not lost."""
+        rows = cells.reshape(-1, cells.shape[-1])
+        one_hot = (rows[..., None] == jnp.arange(GRID_CATEGORIES)).reshape(len(rows), -1).astype(jnp.float32)
+        features = nn.Dense(_CELL_FEATURES, kernel_init=nn.initializers.normal(0.5), name="categories")(one_hot)
+        features += nn.Dense(_CELL_FEATURES, use_bias=False, name="amounts")(rows / GRID_CATEGORIES)
+        return features.reshape(*cells.shape[:3], -1)
 
 
 class GRU(nn.Module):

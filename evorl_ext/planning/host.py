@@ -37,7 +37,9 @@ class _Shape(NamedTuple):
         if hardware.probes is not None:
             return hardware.probes.update_seconds(1, self.batch_size) * task.update_cost
         inputs = task.obs_dim - task.image_size
-        critic = self.width * (inputs + task.action_dim + self.width + _ATOMS * math.prod(task.options))
+        critic = self.width * (
+            inputs + task.action_dim + self.width + _ATOMS * (task.options[0] if task.actions == "discrete" else 1)
+        )
         actor = self.actor_width * (inputs + self.actor_width + 2 * task.action_dim)
         flops = 2 * self.batch_size * (5 * self.critics * critic + 2.5 * actor)
         return (_OVERHEAD + flops / _FLOPS) * task.update_cost

@@ -9,6 +9,7 @@ import numpy as np
 from evorl_ext.backend.hardware import on_cpu
 from evorl_ext.build.dataset import dataset_of, visible
 from evorl_ext.build.experiment import Loaded
+from evorl_ext.build.goals import why_no_hindsight
 from evorl_ext.build.logged_terms import logged_terms
 from evorl_ext.build.settle import settle
 from evorl_ext.build.simulator import baselines_of, build_simulator, check_first_masks
@@ -49,13 +50,19 @@ def planned(
         # The draft's reasons to stop were planned for a stand-in that has a simulator.
         draft = settle(draft.model_copy(update={"stop": StopConfig()}), dataset, Reporter())
     env, baselines = build_simulator(draft, reporter), None
-    if dataset is None and isinstance(env, Env) and _suits_the_host(source, overrides, draft, env, hardware):
-        reporter.note("The host steps this physics, which is then compiled once. env_options.on_host=false stops that.")
+    has_goals = isinstance(draft, PBTRunConfig) and why_no_hindsight(draft, env) is None
+    if (
+        dataset is None
+        and isinstance(env, Env)
+        and (why := _why_on_host(source, overrides, draft, env, hardware, has_goals))
+    ):
+        reporter.note(f"The host steps this {why}. env_options.on_host=false stops that.")
         overrides = [*as_layers(overrides), {"env_options.on_host": True}]
         env = build_simulator(
             draft.model_copy(update={"env_options": draft.env_options.model_copy(update={"on_host": True})})
         )
     task = _of_env(env) if env is not None else TaskFacts(simulator=None)
+    task = replace(task, goals=has_goals and task.simulator == "host")
     if dataset is not None:
         task = _with_data(task, _as_it_is_learned_from(draft, dataset, env))  # type: ignore[arg-type]
     elif env is not None:
@@ -65,7 +72,12 @@ def planned(
         with signs_of_life(reporter, "trying it"):
             baselines = baselines_of(draft, env)
         assert baselines.obs_std is not None
-        task = replace(task, obs_std=baselines.obs_std, sparse=baselines.is_sparse, hides_state=baselines.hides_state)
+        task = replace(
+            task,
+            obs_std=baselines.obs_std,
+            sparse=baselines.is_sparse,
+            hides_state=baselines.hides_state and not task.goals,
+        )
         task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.pays_to_survive)
         task = replace(task, sparse_inputs=baselines.sparse_inputs)
     if not on_cpu():
@@ -79,13 +91,23 @@ def planned(
     return config, notes, Loaded(dataset, env, baselines)
 
 
+def _why_on_host(
+    source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware, has_goals: bool
+) -> str | None:
+    if "on_host" in draft.env_options.model_fields_set or jax.process_count() > 1:
+        return None
+    if has_goals and "hindsight" in draft.agent.DECLARED:
+        return "simulator, so that it can replay steps with other goals"
+    return "physics, which is then compiled once" if _suits_the_host(source, overrides, draft, env, hardware) else None
+
+
 def _suits_the_host(source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware) -> bool:
     """Under a short clock on a core or two, compiling physics three times costs more than calling it does."""
-    if "on_host" in draft.env_options.model_fields_set or draft.budget.limits.keys() != {"minutes"}:
+    if draft.budget.limits.keys() != {"minutes"}:
         return False
     if draft.budget.limits["minutes"] >= _SHORT_MINUTES:
         return False
-    has_few_cores = on_cpu() and hardware.devices <= _FEW_CORES and jax.process_count() == 1
+    has_few_cores = on_cpu() and hardware.devices <= _FEW_CORES
     if not has_few_cores or not env.host_stepper.is_slow_to_compile:
         return False
     hosted = replace(_of_env(env), simulator="host")

@@ -37,7 +37,10 @@ _FACTS = (
     "sparse_inputs",
     "searched_weights",
     "limits",
+    "goals",
 )
+_SLOW_STEP = 2e-4  # seconds
+_MOST_OPTIONS = 32  # of several choices, for SAC. It values each of them in an update
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
 _PATIENCE, _PATIENCE_WITH_DATA = 0.15, 0.35
@@ -75,6 +78,14 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
         both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
         planned = with_groups(given | {"groups": both}, lambda agent: for_agent(agent)[0])
         reasons.insert(0, "Steps are nearly free here, so PPO races too; agent.name picks one. These are SAC's sizes:")
+    elif recipe_name.startswith("sac") and _races_a_gru(given, task, budget):
+        both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
+        raced = functools.partial(_from_recipe, True, given | {"groups": both}, task, hardware, budget)
+        planned, (_, who, reasons, recipe_name) = (
+            with_groups(given | {"groups": both}, lambda a: raced(a)[0]),
+            raced("sac"),
+        )
+        reasons.insert(0, "A short history may not be enough, so PPO with a GRU races too. These are SAC's sizes:")
     if task.searched_weights and "race" in planned:
         planned = for_weights(planned, task.searched_weights)
         reasons.append("Members begin alike but for their rewards: each of the first leaves one term out.")
@@ -176,6 +187,13 @@ def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, b
     return has_room and is_timed and not is_shaped and has_free_steps(hardware)
 
 
+def _races_a_gru(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig) -> bool:
+    """Where steps are scarce or slow, it would take most of them, and learn little."""
+    is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "race", "grid", "start_from"))
+    has_steps = budget.updates is None and budget.env_steps is None and task.step_seconds < _SLOW_STEP
+    return task.hides_state and has_steps and not is_shaped and fixed_sizes(given).get("members", 2) >= 2
+
+
 def _ranks_by_returns(given: dict[str, Any]) -> bool:
     fitness = section_of(given, "fitness")
     is_by_episodes = fitness.get("function") is None and fitness.get("method", "auto") in ("auto", "episodes")
@@ -224,12 +242,9 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         return "ppo" if experience == "rollout" else _sac_recipe(given, task), "agent.name says"
     if "memory" in agent:
         return "ppo", "agent.memory is set"
-    if task.hides_state:
-        return (
-            "ppo",
-            "earlier observations say much that the last one does not, so a policy would stall without a memory",
-        )
-    if task.actions == "multi-discrete":
+    if task.goals:
+        return _sac_recipe(given, task), ""
+    if task.actions == "multi-discrete" and (task.simulator != "host" or sum(task.options) > _MOST_OPTIONS):
         return "ppo", "the actions are multi-discrete"
     if task.image_size and task.simulator != "host":
         return "ppo", "an update on images costs as much as many steps"

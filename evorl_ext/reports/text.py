@@ -63,6 +63,8 @@ def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
         keys = ("test_return", "test_standard_error", "test_episodes", "env", "backend")
         unit = f"\nin the objective: {summary['objective']}" if "objective" in summary else normalized_text(summary)
         rows.append(("Score", score_text(*(summary[key] for key in keys)) + unit))
+    if "success_rate" in summary:
+        rows.append(("Success", f"in {summary['success_rate']:.0%} of those episodes"))
     if "limits" in summary:
         rows.append(("Limits", limits_text(summary["limits"])))
     if summary.get("learned") is None and summary.get("learned_note") and not has_no_winner:
@@ -155,6 +157,8 @@ def evaluation_text(result: dict[str, Any]) -> str:
     """What `evaluate` prints."""
     score = score_text(*(result[key] for key in ("mean_return", "standard_error", "episodes", "env", "backend")))
     lines = [f"Member {result['member']} scores {score}.{normalized_text(result)}"]
+    if "success_rate" in result:
+        lines.append(f"It succeeds in {result['success_rate']:.0%} of them.")
     if "limits" in result:
         lines.append(limits_text(result["limits"]))
     if "comparison" in result:

@@ -86,6 +86,8 @@ class Scorer:
 def described(played: Played, limits: Mapping[str, float]) -> dict[str, Any]:
     returns, steps = Returns.of(played.returns), played.lengths.sum(dtype=np.int64)
     score = {"mean_return": returns.mean, "standard_error": returns.error, "episodes": returns.episodes, "steps": steps}
+    if played.success_rate is not None:
+        score["success_rate"] = played.success_rate
     return plain(score | {"limits": verdicts(played.costs, limits)} if limits else score)
 
 

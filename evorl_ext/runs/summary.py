@@ -57,6 +57,8 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         "processes": len({device.process_index for device in population.mesh.devices.flat}),
         "versions": versions(),
     }
+    if "success_rate" in test:
+        summary["success_rate"] = test["success_rate"]
     if config.objective:
         summary["objective"] = config.objective
     if "limits" in test:

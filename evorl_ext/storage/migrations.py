@@ -23,6 +23,8 @@ def current_config(stored: dict[str, Any]) -> dict[str, Any]:
         config["fitness"] = stored["fitness"] | {"guards": stored["fitness"].get("guards", False)}
     if agent.get("name") in _OF_VERSION_1:  # and read an image as a vector
         agent.setdefault("encoder", "flat")
+    if "env_options" in stored:  # up to version 2, a grid was read as pixels, and text was left out
+        config["env_options"] = {"inspect_obs": False} | stored["env_options"]
     if agent.get("precision") == "bfloat16":
         agent |= {"precision": "default", "compute_dtype": "bfloat16"}
     if "discount_g" in (pbt.get("space") or {}):

@@ -7,15 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext import action_parts
 from evorl_ext.build.agent import build_agent, untrained
 from evorl_ext.config.agents import AgentConfig, agent_config
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
 from evorl_ext.networks.flash import Flash
+from evorl_ext.networks.history import Past, Recent
+from evorl_ext.networks.mixed import MixedActions
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Network
 from evorl_ext.networks.normalize import Moments, Scaling
-from evorl_ext.networks.policy import FeedForward, LastAction, Past, Policy, acting, choices_of
+from evorl_ext.networks.policy import FeedForward, Policy, acting, choices_of
 from evorl_ext.networks.recurrent import Recurrent, RecurrentNet, recurrent_policy
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
@@ -56,28 +59,42 @@ def stored_form(policies: Policy, agent: Any) -> tuple[Tree, dict[str, Any]]:
     spaces |= {name: asdict(part) for name in ("labels", "history") if (part := getattr(policies, name))}
     if policies.action_dtype:
         spaces["action_dtype"] = policies.action_dtype
+    if policies.action_parts:
+        spaces["action_parts"] = policies.action_parts
+        spaces["mixed_choices"] = _mixed_choices(actor)
     about = {"kind": kind, "structure": structure, "spaces": spaces}
     return jax.tree.map(np.asarray, arrays), about
+
+
+def _mixed_choices(actor: Any) -> tuple[int, ...]:
+    """Those that it draws as choices."""
+    if isinstance(actor, FeedForward):
+        return actor.mixed.softmaxes.counts if actor.mixed else ()
+    return () if isinstance(actor, Recurrent) else actor.agent.mixed_choices
 
 
 def from_stored(about: dict[str, Any], arrays: Tree) -> Policy:
     """One member's policy, from its row of the arrays."""
     spaces = about["spaces"]
     spec, shape = ObsSpec.from_json(spaces.get("obs_spec")), spaces.get("action_shape")
-    history: Past | LastAction | None = None
+    history: Past | Recent | None = None
     seen = spec  # by the actor
-    if (past := spaces.get("history")) and "steps" in past:
+    if (past := spaces.get("history")) and "at" not in past:
         history = Past(past["steps"], tuple(past["first_action"]))
     elif past:
-        history = LastAction(past["at"], tuple(past["first_action"]))
-        seen = spec and spec.with_last_action(len(history.first_action))
-    policy = _policy(about["kind"], about["structure"], arrays, seen, tuple(spaces.get("choices", ())))
+        history = Recent(past["at"], tuple(past["first_action"]), past["steps"], tuple(map(tuple, past["spans"])))
+        seen = spec and spec.with_past(history.size)
+    choices, mixed = tuple(spaces.get("choices", ())), tuple(spaces.get("mixed_choices", ()))
+    policy = _policy(about["kind"], about["structure"], arrays, seen, choices, mixed)
     labels = Labels.from_json(spaces.get("labels"))
     policy = replace(policy, action_shape=shape and tuple(shape), action_dtype=spaces.get("action_dtype"))
-    return replace(policy, obs_spec=spec, labels=labels, history=history)
+    parts = action_parts.from_json(spaces.get("action_parts"))
+    return replace(policy, obs_spec=spec, labels=labels, history=history, action_parts=parts)
 
 
-def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choices: tuple[int, ...]) -> Policy:
+def _policy(
+    kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choices: tuple[int, ...], mixed: tuple[int, ...]
+) -> Policy:
     if kind == "recurrent":
         bounds = (arrays["action_low"], arrays["action_high"]) if "action_low" in arrays else None
         stats = Moments(**arrays["stats"])
@@ -86,7 +103,7 @@ def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choic
     scaling, obs_keys = Scaling(**arrays["scaling"]), structure["obs_keys"] and tuple(structure["obs_keys"])
     obs_dim, action_dim = np.size(scaling.obs_mean), np.size(scaling.action_low)
     if kind == "own":
-        spaces = spec or ObsSpec.vector(obs_dim), action_dim, choices
+        spaces = spec or ObsSpec.vector(obs_dim), action_dim, choices, mixed
         return replace(
             _users_policy(structure["agent"], arrays.get("state", {}), spaces), scaling=scaling, obs_keys=obs_keys
         )
@@ -101,7 +118,8 @@ def _policy(kind: str, structure: Any, arrays: Tree, spec: ObsSpec | None, choic
         seen = ObsSpec.from_json(stored["spec"]) or ObsSpec.vector(obs_dim)
         trunk = Trunk(seen, stored["memory"], tuple(stored.get("unread", ())))
     softmaxes = Softmaxes(choices, structure["mask_at"]) if choices else None
-    return Policy(acting(Network(module, (obs_dim,), trunk=trunk), action_dim, softmaxes), variables, scaling, obs_keys)
+    actor = acting(Network(module, (obs_dim,), trunk=trunk), action_dim, softmaxes, MixedActions.of(action_dim, mixed))
+    return Policy(actor, variables, scaling, obs_keys)
 
 
 def _settings(agent: AgentConfig, actor_alone: bool) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import Actions, Box, action_dim, bounds, nearest_member
+from evorl_ext.spaces import Actions, Box, Mixed, action_dim, bounds, nearest_member
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import play
 from evorl_ext.workflows.markov import hides_state, traced_steps
@@ -142,7 +142,10 @@ def mask_of(simulator: Simulator) -> Softmaxes | None:
 def random_action(key: jax.Array, actions: Actions, mask: Softmaxes | None, obs: jax.Array) -> jax.Array:
     """Uniform over the legal ones, in the environment's units and shape."""
     if isinstance(actions, Box):
-        drawn = jax.random.uniform(key, actions.shape, jnp.float32, actions.low, actions.high)
+        low, high = actions.low, actions.high
+        if isinstance(actions, Mixed):  # so that the first and the last option are as likely as the others
+            low, high = low - actions.is_whole / 2, high + actions.is_whole / 2
+        drawn = jax.random.uniform(key, actions.shape, jnp.float32, low, high)
         return nearest_member(actions, drawn, jnp)
     if mask is None:
         counts = np.reshape(actions.counts, actions.shape)
@@ -246,7 +249,7 @@ def _play(simulator: Simulator, policies: Policy, key: jax.Array, count: int) ->
     returns, lengths, changes, firsts, bests = np.zeros((5, *shape))
     limits, sizes = len(limits_of(simulator)), None
     costs = np.zeros((*shape, limits))
-    trace = np.zeros((traced_steps(size), count, size + action_dim(simulator.actions)), np.float32)
+    trace = np.zeros((traced_steps(size, count), count, size + action_dim(simulator.actions)), np.float32)
     centre, (squares, nonzero, fractions) = None, np.zeros((3, size))
     for at, moments, _ in play(simulator, policies, simulator.episode_keys(key, count)):
         for time, running, obs, action, outcome, _ in moments:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.action_parts import flattened
 from evorl_ext.envs.simulator import Envs, EpisodeKeys, Outcome, Simulator
 from evorl_ext.networks.policy import Policy
 from evorl_ext.trees import Tree, select, take
@@ -116,7 +117,8 @@ def _choose(
     forget: Any, policies: Policy, step_key: Any, episodes: jax.Array, carry: Tree, obs: Any, last: Any, time: Any
 ) -> tuple[Choice, Tree]:
     def act(policy: Policy, obs: jax.Array, carry: Tree, has_ended: jax.Array) -> tuple[jax.Array, Tree]:
-        return policy(obs, carry if forget is None else select(has_ended, forget(carry), carry))
+        action, carry = policy(obs, carry if forget is None else select(has_ended, forget(carry), carry))
+        return flattened(policy.action_parts, action, jnp), carry
 
     action, carry = jax.vmap(jax.vmap(act, (None, 0, 0, 0)))(policies, obs, carry, last[..., 1] > 0)
     return Choice(action, keys=step_keys(step_key, episodes, time, len(obs))), carry

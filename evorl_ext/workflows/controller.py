@@ -8,11 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from evorl_ext.action_parts import flattened
+from evorl_ext.buffers.hindsight import Hindsight
 from evorl_ext.buffers.replay import pack
 from evorl_ext.envs.simulator import Simulator
-from evorl_ext.envs.with_terms import for_training, last_action_of, limits_of
+from evorl_ext.envs.with_history import for_training, history_of
+from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.errors import InputError
-from evorl_ext.spaces import action_dim, bounds, nearest_member
+from evorl_ext.spaces import action_dim, bounds, nearest_member, parts_of
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import Choice, Collector, Moment, Wave, step_keys
 from evorl_ext.workflows.episodes import Played, added_up
@@ -33,10 +36,10 @@ class Controller:
         waves = self._waves(self.simulator, key, count, first)
         return take(added_up(waves, (1, first), len(limits_of(self.simulator))), 0)
 
-    def rows(self, key: jax.Array, count: int, task: Task, pixels: int) -> Tree:
+    def rows(self, key: jax.Array, count: int, task: Task, pixels: int, hindsight: Hindsight | None = None) -> Tree:
         """So many episodes, one after another, as a replay buffer holds them."""
         scaling, parts = task.scaling, []
-        for wave in self._waves(for_training(self.simulator), key, count, count):
+        for wave in self._waves(for_training(self.simulator, task.history), key, count, count):
             moments = [moment._replace(outcome=moment.outcome._replace(extras=None))[1:5] for moment in wave.moments]
             running, *steps = jax.tree.map(lambda *by_time: np.concatenate(by_time).swapaxes(0, 1), *moments)
             parts.append(take(steps, running))
@@ -50,6 +53,8 @@ class Controller:
             action = action - low
         else:
             action = np.clip((2 * action - low - high) / np.where(high > low, high - low, np.inf), -1, 1)
+        if hindsight is not None:
+            outcome = outcome._replace(terms=hindsight.unchanged(outcome))
         outcome = replace(task, weighing=None).to_agent(outcome)  # each member weighs the terms for itself
         is_sound = np.isfinite(outcome.reward)  # one broken step would spoil every member
         return take(jax.device_get(pack(scaling.to_agent(obs), action, outcome, pixels)), is_sound)
@@ -59,12 +64,17 @@ class Controller:
         for start in range(0, first, simulator.most_at_once):
             numbers = np.arange(start, min(start + simulator.most_at_once, first), dtype=np.int32)
             envs = simulator.open_batch(np.asarray(keys.first)[numbers])
-            yield Wave((slice(1), slice(start, start + len(numbers))), self._moments(envs, numbers, keys.steps), envs)
+            yield Wave(
+                (slice(1), slice(start, start + len(numbers))),
+                self._moments(simulator, envs, numbers, keys.steps),
+                envs,
+            )
 
-    def _moments(self, envs: Any, episodes: np.ndarray, step_key: Any) -> Iterator[Moment]:
-        controllers, seen = [self._new() for _ in episodes], []
+    def _moments(self, simulator: Simulator, envs: Any, episodes: np.ndarray, step_key: Any) -> Iterator[Moment]:
+        controllers, seen, history = [self._new() for _ in episodes], [], history_of(simulator)
 
         def choose(carry: None, obs: np.ndarray, last: np.ndarray, time: np.int32) -> tuple[Choice, None]:
+            obs = obs if history is None else history.without(obs, np)
             actions = np.zeros((1, len(episodes), *self.simulator.actions.shape), np.float32)
             for row in np.flatnonzero(envs.running):
                 actions[0, row] = self._act(controllers[row], obs[0, row])
@@ -87,10 +97,9 @@ class Controller:
 
     def _act(self, controller: Callable[[Any], Any], obs: np.ndarray) -> np.ndarray:
         simulator, actions = self.simulator, self.simulator.actions
-        if len(obs) > simulator.obs_dim and (last_action := last_action_of(simulator)):
-            obs = last_action.without(obs, np)
         try:
-            action = np.asarray(controller(simulator.obs_spec.nested(obs.copy())), np.float32)
+            given = controller(simulator.obs_spec.nested(obs.copy()))
+            action = np.asarray(flattened(parts_of(actions), given), np.float32)
         except Exception as error:
             raise InputError(
                 f"compare_with: calling {self.name} with an observation ({simulator.obs_spec}) fails: {error!r}."

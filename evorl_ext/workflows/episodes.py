@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from evorl_ext.action_parts import flattened
 from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import EnvState
 from evorl_ext.envs.simulator import Outcome, Simulator
@@ -15,7 +16,7 @@ from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.envs.wrappers import under_mask
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.networks.policy import Policy
-from evorl_ext.spaces import action_dim
+from evorl_ext.spaces import action_dim, parts_of
 from evorl_ext.trees import Tree, repeat, take
 from evorl_ext.workflows.collector import Wave, play
 
@@ -29,6 +30,14 @@ class Played(NamedTuple):
     returns: Any
     lengths: Any
     costs: Any = None  # with one more axis, for the limits, if there are any
+    successes: Any = None  # what each episode's last step said of its success, or NaN
+
+    @property
+    def success_rate(self) -> float | None:
+        """None where the simulator never says."""
+        if self.successes is None or np.isnan(self.successes).all():
+            return None
+        return float(np.mean(self.successes > 0))
 
     @property
     def mean_costs(self) -> Any:
@@ -96,14 +105,17 @@ def score_compiled(
 
     def step(rollout: _Rollout) -> _Rollout:
         action, carry = jax.vmap(policy.__call__)(rollout.env.obs, rollout.carry)
+        action = flattened(parts_of(env.actions), action, jnp)
         _check_shape(action.shape[1:], env)
         step_keys = jax.random.split(jax.random.fold_in(keys.steps, rollout.time), count)
         state, outcome = jax.vmap(simulator.step)(step_keys, rollout.env, action)
-        returns, lengths, costs = rollout.episodes
+        returns, lengths, costs, successes = rollout.episodes
+        success = outcome.success
         episodes = Played(
             returns + jnp.where(rollout.running, _counted(outcome, extra), 0),
             lengths + rollout.running,
             costs + jnp.where(rollout.running[:, None], outcome.costs, 0) if limits else None,
+            successes if success is None else jnp.where(rollout.running, success, successes),
         )
         return _Rollout(state, carry, rollout.running & ~outcome.done, episodes, rollout.time + 1)
 
@@ -118,6 +130,7 @@ def score_compiled(
             jnp.zeros(count, jnp.float32),
             jnp.zeros(count, jnp.int32),
             jnp.zeros((count, limits), jnp.float32) if limits else None,
+            jnp.full(count, np.nan, jnp.float32),
         ),
         time=jnp.int32(0),
     )
@@ -134,6 +147,7 @@ def score_on_host(
 
 def added_up(waves: Iterable[Wave], shape: tuple[int, int], limits: int, extra: str | None = None) -> Played:
     returns, lengths, costs = np.zeros(shape), np.zeros(shape, np.int64), np.zeros((*shape, limits))
+    successes = np.full(shape, np.nan)
     for wave in waves:
         for moment in wave.moments:
             with np.errstate(invalid="ignore"):  # a broken episode's return is not finite
@@ -141,7 +155,9 @@ def added_up(waves: Iterable[Wave], shape: tuple[int, int], limits: int, extra: 
                 if limits:
                     costs[wave.at] += np.where(moment.running[..., None], moment.outcome.costs, 0)
             lengths[wave.at] += moment.running
-    return Played(returns, lengths, costs if limits else None)
+            if (success := moment.outcome.success) is not None:
+                successes[wave.at] = np.where(moment.running, success, successes[wave.at])
+    return Played(returns, lengths, costs if limits else None, successes)
 
 
 def _counted(outcome: Outcome, extra: str | None) -> Any:

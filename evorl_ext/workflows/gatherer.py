@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evorl_ext.envs.simulator import Simulator
+from evorl_ext.buffers.hindsight import later_steps
+from evorl_ext.envs.simulator import Outcome, Simulator
 from evorl_ext.envs.with_terms import limits_of
 from evorl_ext.errors import SimulatorError
 from evorl_ext.population.devices import acting_device
@@ -15,7 +16,7 @@ from evorl_ext.population.layout import Population
 from evorl_ext.search.space import Values
 from evorl_ext.trees import Tree, is_key, repeat, take
 from evorl_ext.workflows.acting import Gathered, Step, checked_explore, drawn_action, held_draws
-from evorl_ext.workflows.collector import Choice, Collector
+from evorl_ext.workflows.collector import Choice, Collector, Moment
 from evorl_ext.workflows.group import Group
 from evorl_ext.workflows.trainer import Task
 
@@ -55,6 +56,13 @@ class EpisodeReturns:
         self._total[:] = self._ended[:] = 0
         so_far = self._max_steps * self._so_far.sum(axis=1) / np.maximum(self._lengths.sum(axis=1), 1)
         return np.where(np.isnan(self._last), so_far, self._last)
+
+
+def _extras_of(moments: list[Moment]) -> dict[str, np.ndarray]:
+    """As (lane, step, environment). One that a step did not give is 0 there."""
+    by_step, zeros = [moment.outcome.extras or {} for moment in moments], np.zeros(moments[0].running.shape)
+    names = {name for extras in by_step for name in extras if isinstance(name, str)}
+    return {name: np.stack([extras.get(name, zeros) for extras in by_step], 1) for name in names}
 
 
 class Gatherer:
@@ -117,6 +125,8 @@ class Gatherer:
             ) from error
         by_step = [Step(moment.obs, moment.action, moment.outcome._replace(extras=None)) for moment in moments]
         obs, action, outcome = jax.tree.map(lambda *part: np.stack(part, 1), *by_step)
+        if getattr(trainer, "hindsight", None):
+            outcome = outcome._replace(terms=self._in_hindsight(outcome._replace(extras=_extras_of(moments))))
         scored, costs = slice(self._greedy or None), () if outcome.costs is None else np.moveaxis(outcome.costs, -1, 0)
         for sums, values in zip(self._sums, (outcome.reward, *costs), strict=True):
             sums.add(values[..., scored], outcome.done[..., scored])
@@ -134,6 +144,25 @@ class Gatherer:
             with np.errstate(over="ignore"):  # the decision refuses an infinity
                 scores[self._rows] = np.column_stack([sums.take_means() for sums in self._sums])[: len(self._rows)]
         return scores
+
+    def _in_hindsight(self, outcome: Outcome) -> np.ndarray:
+        """The buffer's columns of other goals, for steps that are (lane, step, environment)."""
+        goals, hindsight, training = self._simulator.goals, self._trainer.hindsight, len(self._rows)
+        assert goals is not None
+        _, steps, num_envs = outcome.reward.shape
+        in_a_row = jax.tree.map(lambda x: x[:training].swapaxes(1, 2).reshape(-1, *x.shape[3:]), outcome)
+        ends = in_a_row.done | (np.arange(len(in_a_row.done)) % steps == steps - 1)
+        later = later_steps(np.random.default_rng([*self._key, self._collector.time]), ends)
+        reached = in_a_row.next_obs[:, goals.achieved][later]
+        try:
+            columns = hindsight.packed(reached, *goals.in_hindsight(in_a_row, reached))
+        except Exception as error:  # it is the simulator's own code
+            raise SimulatorError(f"compute_reward fails on a later goal: {error!r}. Set agent.hindsight=0.") from error
+        if not np.isfinite(columns[np.isfinite(in_a_row.reward)]).all():
+            raise SimulatorError("compute_reward gives NaN or an infinity for a later goal. Set agent.hindsight=0.")
+        by_lane = np.zeros((self._lanes, num_envs, steps, hindsight.columns), np.float32)
+        by_lane[:training] = columns.reshape(training, num_envs, steps, -1)
+        return by_lane.swapaxes(1, 2)
 
     def _restart(self, key: jax.Array, lanes: int) -> None:
         """Begin new episodes everywhere."""

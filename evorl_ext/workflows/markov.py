@@ -3,13 +3,14 @@
 import numpy as np
 
 _STEPS, _WIDEST = 40, 24  # of each episode; and the most observed entries that are tested
+_FEWEST_ROWS = 400  # for which a few episodes are traced further
 _LAGS = 2
 _UNEXPLAINED, _GAIN = 0.1, 10  # the share of a change that the present misses, and how many times less history does
 _ROWS_A_FEATURE = 10
 
 
-def traced_steps(obs_dim: int) -> int:
-    return _STEPS if obs_dim <= _WIDEST else 1
+def traced_steps(obs_dim: int, episodes: int) -> int:
+    return max(_STEPS, _FEWEST_ROWS // episodes) if obs_dim <= _WIDEST else 1
 
 
 def hides_state(trace: np.ndarray, lengths: np.ndarray, obs_dim: int) -> bool:

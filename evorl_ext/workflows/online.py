@@ -15,8 +15,9 @@ import numpy as np
 from evorl_ext.agents.base import Metrics
 from evorl_ext.agents.hyperparams import given_or, is_off
 from evorl_ext.buffers import shared
-from evorl_ext.buffers.batch import Batch
-from evorl_ext.buffers.replay import ReplayBuffer, pack
+from evorl_ext.buffers.batch import Batch, numbers
+from evorl_ext.buffers.hindsight import Hindsight
+from evorl_ext.buffers.replay import REWARD, ReplayBuffer, pack, summed
 from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.envs.pool import for_a_round
@@ -27,13 +28,14 @@ from evorl_ext.workflows.trainer import Member, Task, Trainer, round_means
 
 _SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
 _CYCLE = 32  # steps of each environment on the host, about. An n-step sum stops at a cycle's end
+_CYCLE_WITH_GOALS = 128  # so does the choice of a later goal
 
 
-def cycles_in(updates: int, steps: int) -> int:
+def cycles_in(updates: int, steps: int, cycle: int = _CYCLE) -> int:
     """The equal parts of a round on the host, which has so many updates, and steps of each environment."""
     common = math.gcd(steps, updates)
     divisors = (n for n in range(1, common + 1) if common % n == 0)
-    return min(divisors, key=lambda n: abs(steps / n - _CYCLE))
+    return min(divisors, key=lambda n: abs(steps / n - cycle))
 
 
 class _Update(NamedTuple):
@@ -56,12 +58,14 @@ class ReplayTrainer(Trainer):
     random_hold: int = 1
     private: bool = False  # each member has a buffer of that size to itself
     max_n_step: int = 1
-    terms: int = 0  # of the reward, and costs, which each row holds
+    terms: int = 0  # of the reward, and costs, which each row holds; or the columns of `hindsight`
+    hindsight: Hindsight | None = None
     is_off_policy = True
 
     @property
     def cycles(self) -> int:
-        return cycles_in(self.updates, math.ceil(self.updates / self.updates_per_step))
+        cycle = _CYCLE if self.hindsight is None else _CYCLE_WITH_GOALS
+        return cycles_in(self.updates, math.ceil(self.updates / self.updates_per_step), cycle)
 
     @property
     def cycle_steps(self) -> int:
@@ -180,7 +184,11 @@ class ReplayTrainer(Trainer):
         sums = getattr(hyperparams, "n_step", 1), getattr(hyperparams, "discount", 1.0), self.max_n_step
         recency = getattr(hyperparams, "recency", None)
         recency = None if is_off(recency) else recency
-        new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, task.weighing)
+        if self.hindsight is None:
+            new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, task.weighing)
+        else:
+            drawn = shared.draw(key, buffer, recent, self.batch_size, self.max_n_step, recency)
+            new = self._in_hindsight(jax.random.fold_in(key, 2), *drawn, hyperparams, task)
         if (table := task.table) is None:
             return new
         share = given_or(
@@ -190,6 +198,15 @@ class ReplayTrainer(Trainer):
         return old.mixed(
             new.checked(table.obs_dim, table.action_dim), jnp.arange(self.batch_size) + 0.5 < share * self.batch_size
         )
+
+    def _in_hindsight(self, key: jax.Array, window: Tree, stops: jax.Array, hyperparams: Any, task: Task) -> Batch:
+        """A sample with another goal sums no rewards, as the rows after it hold other goals."""
+        assert self.hindsight is not None
+        is_relabelled = jnp.arange(self.batch_size) + 0.5 > (1 - hyperparams.hindsight) * self.batch_size
+        n_step = jnp.where(is_relabelled, 1, getattr(hyperparams, "n_step", 1))
+        batch = summed(window, stops, n_step, hyperparams.discount, self.agent.obs_dim, extra=self.terms)
+        columns = numbers(window)[:, 0, REWARD - self.terms : REWARD]
+        return self.hindsight.relabelled(key, batch, columns, task.scaling, task.rewards).mixed(batch, is_relabelled)
 
     def _keep(self, member: Member, steps: Tree, buffer: SharedReplay) -> tuple[Member, Tree]:
         """The member, with its steps in its own buffer if it has one, and what the population must see of them."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.action_parts import flattened
 from evorl_ext.datasets.budget import Budget
 from evorl_ext.datasets.dataset import About, Dataset
 from evorl_ext.datasets.log import Episode, from_episodes, to_dataset
@@ -16,7 +17,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.networks.policy import Policy
 from evorl_ext.networks.softmaxes import Softmaxes
-from evorl_ext.spaces import Box, action_dim, nearest_member
+from evorl_ext.spaces import Box, action_dim, nearest_member, parts_of
 from evorl_ext.trees import Tree, repeat
 from evorl_ext.workflows.baselines import random_action
 from evorl_ext.workflows.collector import play
@@ -42,7 +43,7 @@ class _Noisy:
         if policy is None:
             return random, (next_key, None)
         action, inner = policy(obs, carry[1])
-        action = action.reshape(space.shape)
+        action = flattened(parts_of(space), action, jnp).reshape(space.shape)
         if isinstance(space, Box):
             noise = self.noise * (space.high - space.low) / 2 * jax.random.normal(key, action.shape, jnp.float32)
             return nearest_member(space, action + noise, jnp), (next_key, inner)

@@ -15,10 +15,11 @@ from evorl_ext.buffers.offline import OfflineBuffer
 from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.errors import InputError
 from evorl_ext.labels import Labels
+from evorl_ext.networks.history import Past, Recent
 from evorl_ext.networks.normalize import Scaling
-from evorl_ext.networks.policy import LastAction, Past, Policy, for_task
+from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.search.space import Values
-from evorl_ext.spaces import ObsSpec, policy_dtype, policy_shape
+from evorl_ext.spaces import ActionPart, ObsSpec, parts_of, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, leaf_name
 
 _MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
@@ -48,10 +49,11 @@ class Task:
     obs_spec: ObsSpec | None = field(default=None, metadata={"static": True})
     action_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
     action_dtype: str | None = field(default=None, metadata={"static": True})
+    action_parts: tuple[ActionPart, ...] = field(default=(), metadata={"static": True})
     rewards: Any = None  # the scale and the shift of the table's, which new ones get too
     start: Origin | None = None
     labels: Labels | None = field(default=None, metadata={"static": True})
-    history: Past | LastAction | None = field(default=None, metadata={"static": True})
+    history: Past | Recent | None = field(default=None, metadata={"static": True})
     weighing: Weighing | None = None  # where the reward has terms. It does what `rewards` would
     costs: Tree = None  # whatever an estimate of the limits' costs reads
     prior: Tree = None  # rows that a replay buffer begins with
@@ -59,8 +61,10 @@ class Task:
     @classmethod
     def of(cls, spaces: Any, scaling: Scaling, **rest: Any) -> "Task":
         """`spaces` is an environment, or has one's `obs_spec` and `actions`."""
-        shape, dtype = policy_shape(spaces.actions), policy_dtype(spaces.actions)
-        return cls(scaling, obs_spec=spaces.obs_spec, action_shape=shape, action_dtype=dtype, **rest)
+        shape, dtype, parts = policy_shape(spaces.actions), policy_dtype(spaces.actions), parts_of(spaces.actions)
+        return cls(
+            scaling, obs_spec=spaces.obs_spec, action_shape=shape, action_dtype=dtype, action_parts=parts, **rest
+        )
 
     def readings(self, obs_dim: int) -> int:
         return self.history.readings(obs_dim) if self.history else obs_dim
@@ -82,7 +86,7 @@ class Task:
         policy = replace(
             agent.policy(state, self.scaling), obs_keys=self.obs_keys, labels=self.labels, history=self.history
         )
-        return for_task(policy, self.obs_spec or agent.seen, self.action_shape, self.action_dtype)
+        return for_task(policy, self.obs_spec or agent.seen, self.action_shape, self.action_dtype, self.action_parts)
 
 
 class Member(NamedTuple):

@@ -10,7 +10,8 @@ import numpy as np
 
 from evorl_ext.backend.control import until_done
 from evorl_ext.envs.base import EnvState
-from evorl_ext.envs.with_terms import last_action_of, limits_of, terms_of
+from evorl_ext.envs.with_history import history_of
+from evorl_ext.envs.with_terms import limits_of, terms_of
 from evorl_ext.networks.normalize import Moments, Scaling
 from evorl_ext.networks.policy import Policy, for_task
 from evorl_ext.networks.recurrent import (
@@ -24,7 +25,7 @@ from evorl_ext.networks.recurrent import (
     recurrent_policy,
 )
 from evorl_ext.search import limits
-from evorl_ext.spaces import Box, ObsSpec, bounds, policy_dtype, policy_shape
+from evorl_ext.spaces import Box, ObsSpec, bounds, parts_of, policy_dtype, policy_shape
 from evorl_ext.trees import Tree, select, take
 from evorl_ext.workflows.collector import first_carry, play
 
@@ -77,11 +78,9 @@ class Rollout:
 
     def deployed(self, policy: Policy) -> Policy:
         """For the task as it is."""
-        if (last_action := last_action_of(self.env)) is None:
-            return policy
-        return replace(
-            self._policy(policy.params.params, policy.params.stats, self.env.inner.obs_spec), history=last_action
-        )
+        if (history := history_of(self.env)) is not None:
+            policy = self._policy(policy.params.params, policy.params.stats, self.env.inner.obs_spec)
+        return replace(policy, history=history, action_parts=parts_of(self.env.actions))
 
     @property
     def at_most(self) -> np.ndarray:
