@@ -28,7 +28,7 @@ from evorl_ext.errors import InputError
 PREFIX = "python:"
 NAMEABLE = "Define it, and every function that it holds, with def or class at the top level of a module."
 _INITIALIZERS = ("jax.nn.initializers", "flax.linen.initializers")
-_LIBRARIES = ("flax.linen", "optax", "jax.nn", "jax.numpy", "jax.nn.initializers")  # by their public names
+_LIBRARIES = ("flax.linen", "flax.nnx", "optax", "jax.nn", "jax.numpy", "jax.nn.initializers")  # by their public names
 _UNRESOLVED = (ImportError, AttributeError, ValueError, SyntaxError, TypeError)
 _GIVEN: dict[str, Any] = {}  # for objects that cannot be imported, such as those defined in a function
 _CHECKS = ContextVar[tuple[Callable[[str, str], None], ...]]("checks", default=())
@@ -155,9 +155,20 @@ def _is_module_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, importlib.import_module("flax.linen").Module)
 
 
+def nnx_class_of(value: Any) -> Any:
+    """If it is a module of Flax NNX, its class, or a `functools.partial` of that. Otherwise None."""
+    cls = value.func if isinstance(value, functools.partial) else value if isinstance(value, type) else type(value)
+    nnx = sys.modules.get("flax.nnx")  # whoever has such a module has imported it
+    return cls if nnx is not None and isinstance(cls, type) and issubclass(cls, nnx.Module) else None
+
+
 def _may_be_partial(function: Any) -> bool:
     home = getattr(function, "__module__", None) or ""
-    return _is_module_class(function) or home.partition(".")[0] in ("flax", "jax", "optax")
+    return (
+        _is_module_class(function)
+        or nnx_class_of(function) is function
+        or home.partition(".")[0] in ("flax", "jax", "optax")
+    )
 
 
 def _evaluate(node: Any) -> Any:
@@ -177,6 +188,8 @@ def _evaluate(node: Any) -> Any:
     if ast.unparse(node.func) == "functools.partial" and len(given) == 1 and _may_be_partial(given[0]):
         return functools.partial(given[0], **named)
     called = _evaluate(node.func) if isinstance(node.func, ast.Attribute) else None
+    if called is not None and nnx_class_of(called) is called and not given:  # an agent makes it, with its own keys
+        return functools.partial(called, **named)
     if not (_is_module_class(called) or ast.unparse(node.func).rpartition(".")[0] in _INITIALIZERS):
         raise ValueError("only a Flax module or initialiser, or functools.partial, can take arguments")
     return called(*given, **named)  # type: ignore[misc]

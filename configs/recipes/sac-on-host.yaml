@@ -4,7 +4,7 @@ auto:
   let:
     begins_boldly: "=pays_to_survive and not (discrete or sparse or starts_from_a_run or has_data)"
     # In steps. Looking far is slow to learn.
-    lookahead: "=clip(horizon / 5, 20, 150 if begins_boldly else 200 if steps > 5e5 else 100)"
+    lookahead: "=clip(horizon / 5, 20, 50 if goals else 150 if begins_boldly else 200 if steps > 5e5 else 100)"
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
@@ -106,6 +106,10 @@ auto:
       why: ["The task has goals, so most of a batch is replayed with a goal that was reached later. That share is searched."]
       config: {pbt: {space: {hindsight: {low: 0.3, high: 0.95}}}}
       usual: {hindsight: 0.8, n_step: 1}
+
+    # A goal's reward shows only once most of the skill is there, and that would pass for a stall.
+    - if: =goals and sparse
+      config: {race: {grace: 0.6}}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

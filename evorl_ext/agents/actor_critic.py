@@ -25,6 +25,7 @@ from evorl_ext.networks.normalize import Moments, Scaling, spread
 from evorl_ext.networks.policy import FeedForward, Policy, acting
 from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.networks.trunk import Trunk
+from evorl_ext.plugins import nnx_class_of
 from evorl_ext.spaces import ObsSpec
 from evorl_ext.trees import Tree
 
@@ -126,7 +127,16 @@ class ActorAgent(Agent):
         elif self.hidden_state:
             trunk = Trunk(ObsSpec.vector(self.obs_dim), self.hidden_state)
         precision = None if self.precision == "default" else self.precision
-        return Network(default if custom is None else custom, inputs, not self.differentiable, trunk, precision)
+        return Network(
+            default if custom is None else self.as_linen(custom), inputs, not self.differentiable, trunk, precision
+        )
+
+    def as_linen(self, custom: Any) -> Any:
+        if nnx_class_of(custom) is None:
+            return custom
+        from evorl_ext.networks.nnx import Bridge  # NNX is slow to import
+
+        return Bridge(custom, (("obs_dim", self.obs_dim), ("action_dim", self.action_dim)))
 
     def twin_critics(self, custom: Any, default: nn.Module) -> Twins:
         """Two critics. They are given a continuous action, and have outputs for every discrete one."""

@@ -194,7 +194,9 @@ class PPO(StandardizingAgent):
     @cached_property
     def value_net(self) -> Network:
         """It reads the same features as the actor's perceptron, and then any privileged entries."""
-        module = MLP(self.hidden_sizes, 1, dtype=self.compute_dtype) if self.critic is None else self.critic
+        module = (
+            MLP(self.hidden_sizes, 1, dtype=self.compute_dtype) if self.critic is None else self.as_linen(self.critic)
+        )
         inputs = self.actor_net.body.inputs[0] + int(self.seen.entries(self.privileged).sum())
         return Network(module, (inputs,), tuned=not self.differentiable)
 

@@ -93,6 +93,16 @@ def unpacked(obs: Any, xp: Any = jnp) -> Any:
     return xp.concatenate(obs, axis=-1, dtype=jnp.float32) if isinstance(obs, Packed) else obs
 
 
+def extremes(rows: Any) -> Any:
+    """The least and the greatest of each column, as two rows. `rows` may be packed, and have any leading axes."""
+
+    def of_part(part: jax.Array) -> jax.Array:
+        part = part.reshape(-1, part.shape[-1])
+        return jnp.stack([part.min(axis=0), part.max(axis=0)])
+
+    return jax.tree.map(of_part, rows)
+
+
 def numbers(rows: Any) -> Any:
     return rows.numbers if isinstance(rows, Packed) else rows
 

@@ -2,6 +2,9 @@
 
 A simulator's `compute_reward` cannot be compiled into an update. So each row of a buffer holds a few goals that were
 achieved later in its episode, each with its reward and its termination, and a sample takes one of them.
+
+An episode in which the achieved goal stands still, as when a block is never touched, teaches only how to stay there.
+So samples favour the others, much as in Zhao and Tresp 2018 (arXiv 1810.01363).
 """
 
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ import numpy as np
 from evorl_ext.buffers.batch import Batch
 
 GOALS = 8  # in a row
+_ROUNDING = 1e-6  # of a reward
 
 
 @dataclass(frozen=True)
@@ -24,22 +28,26 @@ class Hindsight:
     @property
     def columns(self) -> int:
         """That a row needs."""
-        return GOALS * (self.size + 2)
+        return GOALS * (self.size + 2) + 1
 
-    def packed(self, goals: np.ndarray, rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-        """Those columns. All three are (step, goal, ...)."""
+    def packed(self, goals: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, done: np.ndarray) -> np.ndarray:
+        """Those columns, for steps in a row. The first three are (step, goal, ...). The last column is a flag."""
         each = np.concatenate([goals, rewards[..., None], terminated[..., None]], axis=-1, dtype=np.float32)
-        return each.reshape(len(each), -1)
+        episode = np.cumsum(done) - done
+        has_moved = np.bincount(episode, np.ptp(rewards, axis=1) > _ROUNDING)[episode] > 0
+        return np.column_stack([each.reshape(len(each), -1), has_moved])
 
     def unchanged(self, outcome: Any) -> np.ndarray:
         """The columns for steps that keep their own goal."""
         own = outcome.next_obs[:, None, self.start : self.start + self.size]
-        return np.tile(self.packed(own, outcome.reward[:, None], outcome.terminated[:, None]), GOALS)
+        once = own, outcome.reward[:, None], outcome.terminated[:, None]
+        goals, rewards, terminated = (np.repeat(column, GOALS, axis=1) for column in once)
+        return self.packed(goals, rewards, terminated, outcome.done)
 
     def relabelled(self, key: jax.Array, steps: Batch, columns: jax.Array, scaling: Any, rewards: Any) -> Batch:
         """Single `steps`, each with one of its goals. `scaling` and `rewards` are those of a `Task`."""
         is_taken = jax.random.randint(key, (len(columns), 1, 1), 0, GOALS) == jnp.arange(GOALS)[:, None]
-        taken = jnp.sum(columns.reshape(len(columns), GOALS, -1), axis=1, where=is_taken)
+        taken = jnp.sum(columns[:, :-1].reshape(len(columns), GOALS, -1), axis=1, where=is_taken)
         at = slice(self.start, self.start + self.size)
         goal, reward = (taken[:, :-2] - scaling.obs_mean[at]) / scaling.obs_std[at], taken[:, -2]
         return steps._replace(

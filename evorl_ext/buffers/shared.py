@@ -17,6 +17,8 @@ from evorl_ext.buffers.replay import LAST, ReplayBuffer, empty_rows, summed
 from evorl_ext.buffers.weighing import Weighing
 from evorl_ext.trees import Tree, select, take
 
+_TRIES, _PLAIN_EVERY = 16, 4  # draws for a sample that favours a flag; and one in so many samples does not
+
 
 class SharedReplay(NamedTuple):
     """A ring of rows, in which each environment's steps of one round follow each other."""
@@ -55,6 +57,9 @@ class SharedReplay(NamedTuple):
     def window(self, index: jax.Array) -> Tree:
         return take(self.rows, index % len(numbers(self.rows)))
 
+    def column(self, index: jax.Array, column: int) -> jax.Array:
+        return numbers(self.rows)[index % len(numbers(self.rows)), column]
+
 
 class Shard(NamedTuple):
     """One of several rings, to sample from. Taking it out of the others would copy it for each member."""
@@ -72,6 +77,10 @@ class Shard(NamedTuple):
 
     def window(self, index: jax.Array) -> Tree:
         return take(self.rings.rows, (self.which, index % numbers(self.rings.rows).shape[1]))
+
+    def column(self, index: jax.Array, column: int) -> jax.Array:
+        rows = numbers(self.rings.rows)
+        return rows[self.which, index % rows.shape[1], column]
 
 
 def sample(
@@ -91,19 +100,31 @@ def sample(
 
 
 def draw(
-    key: jax.Array, shared: SharedReplay | Shard, recent: ReplayBuffer, batch_size: int, max_n_step: int, recency: Any
+    key: jax.Array,
+    shared: SharedReplay | Shard,
+    recent: ReplayBuffer,
+    batch_size: int,
+    max_n_step: int,
+    recency: Any,
+    flag: int | None = None,
 ) -> tuple[Tree, jax.Array]:
     """Rows that follow each other, as (sample, step, column), and those after which nothing follows yet.
 
     A row's age, as a share of the oldest one's, is a uniform draw to the power 1 + `recency`.
+    With the column of a `flag`, most samples are drawn several times, until a row of the shared store has it set.
     """
-    size = shared.size + recent.size
+    size, shape = shared.size + recent.size, (batch_size, 1 if flag is None else _TRIES)
     if recency is not None:
-        age = jax.random.uniform(key, (batch_size, 1), jnp.float32) ** (1 + recency) * size
+        age = jax.random.uniform(key, shape, jnp.float32) ** (1 + recency) * size
         index = jnp.maximum(size - 1 - age.astype(jnp.int32), 0)
         in_ring = index + shared.cursor - shared.size  # a full ring's oldest row is at its cursor
     else:
-        index = in_ring = jax.random.randint(key, (batch_size, 1), 0, size, jnp.int32)
+        index = in_ring = jax.random.randint(key, shape, 0, size, jnp.int32)
+    if flag is not None:
+        is_wanted = (shared.column(in_ring, flag) > 0) & (index < shared.size)
+        is_wanted &= (jnp.arange(batch_size) % _PLAIN_EVERY > 0)[:, None]
+        first = is_wanted.argmax(axis=1, keepdims=True)
+        index, in_ring = jnp.take_along_axis(index, first, 1), jnp.take_along_axis(in_ring, first, 1)
     is_shared = index < shared.size
     from_recent, newest = recent.window(jnp.maximum(index - shared.size, 0), max_n_step)
     from_shared = shared.window(in_ring + jnp.arange(max_n_step))

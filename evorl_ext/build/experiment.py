@@ -48,6 +48,7 @@ class Experiment:
     data_returns: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of its whole episodes
     evidence: Fitted | None = None  # where members are ranked by the dataset alone, with guards
     flaw: str | None = None  # why nothing can be learned from that dataset
+    data_range: np.ndarray | None = None  # the least and the greatest of each entry that it observes
 
     @cached_property
     def baselines(self) -> Baselines | None:

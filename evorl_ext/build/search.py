@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from evorl_ext.agents import Agent, Portfolio
 from evorl_ext.buffers.hindsight import Hindsight
@@ -126,7 +127,8 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
         gatherers = {group.name: Gatherer(group, trained_in, task, population, scores) for group in groups}
         workflow = HostedSearch(tuple(groups), population, **options, gatherers=gatherers, scores_in_training=scores)
     inputs_for = partial(search_inputs, task, origins, evidence, users_scheduler(config.pbt.scheduler))
-    facts = problem.fingerprint, problem.data_returns, evidence, flaw
+    logged = None if problem.dataset is None else np.stack([problem.dataset.obs.min(0), problem.dataset.obs.max(0)])
+    facts = problem.fingerprint, problem.data_returns, evidence, flaw, logged
     return Experiment(config, workflow, inputs_for, simulator, baselines, *facts)
 
 

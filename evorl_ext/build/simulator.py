@@ -62,8 +62,8 @@ def plain_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
         if options.kwargs or options.randomize or config.env.startswith(_MADE_ANEW):
             obs_keys = config.data.obs_keys if isinstance(config, PBTRunConfig) else None
             ranges = {name: (span.low, span.high) for name, span in options.randomize.items()}
-            reading = mask, finds_mask, obs_keys, ranges, options.inspect_obs
-            simulator = make_simulator(config.env, *shape, options.kwargs, *reading)
+            kwargs, inspects = options.kwargs, options.inspect_obs
+            simulator = make_simulator(config.env, *shape, kwargs, mask, finds_mask, obs_keys, ranges, inspects)
         else:
             simulator = _from_a_library(config.env, shape, mask, finds_mask)
     for note in simulator.notes:

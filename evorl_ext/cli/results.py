@@ -71,7 +71,7 @@ def export(
     )
     print(f"Wrote member {done.member} to {done.path}. It agrees with the policy to {done.error:.1g}.")
     print(f"Inputs:  {inputs}\nOutputs: {', '.join(done.form.outputs)}")
-    print(f"Needs:   {done.needs}")
+    print(f"Needs:   {done.needs}\nTo call it, with your own observations in place of these:\n\n{done.call}")
 
 
 @app.command()

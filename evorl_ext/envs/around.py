@@ -27,7 +27,7 @@ class Around:
         return self._spec
 
 
-class AroundCompiled(Around, Env):  # type: ignore[misc]
+class AroundCompiled(Around, Env):
     """A subclass writes `reset` and `step`. Its state is a pair, whose first is the inner simulator's."""
 
     def start(self, key: jax.Array) -> tuple[Tree, Tree]:

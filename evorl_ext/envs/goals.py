@@ -23,20 +23,28 @@ class Goals(NamedTuple):
         places = {part.name: at for part, at in spec.places().items()}
         return cls(places[ACHIEVED], places[DESIRED], reward, terminated)
 
-    def in_hindsight(self, outcome: Any, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def least_to_end(self, outcome: Any) -> float:
+        """The least reward for its goal with which one of some steps succeeded and so ended, or else infinity."""
+        if outcome.success is None or not (rows := outcome.terminated & (outcome.success > 0)).any():
+            return np.inf
+        obs, extras = outcome.next_obs[rows], {name: values[rows] for name, values in outcome.extras.items()}
+        return float(np.min(self.reward(obs[:, self.achieved], obs[:, self.desired], extras)))
+
+    def in_hindsight(self, outcome: Any, goals: np.ndarray, least_to_end: float) -> tuple[np.ndarray, np.ndarray]:
         """The rewards and the terminations, as (step, goal), if the steps had had those `goals`.
 
         What has nothing to do with the goal stays, such as the cost of a crash and the end that it brings.
+        Where the task has no `terminated` for goals, one is taken to end an episode from a reward of `least_to_end`.
         """
         achieved, extras = outcome.next_obs[:, self.achieved], outcome.extras or {}
         own_first = [outcome.next_obs[:, self.desired], *goals.swapaxes(0, 1)]
-        rewards = np.column_stack([self.reward(achieved, goal, extras) for goal in own_first])
-        rewards = outcome.reward[:, None] + rewards[:, 1:] - rewards[:, :1]
+        for_goals = np.column_stack([self.reward(achieved, goal, extras) for goal in own_first])
+        rewards = outcome.reward[:, None] + for_goals[:, 1:] - for_goals[:, :1]
         if self.terminated is not None:
             ends = np.column_stack([self.terminated(achieved, goal, extras) for goal in own_first]) > 0
             return rewards, (outcome.terminated[:, None] & ~ends[:, :1]) | ends[:, 1:]
         has_failed = outcome.terminated if outcome.success is None else outcome.terminated & (outcome.success <= 0)
-        return rewards, np.broadcast_to(has_failed[:, None], rewards.shape)
+        return rewards, has_failed[:, None] | (for_goals[:, 1:] >= least_to_end)
 
 
 def goal_part(spec: ObsSpec) -> Part | None:

@@ -1,7 +1,6 @@
 """Tells which library a user's own environment comes from, and copies one that was given as an instance."""
 
 import copy
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,7 +41,8 @@ def copier(instance: Any, library: str) -> Callable[[], Any]:
     advice = "Give a function that makes it, in place of the instance."
     inner = getattr(instance, "unwrapped", instance)
     if library == "vector" and hasattr(instance, "processes"):  # Gymnasium's AsyncVectorEnv
-        return functools.partial(type(instance), instance.env_fns, autoreset_mode=instance.autoreset_mode)
+        kind, makers, mode = type(instance), instance.env_fns, instance.autoreset_mode
+        return lambda: kind(makers, autoreset_mode=mode)
     try:
         spent = {id(inner.env_fns): ()} if hasattr(inner, "env_fns") else {}  # `make_vec` leaves a generator there
         copied = copy.deepcopy(instance, spent)

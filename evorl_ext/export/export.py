@@ -6,15 +6,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from evorl_ext.errors import InputError, argument, import_extra, suggest
+from evorl_ext.export.describe import example_call, metadata
 from evorl_ext.export.portable import Arrays, Portable, largest_error, portable
 from evorl_ext.reporter import Reporter
+from evorl_ext.runs.saved_policy import policy_in_env
 from evorl_ext.storage.files import free_path, write_new
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
+from evorl_ext.workflows.baselines import mask_of
+from evorl_ext.workflows.recording import record_episodes
 
 TOLERANCE = 1e-4
+_EPISODES = 16
 _IN_16_BITS = {":bf16[": 8 * 2**-7, ":f16[": 8 * 2**-10}  # eight roundings, by the type's name in a jaxpr
 Loaded = tuple[bytes, Callable[[Arrays], Any]]
 
@@ -25,14 +31,15 @@ class Exported(NamedTuple):
     form: Portable
     error: float
     needs: str  # to be run
+    call: str  # Python that runs it
 
 
-def _onnx(form: Portable) -> Loaded:
+def _onnx(form: Portable, about: dict[str, Any]) -> Loaded:
     runtime = import_extra("onnxruntime", "onnx")
     onnx = import_extra("onnx", "onnx")
     from evorl_ext.export.onnx_graph import to_onnx
 
-    content = to_onnx(form)
+    content = to_onnx(form, about)
     try:
         onnx.checker.check_model(content, full_check=True)
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -44,7 +51,7 @@ def _onnx(form: Portable) -> Loaded:
     return content, lambda inputs: session.run(list(form.outputs), inputs)
 
 
-def _stablehlo(form: Portable) -> Loaded:
+def _stablehlo(form: Portable, about: dict[str, Any]) -> Loaded:
     def function(*inputs: jax.Array) -> Any:
         outputs = jax.vmap(form.function)(*inputs)
         return outputs if len(outputs) > 1 else outputs[0]
@@ -64,6 +71,22 @@ def _tolerance(form: Portable) -> float:
     """A policy that computes in 16 bits has no one answer: compilers differ in where they round."""
     program = str(jax.make_jaxpr(form.function)(*form.inputs.values()))
     return next((tolerance for name, tolerance in _IN_16_BITS.items() if name in program), TOLERANCE)
+
+
+def _ranges(folder: RunFolder, member: int, reporter: Reporter) -> dict[str, Any] | None:
+    """Of the observations in training. Where a run did not keep those, the policy's own episodes stand in."""
+    if (kept := folder.ranges()) is not None:
+        return kept | {"source": "training"}
+    try:
+        policy, _, _, env = policy_in_env(folder, member, None, Reporter())
+        reporter.note(
+            f"The run kept no range of its observations, so the policy plays {_EPISODES} episodes for one ..."
+        )
+        episodes = record_episodes(env, jax.random.key(0), _EPISODES, policy, 0.0, mask_of(env))
+    except InputError:  # it has no simulator, or none here
+        return None
+    obs = np.concatenate([episode.obs for episode in episodes])
+    return {"low": obs.min(axis=0), "high": obs.max(axis=0), "source": f"{_EPISODES} episodes of the policy"}
 
 
 def export_policy(
@@ -86,11 +109,15 @@ def export_policy(
     policy, member = load_member(folder, member, reporter.note)
     with jax.default_matmul_precision("highest"):  # an accelerator's default would miss the tolerance
         form = portable(policy)
-        content, call = _FORMATS[format](form)
+        about = metadata(policy, form, folder, member, _ranges(folder, member, reporter) if format == "onnx" else None)
+        content, call = _FORMATS[format](form, about)
         error, tolerance = largest_error(policy, form, call), _tolerance(form)
     if not error <= tolerance:
         raise InputError(
             f"The {format} file differs from the policy by {error:.2g}, past the {tolerance:.2g} allowed, so it was "
             "not written. An agent whose act draws random numbers cannot be exported."
         )
-    return Exported(write_new(path, content), member, form, error, _NEEDS[format])
+    path = write_new(path, content)
+    return Exported(
+        path, member, form, error, _NEEDS[format], example_call(path, format, about["inputs"], form.outputs)
+    )

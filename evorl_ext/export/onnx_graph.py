@@ -196,7 +196,7 @@ def _type(aval: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(np.float32 if aval.dtype == jnp.bfloat16 else aval.dtype))
 
 
-def to_onnx(form: Portable) -> bytes:
+def to_onnx(form: Portable, metadata: dict[str, Any]) -> bytes:
     rows = list(form.inputs.values())
     closed, graph = jax.make_jaxpr(form.function)(*rows), _Graph(next(iter(form.inputs)))
     results = graph.run(closed, [_Batched(name, row.shape) for name, row in form.inputs.items()])
@@ -215,5 +215,5 @@ def to_onnx(form: Portable) -> bytes:
         producer_name="evorl-ext",
         producer_version=__version__,
     )
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in form.metadata.items()})
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model.SerializeToString()

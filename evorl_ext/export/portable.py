@@ -1,14 +1,16 @@
 """A policy as a function of plain arrays, and the check of an exported file against the policy itself."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from evorl_ext.action_parts import flattened, separated
 from evorl_ext.errors import InputError
+from evorl_ext.networks.history import Recent
 from evorl_ext.networks.normalize import Moments
 from evorl_ext.networks.policy import Remembering
 from evorl_ext.networks.recurrent import Memory, Recurrent
@@ -25,13 +27,16 @@ class Portable:
     inputs: dict[str, jax.ShapeDtypeStruct]  # of one row
     outputs: tuple[str, ...]
     function: Callable[..., tuple[jax.Array, ...]]
-    metadata: dict[str, Any]  # for whoever wires it up
 
 
-def _spec(policy: Any) -> ObsSpec:
+def observed(policy: Any) -> ObsSpec:
     """A single array that is not an image is taken as a vector."""
     spec = policy.obs_spec
-    return spec if spec and (spec.names or spec.parts[0].is_image) else ObsSpec.vector(policy.obs_dim)
+    if spec is None:
+        return ObsSpec.vector(policy.obs_dim)
+    if spec.names or spec.parts[0].is_image:
+        return spec
+    return ObsSpec((replace(spec.parts[0], shape=(spec.size,)),))
 
 
 def _row(width: int) -> jax.ShapeDtypeStruct:
@@ -39,31 +44,35 @@ def _row(width: int) -> jax.ShapeDtypeStruct:
 
 
 def portable(policy: Any) -> Portable:
-    """It has an input for each part of the observation that the policy reads."""
-    whole = _spec(policy)
+    """It has an input for each part of the observation that the policy reads, and an output for each of the action."""
+    whole = observed(policy)
     spec = whole.without(policy.unread)
     more, outputs, act = _acting(policy)
+    outputs = (*action_names(policy), *outputs[1:])
     if taken := [name for name in spec.names if name in (*more, *outputs)]:
         raise InputError(f"The observation has a part named '{taken[0]}', and the file needs that name. Rename it.")
 
     def function(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        parts, rest = arrays[: len(spec.parts)], arrays[len(spec.parts) :]
-        vector = jnp.concatenate([part.astype(jnp.float32).ravel() for part in parts])
-        return act(whole.padded(vector, policy.unread, jnp), *rest)
+        given, rest = arrays[: len(spec.parts)], arrays[len(spec.parts) :]
+        vector = jnp.concatenate([part.astype(jnp.float32).ravel() for part in given])
+        action, *others = act(whole.padded(vector, policy.unread, jnp), *rest)
+        return *_arrays(policy, action), *others
 
-    inputs = {part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype(part.dtype)) for part in spec.parts}
-    return Portable(inputs | more, outputs, function, _metadata(policy))
+    inputs = {
+        part.name or "obs": jax.ShapeDtypeStruct(part.shape, np.dtype("int32" if part.options else part.dtype))
+        for part in spec.parts
+    }
+    return Portable(inputs | more, outputs, function)
 
 
-def _metadata(policy: Any) -> dict[str, Any]:
-    """An observed column's range is the log's, and an action's is the policy's bounds."""
-    if (labels := policy.labels) is None:
-        return {}
-    # By way of `str`, a float32's 0.1 stays 0.1.
-    low, high = ([float(str(end)) for end in np.asarray(bound)] for bound in policy.scaling[2:])
-    actions = [asdict(label) | {"low": low[i], "high": high[i]} for i, label in enumerate(labels.action)]
-    described = {"obs_columns": list(map(asdict, labels.obs)), "obs_entries": labels.entries, "action_columns": actions}
-    return described | {"history": policy.history.steps if policy.history else 0}
+def action_names(policy: Any) -> list[str]:
+    return [f"action/{part.name}" for part in policy.action_parts] or ["action"]
+
+
+def _arrays(policy: Any, action: Any) -> list[jax.Array]:
+    """Of an action, in the order of `action_names`."""
+    parts = policy.action_parts
+    return separated(parts, flattened(parts, action, jnp), jnp) if parts else [action]
 
 
 def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ...], Callable[..., Any]]:
@@ -99,7 +108,7 @@ def _acting(policy: Any) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ..
 
 def _actor_alone(policy: Any) -> Any:
     """The policy that takes observations with their past already stacked."""
-    return replace(policy, history=None, obs_spec=None, obs_keys=None, labels=None)
+    return replace(policy, history=None, obs_spec=None, obs_keys=None, labels=None, action_parts=())
 
 
 def _recalling(policy: Any, width: int) -> tuple[dict[str, jax.ShapeDtypeStruct], tuple[str, ...], Callable[..., Any]]:
@@ -111,9 +120,13 @@ def _recalling(policy: Any, width: int) -> tuple[dict[str, jax.ShapeDtypeStruct]
         stacked = policy.history.stacked(carry[:width], obs)
         if not actors:
             (action,) = act(stacked)
-            return action, policy.history.carry(stacked, action)
+            return action, policy.history.carry(carry[:width], obs, policy.as_taken(action))
         action, memory, *logits = act(stacked, carry[width:], *noise)
-        return action, jnp.concatenate([policy.history.carry(stacked, action), memory]), *logits
+        return (
+            action,
+            jnp.concatenate([policy.history.carry(carry[:width], obs, policy.as_taken(action)), memory]),
+            *logits,
+        )
 
     return inputs | {"carry": _row(width + actors)}, ("action", "next_carry", *outputs[2:]), recalling
 
@@ -130,9 +143,10 @@ def _observations(policy: Any, key: jax.Array) -> jax.Array:
     """Vectors like those that the policy has met."""
     evolved = isinstance(policy.actor, Recurrent)
     mean, std = (policy.params.stats.mean, jnp.sqrt(policy.params.stats.variance)) if evolved else policy.scaling[:2]
-    obs = (mean + 1.5 * std * jax.random.normal(key, (_STEPS, np.size(mean))))[:, : policy.obs_dim]
-    for part, at in _spec(policy).places().items():
-        if part.is_bytes or part.options:
+    obs = mean + 1.5 * std * jax.random.normal(key, (_STEPS, np.size(mean)))
+    obs = policy.history.without(obs, jnp) if isinstance(policy.history, Recent) else obs[:, : policy.obs_dim]
+    for part, at in observed(policy).places().items():
+        if part.is_bytes or part.options or part.is_grid:
             least, most = part.options or (0, int(part.top))
             obs = obs.at[:, at].set(jax.random.randint(key, (_STEPS, part.size), least, most + 1))
     return obs
@@ -140,12 +154,12 @@ def _observations(policy: Any, key: jax.Array) -> jax.Array:
 
 def _probe(policy: Any) -> tuple[Arrays, Arrays]:
     """Inputs, and what the policy makes of them, over some steps of a few episodes."""
-    spec, actor = _spec(policy), policy.actor
+    spec, actor = observed(policy), policy.actor
 
     def step(carry: Any, given: tuple[jax.Array, jax.Array]) -> tuple[Any, tuple[Arrays, Arrays]]:
         time, obs = given
         action, after = policy(obs, carry)
-        inputs, outputs = spec.unflatten(obs), {"action": action}
+        inputs, outputs = spec.unflatten(obs), dict(zip(action_names(policy), _arrays(policy, action), strict=True))
         if isinstance(actor, Recurrent | Remembering) or policy.history:
             inputs["carry"], outputs["next_carry"] = jnp.where(time > 0, _flat(carry), 0), _flat(after)
         if isinstance(actor, Recurrent) and actor.discrete:
@@ -170,7 +184,7 @@ def largest_error(policy: Any, form: Portable, run: Callable[[Arrays], Any]) -> 
         results = run({name: inputs[name][rows].astype(row.dtype) for name, row in form.inputs.items()})
         for name, result in zip(form.outputs, results, strict=True):
             wanted = expected[name][rows]
-            is_rounded = name == "action" and policy.action_dtype is not None
+            is_rounded = name.startswith("action") and bool(policy.action_dtype or policy.action_parts)
             errors.append(_error(np.asarray(result), wanted, is_rounded))
     return float(np.max(errors))
 

@@ -17,6 +17,7 @@ from evorl_ext.errors import InputError
 from evorl_ext.networks.flash import Flash, unit_norms
 from evorl_ext.networks.mlp import MLP, unit_columns
 from evorl_ext.networks.trunk import Trunk
+from evorl_ext.plugins import nnx_class_of
 from evorl_ext.trees import Tree, take
 
 Variables = dict[str, Tree]  # Flax's collections: "params", and "batch_stats" where there are any
@@ -112,9 +113,10 @@ class Network:
             return self.module.outputs
         if not isinstance(self.module, nn.Module):
             raise InputError(
-                f"{role} must be an instance of a flax.linen.Module, not a {type(self.module).__qualname__}."
+                f"{role} must be an instance of a flax.linen.Module or of NNX, not a {type(self.module).__qualname__}."
             )
-        name, rows = f"{role}: {type(self.module).__name__}", 7
+        kind = nnx_class_of(self.module.source) if self._is_nnx else type(self.module)
+        name, rows = f"{role}: {kind.__name__}", 7
 
         def outputs() -> Any:
             key, given = jax.random.key(0), self._rows([jnp.zeros((rows, width)) for width in self.inputs])
@@ -141,15 +143,20 @@ class Network:
     def _built_in(self) -> bool:
         return isinstance(self.module, MLP | Flash)
 
+    @property
+    def _is_nnx(self) -> bool:
+        return nnx_class_of(getattr(self.module, "source", None)) is not None
+
     @cached_property
     def _arguments(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.module.__call__).parameters)
+        return dict(inspect.signature(self.module.call if self._is_nnx else self.module.__call__).parameters)
 
     def _precision(self) -> AbstractContextManager[Any]:
         return jax.default_matmul_precision(self.precision) if self.precision else nullcontext()
 
     def _mode(self, train: bool) -> dict[str, Any]:
-        return {name: train == in_training for name, in_training in _MODES.items() if self.takes(name)}
+        modes = {name: train == in_training for name, in_training in _MODES.items() if self.takes(name)}
+        return modes | {"train": train} if self._is_nnx else modes
 
     def _rows(self, inputs: Any) -> list[jax.Array]:
         """The inputs as batches: apart if the module's call takes the action as a second array, and else joined."""

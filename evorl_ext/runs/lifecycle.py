@@ -261,6 +261,8 @@ class _Run:
             finalists, actions = self._assessor.finish(finalists)
             if writer is not None:
                 writer.write_actions(actions)
+        if (ranges := self._results.ranges(state)) is not None and writer is not None:
+            writer.write_ranges(ranges)
         summary = summarize(self._results, finalists, int(state.round), folder.metrics())
         summary |= stopper.summary(self.clock.is_over(int(state.round), *experiment.workflow.progress(state)))
         if lost := folder.lost_rounds(int(state.round)):

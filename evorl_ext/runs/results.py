@@ -59,6 +59,10 @@ class Results(ABC):
     def finish(self, state: Tree, lines: Iterable[dict[str, Any]], sharded: bool, is_confirmed: bool) -> Finalists:
         """Chooses the winner. If the `fittest` `is_confirmed` to have the score that was asked for, it wins."""
 
+    def ranges(self, state: Tree) -> dict[str, Any] | None:
+        """The least and the greatest of each observed entry in training, if they were kept."""
+        return None
+
     def confirm(self, state: Tree, round: int) -> dict[str, Any]:
         """The fittest's score on fresh episodes, as the leading process finds it."""
         return described(self._played(self.fittest(state), Stream.CONFIRMATION, round), self.clock.config.at_most)

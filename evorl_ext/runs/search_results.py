@@ -9,6 +9,7 @@ import numpy as np
 
 from evorl_ext.config.reward import weight_name
 from evorl_ext.errors import InputError
+from evorl_ext.networks.history import Recent
 from evorl_ext.networks.policy import Policy
 from evorl_ext.population import cluster
 from evorl_ext.runs.limits import Compared, best_first, cost_columns, estimated
@@ -98,6 +99,21 @@ class SearchResults(Results):
 
     def standing(self, state: SearchState, sharded: bool) -> Policies:
         return self._choose(state, sharded, plays_off=False)[0].policies
+
+    def ranges(self, state: SearchState) -> dict[str, Any] | None:
+        task, both = self.experiment.inputs_for(self.clock.config, None).task, []
+        if state.seen is not None and np.isfinite(seen := self.experiment.workflow.population.fetch(state.seen)).all():
+            both.append(seen * np.asarray(task.scaling.obs_std) + np.asarray(task.scaling.obs_mean))
+        if self.experiment.data_range is not None:
+            both.append(self.experiment.data_range)
+        if not both:
+            return None
+        rows = np.concatenate(both, dtype=np.float32)
+        if isinstance(task.history, Recent):
+            rows = task.history.without(rows, np)
+        elif task.history is not None:
+            rows = rows[:, : task.readings(rows.shape[1])]
+        return plain({"low": rows.min(axis=0), "high": rows.max(axis=0)})
 
     def fittest(self, state: SearchState) -> Policy:
         return self._choose(_of_the_last_round(state), cluster.is_distributed(), plays_off=False)[0].policies.winner

@@ -21,7 +21,7 @@ from evorl_ext.storage.migrations import current_config, current_line
 FORMAT_VERSION = 3
 CONFIG, METRICS, SUMMARY, POLICIES = "config.yaml", "metrics.jsonl", "summary.json", "policies"
 ABOUT, CHECKPOINTS, EARLIER, REPORT = "run.json", "checkpoints", "earlier", "report.html"
-GIVEN_DATA, START, ACTIONS = "given-data.npz", "start", "actions.json"
+GIVEN_DATA, START, ACTIONS, RANGES = "given-data.npz", "start", "actions.json", "ranges.json"
 _IN_EVERY_CONFIG, _LAST_SECTIONS = {"seed", "env", "population", "fitness", "agent"}, {"pbt", "evolution"}
 _IN_EVERY_LINE = {"round", "seconds", "fitness", "parent", "diverged", "hyperparams"}
 
@@ -117,7 +117,7 @@ class RunFolder:
         return folder
 
     def check_free(self) -> None:
-        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT, GIVEN_DATA, ACTIONS):
+        for name in (CONFIG, ABOUT, METRICS, SUMMARY, POLICIES, CHECKPOINTS, REPORT, GIVEN_DATA, ACTIONS, RANGES):
             if places.exists(self.path / name):
                 hint = f" {self.resume_hint()}" if name == CONFIG and not (self.path / SUMMARY).exists() else ""
                 raise InputError(
@@ -159,6 +159,10 @@ class RunFolder:
     def actions(self) -> dict[str, Any] | None:
         """With no simulator, a sample of the fittest policy's and the log's."""
         return self._versioned(ACTIONS)
+
+    def ranges(self) -> dict[str, Any] | None:
+        """The `low` and `high` of each observed entry in training, once a search has finished."""
+        return self._versioned(RANGES)
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         """The whole lines. Those of some rounds may be lost."""

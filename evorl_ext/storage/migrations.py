@@ -82,6 +82,8 @@ def for_resuming(about: dict[str, Any], stored: Named, workflow: Any, template: 
     # A hyperparameter that is newer than the run has its fixed value.
     variant = stored["hyperparams.variant"].astype(int)
     stored = {f"hyperparams.{name}": values[variant] for name, values in inputs.fixed.items()} | stored
+    if template.seen is not None:  # up to version 2, the range of the observations was not kept
+        stored.setdefault("seen", np.tile(np.array([[np.inf], [-np.inf]], "f"), template.seen.shape[1]))
     return stored if about["format_version"] >= 3 else _in_groups(stored, workflow, template, inputs)
 
 

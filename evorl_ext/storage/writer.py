@@ -30,6 +30,7 @@ from evorl_ext.storage.folder import (
     GIVEN_DATA,
     METRICS,
     POLICIES,
+    RANGES,
     REPORT,
     SUMMARY,
     RunFolder,
@@ -94,6 +95,9 @@ class RunWriter:
     def write_actions(self, actions: dict[str, Any]) -> None:
         self._write(ACTIONS, json.dumps({"format_version": FORMAT_VERSION} | actions, allow_nan=False) + "\n")
 
+    def write_ranges(self, ranges: dict[str, Any]) -> None:
+        self._write(RANGES, json.dumps({"format_version": FORMAT_VERSION} | ranges, allow_nan=False) + "\n")
+
     def append_metrics(self, line: dict[str, Any]) -> None:
         path, text = self.folder.path / METRICS, json.dumps(line, allow_nan=False).encode() + b"\n"
         if places.in_bucket(path):
@@ -118,7 +122,7 @@ class RunWriter:
         if (path / SUMMARY).exists() or ((path / POLICIES).exists() and (path / REPORT).exists()):
             earlier = path / EARLIER / str(summary["rounds"] if summary else round)
             earlier.mkdir(parents=True, exist_ok=True)  # an attempt that was killed may have begun it
-            for name in (CONFIG, ABOUT, METRICS, SUMMARY, ACTIONS, REPORT, POLICIES):
+            for name in (CONFIG, ABOUT, METRICS, SUMMARY, ACTIONS, RANGES, REPORT, POLICIES):
                 if (path / name).exists():
                     places.copy(path / name, earlier / name)
             (path / REPORT).unlink(missing_ok=True)

@@ -63,6 +63,7 @@ class SearchState(NamedTuple):
     buffer: Tree = None
     archive: Checkpoint | None = None  # of the fittest rounds before the last
     costs: Any = None  # as (member, limit), if there are limits
+    seen: Any = None  # the least and the greatest of each entry that members have observed, in their units
 
     @property
     def identity(self) -> jax.Array:

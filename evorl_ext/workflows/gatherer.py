@@ -81,6 +81,7 @@ class Gatherer:
         self.acts_beside_learning = self._device not in population.mesh.devices
         self._greedy = trainer.num_envs // _SCORING_EVERY if scores and trainer.is_off_policy else 0
         self._lanes, self._next_round = 0, -1  # the round that its episodes can go on in
+        self._least_to_end = np.inf  # see `Goals`
         self._program: tuple[Callable[..., Any], list[int]] | None = None
 
     def begin_round(self, key: jax.Array, round: int, rows: np.ndarray) -> None:
@@ -155,7 +156,9 @@ class Gatherer:
         later = later_steps(np.random.default_rng([*self._key, self._collector.time]), ends)
         reached = in_a_row.next_obs[:, goals.achieved][later]
         try:
-            columns = hindsight.packed(reached, *goals.in_hindsight(in_a_row, reached))
+            self._least_to_end = min(self._least_to_end, goals.least_to_end(in_a_row))
+            rewards, terminated = goals.in_hindsight(in_a_row, reached, self._least_to_end)
+            columns = hindsight.packed(reached, rewards, terminated, ends)
         except Exception as error:  # it is the simulator's own code
             raise SimulatorError(f"compute_reward fails on a later goal: {error!r}. Set agent.hindsight=0.") from error
         if not np.isfinite(columns[np.isfinite(in_a_row.reward)]).all():

@@ -39,6 +39,7 @@ class Trained(NamedTuple):
     steps: Tree
     losses: Metrics
     healthy: jax.Array  # false for a row that was not active, so that it adds no steps
+    seen: jax.Array | None = None  # the least and the greatest of each observed entry
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Group:
     ) -> tuple[Member, Trained]:
         def init_member(key: jax.Array, values: Values, warmed: Tree, task: Task) -> tuple[Member, Trained]:
             member, steps = self.trainer.init(key, values, task.for_member(values), warmed)
-            return member, Trained(steps, {}, all_finite(steps))
+            return member, Trained(steps, {}, all_finite(steps), self.trainer.seen_in(steps))
 
         each = population.keys(Stream.INIT.key(seating.key)), population.pad(seating.hyperparams), warmed
         members, trained = population.map(init_member, each, (replace(task, start=origin),))
@@ -97,7 +98,7 @@ class Group:
             else:
                 member, steps, losses = self.trainer.learn(key, member, values, task, buffer, gathered)  # type: ignore[attr-defined]
             # A broken critic counts even while its actor still scores well.
-            return member, Trained(steps, losses, all_finite((member.agent, steps)))
+            return member, Trained(steps, losses, all_finite((member.agent, steps)), self.trainer.seen_in(steps))
 
         shard = None
         if isinstance(buffer, Spread):

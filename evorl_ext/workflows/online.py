@@ -15,7 +15,7 @@ import numpy as np
 from evorl_ext.agents.base import Metrics
 from evorl_ext.agents.hyperparams import given_or, is_off
 from evorl_ext.buffers import shared
-from evorl_ext.buffers.batch import Batch, numbers
+from evorl_ext.buffers.batch import Batch, extremes, numbers, observations, unpacked
 from evorl_ext.buffers.hindsight import Hindsight
 from evorl_ext.buffers.replay import REWARD, ReplayBuffer, pack, summed
 from evorl_ext.buffers.rollout import Rollout
@@ -74,6 +74,9 @@ class ReplayTrainer(Trainer):
     @property
     def shares_steps(self) -> bool:
         return not self.private
+
+    def seen_in(self, steps: Tree) -> jax.Array | None:
+        return steps if self.private else self._extremes(steps)
 
     def first_buffer(self, task: Task) -> SharedReplay:
         agent = self.agent
@@ -187,7 +190,7 @@ class ReplayTrainer(Trainer):
         if self.hindsight is None:
             new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, task.weighing)
         else:
-            drawn = shared.draw(key, buffer, recent, self.batch_size, self.max_n_step, recency)
+            drawn = shared.draw(key, buffer, recent, self.batch_size, self.max_n_step, recency, flag=REWARD - 1)
             new = self._in_hindsight(jax.random.fold_in(key, 2), *drawn, hyperparams, task)
         if (table := task.table) is None:
             return new
@@ -214,7 +217,11 @@ class ReplayTrainer(Trainer):
             return member, steps
         finite = all_finite(steps)
         worker = member.worker._replace(buffer=buffer.add(take(steps, None), finite[None]))
-        return member._replace(worker=worker), jnp.where(finite, 0, jnp.nan)
+        seen = self._extremes(steps)
+        return member._replace(worker=worker), None if seen is None else jnp.where(finite, seen, jnp.nan)
+
+    def _extremes(self, steps: Tree) -> jax.Array | None:
+        return observations(extremes(steps), self.agent.obs_dim)[0] if numbers(steps).size else None
 
     def _recent(self, steps: int) -> ReplayBuffer:
         """Room for a round's own steps."""
@@ -244,7 +251,7 @@ class RolloutTrainer(Trainer):
 
     def train(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree
-    ) -> tuple[Member, None, Metrics]:
+    ) -> tuple[Member, jax.Array, Metrics]:
         agent, hyperparams = self.agent, self.typed(values)
         env = for_a_round(self.env, key, self.num_envs)
 
@@ -252,21 +259,21 @@ class RolloutTrainer(Trainer):
             member, taken = explore(agent, env, (keys[0], keys[1:]), member, hyperparams, task)
             return member, Rollout.of(*taken, pixels=agent.pixels)
 
-        def collect_and_learn(member: Member, keys: jax.Array) -> tuple[Member, Metrics]:
+        def collect_and_learn(member: Member, keys: jax.Array) -> tuple[Member, Any]:
             carry = member.worker.carry
             each = jax.random.split(keys[0], (self.cycle_steps, 1 + self.num_envs))  # quicker than at each step
             member, rollout = jax.lax.scan(step, member, each)
             state, metrics = self.update(keys[1], member.agent, rollout._replace(carry=carry), hyperparams)
-            return member._replace(agent=state), metrics
+            return member._replace(agent=state), (unpacked(extremes(rollout.obs)), metrics)
 
-        member, metrics = jax.lax.scan(collect_and_learn, member, jax.random.split(key, (self.cycles, 2)))
-        return member, None, round_means(metrics)
+        member, (seen, metrics) = jax.lax.scan(collect_and_learn, member, jax.random.split(key, (self.cycles, 2)))
+        return member, extremes(seen), round_means(metrics)
 
     def learn(
         self, key: jax.Array, member: Member, values: Values, task: Task, buffer: Tree, gathered: Gathered
-    ) -> tuple[Member, None, Metrics]:
+    ) -> tuple[Member, jax.Array, Metrics]:
         agent, hyperparams = self.agent, self.typed(values)
         (state, _), steps = observed(agent, member.agent, gathered.carry, gathered.steps, hyperparams, task)
         rollout = Rollout.of(*steps, gathered.carry, agent.pixels)
         state, metrics = self.update(jax.random.fold_in(key, gathered.cycle), state, rollout, hyperparams)
-        return member._replace(agent=state), None, metrics
+        return member._replace(agent=state), unpacked(extremes(rollout.obs)), metrics

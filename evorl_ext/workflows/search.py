@@ -23,7 +23,7 @@ from evorl_ext.workflows.decisions import SearchInputs, SearchState
 from evorl_ext.workflows.fitness import Score
 from evorl_ext.workflows.group import Group, Seating, Trained
 from evorl_ext.workflows.keys import Stream
-from evorl_ext.workflows.trainer import Member, Task
+from evorl_ext.workflows.trainer import Member, OfflineTrainer, Task
 
 Batch = tuple[tuple[Group, ...], Population]  # groups that one program runs, and its layout
 
@@ -77,6 +77,9 @@ class Search:
             buffer = Spread(repeat(buffer, self.shards))
         buffer = _share(self.groups, self.population, buffer, trained)
         state = state._replace(members=members, buffer=buffer, turns=dict.fromkeys(members, jnp.int32(0)))
+        if not isinstance(trainer := self.groups[0].trainer, OfflineTrainer):
+            nothing = jnp.tile(jnp.array([[jnp.inf], [-jnp.inf]], jnp.float32), trainer.agent.obs_dim)
+            state = state._replace(seen=_widened(self.population, nothing, trained))
         if self.archive_size:
             empty = decisions.fittest(self.groups, self.population, state)
             state = state._replace(archive=repeat(empty, self.archive_size))
@@ -236,10 +239,10 @@ class Search:
 
     def _shared(self, state: SearchState, trained: dict[str, Trained], run: RunStage) -> tuple[SearchState, Metrics]:
         shapes = [leaf.shape for leaf in jax.tree.leaves(trained)]
-        given = state.buffer, trained, state.seating
+        given = state.buffer, trained, state.seating, state.seen
         stage = Stage(f"share {[*trained]} {shapes}", _end_training, (self.groups, self.population), given, donated=1)
-        buffer, fitness, losses = run(stage)
-        return state._replace(buffer=buffer, fitness=fitness), losses
+        buffer, fitness, losses, seen = run(stage)
+        return state._replace(buffer=buffer, fitness=fitness, seen=seen), losses
 
     def _scoring(self, state: SearchState, batch: Batch) -> Stage:
         agents = {group.name: state.members[group.name].agent for group in batch[0]}
@@ -297,7 +300,7 @@ def _share(groups: tuple[Group, ...], population: Population, buffer: Tree, trai
     for group in groups:
         if group.name not in trained or not group.trainer.shares_steps:
             continue
-        steps, _, healthy = trained[group.name]
+        steps, _, healthy, _ = trained[group.name]
         if not isinstance(buffer, Spread):
             buffer = population.replicate(buffer.add(*population.members((steps, healthy))))
             continue
@@ -309,18 +312,36 @@ def _share(groups: tuple[Group, ...], population: Population, buffer: Tree, trai
     return buffer
 
 
+def _widened(population: Population, seen: Any, trained: dict[str, Trained]) -> Any:
+    for result in trained.values():
+        if result.seen is not None:
+            by_member, healthy = population.members((result.seen, result.healthy))
+            both = jnp.where(healthy[:, None, None], by_member, seen)
+            seen = jnp.stack(
+                [jnp.minimum(seen[0], both[:, 0].min(axis=0)), jnp.maximum(seen[1], both[:, 1].max(axis=0))]
+            )
+    return seen
+
+
 def _end_training(
-    groups: tuple[Group, ...], population: Population, buffer: Tree, trained: dict[str, Trained], seating: Seating
-) -> tuple[Tree, jax.Array, Metrics]:
-    """The buffer with the new steps, and each member's fitness so far and losses."""
+    groups: tuple[Group, ...],
+    population: Population,
+    buffer: Tree,
+    trained: dict[str, Trained],
+    seating: Seating,
+    seen: Any,
+) -> tuple[Tree, jax.Array, Metrics, Any]:
+    """The buffer with the new steps, each member's fitness so far and losses, and the range of all that was seen."""
     unknown, rows = jnp.full(population.size, jnp.nan, jnp.float32), jnp.argsort(seating.seated)
     fitness, losses = unknown, Metrics()
     for group in groups:
         if group.name in trained:
-            new_losses, healthy = take(population.members(trained[group.name][1:]), rows)
+            new_losses, healthy = take(population.members(trained[group.name][1:3]), rows)
             fitness, belongs = jnp.where(healthy, 0, fitness), group.has(seating.hyperparams)
             losses |= {name: jnp.where(belongs, loss, losses.get(name, unknown)) for name, loss in new_losses.items()}
-    return _share(groups, population, buffer, trained), *population.replicate((fitness, losses))
+    return _share(groups, population, buffer, trained), *population.replicate(
+        (fitness, losses, _widened(population, seen, trained))
+    )
 
 
 def _fitness_key(seating: Seating, same_episodes: bool) -> jax.Array:

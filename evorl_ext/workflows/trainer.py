@@ -115,6 +115,10 @@ class Trainer(ABC):
     def shares_steps(self) -> bool:
         return False
 
+    def seen_in(self, steps: Tree) -> jax.Array | None:
+        """The `extremes` of the observations in those. A trainer that shares no steps returns only that of them."""
+        return steps
+
     def first_buffer(self, task: Task) -> Tree:
         """The replay buffer that its members begin with, if they have one."""
         return None
