@@ -107,9 +107,11 @@ auto:
       config: {pbt: {space: {hindsight: {low: 0.3, high: 0.95}}}}
       usual: {hindsight: 0.8, n_step: 1}
 
-    # A goal's reward shows only once most of the skill is there, and that would pass for a stall.
+    # At first most values are alike. A sure policy, or a lone critic's errors, would lead away from all that can move.
+    # The reward then shows only once most of the skill is there, which would pass for a stall.
     - if: =goals and sparse
       config: {race: {grace: 0.6}}
+      usual: {target_sigma: "=None if discrete else 0.35", n_step: 3}
 
     - if: =has_data
       why: ["Half of each batch comes from the dataset at first, and that share is searched."]

@@ -57,7 +57,9 @@ class Bridge(nn.Module):
         if isinstance(self.source, nnx.Module):
             return nnx.clone(self.source)
         offered = dict(self.sizes) | {"in_features": width, "rngs": nnx.Rngs(key)}
-        asked = inspect.signature(self.source).parameters.keys() - getattr(self.source, "keywords", {})
+        asked = inspect.signature(nnx_class_of(self.source).__init__).parameters.keys() - getattr(
+            self.source, "keywords", {}
+        )
         return self.source(**{name: value for name, value in offered.items() if name in asked})
 
     def _drawn(self, key: jax.Array, width: int) -> Any:

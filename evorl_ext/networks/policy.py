@@ -294,7 +294,8 @@ def for_task(
     parts: tuple[ActionPart, ...] = (),
 ) -> Policy:
     """With a task's own form of observation, and shape, type and parts of action."""
-    plain = not spec.names and len(spec.parts[0].shape) == 1 and not spec.parts[0].is_text
+    first = spec.parts[0]
+    plain = not spec.names and len(first.shape) == 1 and not (first.options or first.is_text)
     return replace(policy, obs_spec=None if plain else spec, action_shape=shape, action_dtype=dtype, action_parts=parts)
 
 

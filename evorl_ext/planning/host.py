@@ -92,7 +92,7 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
 
 def _shape(task: TaskFacts, hardware: Hardware, seconds: float, most_steps: float) -> _Shape:
     """Wide critics learn more from a step, and less in a second. So they need time for an update on every step."""
-    critics = 2 if task.terminates or task.discrete else 1
+    critics = 2 if task.terminates or task.discrete or (task.goals and task.sparse) else 1
     if hardware.accelerator:
         return _Shape(256, 256, 256, critics)
     if task.obs_dim + task.action_dim <= _SMALL_TASK:

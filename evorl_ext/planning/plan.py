@@ -39,8 +39,8 @@ _FACTS = (
     "limits",
     "goals",
 )
-_SLOW_STEP, _SLOW_BESIDE_IMAGES = 2e-4, 1e-3  # seconds of a step, from which PPO would take too many
-_MOST_OPTIONS = 32  # of several choices, for SAC. It values each of them in an update
+_SLOW_STEP, _VERY_SLOW_STEP = 2e-4, 1e-3  # seconds of a step, from which PPO would take too many
+_MOST_OPTIONS = 32  # for SAC, which values each of them in an update
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
 _PATIENCE, _PATIENCE_WITH_DATA = 0.15, 0.35
@@ -246,9 +246,11 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         return _sac_recipe(given, task), ""
     if task.actions == "multi-discrete" and (task.simulator != "host" or sum(task.options) > _MOST_OPTIONS):
         return "ppo", "the actions are multi-discrete"
-    has_cheap_steps = task.simulator != "host" or (task.step_seconds < _SLOW_BESIDE_IMAGES and not budget.env_steps)
+    has_cheap_steps = task.simulator != "host" or (task.step_seconds < _VERY_SLOW_STEP and not budget.env_steps)
     if task.image_size and has_cheap_steps:
         return "ppo", "an update on images costs as much as many steps"
+    if sum(task.options) > _MOST_OPTIONS and has_cheap_steps:
+        return "ppo", "SAC values every option in each update, and there are many"
     return _sac_recipe(given, task), ""
 
 

@@ -25,7 +25,7 @@ _POINTS = 20  # of a curve
 _SPENT = ("agent", "learned", "updates", "env_steps", "fitness_episodes", "fitness_steps", "compile_seconds", "seconds")
 _FEWEST = 50  # episodes that a timed run's score rests on
 _FOR_LIMITS = 1000  # and those that a verdict on a limit is held against
-_KEPT = ("controller", "comparison", "randomized")  # of what `evaluate` finds
+_KEPT = ("success_rate", "controller", "comparison", "randomized")  # of what `evaluate` finds
 _SCORE_SB3 = """
 import sys
 from stable_baselines3 import SAC
@@ -74,6 +74,8 @@ def result_of(run: evorl_ext.Run, normalize: bool = False) -> Result:
         spread = (high - low) / 100
     score = summary["test_return"]
     result = {"score": None if score is None else (score - low) / spread} | {key: summary[key] for key in _SPENT}
+    if "success_rate" in summary:
+        result["success_rate"] = summary["success_rate"]
     if baselines := summary["baselines"]:
         random, constant = ((baselines[name]["mean_return"] - low) / spread for name in ("random", "constant"))
         result |= {"random": random, "baseline": max(random, constant)}

@@ -9,10 +9,10 @@ from carts import STEPS, Cart, HostCart
 from helpers import KEY
 
 from evorl_ext import InputError, make_env
-from evorl_ext.build.simulator import baselines_of, build_simulator, controller_of
+from evorl_ext.build.simulator import baselines_of, build_simulator, controller_of, history_for
 from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.step_formulas import StepExpression, Transition, example_step, names_of
-from evorl_ext.envs.with_terms import for_training
+from evorl_ext.envs.with_history import for_training
 from evorl_ext.networks.normalize import Scaling
 from evorl_ext.spaces import Box, ObsSpec, Part
 from evorl_ext.workflows.trainer import Task
@@ -97,8 +97,9 @@ def stepped(simulator, actions, count=1):
 @pytest.mark.parametrize("jerk", ["abs(action - last_action)", carts.jerk])
 def test_a_step_gives_the_objective_the_terms_and_the_costs(env, jerk):
     wanted = {"objective": "info.yield", "reward.terms": {"own": "reward", "far": "next_obs.place"}}
-    _, simulator = configured(env, **wanted, limits={"jerk": {"cost": jerk, "at_most": 1}})
-    obs, outcome = stepped(for_training(simulator), [2, 9, 0, 0, 0, 2])  # 9 is past the bound, and the last begins anew
+    config, simulator = configured(env, **wanted, limits={"jerk": {"cost": jerk, "at_most": 1}})
+    trained_in = for_training(simulator, history_for(config, simulator))
+    obs, outcome = stepped(trained_in, [2, 9, 0, 0, 0, 2])  # 9 is past the bound, and the last begins anew
     assert outcome.reward.ravel().tolist() == [4, 6, 0, 0, 0, 4]
     assert outcome.terms[:, 0].T.tolist() == [[2, 3, 0, 0, 0, 2], [2, 5, 5, 5, 5, 2], [1, 1, 3, 0, 0, 1]]
     assert outcome.costs.ravel().tolist() == [1, 1, 3, 0, 0, 1]
@@ -108,9 +109,9 @@ def test_a_step_gives_the_objective_the_terms_and_the_costs(env, jerk):
 
 
 def test_a_key_of_info_that_comes_only_at_the_end_is_found():
-    _, simulator = configured(HostCart, objective="info.bonus")
+    config, simulator = configured(HostCart, objective="info.bonus")
     assert stepped(simulator, [0] * STEPS)[1].reward.ravel().tolist() == [0, 0, 0, 0, 7]
-    assert for_training(simulator) is simulator
+    assert history_for(config, simulator) is None
 
 
 @KINDS
@@ -143,10 +144,12 @@ def test_a_baseline_outside_the_limits_is_no_bar(env):
 @KINDS
 def test_a_controller_gets_an_instance_for_each_episode_and_fills_a_buffer(env):
     jerk = {"jerk": {"cost": "abs(action - last_action)", "at_most": 1}}
-    controller = controller_of(*configured(env, compare_with="carts:Ramp", limits=jerk))
+    config, simulator = configured(env, compare_with="carts:Ramp", limits=jerk)
+    controller, history = controller_of(config, simulator), history_for(config, simulator)
     played = controller.score(KEY, 50, 40)
     assert (played.returns.tolist(), played.costs.ravel().tolist()) == ([5] * 40, [3] * 40)
-    rows = controller.rows(KEY, 2, Task(Scaling.of(for_training(controller.simulator)), rewards=(10, 1)), 0)
+    task = Task(Scaling.of(for_training(simulator, history)), rewards=(10, 1), history=history)
+    rows = controller.rows(KEY, 2, task, 0)
     assert rows[:2, -3].tolist() == [1, 6]  # with the scale and the shift of a dataset's rewards
     last_action, action, reward, jerk, ends = rows[:, [2, 6, 7, 8, -1]].T.reshape(5, 2, STEPS)[:, 1].tolist()
     assert (last_action, action) == ([1, 0, 0.5, 1, 1.5], [-0.5, -0.25, 0, 0.25, 0.5])

@@ -108,8 +108,8 @@ class Rollout:
         policy = recurrent_policy(self.network, params, stats, bounds(actions) if isinstance(actions, Box) else None)
         if not isinstance(actions, Box) and np.any(actions.start):
             policy = replace(policy, scaling=Scaling(None, None, *bounds(actions)))
-        # It reads an array of any shape as a vector.
-        spec = spec if spec.names else ObsSpec.vector(spec.size)
+        if not (spec.names or spec.parts[0].options or spec.parts[0].is_text):  # it reads any shape as a vector
+            spec = ObsSpec.vector(spec.size)
         return for_task(policy, spec, policy_shape(actions), policy_dtype(actions))
 
     def first_weights(self, inputs: Settings) -> Weights:
