@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from evorl_ext import agents as agents
     from evorl_ext.api.run import Run as Run
     from evorl_ext.api.run import load_run as load_run
+    from evorl_ext.api.training import last_run as last_run
     from evorl_ext.api.training import make_workflow as make_workflow
     from evorl_ext.api.training import replay as replay
     from evorl_ext.api.training import resume as resume
@@ -38,11 +39,16 @@ if TYPE_CHECKING:
     from evorl_ext.spaces import Discrete as Discrete
     from evorl_ext.spaces import MultiDiscrete as MultiDiscrete
     from evorl_ext.storage.policies import load_policy as load_policy
+    from evorl_ext.studies.results import Study as Study
+    from evorl_ext.studies.results import load_study as load_study
+    from evorl_ext.studies.running import study as study
     from evorl_ext.workflows.episodes import run_episodes as run_episodes
     from evorl_ext.workflows.recording import collect as collect
 
 _HOMES = {
-    **dict.fromkeys(("train", "resume", "replay", "make_workflow"), "api.training"),
+    **dict.fromkeys(("train", "resume", "replay", "make_workflow", "last_run"), "api.training"),
+    "study": "studies.running",
+    **dict.fromkeys(("load_study", "Study"), "studies.results"),
     **dict.fromkeys(("load_run", "Run"), "api.run"),
     "report": "reports.report",
     "load_policy": "storage.policies",

@@ -7,6 +7,8 @@ from evorl_ext.agents.hyperparams import Hyperparams as Hyperparams
 from evorl_ext.agents.hyperparams import given_or as given_or
 from evorl_ext.agents.hyperparams import hyperparam as hyperparam
 from evorl_ext.agents.iql import IQL as IQL
+from evorl_ext.agents.passes import ActorPass as ActorPass
+from evorl_ext.agents.passes import CriticPass as CriticPass
 from evorl_ext.agents.portfolio import Portfolio as Portfolio
 from evorl_ext.agents.ppo import PPO as PPO
 from evorl_ext.agents.rebrac import ReBRAC as ReBRAC
@@ -20,3 +22,4 @@ def built_in() -> dict[str, type[Agent]]:
 
 
 __all__ = [*(cls.__name__ for cls in built_in().values()), "Agent", "Needs", "Hyperparams", "hyperparam", "given_or"]
+__all__ += ["ActorPass", "CriticPass"]

@@ -158,6 +158,15 @@ class ActorAgent(Agent):
         """The actor's outputs as actions."""
         return self._acting.squash(outputs)
 
+    def noiseless(self, outputs: jax.Array) -> jax.Array:
+        """The action that the actor's outputs stand for, in a form that a gradient passes: choices stay logits."""
+        if self.mixed:
+            return jnp.concatenate([jnp.tanh(outputs[..., : self.mixed.amounts]), self.mixed.logits(outputs)], axis=-1)
+        return outputs if self.choices else self.squash(outputs)
+
+    def acting_with(self, actor: Variables) -> Callable[[jax.Array], jax.Array]:
+        return lambda obs: self.noiseless(self.actor_net.apply(actor, obs))
+
     def policy(self, state: Tree, scaling: Scaling | None = None) -> Policy:
         return self._policy(self._acting, self.actor_variables(state), scaling)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.optim import Learner, Step, half_cosine
+from evorl_ext.agents.passes import ActorPass
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.networks.network import Variables, WithStats
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -77,7 +78,12 @@ class BC(ActorAgent):
 
         def objective(actor: Variables) -> WithStats:
             outputs, statistics = self.actor_net.train(actor, key, batch.obs)
-            return actor_loss(outputs, batch, self.softmaxes, self.squash), statistics
+            forward = ActorPass(key, batch, state, actor, self.acting_with(actor), outputs)
+            return self.actor_loss(forward, hyperparams), statistics
 
         actor, loss = self.optim.minimize(objective, state.actor, Step(lr, hyperparams.actor_grad_clip))
         return BCState(state.step + 1, actor), {"actor_loss": loss}
+
+    def actor_loss(self, forward: ActorPass, hyperparams: Any) -> jax.Array:
+        """What the actor descends. A subclass can add a term to it."""
+        return actor_loss(forward.outputs, forward.batch, self.softmaxes, self.squash)

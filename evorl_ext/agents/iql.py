@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -14,6 +14,7 @@ from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, half_cosine, polyak
+from evorl_ext.agents.passes import ActorPass, CriticPass
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.networks.distributions import gaussian_log_prob
 from evorl_ext.networks.mlp import MLP
@@ -239,7 +240,7 @@ class IQL(ActorAgent):
         next_value = self.values(value.variables, batch.next_obs)
         target = batch.reward + (1 - batch.terminated) * hyperparams.discount**batch.steps * next_value
         critics, metrics["critic_loss"] = self.optim.minimize(
-            lambda critics: self.critic_objective(critics, critic_key, batch, target),
+            lambda critics: self.critic_objective(critics, critic_key, state, batch, target, hyperparams),
             state.critics,
             hyperparams.critic_step(hyperparams.critic_lr, hyperparams.critic_l2),
         )
@@ -247,7 +248,7 @@ class IQL(ActorAgent):
 
         weights = advantage_weights(data_q - self.values(value.variables, batch.obs), step, hyperparams)
         actor, metrics["actor_loss"] = self.optim.minimize(
-            lambda actor: self.actor_objective(actor, actor_key, batch, weights, hyperparams.dropout),
+            lambda actor: self.actor_objective(actor, actor_key, state, batch, weights, hyperparams),
             state.actor,
             hyperparams.actor_step(hyperparams.actor_lr * half_cosine(state.step, hyperparams.actor_lr_decay_steps)),
         )
@@ -268,20 +269,47 @@ class IQL(ActorAgent):
         values, statistics = self.value_net.train(value, key, obs)
         return value_loss(values[..., 0], data_q, expectile), statistics
 
-    def critic_objective(self, critics: Variables, key: jax.Array, batch: Batch, target: jax.Array) -> WithStats:
+    def critic_objective(
+        self,
+        critics: Variables,
+        key: jax.Array,
+        state: IQLState,
+        batch: Batch,
+        target: jax.Array,
+        hyperparams: Hyperparams,
+    ) -> WithStats:
         outputs, statistics = self.critics.train(critics, key, *self.critic_inputs(batch.obs, batch.action))
-        return critic_loss(self._taken(outputs, batch.action), target), statistics
+        q, value = self._taken(outputs, batch.action), partial(self.q_values, critics)
+        return self.critic_loss(CriticPass(key, batch, state, critics, value, q, target), hyperparams), statistics
 
     def actor_objective(
-        self, actor: Variables, key: jax.Array, batch: Batch, weights: jax.Array, dropout: float
+        self,
+        actor: Variables,
+        key: jax.Array,
+        state: IQLState,
+        batch: Batch,
+        weights: jax.Array,
+        hyperparams: Hyperparams,
     ) -> WithStats:
-        rate = dropout if self.actor_net.takes("dropout") and not is_off(dropout) else None
+        rate = hyperparams.dropout if self.actor_net.takes("dropout") and not is_off(hyperparams.dropout) else None
         outputs, statistics = self.actor_net.train(mean_network(actor), key, batch.obs, dropout=rate)
         if self.softmaxes:
-            return actor_loss(self.softmaxes.log_prob(outputs, batch.obs, batch.action), weights), statistics
-        log_std = jnp.clip(actor["params"]["log_std"], *_LOG_STD_RANGE)
-        gap = jnp.clip(batch.action, -1 + 1e-6, 1 - 1e-6) - self.squash(outputs)
-        return actor_loss(gaussian_log_prob(gap * jnp.exp(-log_std), log_std), weights), statistics
+            log_prob = self.softmaxes.log_prob(outputs, batch.obs, batch.action)
+        else:
+            log_std = jnp.clip(actor["params"]["log_std"], *_LOG_STD_RANGE)
+            gap = jnp.clip(batch.action, -1 + 1e-6, 1 - 1e-6) - self.squash(outputs)
+            log_prob = gaussian_log_prob(gap * jnp.exp(-log_std), log_std)
+        act = self.acting_with(mean_network(actor))
+        forward = ActorPass(key, batch, state, actor, act, outputs, log_prob, weight=weights)
+        return self.actor_loss(forward, hyperparams), statistics
+
+    def actor_loss(self, forward: ActorPass, hyperparams: Any) -> jax.Array:
+        """What the actor descends. A subclass can add a term to it."""
+        return actor_loss(forward.log_prob, forward.weight)
+
+    def critic_loss(self, forward: CriticPass, hyperparams: Any) -> jax.Array:
+        """What the critics descend. A subclass can add a term to it."""
+        return critic_loss(forward.outputs, forward.target)
 
     def _taken(self, outputs: jax.Array, action: jax.Array) -> jax.Array:
         """The critics' values of `action`. Those of several choices add up."""

@@ -14,6 +14,7 @@ from evorl_ext.agents.declare import part, setting
 from evorl_ext.agents.hyperparams import Hyperparams as BaseHyperparams
 from evorl_ext.agents.hyperparams import hyperparam
 from evorl_ext.agents.optim import Learner, Step, half_cosine
+from evorl_ext.agents.passes import ActorPass, CriticPass
 from evorl_ext.buffers.batch import unpacked
 from evorl_ext.buffers.rollout import Rollout
 from evorl_ext.errors import InputError
@@ -103,6 +104,10 @@ class Samples(NamedTuple):
 def _forget(hidden: jax.Array | None, done: jax.Array) -> jax.Array | None:
     """The memory, cleared where an episode has ended."""
     return None if hidden is None else jnp.where(done[:, None], 0, hidden)
+
+
+def _ratio(log_prob: jax.Array, samples: Samples) -> jax.Array:
+    return jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20))  # the cap keeps it finite
 
 
 def _gaussian_density(mean: jax.Array, log_std: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -274,8 +279,9 @@ class PPO(StandardizingAgent):
 
         def learn(state: PPOState, index: jax.Array) -> tuple[PPOState, Metrics]:
             def objective(variables: Variables) -> tuple[jax.Array, Variables, Metrics]:
+                step_key = jax.random.fold_in(key, state.step + 1)
                 minibatch, hidden = take(samples, (slice(None), index)), take(first_hidden, index)
-                total, metrics = self.loss(variables["params"], state.obs_stats, minibatch, hidden, hyperparams)
+                total, metrics = self.loss(variables["params"], step_key, state, minibatch, hidden, hyperparams)
                 return total, {}, metrics
 
             lr = hyperparams.lr * half_cosine(state.step, hyperparams.lr_decay_steps)
@@ -336,18 +342,40 @@ class PPO(StandardizingAgent):
         return Samples(rollout.obs, rollout.action, restart, log_prob, advantage, advantage + value)
 
     def loss(
-        self, params: Tree, stats: Moments | None, samples: Samples, hidden: jax.Array | None, hyperparams: Hyperparams
+        self,
+        params: Tree,
+        key: jax.Array,
+        state: PPOState,
+        samples: Samples,
+        hidden: jax.Array | None,
+        hyperparams: Hyperparams,
     ) -> tuple[jax.Array, Metrics]:
         """actor_loss + value_weight * value_loss - entropy_weight * entropy, and its parts."""
-        outputs, value, _ = self.forward(params, stats, samples.obs, hidden, samples.restart)
+        samples = samples._replace(obs=self.standardized(state.obs_stats, unpacked(samples.obs)))
+
+        def heads(obs: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return self.forward(params, None, obs, hidden, samples.restart)[:2]
+
+        outputs, value = heads(samples.obs)
         log_prob, entropies = self.density(params, outputs, samples.obs, samples.action)
-        ratio = jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20))  # the cap keeps it finite
-        advantage = (samples.advantage - samples.advantage.mean()) * jax.lax.rsqrt(samples.advantage.var() + 1e-16)
+        given = key, samples, state, {"params": params}
+        of_actor = ActorPass(*given, lambda obs: self.noiseless(heads(obs)[0]), outputs, log_prob)
+        of_critic = CriticPass(*given, lambda obs: heads(obs)[1], value, samples.value_target)
         metrics = {
-            "actor_loss": actor_loss(ratio, advantage, hyperparams.clip),
-            "critic_loss": value_loss(value, samples.value_target),
+            "actor_loss": self.actor_loss(of_actor, hyperparams),
+            "critic_loss": self.critic_loss(of_critic, hyperparams),
             "entropy": entropies.mean(),
-            "clipped": jnp.mean(jnp.abs(ratio - 1) > hyperparams.clip),
+            "clipped": jnp.mean(jnp.abs(_ratio(log_prob, samples) - 1) > hyperparams.clip),
         }
         total = metrics["actor_loss"] + hyperparams.value_weight * metrics["critic_loss"]
         return total - hyperparams.entropy_weight * metrics["entropy"], metrics
+
+    def actor_loss(self, forward: ActorPass, hyperparams: Any) -> jax.Array:
+        """What the actor descends. A subclass can add a term to it."""
+        advantage = forward.batch.advantage
+        advantage = (advantage - advantage.mean()) * jax.lax.rsqrt(advantage.var() + 1e-16)
+        return actor_loss(_ratio(forward.log_prob, forward.batch), advantage, hyperparams.clip)
+
+    def critic_loss(self, forward: CriticPass, hyperparams: Any) -> jax.Array:
+        """What V descends. A subclass can add a term to it."""
+        return value_loss(forward.outputs, forward.target)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -14,6 +14,7 @@ from evorl_ext.agents.base import Metrics, Needs
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, held, is_due, polyak
+from evorl_ext.agents.passes import ActorPass, CriticPass
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.networks.mlp import MLP
 from evorl_ext.networks.network import Twins, Variables, WithStats
@@ -172,7 +173,9 @@ class ReBRAC(ActorAgent):
         batch, state = self.checked(batch, hyperparams), state._replace(step=state.step + 1)
         target = self.critic_target(key, state, batch, hyperparams)
         critics, loss_of_critics = self.optim.minimize(
-            lambda critics: self.critic_objective(critics, jax.random.fold_in(key, 1), batch, target),
+            lambda critics: self.critic_objective(
+                critics, jax.random.fold_in(key, 1), state, batch, target, hyperparams
+            ),
             state.critics,
             hyperparams.critic_step(hyperparams.critic_lr),
             clip_each=True,
@@ -209,10 +212,19 @@ class ReBRAC(ActorAgent):
             value = (1 - anchor) * value + anchor * data_q.min(axis=0)
         return batch.reward + (1 - batch.terminated) * hyperparams.discount**batch.steps * value
 
-    def critic_objective(self, critics: Variables, key: jax.Array, batch: Batch, target: jax.Array) -> WithStats:
+    def critic_objective(
+        self,
+        critics: Variables,
+        key: jax.Array,
+        state: ReBRACState,
+        batch: Batch,
+        target: jax.Array,
+        hyperparams: Hyperparams,
+    ) -> WithStats:
         """The loss, and the critics' new batch statistics."""
         q, statistics = self.critics.train(critics, key, batch.obs, batch.action)
-        return critic_loss(q[..., 0], target), statistics
+        forward = CriticPass(key, batch, state, critics, partial(self.q_values, critics), q[..., 0], target)
+        return self.critic_loss(forward, hyperparams), statistics
 
     def actor_objective(
         self, actor: Variables, key: jax.Array, state: ReBRACState, batch: Batch, hyperparams: Hyperparams
@@ -237,7 +249,17 @@ class ReBRAC(ActorAgent):
             cloning *= self._cloning_weight(state, batch, hyperparams)
         if (steps := hyperparams.actor_bc_halving_steps) is not None:  # once traced, it may still be unset
             cloning *= 1 - 0.5 * is_given(steps) * jnp.minimum(state.step / given_or(steps, 1), 1)
-        return actor_loss(q, cloning, q_weight, hyperparams.actor_bc), statistics, q_size
+        act = self.acting_with(actor)
+        forward = ActorPass(key, batch, state, actor, act, outputs, q=q, weight=q_weight, cloning=cloning)
+        return self.actor_loss(forward, hyperparams), statistics, q_size
+
+    def actor_loss(self, forward: ActorPass, hyperparams: Any) -> jax.Array:
+        """What the actor descends. A subclass can add a term to it."""
+        return actor_loss(forward.q, forward.cloning, forward.weight, hyperparams.actor_bc)
+
+    def critic_loss(self, forward: CriticPass, hyperparams: Any) -> jax.Array:
+        """What the critics descend. A subclass can add a term to it."""
+        return critic_loss(forward.outputs, forward.target)
 
     def _cloning_weight(self, state: ReBRACState, batch: Batch, hyperparams: Hyperparams) -> jax.Array:
         """Above 1 for logged actions that are better than the batch's mean, and below 1 for the others."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -15,6 +15,7 @@ from evorl_ext.agents.base import ANY_ACTIONS, Metrics, Needs
 from evorl_ext.agents.declare import ReadIf, part, setting
 from evorl_ext.agents.hyperparams import given_or, hyperparam, is_given, is_off
 from evorl_ext.agents.optim import Learner, Optimizer, Step, is_due, polyak, shrink_and_perturb, warmup_cosine
+from evorl_ext.agents.passes import ActorPass, CriticPass
 from evorl_ext.agents.sac_actions import EveryAction, Factored, Head, OneSample
 from evorl_ext.backend.layers import weighted_sum
 from evorl_ext.buffers.batch import Batch
@@ -395,13 +396,25 @@ class SAC(StandardizingAgent):
         def objective(critics: Variables) -> WithStats:
             outputs, statistics = train_jointly(self.critics, critics, critic_key, inputs, next_inputs)
             taken = self.actions.taken(outputs, batch.action)
-            return critic_loss(taken, target) if self.atoms else scalar_critic_loss(taken, target), statistics
+            value = partial(self.q_values, critics, hyperparams=hyperparams)
+            return self.critic_loss(
+                CriticPass(critic_key, batch, state, critics, value, taken, target), hyperparams
+            ), statistics
 
         critics, loss = self.optim.minimize(objective, state.critics, hyperparams.critic_step(lr))
         critics = critics._replace(variables=self.critics.constrain(critics.variables))
         targets = polyak(state.critic_targets, critics.variables, hyperparams.tau) | target_statistics
         metrics = metrics | target_metrics | {"critic_loss": loss, "alpha": self.temperature(state, hyperparams)}
         return state._replace(critics=critics, critic_targets=targets), metrics
+
+    def actor_loss(self, forward: ActorPass, hyperparams: Any) -> jax.Array:
+        """What the actor descends. A subclass can add a term to it."""
+        return actor_loss(forward.log_prob, forward.q, self.temperature(forward.state, hyperparams))
+
+    def critic_loss(self, forward: CriticPass, hyperparams: Any) -> jax.Array:
+        """What the critics descend. A subclass can add a term to it."""
+        loss = critic_loss if self.atoms else scalar_critic_loss
+        return loss(forward.outputs, forward.target)
 
     def reward_scale(self, state: SACState, hyperparams: Hyperparams) -> jax.Array:
         # The share of a steady reward's value that an episode shows: 0.63, for a discount of 0.999 and 1,000 steps.
@@ -442,7 +455,8 @@ class SAC(StandardizingAgent):
             outputs, statistics = train_jointly(self.actor_net, actor, key, (batch.obs,), (batch.next_obs,))
             action, log_prob = self.actions.candidates(outputs, batch.obs, noise)
             q = self.actions.q(self.head(hyperparams), critics, action, hyperparams.twin_q)
-            loss = actor_loss(log_prob, q, self.temperature(state, hyperparams))
+            forward = ActorPass(key, batch, state, actor, self.acting_with(actor), outputs, log_prob, q)
+            loss = self.actor_loss(forward, hyperparams)
             return loss, statistics, -_policy_mean(log_prob, log_prob)
 
         actor, loss, entropy = self.optim.minimize(objective, state.actor, hyperparams.actor_step(lr))

@@ -2,20 +2,21 @@
 
 import os
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.reporter import PlainReporter
 from evorl_ext.reports import page, text
 from evorl_ext.reports.figures import figures
 from evorl_ext.reports.findings import findings
+from evorl_ext.reports.importance import Effect, effects
 from evorl_ext.reports.report import facts
 from evorl_ext.storage.folder import SUMMARY, RunFolder, gaps_text
-from evorl_ext.storage.history import History
+from evorl_ext.storage.history import AXES, History
 from evorl_ext.storage.trust import opening
 
 if TYPE_CHECKING:
@@ -68,12 +69,16 @@ class Run:
 
     @property
     def history(self) -> "pd.DataFrame":
-        """A pandas frame with a row per round and member: fitness, parent, losses and hyperparameters."""
+        """A pandas frame with a row per round and member: fitness, parent, losses and hyperparameters.
+
+        Its `env_steps`, `updates` and `seconds` are what the whole population had spent on training by then.
+        """
         import pandas as pd
 
         past = self._read()
         round, member = np.indices(past.fitness.shape)
         columns = {"round": round + 1, "member": member, "seconds": past.seconds[round], "fitness": past.fitness}
+        columns |= {"env_steps": past.env_steps[round], "updates": past.updates[round]}
         columns |= {"parent": past.parent, "diverged": past.diverged} | past.metrics
         for name, values in past.hyperparams.items():
             columns[f"hyperparams/{name}" if name in columns else name] = values
@@ -101,11 +106,24 @@ class Run:
             )
         return pd.DataFrame([row["setting"] | {k: v for k, v in row.items() if k != "setting"} for row in rows])
 
-    def figures(self) -> dict[str, "Figure"]:
-        """The report's plots by name, as Plotly figures."""
+    @property
+    def importance(self) -> "pd.DataFrame":
+        """For each setting that members differed in: whether it moved the score, and whether it sat at an edge."""
+        import pandas as pd
+
+        return pd.DataFrame(effects(self._read()), columns=Effect._fields).set_index("name")
+
+    def figures(self, x: str | None = None) -> dict[str, "Figure"]:
+        """The report's plots by name, as Plotly figures.
+
+        Args:
+            x: `env_steps`, `updates`, `seconds` or `round`. By default it is steps, or updates if the run takes none.
+        """
         from plotly.graph_objects import Figure
 
-        return {name: Figure(figure) for name, figure in figures(self._read()).items()}
+        if x not in (None, *AXES):
+            raise InputError(f"x: there is no axis {x!r}. {suggest(x, AXES)}")
+        return {name: Figure(figure) for name, figure in figures(replace(self._read(), against=x)).items()}
 
     def policy(self, member: int | None = None) -> "Policy":
         """Load a policy, as `load_policy` does.

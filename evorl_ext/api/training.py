@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evorl_ext import plugins
+from evorl_ext.api.notebook import NotebookReporter, in_a_notebook
 from evorl_ext.api.run import Run
 from evorl_ext.config.budget import is_planned
 from evorl_ext.config.changes import changes, leaves, same_agent, schedules_to_stretch
-from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, recipe_in, stack
+from evorl_ext.config.layers import Overrides, Source, as_layers, names_given, recipe_in, section_of, stack
 from evorl_ext.config.resolve import resolve
 from evorl_ext.config.run import RunConfig
 from evorl_ext.envs.host import closing_simulators
@@ -22,7 +23,8 @@ from evorl_ext.reporter import Callback, PlainReporter, Reporter
 from evorl_ext.reports.report import write_own_report
 from evorl_ext.runs.derived import replay_config, with_inherited
 from evorl_ext.runs.signals import Signals
-from evorl_ext.storage.folder import REPORT, RunFolder
+from evorl_ext.storage.folder import CONFIG, REPORT, RunFolder
+from evorl_ext.storage.places import exists
 from evorl_ext.storage.trust import opening, remember
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 
 PathLike = str | os.PathLike[str]
+_LAST: list[RunFolder] = []  # of the run that this process last worked on
 
 
 def train(
@@ -65,7 +68,7 @@ def train(
         >>> evorl_ext.resume(run, ["evolution.generations=2"], quiet=True).summary["rounds"]
         2
     """
-    return train_with(_reporter(quiet), config, overrides, out, callback, trust)
+    return train_with(reporter_for(quiet), config, overrides, out, callback, trust)
 
 
 def resume(
@@ -88,7 +91,7 @@ def resume(
     Returns:
         The finished run.
     """
-    return resume_with(_reporter(quiet), path, overrides, callback, trust)
+    return resume_with(reporter_for(quiet), path, overrides, callback, trust)
 
 
 def replay(
@@ -113,11 +116,20 @@ def replay(
     Returns:
         The new run, whose `table` says what the schedule is worth.
     """
-    return replay_with(_reporter(quiet), path, overrides, out, callback, trust)
+    return replay_with(reporter_for(quiet), path, overrides, out, callback, trust)
 
 
-def _reporter(quiet: bool) -> Reporter:
-    return Reporter() if quiet else PlainReporter()
+def last_run() -> Run:
+    """The run that this process last trained or resumed. After an interrupt, `resume(last_run())` goes on with it."""
+    if not _LAST:
+        raise InputError("This process has begun no run. Open one with load_run.")
+    return Run(_LAST[0].path)
+
+
+def reporter_for(quiet: bool) -> Reporter:
+    if quiet:
+        return Reporter()
+    return NotebookReporter() if in_a_notebook() else PlainReporter()
 
 
 def _check_callback(callback: Callback | None) -> None:
@@ -278,6 +290,13 @@ def _reported(folder: RunFolder, reporter: Reporter) -> Iterator[None]:
     except DivergedError:
         write()
         raise
+    except KeyboardInterrupt:
+        if in_a_notebook() and exists(folder.path / CONFIG):
+            reporter.note("Stopped. To go on: run = evorl_ext.resume(evorl_ext.last_run())")
+        raise
+    finally:
+        if exists(folder.path / CONFIG):  # a run that was refused, or stopped while it was planned, has no folder
+            _LAST[:] = [folder]
     if cluster.is_leader() and (summary := folder.summary()):
         reporter.result(summary)
     write()
@@ -333,6 +352,20 @@ def dry_run(reporter: Reporter, source: Source, overrides: Overrides, trust: boo
     for note in notes:
         reporter.note(note)
     return experiment.config.resolved()
+
+
+@closing_simulators()
+def check_run(source: Source, overrides: Overrides) -> None:
+    """Raises `InputError` for bad keys, or a task that cannot be opened or does not fit. It compiles no round."""
+    with _opening_its_start(source, overrides, None, Reporter()):
+        config, _ = draft(source, with_inherited(source, overrides))
+
+        from evorl_ext.planning.measure import check_task
+
+        check_task(
+            config,
+            is_chosen=recipe_in(source) is not None and "name" not in section_of(stack(source, overrides)[0], "agent"),
+        )
 
 
 def _built(

@@ -1,7 +1,9 @@
 """The stages of a round, and ways to spend less time on compiling them."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +23,13 @@ class Stage(NamedTuple):
     on_host: bool = False  # it cannot be compiled
 
 
+class Shared(NamedTuple):
+    jitted: Callable[..., Any]
+    simulators: dict[str, Any]  # those that are written in JAX, by all that describes them
+
+
 RunStage = Callable[[Stage], Any]
+SHARED = ContextVar[Shared | None]("shared", default=None)  # see `same_code`
 
 
 def directly(stage: Stage) -> Any:
@@ -36,6 +44,16 @@ def jitted(function: Callable[..., Any], static: tuple[Any, ...], donated: int, 
     del call.__wrapped__  # or JAX would take the static arguments for the first ones
     options = quick_to_compile() if quick else None
     return jax.jit(call, donate_argnums=tuple(range(donated)), compiler_options=options)
+
+
+@contextmanager
+def same_code() -> Iterator[None]:
+    """Within it, runs share programs that hold a user's own code too, as that cannot change between them."""
+    before = SHARED.set(Shared(functools.lru_cache(maxsize=256)(jitted.__wrapped__), {}))
+    try:
+        yield
+    finally:
+        SHARED.reset(before)
 
 
 def quick_to_compile() -> dict[str, Any] | None:

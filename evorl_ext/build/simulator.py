@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from evorl_ext import plugins
+from evorl_ext.backend.compiling import SHARED
 from evorl_ext.config.reward import OWN_REWARD
 from evorl_ext.config.run import PBTRunConfig, RunConfig, baseline_episodes
 from evorl_ext.envs.base import Env
@@ -42,8 +43,16 @@ def _from_a_library(name: str, options: tuple[Any, Any, Any], mask: str | None, 
 
 def build_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simulator | None:
     """With a `reporter`, it is to be trained in, if the run's members gather steps. Its reward is the objective."""
+    known = shared.simulators if (shared := SHARED.get()) else {}
+    described = repr((config.env, config.env_options, wanted_by(config), _mask_wanted(config), _keeps_secrets(config)))
+    if described in known:
+        return known[described]
     simulator = plain_simulator(config, reporter)
-    return with_terms(simulator, wanted_by(config)) if simulator is not None and config.has_formulas else simulator
+    if simulator is not None and config.has_formulas:
+        simulator = with_terms(simulator, wanted_by(config))
+    if simulator is not None and simulator.is_compiled:
+        known[described] = simulator
+    return simulator
 
 
 def wanted_by(config: RunConfig) -> Wanted:
@@ -80,10 +89,14 @@ def _as_it_is_used(config: RunConfig, simulator: Simulator) -> Simulator:
     """An agent that cannot keep privileged parts from its policy is not shown them."""
     if not isinstance(simulator, Env):
         return simulator
-    agents = [group.agent for group in config.all_groups.values()] if isinstance(config, PBTRunConfig) else [None]
-    if simulator.privileged and not all(hasattr(agent, "privileged") for agent in agents):
+    if simulator.privileged and not _keeps_secrets(config):
         simulator = HiddenObs(simulator, np.flatnonzero(simulator.obs_spec.entries(simulator.privileged)).tolist())
     return OnHost(simulator) if config.env_options.on_host else simulator
+
+
+def _keeps_secrets(config: RunConfig) -> bool:
+    agents = [group.agent for group in config.all_groups.values()] if isinstance(config, PBTRunConfig) else [None]
+    return all(hasattr(agent, "privileged") for agent in agents)
 
 
 def history_for(config: RunConfig, simulator: Simulator) -> Recent | None:

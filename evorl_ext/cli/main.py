@@ -21,7 +21,7 @@ from evorl_ext.cli.options import (
     RunDir,
     Trust,
 )
-from evorl_ext.cli.training import run_training
+from evorl_ext.cli.training import leave, run_training
 from evorl_ext.errors import ON_COMMAND_LINE, DivergedError, InputError
 from evorl_ext.reporter import PlainReporter
 from evorl_ext.version import __version__
@@ -128,6 +128,28 @@ def replay(
 
     joining = (coordinator, num_processes, process_id, method)
     run_training(lambda reporter: replay_with(reporter, run, overrides or (), out, trust=trust), joining)
+
+
+@app.command()
+def study(
+    design: Annotated[Path, typer.Argument(metavar="FILE.yaml", help="Its seeds, configs and tasks.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default studies/ and the file's name.")] = None,
+    part: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Train only that share of the runs. A Slurm array needs none.")
+    ] = None,
+) -> None:
+    """Train configs x tasks x seeds, and write tables and figures. Run it again to go on."""
+    from evorl_ext.studies.results import OUTPUTS
+    from evorl_ext.studies.running import study_with
+
+    numbers = re.fullmatch(r"(\d+)/(\d+)", part or "")
+    if part is not None and numbers is None:
+        raise InputError(f"--part: write it as 2/4, for the second of four parts, and not as '{part}'.")
+    try:
+        done = study_with(PlainReporter(), design, out, (int(numbers[1]), int(numbers[2])) if numbers else None)
+    except KeyboardInterrupt as stop:
+        leave(1, str(stop) or "Stopped.")
+    print(f"{done.table()}\nTables and figures: {done.path / OUTPUTS}")
 
 
 @app.command()

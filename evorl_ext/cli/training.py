@@ -68,16 +68,16 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
         with CommandReporter(make_reporter() if leads else Reporter()) as reporter:
             run = work(reporter)
     except KeyboardInterrupt as stop:
-        _leave(1, str(stop) or "Stopped.")
+        leave(1, str(stop) or "Stopped.")
     except Exception as error:
         if joining == ALONE:
             raise
         if not isinstance(error, InputError | DivergedError | OSError):
             traceback.print_exc()
-            _leave(
+            leave(
                 1, "Error: this process failed, or lost another. 'evorl-ext resume' goes on from the last checkpoint."
             )
-        _leave(2 if isinstance(error, InputError) else 1, f"Error: {error}")
+        leave(2 if isinstance(error, InputError) else 1, f"Error: {error}")
     if leads:
         reporter.result(run.summary)
         if (run.path / "report.html").exists():
@@ -85,7 +85,7 @@ def run_training(work: Callable[[Reporter], "Run"], joining: Joining = ALONE) ->
         print(f"Policy: evorl_ext.load_policy({str(run.path)!r})")
 
 
-def _leave(status: int, message: str) -> NoReturn:
+def leave(status: int, message: str) -> NoReturn:
     """An ordinary exit would wait for the round under way, for the compiler, and for processes that are gone."""
     PlainReporter().note(message)
     os._exit(status)

@@ -95,6 +95,14 @@ def as_layers(overrides: Overrides) -> list[Mapping[str, Any]]:
     return [layer if isinstance(layer, Mapping) else _parse_override(layer) for layer in listed]
 
 
+def written_out(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """The same layer with dotted keys and plain values, which a file can hold."""
+    entries = {".".join(key): value for key, value in _entries(layer, ())}
+    if any(isinstance(value, InMemory) for value in entries.values()):
+        raise InputError("data.path: a study cannot keep data that is in memory. Save it, or give a python: name.")
+    return entries
+
+
 def names_given(overrides: Overrides) -> set[str]:
     """The `python:` names that the overrides give, as text or as objects."""
     layers = as_layers(overrides)

@@ -91,6 +91,17 @@ def planned(
     return config, notes, Loaded(dataset, env, baselines)
 
 
+def check_task(config: RunConfig, is_chosen: bool) -> None:
+    """Opens its dataset and its simulator. If the agent `is_chosen` for the task later, it will fit."""
+    request_cpu_devices(config.population.devices or 1)
+    if isinstance(config, PBTRunConfig):
+        config = settle(config.model_copy(update={"stop": StopConfig()}), dataset_of(config), Reporter())
+    simulator = build_simulator(config)
+    if simulator is not None and isinstance(config, PBTRunConfig) and not is_chosen:
+        for group in config.all_groups.values():
+            group.agent.NEEDS.require(group.agent.name, simulator.actions.kind)
+
+
 def _why_on_host(
     source: Source, overrides: Overrides, draft: RunConfig, env: Env, hardware: Hardware, has_goals: bool
 ) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from evorl_ext.reports import figures as draw
 from evorl_ext.reports.text import number
 from evorl_ext.runs.stats import over_seeds
 from evorl_ext.schema import Section
-from evorl_ext.storage.history import History
+from evorl_ext.storage.history import AXES, History
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c564b")
 # These do not change what a run learns.
@@ -86,7 +86,9 @@ def _task(run: History) -> dict[str, Any]:
     options = config["env_options"]
     backend = options["backend"] or ("generalized" if config["env"].startswith("brax:") else None)
     return (
-        {"env": config["env"]} | wanted | {f"env_options.{k}": v for k, v in (options | {"backend": backend}).items()}
+        {"env": config["env"]}
+        | wanted
+        | {f"env_options.{k}": v for k, v in (options | {"backend": backend, "inspect_obs": None}).items()}
     )
 
 
@@ -128,7 +130,8 @@ def differences(groups: Sequence[Group]) -> dict[str, list[Any]]:
 
 def figures(groups: Sequence[Group]) -> dict[str, draw.Figure]:
     begun = [(i, group, run) for i, group in enumerate(groups) for run in group.runs if len(run.fitness)]
-    most = 20_000 // max(len(begun), 1)
+    most, axes = 20_000 // max(len(begun), 1), {run.axis for *_, run in begun}
+    axis = next((name for name in ("round", "updates") if name in axes), "env_steps")  # one that all runs have
 
     def curves(values_of: Any, **style: Any) -> list[dict[str, Any]]:
         traces: list[dict[str, Any]] = []
@@ -136,7 +139,9 @@ def figures(groups: Sequence[Group]) -> dict[str, draw.Figure]:
             if (values := values_of(run)) is not None:
                 at, first = draw.thinned(len(values), most), all(t["legendgroup"] != group.label for t in traces)
                 more = {"legendgroup": group.label, "showlegend": first, "hovertext": draw.safe(run.name)} | style
-                traces.append(draw.curve(group.label, run.rounds[at], values[at], _color(i), 1.5, **more))
+                traces.append(
+                    draw.curve(group.label, replace(run, against=axis).x[at], values[at], _color(i), 1.5, **more)
+                )
         return traces
 
     def schedule(name: str) -> list[dict[str, Any]]:
@@ -146,10 +151,10 @@ def figures(groups: Sequence[Group]) -> dict[str, draw.Figure]:
         return curves(values, shape="hv")
 
     best = curves(lambda run: draw.percentile(run.fitness, 100))
-    plots = {"scores": _scores(groups), "fitness": draw.figure("Best fitness of each run", best, "round", "fitness")}
+    plots = {"scores": _scores(groups), "fitness": draw.figure("Best fitness of each run", best, AXES[axis], "fitness")}
     for name in dict.fromkeys(name for *_, run in begun for name in run.varied):
         log = any(run.config.get("pbt", {}).get("space", {}).get(name, {}).get("scale") == "log" for *_, run in begun)
-        plots[f"hyperparams/{name}"] = draw.figure(name, schedule(name), "round", type="log" if log else "-")
+        plots[f"hyperparams/{name}"] = draw.figure(name, schedule(name), AXES[axis], type="log" if log else "-")
     return plots
 
 

@@ -2,13 +2,14 @@
 
 import html
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from evorl_ext.config.reward import weight_name
 from evorl_ext.reporter import BASELINES
-from evorl_ext.storage.history import History
+from evorl_ext.storage.history import AXES, History
 
 Figure = dict[str, Any]
 WINNER, MEDIAN, BASELINE, CROWD = "#d55e00", "#0072b2", "#009e73", "rgba(90,100,115,{})"
@@ -74,6 +75,10 @@ def time_label(history: History) -> str:
     return "generation" if history.evolves else "round"
 
 
+def x_label(history: History) -> str:
+    return time_label(history) if history.axis == "round" else AXES[history.axis]
+
+
 def figures(history: History) -> dict[str, Figure]:
     """By name. What comes before a slash is the report's section."""
     if not history.present.any():
@@ -90,11 +95,11 @@ def figures(history: History) -> dict[str, Figure]:
     for name, limit in history.config.get("limits", {}).items():
         costs = losses.pop(f"cost_{name}")
         plots[f"limits/{name}"] = _trade_off(history, name, costs, limit["at_most"])
-        line = curve("limit", history.rounds[[0, -1]], np.full(2, limit["at_most"]), "#444", 1.5, dash="dash")
+        line = curve("limit", history.x[[0, -1]], np.full(2, limit["at_most"]), "#444", 1.5, dash="dash")
         traces = [*_population(history, costs), line]
-        plots[f"limits/{name}/by_round"] = figure(f"{name} of every member", traces, time_label(history), "cost")
+        plots[f"limits/{name}/by_round"] = figure(f"{name} of every member", traces, x_label(history), "cost")
     for name, values in losses.items():
-        plots[f"losses/{name}"] = figure(name, _population(history, values), "round")
+        plots[f"losses/{name}"] = figure(name, _population(history, values), x_label(history))
     if history.summary and (actions := history.folder.actions()):
         for column in actions["columns"]:
             plots[f"actions/{column['name']}"] = _actions(column, actions["outside"])
@@ -103,7 +108,7 @@ def figures(history: History) -> dict[str, Figure]:
 
 def _members(history: History, values: np.ndarray, at: np.ndarray, **style: Any) -> list[dict[str, Any]]:
     size = values.shape[1]
-    color, rounds = CROWD.format(0.45 if size <= _FEW else round(max(6 / size, 0.03), 3)), history.rounds[at]
+    color, rounds = CROWD.format(0.45 if size <= _FEW else round(max(6 / size, 0.03), 3)), history.x[at]
     return [curve(f"member {m}", rounds, values[at, m], color, 1, showlegend=False, **style) for m in range(size)]
 
 
@@ -112,7 +117,7 @@ def _winner(history: History, values: np.ndarray, **style: Any) -> list[dict[str
         return []
     at = thinned(len(history.lineage))
     label = "closest's line" if (history.summary or {}).get("within_limits") is False else "winner's line"
-    return [curve(label, history.rounds[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
+    return [curve(label, history.x[at], history.of_winner(values)[at], WINNER, 2.5, **style)]
 
 
 def _population(history: History, values: np.ndarray, **style: Any) -> list[dict[str, Any]]:
@@ -121,7 +126,7 @@ def _population(history: History, values: np.ndarray, **style: Any) -> list[dict
         return _members(history, values, at, **style) + _winner(history, values, **style)
     if values.dtype == object:
         return _winner(history, values, **style)
-    x, (low, middle, high) = history.rounds[at], (percentile(values[at], q) for q in (10, 50, 90))
+    x, (low, middle, high) = history.x[at], (percentile(values[at], q) for q in (10, 50, 90))
     return [
         curve("10%", x, low, CROWD.format(0), showlegend=False),
         curve("10% to 90%", x, high, CROWD.format(0), fill="tonexty", fillcolor=CROWD.format(0.2)),
@@ -133,11 +138,11 @@ def _population(history: History, values: np.ndarray, **style: Any) -> list[dict
 def _fitness(history: History) -> Figure:
     fitness = history.fitness
     at, fine = thinned(len(fitness), min(_MOST_POINTS // fitness.shape[1], _MOST_ROUNDS)), thinned(len(fitness))
-    x = history.rounds[fine]
+    x = history.x[fine]
     traces = [*_members(history, fitness, at), curve("median", x, percentile(fitness[fine], 50), MEDIAN)]
     traces += _winner(history, fitness) or [curve("best", x, percentile(fitness[fine], 100), WINNER)]
     traces += _cuts(history, fitness) + _baselines(history)
-    return figure("Fitness of every member", traces, time_label(history), fitness_label(history))
+    return figure("Fitness of every member", traces, x_label(history), fitness_label(history))
 
 
 def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
@@ -146,7 +151,7 @@ def _cuts(history: History, values: np.ndarray) -> list[dict[str, Any]]:
     last = np.maximum.accumulate(np.where(history.present, history.rounds[:, None] - 1, 0))[round, member]
     marks = {"mode": "markers", "marker": {"color": "#444", "symbol": "x", "size": 8}}
     names = [f"member {index}" for index in member]
-    return [curve("cut", round + 1, values[last, member], "#444", text=names) | marks] if len(round) else []
+    return [curve("cut", history.x[round], values[last, member], "#444", text=names) | marks] if len(round) else []
 
 
 def _baselines(history: History) -> list[dict[str, Any]]:
@@ -161,7 +166,7 @@ def _baselines(history: History) -> list[dict[str, Any]]:
     for name, baseline in ((history.summary or {}).get("baselines") or {}).items():
         if baseline["mean_return"] is not None:
             level = np.full(2, baseline["mean_return"])
-            traces.append(curve(BASELINES[name], history.rounds[[0, -1]], level, BASELINE, 1.2, dash=_DASHES[name]))
+            traces.append(curve(BASELINES[name], history.x[[0, -1]], level, BASELINE, 1.2, dash=_DASHES[name]))
     return traces
 
 
@@ -215,7 +220,7 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
     if values.dtype == object:
         labels = np.vectorize(safe, otypes=[object])(values)
         labels[~history.present] = None
-        return figure(name, _population(history, labels, shape="hv"), "round", type="category")
+        return figure(name, _population(history, labels, shape="hv"), x_label(history), type="category")
     if entry.get("scale") == "horizon":  # discounts near 1 could not be told apart
         name, values = f"{name}, as the horizon 1 / (1 - {name})", 1 / (1 - values)
         entry = {"scale": "log", "low": 1 / (1 - entry["low"]), "high": 1 / (1 - entry["high"])}
@@ -227,12 +232,12 @@ def _hyperparam(history: History, name: str, entry: dict[str, Any]) -> Figure:
         is_log = entry.get("scale") == "log"
     else:  # a grid's values have no scale, so go by how far apart they are
         is_log = np.nanmin(values) > 0 and np.nanmax(values / np.nanmin(values)) > 30
-    traces, ends = _population(history, values, shape="hv"), np.array([1, len(values)])
+    traces, ends = _population(history, values, shape="hv"), history.x[[0, -1]]
     for end in ("low", "high"):
         if end in entry:
             level = np.full(2, entry[end])
             traces.append(curve(f"range's {end} end", ends, level, "#444", 1, dash="dot", showlegend=False))
-    return figure(name, traces, "round", type="log" if is_log else "linear")
+    return figure(name, traces, x_label(history), type="log" if is_log else "linear")
 
 
 def _actions(column: dict[str, Any], outside: list[int]) -> Figure:
@@ -270,9 +275,12 @@ def _family_tree(history: History) -> Figure:
     gap = np.full(len(child), np.nan)
     x = np.column_stack([round + 1, round + 2, gap]).ravel()
     y = np.column_stack([height[round, parent[round, child]], height[round + 1, child], gap]).ravel()
-    traces = [curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"), *_winner(history, height)]
-    x_label = time_label(history)
+    traces = [
+        curve("descent", x, y, CROWD.format(0.5), 1, hoverinfo="skip"),
+        *_winner(replace(history, against="round"), height),
+    ]
+    unit = time_label(history)
     if large:
-        return figure(f"Family tree of {x_label} {rounds + 1:,}", traces, x_label, visible=False)
+        return figure(f"Family tree of {unit} {rounds + 1:,}", traces, unit, visible=False)
     ticks = {"dtick": 1} if size <= 12 else {}
-    return figure("Family tree", traces, x_label, "member", showgrid=False, **ticks)
+    return figure("Family tree", traces, unit, "member", showgrid=False, **ticks)

@@ -1,14 +1,12 @@
 """What a reader of the report should not miss."""
 
-from typing import Any
-
 import numpy as np
 
+from evorl_ext.reports.importance import SCALES
 from evorl_ext.storage.folder import SUMMARY, gaps_text
 from evorl_ext.storage.history import History
 
 _EDGE = 0.1  # of a range, on its own scale
-_SCALES: dict[str, Any] = {"linear": np.asarray, "log": np.log, "horizon": lambda value: -np.log1p(-value)}
 _SATURATED = 0.1  # of the target's mass
 
 
@@ -34,7 +32,7 @@ def _edges(history: History) -> list[str]:
     for name, entry in history.config.get("pbt", {}).get("space", {}).items():
         if "choices" in entry:
             continue
-        scale = _SCALES[entry["scale"]]
+        scale = SCALES[entry["scale"]]
         unit = (scale(history.hyperparams[name]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
         for end, distance in (("low", unit), ("high", 1 - unit)):
             crowd = np.nanmedian(_late(distance)) < _EDGE

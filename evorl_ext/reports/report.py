@@ -9,7 +9,7 @@ import numpy as np
 
 from evorl_ext.config import yaml_text
 from evorl_ext.errors import InputError, argument
-from evorl_ext.reports import compare, page, text
+from evorl_ext.reports import compare, importance, page, text
 from evorl_ext.reports.figures import Figure, figures, time_label
 from evorl_ext.reports.findings import findings
 from evorl_ext.runs.stats import over_seeds
@@ -79,6 +79,16 @@ def _section(plots: dict[str, Figure], prefix: str) -> list[Figure]:
     return [figure for name, figure in plots.items() if name.rpartition("/")[0].partition("/")[0] == prefix]
 
 
+def _what_mattered(history: History) -> str:
+    if not (table := page.table(importance.rows(importance.effects(history)))):
+        return ""
+    method = (
+        "Each first member is held against the others, and each copy against its parent. A setting moved the score if "
+        "it explains more of those differences than chance would. A small population can show only large effects."
+    )
+    return page.element("h2", "Which settings mattered") + page.element("p", method) + table
+
+
 def _one_run(history: History) -> bytes:
     plots = figures(history)
     parts = [
@@ -89,6 +99,7 @@ def _one_run(history: History) -> bytes:
         page.plots("The fittest policy's actions, at logged states", _section(plots, "actions"), wide=True),
         page.plots("The limits", _section(plots, "limits"), wide=True),
         page.plots("The population", _section(plots, ""), wide=True),
+        _what_mattered(history),
         page.plots("Hyperparameters, and the winner's schedule", _section(plots, "hyperparams")),
         page.plots("Losses", _section(plots, "losses")),
         page.element("h2", "Config"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from evorl_ext.backend.compiling import Stage, directly, jitted
+from evorl_ext.backend.compiling import SHARED, Stage, directly, jitted
 from evorl_ext.reporter import Reporter, signs_of_life
 
 
@@ -16,6 +16,8 @@ class Compiler:
     def __init__(self, reporter: Reporter, shares: bool = False) -> None:
         """With `shares`, it reuses other runs' programs. A user's code may read variables that have changed since."""
         self._reporter, self._jitted = reporter, jitted if shares else jitted.__wrapped__
+        if not shares and (shared := SHARED.get()) is not None:
+            self._jitted = shared.jitted
         self._traced: dict[Hashable, jax.stages.Traced] = {}
         self._programs: dict[Hashable, Future[Any]] = {}
         self._not_yet_needed: set[Hashable] = set()  # nothing waits for these

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from evorl_ext.config.evolution import EvolutionRunConfig
 from evorl_ext.errors import DivergedError
 from evorl_ext.reporter import Reporter, members_text, points
 from evorl_ext.runs.clock import Clock
@@ -40,6 +41,7 @@ class Recorder:
     copy_of: Callable[[Tree], Unwritten]  # a state, as a checkpoint on the host
     simulator_fault: str | None = None  # the likely cause, if every member diverges
     _previous: dict[str, Any] | None = None  # line
+    _evolved_steps: int | None = 0  # so far; None once the record of some is lost
     _spare: Unwritten | None = None
     _spare_costs: list[float] = field(default_factory=list)  # in seconds, of the last two
     _spare_taken: float = 0.0
@@ -48,6 +50,9 @@ class Recorder:
     def recording(self, done: int) -> Iterator[None]:
         """Around the rounds that follow those `done`."""
         self._previous = next((line for line in self.folder.metrics() if line["round"] == done), None) if done else None
+        if done and isinstance(self.clock.config, EvolutionRunConfig):
+            steps = [line["env_steps"] for line in self.folder.metrics() if line["round"] <= done]
+            self._evolved_steps = sum(steps) if len(steps) == done else None
         self._spare_taken = time.perf_counter()
         if self.writer is not None:
             self.loggers.open(done)
@@ -64,9 +69,13 @@ class Recorder:
     def write_line(self, line: dict[str, Any], is_last: bool) -> None:
         """Raises `DivergedError` if nobody is left to copy."""
         previous, self._previous = self._previous, line
+        config = self.clock.config
+        if isinstance(config, EvolutionRunConfig):  # a generation's steps follow its episodes, and no state counts them
+            if self._evolved_steps is not None:
+                self._evolved_steps += line["env_steps"]
+            line |= {"total_env_steps": self._evolved_steps, "total_updates": config.population.size * line["round"]}
         if self.writer is not None:
             self.writer.append_metrics(line)
-        config = self.clock.config
         if config.is_race and not config.is_challenge and "rested" in line and "rested" not in (previous or ()):
             self.reporter.note(
                 f"Nobody was well past the baselines after round {line['round'] - 1}, so some rest until one is: "

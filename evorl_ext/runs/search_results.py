@@ -75,7 +75,10 @@ class SearchResults(Results):
         members, decision, size = np.flatnonzero(metrics.trained), metrics.decision, len(metrics.trained)
         if metrics.parent.min() < 0 or metrics.parent.max() >= size:
             raise InputError(f"pbt.scheduler: a parent must be from 0 to {size - 1}, and it gave {metrics.parent}.")
+        steps, updates = self._spent(metrics.turns)
         line: dict[str, Any] = {
+            "total_env_steps": steps,
+            "total_updates": updates,
             "member": members,
             "fitness": metrics.fitness[members] if self._is_ranked else [None] * len(members),
             "parent": metrics.parent[members],
@@ -94,7 +97,7 @@ class SearchResults(Results):
         if decision.restarts is not None and decision.restarts.any():
             line["restarted"] = np.flatnonzero(decision.restarts)
         if self.clock.config.is_race:
-            line["spent"] = round(self.clock.share_spent(int(metrics.turns)), 6)
+            line["spent"] = round(self.clock.share_spent(int(sum(metrics.turns.values()))), 6)
         return [plain(line)]
 
     def standing(self, state: SearchState, sharded: bool) -> Policies:
@@ -143,14 +146,12 @@ class SearchResults(Results):
             values = {name: column[winner.member] for name, column in self._decoded(codes).items()}
         if (costs := jax.device_get(state.costs)) is not None:  # so that a table ranks such a member last
             fitness = np.where(cost_columns(costs, config.at_most)["within_limits"], fitness, np.nan)
-        # The portfolio's groups share one section.
-        groups = {name: config.groups.get(name) or config.group_of({}) for name in turns}
+        groups, (steps, updates) = self._sections(turns), self._spent(turns)
         agent, hyperparams = groups[winner.group].agent.name, {"group": winner.group} if config.groups else {}
         if values:
             known = ("group", "variant", *groups[winner.group].agent.DECLARED)
             agent, hyperparams = groups[winner.group].agent.in_effect({k: v for k, v in values.items() if k in known})
             hyperparams |= {name: values[name] for name in map(weight_name, config.weighed)}
-        steps = sum(int(turns[name]) * group.online.num_envs * group.steps_per_round for name, group in groups.items())
         summary = {
             "agent": agent,
             "best_round": winner.round,
@@ -161,8 +162,8 @@ class SearchResults(Results):
             "searched": [name for name in config.varied if name in hyperparams],
             "table": sweep_table(config.settings, fitness) if config.is_sweep and self._is_ranked else None,
             "divergences": divergences,
-            "updates": sum(int(turns[name]) * group.updates_per_round for name, group in groups.items()),
-            "env_steps": config.random_steps() + steps,
+            "updates": updates,
+            "env_steps": steps,
             "fitness_episodes": int(sum(turns.values())) * config.episodes_per_turn(),
             "fitness_steps": fitness_steps,
         }
@@ -172,6 +173,19 @@ class SearchResults(Results):
             is_over = self.clock.is_over(int(state.round), *self.experiment.workflow.progress(state))
             summary |= {"cuts": cuts, "planned_rounds": config.rounds if is_over else None}
         return chosen._replace(summary=plain(summary | chosen.summary))
+
+    def _sections(self, groups: Iterable[str]) -> dict[str, Any]:
+        """Each group's part of the config. The portfolio's groups share one."""
+        config = self.clock.config
+        return {name: config.groups.get(name) or config.group_of({}) for name in groups}
+
+    def _spent(self, turns: Mapping[str, Any]) -> tuple[int, int]:
+        """The training steps and the updates of all members, once each group has had so many turns."""
+        steps, updates = self.clock.config.random_steps(), 0
+        for name, group in self._sections(turns).items():
+            steps += int(turns[name]) * group.online.num_envs * group.steps_per_round
+            updates += int(turns[name]) * group.updates_per_round
+        return steps, updates
 
     def _choose(
         self, state: SearchState, sharded: bool, plays_off: bool, is_final: bool = False

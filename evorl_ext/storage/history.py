@@ -9,7 +9,9 @@ import numpy as np
 
 from evorl_ext.errors import InputError
 from evorl_ext.storage.folder import RunFolder, gaps, gaps_text
+from evorl_ext.storage.migrations import derived_totals
 
+AXES = {"env_steps": "environment steps", "updates": "updates", "seconds": "seconds", "round": "round"}
 _COLUMNS = ("fitness", "parent", "diverged", "cut", "restarted", "woken_as")
 
 
@@ -25,7 +27,9 @@ class History:
     folder: RunFolder
     config: dict[str, Any]
     summary: dict[str, Any] | None
-    seconds: np.ndarray
+    seconds: np.ndarray  # these three are totals so far, with an entry per round
+    env_steps: np.ndarray
+    updates: np.ndarray
     fitness: np.ndarray
     parent: np.ndarray
     diverged: np.ndarray
@@ -35,6 +39,7 @@ class History:
     hyperparams: dict[str, np.ndarray]  # names and flags are kept as objects
     metrics: dict[str, np.ndarray]
     lost: list[list[int]]  # the first and the last of each stretch of rounds whose lines are gone
+    against: str | None = None  # what its plots have on their x axis; see `axis`
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
@@ -50,7 +55,10 @@ class History:
             whole[members] = row
             return whole
 
+        spent, totals = [], []
         for line in folder.metrics():
+            spent.append({"round": line["round"], "turns": len(line["fitness"]), "env_steps": line.get("env_steps")})
+            totals.append((line.get("total_env_steps"), line.get("total_updates")))
             seconds.append(line["seconds"])
             rounds.append(line["round"])
             members = members_of(line)
@@ -77,12 +85,17 @@ class History:
             return whole
 
         fitness, parent, diverged, cut, restarted, woken = (by_round(columns.pop(name, {})) for name in _COLUMNS)
+        known = np.array(totals, float).reshape(-1, 2)
+        if np.isnan(known).any():
+            known = np.where(np.isnan(known), derived_totals(config, summary, spent), known)
         present, parent = ~np.isnan(parent), np.fmax(parent, woken)
         return cls(
             folder,
             config,
             summary,
             np.interp(np.arange(done) + 1, [0, *rounds], [0, *seconds]),
+            np.interp(np.arange(done) + 1, [0, *rounds], [0, *known[:, 0]]),
+            np.interp(np.arange(done) + 1, [0, *rounds], [0, *known[:, 1]]),
             fitness,
             np.where(np.isnan(parent), np.arange(size), parent).astype(int),
             diverged == 1,
@@ -121,6 +134,17 @@ class History:
     @property
     def rounds(self) -> np.ndarray:
         return np.arange(1, len(self.fitness) + 1)
+
+    @property
+    def axis(self) -> str:
+        """That which was asked for, or else the first that tells its rounds apart."""
+        if self.against is not None:
+            return self.against
+        return next((name for name in ("env_steps", "updates") if (getattr(self, name) > 0).all()), "round")
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.rounds if self.axis == "round" else getattr(self, self.axis)
 
     @cached_property
     def winning_round(self) -> int:

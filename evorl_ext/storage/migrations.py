@@ -189,3 +189,22 @@ def _agent_leaf(name: str, flash: bool) -> str | None:
     if ".adam." in holder:
         return holder.replace(".adam.", ".opt_state.0.") + twin + rest if collection == "params" else None
     return f"{holder.replace('.params', '.variables')}.{collection}{twin}{rest}"
+
+
+def derived_totals(config: dict[str, Any], summary: Any, lines: list[dict[str, Any]]) -> list[tuple[float, float]]:
+    """The steps and the updates after each of `lines`, or NaN. Up to version 2, a line did not record them.
+
+    Such a run had one group, so each member's round cost the same. A line needs only `round`, `turns` and `env_steps`.
+    """
+    is_whole = np.array([line["round"] for line in lines]) == np.arange(len(lines)) + 1
+    turns = np.where(is_whole, np.cumsum([line["turns"] for line in lines]), np.nan)
+    if "evolution" in config:
+        steps = np.where(is_whole, np.cumsum([line["env_steps"] for line in lines]), np.nan)
+        return list(zip(steps, turns, strict=True))
+    online, each = config.get("online") or {}, config["pbt"]["updates_per_round"]
+    first, per_turn = config["population"]["size"] * online.get("num_envs", 0) * online.get("random_steps", 0), 0.0
+    if "updates_per_step" in online:
+        per_turn = online["num_envs"] * -(-each // online["updates_per_step"])
+    elif "rollout_steps" in online:  # the updates on a rollout are the agent's own affair
+        per_turn = summary["env_steps"] * each / summary["updates"] if summary and summary["updates"] else np.nan
+    return list(zip(first + per_turn * turns, each * turns, strict=True))

@@ -39,7 +39,7 @@ class SearchMetrics(NamedTuple):
     trained: jax.Array
     decision: Decision
     was_in: jax.Array | None  # whether it was still in the race
-    turns: jax.Array  # so far, by all members together
+    turns: dict[str, jax.Array]  # so far, by each group's members together
     fitness_steps: Any = None
     losses: Any = None
     costs: Any = None  # as (member, limit)
@@ -368,7 +368,7 @@ def _decide(
     new = decisions.decide(groups, state, fitness, costs)
     metrics = SearchMetrics(
         *(new.fitness, new.hyperparams, new.parent, jnp.isnan(new.fitness), new.identity, new.trained),
-        *(new.decision, state.decision.stays, jnp.asarray(sum(new.turns.values()))),
+        *(new.decision, state.decision.stays, new.turns),
         costs=new.costs,
     )
     changed = ("round", "fitness", "trained", "turns", "decision", "scheduler", "costs")

@@ -24,7 +24,17 @@ from evorl_ext.trees import Tree, leaf_name
 
 _MOST_AHEAD = 2**20  # row numbers that are drawn before the loop, as a draw inside one is slow
 # The other keys of a line of metrics.jsonl.
-_RECORDED = ("round", "seconds", "member", "fitness", "parent", "diverged", "fitness_steps", "hyperparams")
+_RECORDED: tuple[str, ...] = (
+    "round",
+    "seconds",
+    "member",
+    "fitness",
+    "parent",
+    "diverged",
+    "fitness_steps",
+    "hyperparams",
+)
+_RECORDED += ("total_env_steps", "total_updates")
 _RECORDED_AT_TIMES = ("cut", "rested", "restarted", "woken_as", "spent", "confirmation", "within_limits")
 
 

@@ -40,7 +40,7 @@ def test_actions_are_clipped_just_inside_the_bounds(rig):
             "log_std": np.zeros(2, "f"),
         }
         batch = random_batch(1)._replace(action=np.full((1, 2), value, "f"))
-        return float(rig.agent.actor_objective({"params": params}, KEY, batch, 1.0, 0)[0])
+        return float(rig.agent.actor_objective({"params": params}, KEY, rig.state, batch, 1.0, rig.hyperparams())[0])
 
     assert loss(3) == loss(1) == loss(1 - 1e-6) == loss(-3)
     assert loss(1) == pytest.approx(1 + np.log(2 * np.pi), abs=1e-5)

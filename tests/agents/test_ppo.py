@@ -84,7 +84,7 @@ def test_the_loss_and_the_advantages_agree_with_the_papers_formulas(kind, differ
         state = jax.tree.map(jnp.zeros_like, shapes)
         state = state._replace(learner=state.learner._replace(variables={"params": old}))
         samples = agent.samples(state, rollout, None, hyperparams)
-        return samples.advantage, *agent.loss(new, None, samples, None, hyperparams)
+        return samples.advantage, *agent.loss(new, KEY, state, samples, None, hyperparams)
 
     places = list(np.ndindex(STEPS, ENVS))
     advantage = np.array([advantage_by_its_definition(old, rollout, *at) for at in places])
