@@ -30,6 +30,7 @@ from evorl_ext.networks.normalize import Moments, ReturnStats, damped
 _OBS_MEMORY = 1000  # batches
 _INITIAL_LOG_ALPHA = math.log(0.01)
 _LEAST_SHOWN = 0.1  # of a value. With a discount near 1, learning never gets further than that allows
+_LEAST_DISCOUNTING = 1e-3  # of a step, so that a steady reward's value is finite
 _MOST_NOVELTY = 4.0  # so that one outlier does not outweigh a batch
 
 
@@ -377,6 +378,10 @@ class SAC(StandardizingAgent):
             state = state._replace(obs_stats=stats)
             obs, next_obs = self.standardized(stats, batch.obs), self.standardized(stats, batch.next_obs)
             batch = batch._replace(obs=obs, next_obs=next_obs)
+        if not is_off(hyperparams.hindsight):  # with other goals, rewards may be far above any that it was paid
+            steady = batch.reward / jnp.maximum(1 - hyperparams.discount**batch.steps, _LEAST_DISCOUNTING)
+            most = jnp.max(jnp.where(batch.terminated > 0, batch.reward, steady)) * (hyperparams.hindsight > 0)
+            state = state._replace(returns=state.returns._replace(largest=jnp.maximum(state.returns.largest, most)))
         noise, next_noise = jax.random.normal(key, (2, len(batch.action), self.actions.size), jnp.float32)
         actor_key, target_key, critic_key = jax.random.split(jax.random.fold_in(key, 1), 3)
         lr = hyperparams.learning_rate(state.step)

@@ -96,7 +96,9 @@ def unpacked(obs: Any, xp: Any = jnp) -> Any:
 def extremes(rows: Any) -> Any:
     """The least and the greatest of each column, as two rows. `rows` may be packed, and have any leading axes."""
 
-    def of_part(part: jax.Array) -> jax.Array:
+    def of_part(part: jax.Array) -> Any:
+        if not part.shape[-1]:  # the numbers of an observation that is all image
+            return np.zeros((2, 0), part.dtype)
         part = part.reshape(-1, part.shape[-1])
         return jnp.stack([part.min(axis=0), part.max(axis=0)])
 

@@ -102,6 +102,12 @@ class TypedHyperparams:
         return Maybe(value, jnp.isfinite(number)) if declared.optional else value
 
 
+def nnx_instances(agents: Mapping[str, Agent]) -> list[str]:
+    """The settings that hold a module of Flax NNX whose weights are made already."""
+    parts = [(name, value) for agent in agents.values() for name, value in vars(agent).items()]
+    return [name for name, value in parts if plugins.nnx_class_of(value) is type(value)]
+
+
 def untrained(agent: Agent, config: AgentConfig) -> Tree:
     """A state, to be looked at for its shapes."""
     return agent.init(jax.random.key(0), TypedHyperparams(type(config))(config.hyperparams(1)))

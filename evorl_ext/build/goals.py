@@ -9,7 +9,7 @@ from evorl_ext.errors import InputError
 def why_no_hindsight(config: PBTRunConfig, simulator: Simulator | None) -> str | None:
     if config.has_formulas:
         return "the simulator's compute_reward knows nothing of an objective, terms or limits"
-    if simulator is None or simulator.goals is None:
+    if simulator is None or simulator.hindsight_goals is None:
         return "the task needs achieved_goal and desired_goal in its observations, and a compute_reward"
     if config.online.history:
         return "the steps of online.history would still show the old goal"
@@ -25,8 +25,8 @@ def hindsight_for(config: PBTRunConfig, simulator: Simulator | None) -> Hindsigh
     if reason := why_no_hindsight(config, simulator):
         raise InputError(f"agent.hindsight must be 0 here, as {reason}.")
     assert simulator is not None
-    assert simulator.goals is not None
+    assert simulator.hindsight_goals is not None
     if simulator.is_compiled:
         raise InputError("agent.hindsight: the host gives steps their other goals. Add env_options.on_host=true.")
-    desired = simulator.goals.desired
+    desired = simulator.hindsight_goals.desired
     return Hindsight(desired.start, desired.stop - desired.start)

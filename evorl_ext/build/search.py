@@ -10,7 +10,7 @@ import numpy as np
 from evorl_ext.agents import Agent, Portfolio
 from evorl_ext.buffers.hindsight import Hindsight
 from evorl_ext.buffers.size import row_bytes
-from evorl_ext.build.agent import TypedHyperparams, check_ignored, untrained
+from evorl_ext.build.agent import TypedHyperparams, check_ignored, nnx_instances, untrained
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded, build_population, check_one_process, users_fitness
 from evorl_ext.build.goals import hindsight_for
@@ -79,6 +79,10 @@ def build_search(config: PBTRunConfig, loaded: Loaded, reporter: Reporter, resum
     problem = build_problem(config, dataset, simulator, loaded.start, reporter)
     for note in check_ignored(config, problem.agents, resuming):
         reporter.note(note)
+    for role in dict.fromkeys(nnx_instances(problem.agents)):
+        reporter.note(
+            f"agent.{role} is an NNX instance. Each member shuffles its weights, so as to begin with its own."
+        )
     hindsight = hindsight_for(config, simulator)
     columns = hindsight.columns if hindsight else len(config.weighed)
     config = _with_shards(config, next(iter(problem.agents.values())), columns, population.mesh.size, resuming)

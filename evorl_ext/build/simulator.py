@@ -75,7 +75,7 @@ def plain_simulator(config: RunConfig, reporter: Reporter | None = None) -> Simu
             simulator = make_simulator(config.env, *shape, kwargs, mask, finds_mask, obs_keys, ranges, inspects)
         else:
             simulator = _from_a_library(config.env, shape, mask, finds_mask)
-    for note in simulator.notes:
+    for note in simulator.reading_notes:
         (reporter or Reporter()).note(note)
     if isinstance(simulator, HostEnv):
         simulator.is_trained_in = reporter is not None and config.gathers

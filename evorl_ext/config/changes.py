@@ -43,7 +43,12 @@ def changes(before: RunConfig, after: RunConfig) -> dict[str, tuple[Any, Any]]:
         ]
     for key, (was, now) in changed.items():
         swaps_data = key == "data.path" and None in (was, now)  # a file for collected episodes, or the reverse
-        if swaps_data or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE)):
+        reshapes_rows = key.endswith("agent.hindsight") and 0 in (was, now) and None not in (was, now)
+        if (
+            swaps_data
+            or reshapes_rows
+            or (key not in fixed and not any(key == free or key.startswith(f"{free}.") for free in _FREE))
+        ):
             if key.startswith("pbt.space.") and f"agent.{(name := key.split('.')[2])}" in changed:
                 raise InputError(
                     f"{name} cannot move into or out of pbt.space when a run is resumed: train a new one for it."

@@ -12,7 +12,7 @@ from evorl_ext.envs.simulator import Envs, EpisodeKeys, Simulator
 from evorl_ext.spaces import ObsSpec, nearest_member, parts_of
 from evorl_ext.trees import Tree
 
-_AS_INNER = ("actions", "max_steps", "backend", "mask_name", "obs_keys", "privileged", "gymnasium_spec")
+_AS_INNER = ("actions", "max_steps", "backend", "mask_name", "obs_keys", "privileged", "gymnasium_spec", "can_pause")
 
 
 class Around:

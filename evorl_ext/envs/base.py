@@ -84,7 +84,7 @@ class Env(Simulator):
         return ObsSpec.of(jax.eval_shape(self.start, jax.random.key(0))[1])
 
     @property
-    def goals(self) -> Goals | None:
+    def hindsight_goals(self) -> Goals | None:
         if (part := goal_part(self.obs_spec)) is None or not hasattr(self, "compute_reward"):
             return None
 

@@ -36,7 +36,9 @@ class _Batch:
             steps, begun = self.lanes.step([env.native(actions[i] if i in actions else self._idle(i)) for i in lanes])
             self._obs, self._times = [env.observed(step[0], step[-1]) for step in steps], self._times + 1
             stepped = {i: checked_step(env, self._times[i], (self._obs[i], *steps[i][1:])) for i in actions}
-            ended = [i for i in lanes if any(stepped.get(i, steps[i])[2:4]) and i not in begun]
+            every = dict(enumerate(steps)) | stepped  # the time limit and the mask may have ended more
+            ended = [i for i, (_, _, terminated, truncated, _) in every.items() if terminated or truncated]
+            ended = [i for i in ended if i not in begun]
             if ended and self.lanes.resets_some:
                 begun |= dict(zip(ended, self.lanes.reset_some(ended), strict=True))
         for lane, first in begun.items():

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.objects import with_params
 from evorl_ext.errors import InputError, import_extra, suggest
 from evorl_ext.spaces import Discrete
 from evorl_ext.trees import Tree
@@ -27,7 +28,7 @@ def load(task: str, max_steps: int | None, kwargs: Mapping[str, Any]) -> Any:
 
 class Adapter(Env):
     def __init__(self, task: Any, max_steps: int | None) -> None:
-        env, params = task if isinstance(task, tuple) else (task, task.default_params)
+        env, params = with_params(task)
         self.max_steps = max_steps or int(params.max_timesteps)
         params = params.replace(max_timesteps=self.max_steps + 1)  # or it would report its time limit as a death
         # Jitted so that the game is traced once, however often it is used.

@@ -107,6 +107,8 @@ def _first_observations(instance: Any, has_a_mask: bool) -> list[Any]:
 
 
 class GymnasiumEnv(HostEnv):
+    _goals: Goals | None = None
+
     def __init__(
         self,
         name: str,
@@ -166,12 +168,11 @@ class GymnasiumEnv(HostEnv):
             try:
                 self._goals = goals_of(self, first)
             except InputError as reason:
-                self._goals = None
                 notes.append(f"{self.name} has goals, but no step can be replayed with another, as {reason}.")
-        self.notes = tuple(notes)
+        self.reading_notes += tuple(notes)
 
     @property
-    def goals(self) -> Goals | None:
+    def hindsight_goals(self) -> Goals | None:
         return self._goals if self.obs_spec == self.whole_obs_spec else None
 
     def varied(self, values: Mapping[str, float]) -> HostEnv:

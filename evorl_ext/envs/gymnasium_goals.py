@@ -25,7 +25,8 @@ def goals_of(env: Any, instance: Any) -> Goals | None:
         computed = goals.reward(*step)
     except Exception as error:  # it is the simulator's own code
         raise InputError(f"its compute_reward fails, given the single numbers of a step's info: {error!r}") from error
-    is_wrapped = any(type(layer).__module__ != "gymnasium.wrappers.common" for layer in wrappers.layers(instance))
+    layers = wrappers.layers(instance) + getattr(instance.unwrapped, "inner_layers", [])  # of a vector environment
+    is_wrapped = any(type(layer).__module__ != "gymnasium.wrappers.common" for layer in layers)
     if is_wrapped and not np.allclose(computed, reward, 1e-3, 1e-5):
         raise InputError("a wrapper seems to change its goals or its rewards, which compute_reward would not know")
     if instance.has_wrapper_attr("compute_terminated"):
@@ -34,5 +35,7 @@ def goals_of(env: Any, instance: Any) -> Goals | None:
             terminated(*step)
         except NotImplementedError:  # as in gymnasium-robotics' base class
             return goals
+        except Exception as error:
+            raise InputError(f"its compute_terminated fails, given the single numbers of info: {error!r}") from error
         return goals._replace(terminated=terminated)
     return goals

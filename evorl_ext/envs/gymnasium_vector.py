@@ -8,12 +8,18 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper, utils
 
+from evorl_ext.envs import gymnasium_wrappers as wrappers
 from evorl_ext.envs.batches import Batches
 from evorl_ext.envs.gymnasium import GymnasiumEnv
-from evorl_ext.envs.gymnasium_wrappers import time_limit_of, with_mask
 from evorl_ext.errors import InputError
+from evorl_ext.spaces import USUAL_MASK
 
-_STATISTICS = (gymnasium.wrappers.vector.NormalizeObservation, gymnasium.wrappers.vector.NormalizeReward)
+_STATISTICS = (
+    gymnasium.wrappers.NormalizeObservation,
+    gymnasium.wrappers.NormalizeReward,
+    gymnasium.wrappers.vector.NormalizeObservation,
+    gymnasium.wrappers.vector.NormalizeReward,
+)
 
 
 class Lanes:
@@ -29,11 +35,15 @@ class Lanes:
         self.mode = AutoresetMode(mode)
         # Others may ignore a reset_mask, and silently reset every lane.
         self.resets_some = self._is_gymnasiums or self.mode == AutoresetMode.DISABLED
-        first = next(iter(getattr(envs.unwrapped, "envs", ())), None)
-        self.first = first if isinstance(first, gymnasium.Env) else None  # where it holds single environments
-        self.time_limit = (
-            time_limit_of(self.first) if self.first else getattr(envs.unwrapped, "max_episode_steps", None)
-        )
+        self.time_limit: int | None = getattr(envs.unwrapped, "max_episode_steps", None)
+        self.asks_for_masks = False  # of each lane's method, as sb3-contrib does
+
+    def single(self) -> Any:
+        """An environment like those that it holds, if it holds any."""
+        inner = self.envs.unwrapped
+        if isinstance(inner, SyncVectorEnv):
+            return inner.envs[0]
+        return inner.env_fns[0]() if isinstance(inner, AsyncVectorEnv) else None
 
     def reset(self, seeds: list[int]) -> list[tuple[Any, dict[str, Any]]]:
         """Every lane's observation and info. There may be fewer `seeds` than lanes."""
@@ -62,6 +72,8 @@ class Lanes:
         self.envs.close()
 
     def _by_lane(self, observations: Any, infos: Mapping[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        if self.asks_for_masks:
+            infos = {**infos, USUAL_MASK: np.array(self.envs.unwrapped.call("action_masks"))}
         return [
             (obs, _info_of(infos, lane)) for lane, obs in enumerate(utils.iterate(self._batched_space, observations))
         ]
@@ -80,17 +92,31 @@ def _info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
     return info
 
 
+def _layers(envs: Any) -> list[Any]:
+    return [envs, *_layers(envs.env)] if isinstance(envs, VectorWrapper) else []
+
+
 class _FirstLane(gymnasium.Env[Any, Any]):
     """For looking at the task. The other lanes get the same seed and actions."""
 
     def __init__(self, lanes: Lanes) -> None:
-        self.lanes, self._max_episode_steps = lanes, lanes.time_limit
+        self.lanes, self._max_episode_steps, single = lanes, lanes.time_limit, lanes.single()
         self.observation_space, self.action_space = lanes.observation_space, lanes.action_space
+        self.inner_layers = _layers(lanes.envs) + wrappers.layers(single)
+        if normalizer := next((layer for layer in self.inner_layers if isinstance(layer, _STATISTICS)), None):
+            raise InputError(
+                f"its wrapper {type(normalizer).__name__} keeps statistics, which no saved policy would have. Leave "
+                "it out: agent.normalize_obs=true normalises observations within the policy."
+            )
+        if single is not None:
+            wrappers.refuse_statistics(single)
+            self._max_episode_steps = wrappers.time_limit_of(single)
+            lanes.asks_for_masks = single.has_wrapper_attr("action_masks")
         for name in ("compute_reward", "compute_terminated"):
             if hasattr(lanes.envs.unwrapped, name):
                 setattr(self, name, getattr(lanes.envs.unwrapped, name))
-            elif lanes.first and lanes.first.has_wrapper_attr(name):
-                setattr(self, name, lanes.first.get_wrapper_attr(name))
+            elif single is not None and single.has_wrapper_attr(name):
+                setattr(self, name, single.get_wrapper_attr(name))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         return self.lanes.reset([seed or 0])[0]
@@ -105,6 +131,7 @@ class _FirstLane(gymnasium.Env[Any, Any]):
 class VectorSimulator(GymnasiumEnv):
     can_pause = False
     varied = None  # type: ignore[assignment]
+    _asks_for_masks = False
 
     @property
     def takes_a_width(self) -> bool:
@@ -112,21 +139,15 @@ class VectorSimulator(GymnasiumEnv):
 
     def open_lanes(self, width: int) -> Lanes:
         """That many, if it `takes_a_width`."""
-        layer = envs = self._source(**self._kwargs | ({"num_envs": width} if self.takes_a_width else {}))
-        while isinstance(layer, VectorWrapper):
-            if isinstance(layer, _STATISTICS):
-                raise InputError(
-                    f"its wrapper {type(layer).__name__} keeps statistics, which no saved policy would have. Leave it "
-                    "out: agent.normalize_obs=true normalises observations within the policy."
-                )
-            layer = layer.env
-        return Lanes(envs)
+        lanes = Lanes(self._source(**self._kwargs | ({"num_envs": width} if self.takes_a_width else {})))
+        lanes.asks_for_masks = self._asks_for_masks
+        return lanes
 
     def observed(self, obs: Any, info: Mapping[str, Any]) -> Any:
         """With a mask that the simulator keeps in its info."""
         if (name := self._mask_beside) is None:
             return obs
-        return with_mask(obs, name, np.ravel(info.get(name, np.ones(sum(self.actions.counts)))))
+        return wrappers.with_mask(obs, name, np.ravel(info.get(name, np.ones(sum(self.actions.counts)))))
 
     def new_instances(self, made: int = 0) -> Batches:
         for spare in vars(self).pop("_spare", ()):
@@ -134,4 +155,13 @@ class VectorSimulator(GymnasiumEnv):
         return Batches(self, made)
 
     def _made(self) -> Any:
-        return _FirstLane(self.open_lanes(1))
+        first = _FirstLane(lanes := self.open_lanes(1))
+        self._asks_for_masks, own_limit = lanes.asks_for_masks, wrappers.time_limit_of(first)
+        if self._limit and own_limit and self._limit > own_limit:
+            raise InputError(f"env_options.max_steps cannot raise its own time limit of {own_limit}. Change that one.")
+        if not (lanes.resets_some or lanes.mode == AutoresetMode.SAME_STEP):
+            self.reading_notes = (
+                f"Warning: {self.name} cannot reset one lane alone, so each episode that begins by itself needs "
+                "another copy of it. Unless its episodes are all of one length, the mode SameStep or Disabled is faster.",
+            )
+        return first

@@ -13,6 +13,7 @@ import numpy as np
 
 from evorl_ext.envs import sketch
 from evorl_ext.envs.base import Env
+from evorl_ext.envs.objects import with_params
 from evorl_ext.errors import InputError, suggest
 from evorl_ext.spaces import Box, Discrete
 from evorl_ext.trees import Tree
@@ -20,7 +21,7 @@ from evorl_ext.trees import Tree
 
 class Adapter(Env):
     def __init__(self, task: Any, max_steps: int | None) -> None:
-        self._env, self._params = task if isinstance(task, tuple) else (task, task.default_params)
+        self._env, self._params = with_params(task)
         self._kind = sketch.classic_kind(self._env.name)
         if max_steps is not None:
             self._params = self._params.replace(max_steps_in_episode=max_steps)

@@ -5,12 +5,14 @@ The episodes have fixed seeds and are counted in steps, so a simulator gets the 
 
 import copy
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from evorl_ext.envs.host import closing_simulators
+from evorl_ext.errors import SimulatorError
 from evorl_ext.spaces import bounds, has_no_legal_option, nearest_member
 
 USUAL_HORIZON = 1000
@@ -18,6 +20,8 @@ _MOST_STEPS = 3000  # of an episode. No other begins once all have taken so many
 _MOST_EPISODES, _ENOUGH_CUT = 12, 3
 _SHARES = (None, 0.5, None, 0.0, None, 1.0)  # of each range, for a constant action. None is random actions
 _ROOM = 10  # how many times as long as blind actions a good policy may last
+# Episodes of one length most likely end by a clock. But it may be hunger, which a good policy would put off.
+_ROOM_IF_ALIKE, _SHORTEST = 4, 100
 
 
 class Episode(NamedTuple):
@@ -34,8 +38,8 @@ def horizon_for(episodes: list[Episode]) -> tuple[int, str]:
     if cuts == {longest}:
         return longest, f"it cuts its own episodes short after {longest:,} steps"
     if set(lengths) == {longest} and len(lengths) >= _ENOUGH_CUT:
-        return longest, f"each of its episodes ended after {longest:,} steps"
-    horizon = USUAL_HORIZON * -(-_ROOM * longest // USUAL_HORIZON)
+        return max(_ROOM_IF_ALIKE * longest, _SHORTEST), f"each of its episodes ended after {longest:,} steps"
+    horizon = USUAL_HORIZON * math.ceil(_ROOM * longest / USUAL_HORIZON)
     return horizon, f"blind actions ended its episodes after {min(lengths):,} to {longest:,} steps"
 
 
@@ -46,7 +50,12 @@ def measured_horizon(simulator: Any, name: str, mask: str | None) -> tuple[int, 
     mask_at = next((at for part, at in simulator.obs_spec.places().items() if part.name == mask), None)
     with closing_simulators():
         for seed, share in zip(range(_MOST_EPISODES), itertools.cycle(_SHARES)):
-            episodes.append(_played(unlimited, seed, share, mask_at))
+            try:
+                episodes.append(_played(unlimited, seed, share, mask_at))
+            except SimulatorError as error:
+                raise SimulatorError(
+                    f"{error} It has no time limit, so its episodes were being measured. Set env_options.max_steps."
+                ) from error
             cut = sum(each.end == "truncated" for each in episodes)
             if cut >= _ENOUGH_CUT or sum(each.length for each in episodes) >= _MOST_STEPS:
                 break

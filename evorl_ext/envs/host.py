@@ -67,7 +67,6 @@ class HostEnv(Simulator):
     most_at_once = 32  # a MuJoCo model can take tens of megabytes
 
     name = "the simulator"
-    can_pause = True  # whether an environment stands still while others step
     worker_options = WorkerOptions()
     randomization: Randomization | None = None  # with one, each episode has an instance of its own
     _visible: np.ndarray | None = None  # the entries of an observation that are not hidden
@@ -123,7 +122,7 @@ class HostEnv(Simulator):
         return self.whole_obs_spec if self._visible is None else ObsSpec.vector(len(self._visible))
 
     @property
-    def goals(self) -> Goals | None:
+    def hindsight_goals(self) -> Goals | None:
         if (part := goal_part(self.obs_spec)) is None or not hasattr(self, "compute_reward"):
             return None
         return Goals.of(self.obs_spec, row_by_row(self.compute_reward, part))
@@ -245,8 +244,6 @@ class _HostEnvs(Envs):
                 extras[name] = np.zeros(count)
                 extras[name][rows] = [each.get(name, 0.0) for each in numbers]
         outcome = Outcome(table[:, size:-3].astype("f"), table[:, -3], table[:, -2] > 0, table[:, -1] > 0, extras)
-        if not self._env.can_pause:
-            self._begun &= self.running
         if not self._restarts:
             self.running = self.running & ~outcome.done
         return outcome

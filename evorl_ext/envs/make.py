@@ -39,6 +39,7 @@ def make_env(
     hide_obs: Sequence[int] = (),
     kwargs: Any = None,
     action_mask: str | None = None,
+    inspect_obs: bool = True,
 ) -> Any:
     """Make a simulator, for `run_episodes`, `collect` or a loop of your own.
 
@@ -50,6 +51,8 @@ def make_env(
         hide_obs: Entries of the observation to hide, counted from 0.
         kwargs: Its arguments: a dict, or one of gymnax's `EnvParams`.
         action_mask: The part of the observation, or the entry of Gymnasium's `info`, that flags the legal actions.
+            That of Jumanji or Pgx is used without being named.
+        inspect_obs: Whether to look for grids of categories and for text. It must be as in a policy's run.
 
     Returns:
         An `Env` if it is written in JAX, and else a `HostEnv`, which cannot be stepped under `jit`.
@@ -62,7 +65,8 @@ def make_env(
     """
     name = name if isinstance(name, str) else plugins.name_of(name)
     kwargs = vars(kwargs) if dataclasses.is_dataclass(kwargs) else kwargs or {}
-    return make_simulator(name, max_steps, backend, hide_obs, kwargs, action_mask, False if action_mask else None)
+    finds_mask = False if action_mask else None
+    return make_simulator(name, max_steps, backend, hide_obs, kwargs, action_mask, finds_mask, inspects=inspect_obs)
 
 
 def make_simulator(
@@ -111,7 +115,7 @@ def make_simulator(
         id = name.removeprefix("gymnasium:")
         simulator = kind(id, max_steps, obs_keys, kwargs, mask, finds_mask, inspects, source)
 
-    notes, usual = list(simulator.notes), usual_mask(simulator.obs_spec, simulator.actions)
+    notes, usual = list(simulator.reading_notes), usual_mask(simulator.obs_spec, simulator.actions)
     if finds_mask:
         mask = usual
     if finds_mask and not mask and USUAL_MASK in simulator.obs_spec.names:
@@ -132,7 +136,7 @@ def make_simulator(
         simulator.mask_name = mask
     elif softmaxes:
         simulator = MaskedEnv(simulator, softmaxes, mask)
-    object.__setattr__(simulator, "notes", tuple(notes))
+    object.__setattr__(simulator, "reading_notes", tuple(notes))
     return simulator
 
 
@@ -163,27 +167,31 @@ def _made_with(cls: type, kwargs: Mapping[str, Any], values: Mapping[str, Any]) 
 
 def _users_object(name: str, kwargs: Mapping[str, Any]) -> tuple[str, Any]:
     """Its library, and the environment or, for a library on the host, a function that makes one."""
-    found = made = plugins.find(name, "env")
-    library, is_a_maker = library_of(found), isinstance(found, type) or (callable(found) and not library_of(found))
+    found = plugins.find(name, "env")
+    library = library_of(found)
     if isinstance(found, type) and library is None:
         raise InputError(f"env: {name} must be a subclass of evorl_ext.Env, evorl_ext.HostEnv or gymnasium.Env.")
-    if is_a_maker and library not in _ON_HOST:
-        made = _called(name, found, kwargs)
-        library = library_of(made)
-    elif not is_a_maker and kwargs:
+    if isinstance(found, type) and library in _ON_HOST:
+        return library, found
+    if isinstance(found, type) or (callable(found) and library is None):
+        library = _known_library(name, made := _called(name, found, kwargs))
+        if library not in _ON_HOST:
+            return library, made
+        made.close()
+        return library, found
+    if kwargs:
         raise InputError(f"env_options.kwargs: {name} is made already, so it takes no arguments. Give its class.")
-    if library is None or (library == "evorl_ext" and not isinstance(made, Env | HostEnv)):
+    library = _known_library(name, found)
+    return library, copier(found, library) if library in _ON_HOST else found
+
+
+def _known_library(name: str, made: Any) -> str:
+    if (library := library_of(made)) is None or (library == "evorl_ext" and not isinstance(made, Env | HostEnv)):
         raise InputError(
             f"env: {name} gives a {type(made).__name__}. It must be an evorl_ext.Env or HostEnv, a gymnasium.Env, "
             f"or an environment of {', '.join(FAMILIES[:-1])}."
         )
-    if library == "envpool" or library not in _ON_HOST:
-        return library, made
-    if not is_a_maker:
-        return library, copier(found, library)
-    if made is not found:
-        made.close()
-    return library, found
+    return library
 
 
 def _called(name: str, maker: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -228,7 +236,9 @@ def _from_a_jax_library(library: str, task: str, given: Any, max_steps: int | No
 
 def _users_simulator(name: str, given: Any, max_steps: int | None) -> Simulator:
     simulator = copy.copy(given)
-    vars(simulator).pop("host_stepper", None)  # it holds the time limit of the user's own instance
+    vars(simulator).update(vars(given))  # with what a worker would not be sent
+    for live in ("host_stepper", "instances", "_spare"):  # these stay with the user's own
+        vars(simulator).pop(live, None)
     fill = functools.partial(object.__setattr__, simulator)  # it may be a frozen dataclass
     fill("max_steps", max_steps or getattr(simulator, "max_steps", 0))
     actions = getattr(simulator, "actions", None)

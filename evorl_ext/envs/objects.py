@@ -36,6 +36,14 @@ def library_of(given: Any) -> str | None:
     return next(found, None)
 
 
+def with_params(task: Any) -> tuple[Any, Any]:
+    """An environment of gymnax's kind, and its `EnvParams`."""
+    env, params = task if isinstance(task, tuple) else (task, task.default_params)
+    if "_env" in vars(env):  # it would change `step` alone, which also resets, and so cannot be used
+        raise InputError(f"env: the wrapper {type(env).__name__} would have no effect. Give the task without it.")
+    return env, params
+
+
 def copier(instance: Any, library: str) -> Callable[[], Any]:
     """A function that makes copies, so that the user's own instance is never trained in."""
     advice = "Give a function that makes it, in place of the instance."

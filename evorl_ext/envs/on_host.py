@@ -33,8 +33,8 @@ class OnHost(Simulator):
         return self._env.obs_spec
 
     @property
-    def goals(self) -> Goals | None:
-        return self._env.goals
+    def hindsight_goals(self) -> Goals | None:
+        return self._env.hindsight_goals
 
     def open_batch(self, first: np.ndarray, restarts: bool = False, name: str = "episodes") -> Envs:
         return _SeededEnvs(self._stepper, np.asarray(first), restarts)

@@ -75,7 +75,8 @@ class Simulator(ABC):
     obs_keys: tuple[str, ...] | None = None  # the entries of a dict observation that a policy reads
     privileged: tuple[str, ...] = ()  # parts of the observation that a deployed policy would not have
     gymnasium_spec: Any = None
-    notes: tuple[str, ...] = ()  # for the user, on how it was read
+    reading_notes: tuple[str, ...] = ()  # for the user, on how it was read
+    can_pause = True  # whether an environment stands still while others step
     is_trained_in = False  # set by a run whose members gather steps on the host
     measured_step_seconds: float = 0.0  # of one that is not part of a program
 
@@ -84,7 +85,7 @@ class Simulator(ABC):
     def obs_spec(self) -> ObsSpec: ...
 
     @property
-    def goals(self) -> Goals | None:
+    def hindsight_goals(self) -> Goals | None:
         """Where it can say what a step would have earned with another goal."""
         return None
 

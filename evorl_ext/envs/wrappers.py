@@ -33,8 +33,8 @@ class Wrapper(Env):
         return self._env.sketch(simulator)
 
     @property
-    def goals(self) -> Goals | None:
-        return self._env.goals if self.obs_spec == self._env.obs_spec else None
+    def hindsight_goals(self) -> Goals | None:
+        return self._env.hindsight_goals if self.obs_spec == self._env.obs_spec else None
 
 
 class HiddenObs(Wrapper):

@@ -1,5 +1,6 @@
 """Exports a run's policy. Nothing is written unless the file, loaded again, agrees with the policy."""
 
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +17,11 @@ from evorl_ext.runs.saved_policy import policy_in_env
 from evorl_ext.storage.files import free_path, write_new
 from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.policies import load_member
-from evorl_ext.workflows.baselines import mask_of
-from evorl_ext.workflows.recording import record_episodes
+from evorl_ext.trees import repeat
+from evorl_ext.workflows.collector import play
 
 TOLERANCE = 1e-4
-_EPISODES = 16
+_EPISODES, _MOST_STEPS = 16, 1000
 _IN_16_BITS = {":bf16[": 8 * 2**-7, ":f16[": 8 * 2**-10}  # eight roundings, by the type's name in a jaxpr
 Loaded = tuple[bytes, Callable[[Arrays], Any]]
 
@@ -77,16 +78,17 @@ def _ranges(folder: RunFolder, member: int, reporter: Reporter) -> dict[str, Any
     """Of the observations in training. Where a run did not keep those, the policy's own episodes stand in."""
     if (kept := folder.ranges()) is not None:
         return kept | {"source": "training"}
+    seen: list[np.ndarray] = []
     try:
         policy, _, _, env = policy_in_env(folder, member, None, Reporter())
-        reporter.note(
-            f"The run kept no range of its observations, so the policy plays {_EPISODES} episodes for one ..."
-        )
-        episodes = record_episodes(env, jax.random.key(0), _EPISODES, policy, 0.0, mask_of(env))
+        reporter.note("The run kept no range of its observations, so the policy plays a few episodes for one ...")
+        wave = next(play(env, repeat(policy, 1), env.episode_keys(jax.random.key(0), _EPISODES)))
+        for moment in itertools.islice(wave.moments, _MOST_STEPS):
+            obs = np.vstack([*seen, moment.obs[moment.running]])
+            seen = [obs.min(axis=0), obs.max(axis=0)]
     except InputError:  # it has no simulator, or none here
         return None
-    obs = np.concatenate([episode.obs for episode in episodes])
-    return {"low": obs.min(axis=0), "high": obs.max(axis=0), "source": f"{_EPISODES} episodes of the policy"}
+    return {"low": seen[0], "high": seen[1], "source": f"{_EPISODES} episodes of the policy"}
 
 
 def export_policy(

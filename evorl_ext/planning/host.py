@@ -41,7 +41,9 @@ class _Shape(NamedTuple):
             inputs + task.action_dim + self.width + _ATOMS * (task.options[0] if task.actions == "discrete" else 1)
         )
         actor = self.actor_width * (inputs + self.actor_width + 2 * task.action_dim)
-        flops = 2 * self.batch_size * (5 * self.critics * critic + 2.5 * actor)
+        # Several choices take a pass for each option, on every second update.
+        passes = 5 + (task.mixed_options + (sum(task.options) if len(task.options) > 1 else 0)) / 2
+        flops = 2 * self.batch_size * (passes * self.critics * critic + 2.5 * actor)
         return (_OVERHEAD + flops / _FLOPS) * task.update_cost
 
 

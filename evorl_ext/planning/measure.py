@@ -28,7 +28,7 @@ from evorl_ext.planning.probing import measure_probes
 from evorl_ext.planning.sizes import Hardware, TaskFacts
 from evorl_ext.population.devices import request_cpu_devices
 from evorl_ext.reporter import Reporter, signs_of_life
-from evorl_ext.spaces import ObsSpec, action_dim
+from evorl_ext.spaces import ObsSpec, action_dim, mixed_choices
 
 _SETTLING = 5  # a continuing task's horizon, in times that its reward takes to forget
 _FEW_CORES = 2  # with more, the one that steps would hold the others up
@@ -146,6 +146,7 @@ def _of_env(env: Any) -> TaskFacts:
     elif env.is_trained_in:
         seconds = env.measured_step_seconds
     task = TaskFacts(env.obs_dim, action_dim(env.actions), env.actions.kind, env.max_steps, kind, step_seconds=seconds)
+    task = replace(task, mixed_options=sum(mixed_choices(env.actions)))
     return replace(task, image_size=_image_size(env.obs_spec), options=env.actions.counts)
 
 

@@ -40,7 +40,7 @@ _FACTS = (
     "goals",
 )
 _SLOW_STEP, _VERY_SLOW_STEP = 2e-4, 1e-3  # seconds of a step, from which PPO would take too many
-_MOST_OPTIONS = 32  # for SAC, which values each of them in an update
+_MOST_OPTIONS = 16  # for SAC, which values each of them in an update
 _MINUTES_ON_A_LOG = 4  # its estimates cannot tell finer gains apart
 # Of the budget. On a dataset, cloning leads early and then stands still, while the others catch up unseen.
 _PATIENCE, _PATIENCE_WITH_DATA = 0.15, 0.35
@@ -74,18 +74,12 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     planned, who, reasons, recipe_name = for_agent(section_of(given, "agent").get("name"))
     if section_of(given, "groups"):
         planned = with_groups(given, lambda agent: for_agent(agent)[0])
-    elif recipe_name == "sac" and _races_ppo_too(given, task, hardware, budget):
-        both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
-        planned = with_groups(given | {"groups": both}, lambda agent: for_agent(agent)[0])
-        reasons.insert(0, "Steps are nearly free here, so PPO races too; agent.name picks one. These are SAC's sizes:")
-    elif recipe_name.startswith("sac") and _races_a_gru(given, task, budget):
-        both = {name: {"agent": {"name": name}} for name in ("sac", "ppo")}
-        raced = functools.partial(_from_recipe, True, given | {"groups": both}, task, hardware, budget)
-        planned, (_, who, reasons, recipe_name) = (
-            with_groups(given | {"groups": both}, lambda a: raced(a)[0]),
-            raced("sac"),
-        )
-        reasons.insert(0, "A short history may not be enough, so PPO with a GRU races too. These are SAC's sizes:")
+    elif why := _why_both_race(recipe_name, given, task, hardware, budget):
+        with_both = given | {"groups": {name: {"agent": {"name": name}} for name in ("sac", "ppo")}}
+        for_group = functools.partial(_from_recipe, True, with_both, task, hardware, budget)
+        _, who, reasons, recipe_name = for_group("sac")
+        planned = with_groups(with_both, lambda agent: for_group(agent)[0])
+        reasons.insert(0, f"{why} races too; agent.name picks one. These are SAC's sizes:")
     if task.searched_weights and "race" in planned:
         planned = for_weights(planned, task.searched_weights)
         reasons.append("Members begin alike but for their rewards: each of the first leaves one term out.")
@@ -177,6 +171,16 @@ def _searched_weights(given: dict[str, Any]) -> int:
     return 0 if given.get("grid") else len(reward.searched)
 
 
+def _why_both_race(
+    recipe_name: str, given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig
+) -> str | None:
+    if recipe_name == "sac" and _races_ppo_too(given, task, hardware, budget):
+        return "Steps are nearly free here, so PPO"
+    if recipe_name.startswith("sac") and _races_a_gru(given, task, budget):
+        return "A short history may not be enough, so PPO with a GRU"
+    return None
+
+
 def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> bool:
     """Only by the clock, as their steps and updates are unlike, and only if the user has shaped neither."""
     if not suits_parallel("rollout", hardware) or task.transitions is not None or task.sparse:
@@ -242,16 +246,30 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         return "ppo" if experience == "rollout" else _sac_recipe(given, task), "agent.name says"
     if "memory" in agent:
         return "ppo", "agent.memory is set"
-    if task.goals:
-        return _sac_recipe(given, task), ""
-    if task.actions == "multi-discrete" and (task.simulator != "host" or sum(task.options) > _MOST_OPTIONS):
-        return "ppo", "the actions are multi-discrete"
+    options, reason = sum(task.options) + task.mixed_options, _why_ppo(task, budget)
+    if task.hides_state or task.image_size or len(task.options) > 1 or options > _MOST_OPTIONS:  # either may suit
+        named = {*agent, *section_of(section_of(given, "pbt"), "space")}
+        of_sac, of_ppo = (agent_config(each).model_fields.keys() for each in ("sac", "ppo"))
+        if named & (of_sac - of_ppo):
+            reason = None
+        elif own := sorted(named & (of_ppo - of_sac)):
+            reason = f"only it has {own[0]}"
+    return ("ppo", reason) if reason else (_sac_recipe(given, task), "")
+
+
+def _why_ppo(task: TaskFacts, budget: BudgetConfig) -> str | None:
+    """None where SAC is the better choice."""
     has_cheap_steps = task.simulator != "host" or (task.step_seconds < _VERY_SLOW_STEP and not budget.env_steps)
+    options = sum(task.options) + task.mixed_options
+    if task.goals:
+        return None
+    if task.actions == "multi-discrete" and task.simulator != "host":
+        return "the actions are multi-discrete"
     if task.image_size and has_cheap_steps:
-        return "ppo", "an update on images costs as much as many steps"
-    if sum(task.options) > _MOST_OPTIONS and has_cheap_steps:
-        return "ppo", "SAC values every option in each update, and there are many"
-    return _sac_recipe(given, task), ""
+        return "an update on images costs as much as many steps"
+    if options > _MOST_OPTIONS and (has_cheap_steps or task.actions != "discrete"):
+        return "SAC values every option in each update, and there are many"
+    return None
 
 
 def _for_agent(planned: dict[str, Any], name: str) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class TaskFacts:
     lag: int = 0  # the past steps that it takes to predict a log's next reading
     step_seconds: float = 0.0  # of a simulator on the host that is trained in
     options: tuple[int, ...] = ()  # of each discrete choice
+    mixed_options: int = 0  # of all the choices that follow an action's amounts
     goals: bool = False  # whether steps can be replayed with other goals
     searched_weights: int = 0  # of the reward's terms
     limits: int = 0

@@ -35,6 +35,8 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
     taken: dict[str, Any] = {}
     if keys.get("agent.name", name) == name and "groups" not in given:
         taken = {f"agent.{key}": value for key, value in theirs["agent"].items() if key in _NETWORKS}
+    if not theirs["env_options"]["inspect_obs"]:
+        taken["env_options.inspect_obs"] = False
     if history := theirs.get("online", {}).get("history"):
         taken["online.history"] = history
     if recipe_in(source) is not None:
@@ -47,7 +49,6 @@ def with_inherited(source: Source, overrides: Overrides) -> Overrides:
 def _task(theirs: dict[str, Any], keys: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
     name, data = theirs["agent"]["name"], theirs.get("data")
     taken = {"agent.name": name} | _wanted(theirs, keys)
-    taken["env_options.inspect_obs"] = theirs["env_options"]["inspect_obs"]
     if "env" not in keys:
         options = {key: value for key, value in leaves(theirs["env_options"], "env_options.") if value is not None}
         taken |= options | {"env": theirs["env"]}

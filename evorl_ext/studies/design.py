@@ -61,7 +61,7 @@ class Design(Section):
             entries = dict(zip(entries, entries, strict=True))
         if not isinstance(entries, Mapping):
             return entries
-        full = {str(name): {} if entry is None else entry for name, entry in entries.items()}
+        full: dict[str, Any] = {str(name): {} if entry is None else entry for name, entry in entries.items()}
         return {name: entry if isinstance(entry, Mapping) else {key: entry} for name, entry in full.items()}
 
     @model_validator(mode="after")

@@ -253,7 +253,7 @@ class Study:
 
 
 def _on_one_grid(runs: list[pd.DataFrame], x: str) -> tuple[np.ndarray, np.ndarray]:
-    """The grid, and the fitness as (point, run). It begins once all runs have one. One that has ended keeps its last."""
+    """The grid, and the fitness as (point, run), from when all runs have one. One that has ended keeps its last."""
     grid = np.linspace(max(run[x].min() for run in runs), max(run[x].max() for run in runs), _POINTS)
     return grid, np.column_stack([np.interp(grid, run[x], run["fitness"]) for run in runs])
 

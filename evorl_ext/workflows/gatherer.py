@@ -81,12 +81,14 @@ class Gatherer:
         self.acts_beside_learning = self._device not in population.mesh.devices
         self._greedy = trainer.num_envs // _SCORING_EVERY if scores and trainer.is_off_policy else 0
         self._lanes, self._next_round = 0, -1  # the round that its episodes can go on in
+        self._rows = np.zeros(0, int)
         self._least_to_end = np.inf  # see `Goals`
         self._program: tuple[Callable[..., Any], list[int]] | None = None
 
     def begin_round(self, key: jax.Array, round: int, rows: np.ndarray) -> None:
         """`rows` are those of the members that train."""
-        if len(rows) > self._lanes or (len(rows) and round != self._next_round):
+        intact = self._lanes if self._simulator.can_pause else len(self._rows)  # lanes whose episodes can go on
+        if len(rows) > intact or (len(rows) and round != self._next_round):
             self._restart(key, max(len(rows), self._lanes))
         self._rows, self._next_round = rows, round + 1
 
@@ -148,7 +150,7 @@ class Gatherer:
 
     def _in_hindsight(self, outcome: Outcome) -> np.ndarray:
         """The buffer's columns of other goals, for steps that are (lane, step, environment)."""
-        goals, hindsight, training = self._simulator.goals, self._trainer.hindsight, len(self._rows)
+        goals, hindsight, training = self._simulator.hindsight_goals, self._trainer.hindsight, len(self._rows)
         assert goals is not None
         _, steps, num_envs = outcome.reward.shape
         in_a_row = jax.tree.map(lambda x: x[:training].swapaxes(1, 2).reshape(-1, *x.shape[3:]), outcome)
@@ -160,9 +162,13 @@ class Gatherer:
             rewards, terminated = goals.in_hindsight(in_a_row, reached, self._least_to_end)
             columns = hindsight.packed(reached, rewards, terminated, ends)
         except Exception as error:  # it is the simulator's own code
-            raise SimulatorError(f"compute_reward fails on a later goal: {error!r}. Set agent.hindsight=0.") from error
+            raise SimulatorError(
+                f"compute_reward fails on a later goal: {error!r}. Train anew with agent.hindsight=0."
+            ) from error
         if not np.isfinite(columns[np.isfinite(in_a_row.reward)]).all():
-            raise SimulatorError("compute_reward gives NaN or an infinity for a later goal. Set agent.hindsight=0.")
+            raise SimulatorError(
+                "compute_reward gives NaN or an infinity for a later goal. Train anew with agent.hindsight=0."
+            )
         by_lane = np.zeros((self._lanes, num_envs, steps, hindsight.columns), np.float32)
         by_lane[:training] = columns.reshape(training, num_envs, steps, -1)
         return by_lane.swapaxes(1, 2)

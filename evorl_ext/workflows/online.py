@@ -28,6 +28,7 @@ from evorl_ext.workflows.trainer import Member, Task, Trainer, round_means
 
 _SEEN_OF_DATA = 1000  # steps in a row, from each of a few places
 _CYCLE = 32  # steps of each environment on the host, about. An n-step sum stops at a cycle's end
+_HAS_MOVED = REWARD - 1  # the last of hindsight's columns
 _CYCLE_WITH_GOALS = 128  # so does the choice of a later goal
 
 
@@ -190,7 +191,7 @@ class ReplayTrainer(Trainer):
         if self.hindsight is None:
             new = shared.sample(key, buffer, recent, self.batch_size, *sums, recency, task.weighing)
         else:
-            drawn = shared.draw(key, buffer, recent, self.batch_size, self.max_n_step, recency, flag=REWARD - 1)
+            drawn = shared.draw(key, buffer, recent, self.batch_size, self.max_n_step, recency, flag=_HAS_MOVED)
             new = self._in_hindsight(jax.random.fold_in(key, 2), *drawn, hyperparams, task)
         if (table := task.table) is None:
             return new

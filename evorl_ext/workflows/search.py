@@ -335,8 +335,8 @@ def _end_training(
     unknown, rows = jnp.full(population.size, jnp.nan, jnp.float32), jnp.argsort(seating.seated)
     fitness, losses = unknown, Metrics()
     for group in groups:
-        if group.name in trained:
-            new_losses, healthy = take(population.members(trained[group.name][1:3]), rows)
+        if (result := trained.get(group.name)) is not None:
+            new_losses, healthy = take(population.members((result.losses, result.healthy)), rows)
             fitness, belongs = jnp.where(healthy, 0, fitness), group.has(seating.hyperparams)
             losses |= {name: jnp.where(belongs, loss, losses.get(name, unknown)) for name, loss in new_losses.items()}
     return _share(groups, population, buffer, trained), *population.replicate(

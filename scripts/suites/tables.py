@@ -45,6 +45,8 @@ def _scores(suite: Suite, results: list[Result]) -> Rows:
             seconds = np.median([run.get("seconds", np.nan) for run in runs[arm]])
             steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs[arm]])
             cells = [text.points(over["iqm"]), text.interval(over), progress, ", ".join(map(text.points, seeds))]
+            if rates := [f"{run['success_rate']:.0%}" for run in runs[arm] if "success_rate" in run]:
+                cells[-1] += f"; success {', '.join(rates)}"
             target = "" if task.target is None else f"{task.target:g}"
             rows.append([escaped(name), escaped(arm), *cells, target, f"{seconds:.0f}", f"{steps:,.0f}"])
     return rows

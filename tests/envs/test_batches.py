@@ -54,13 +54,16 @@ def test_gymnasiums_own_give_their_time_limit_and_repeat_their_episodes(mode):
     np.testing.assert_array_equal(first.obs, again.obs)
 
 
-def test_a_mask_in_the_infos_is_kept_to():
-    env = make_env(
-        lambda: gymnasium.vector.SyncVectorEnv([simulators.Corridor] * 3), max_steps=2, action_mask="action_mask"
-    )
+@pytest.mark.parametrize("kind", [simulators.Corridor, simulators.AskedCorridor])
+def test_a_mask_beside_the_observations_is_kept_to(kind):
+    env = make_env(lambda: gymnasium.vector.SyncVectorEnv([kind] * 3), max_steps=2, action_mask="action_mask")
     assert evorl_ext.collect(env, KEY, 4).episode_returns.tolist() == [2] * 4
 
 
-def test_running_statistics_are_refused():
+def test_running_statistics_and_a_limit_that_it_would_not_keep_are_refused():
     with pytest.raises(InputError, match="NormalizeObservation keeps statistics"):
         make_env(lambda: gymnasium.wrappers.vector.NormalizeObservation(brought.countdowns("NextStep")))
+    with pytest.raises(InputError, match="NormalizeReward keeps statistics"):
+        make_env(gymnasium.make_vec("Pendulum-v1", 2, wrappers=[gymnasium.wrappers.NormalizeReward]))
+    with pytest.raises(InputError, match="cannot raise its own time limit of 200"):
+        make_env(gymnasium.make_vec("Pendulum-v1", 2), max_steps=300)

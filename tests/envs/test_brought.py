@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import simulators
+from gymnax.wrappers import FlattenObservationWrapper
 from helpers import KEY, Counter
 
 import evorl_ext
 from evorl_ext import Box, Discrete, InputError, make_env, words
 from evorl_ext.action_parts import composed, flattened, nested
 from evorl_ext.envs.horizon import Episode, horizon_for
-from evorl_ext.envs.make import make_simulator
 from evorl_ext.envs.with_history import for_training
 from evorl_ext.networks.history import Recent
 from evorl_ext.spaces import ObsSpec, Part
@@ -25,7 +25,7 @@ from evorl_ext.workflows.baselines import random_action
     ("episodes", "horizon"),
     [
         ([(7, "terminated"), (250, "truncated"), (250, "truncated")], 250),
-        ([(60, "terminated")] * 12, 60),
+        ([(60, "terminated")] * 12, 240),
         ([(80, "terminated"), (3000, None)], 1000),
         ([(8, "terminated"), (30, "terminated")], 1000),  # a good policy may last far longer
         ([(57, "terminated"), (211, "terminated")], 3000),
@@ -38,15 +38,15 @@ def test_a_horizon_follows_from_how_episodes_end(episodes, horizon):
 
 def test_episodes_are_measured_where_there_is_no_time_limit():
     env = make_env(brought.Plant)
-    assert (env.max_steps, "cuts its own episodes short after 4 steps" in env.notes[0]) == (4, True)
-    assert make_env(Counter(max_steps=0, terminate_at=7)).max_steps == 7
-    assert make_env(brought.Plant, max_steps=2).notes == ()
-    assert make_env(simulators.Corridor, action_mask="action_mask").max_steps == 2  # it refuses illegal actions
+    assert (env.max_steps, "cuts its own episodes short after 4 steps" in env.reading_notes[0]) == (4, True)
+    assert make_env(Counter(max_steps=0, terminate_at=30)).max_steps == 120
+    assert make_env(brought.Plant, max_steps=2).reading_notes == ()
+    assert make_env(simulators.Corridor, action_mask="action_mask").max_steps == 100  # it refuses illegal actions
 
 
 def test_an_episode_that_never_ends_is_cut_and_not_terminated():
     env = make_env(simulators.Kiln)
-    assert "had not ended after 3,000 steps" in env.notes[0]
+    assert "had not ended after 3,000 steps" in env.reading_notes[0]
     data = evorl_ext.collect(env, KEY, 1)
     assert (len(data), data.terminated.sum()) == (1000, 0)
 
@@ -84,9 +84,9 @@ def test_grids_and_texts_are_read_for_what_they_are():
     env = make_env("gymnasium:brought:Board-v0")
     parts = {part.name: part for part in env.obs_spec.parts}
     assert (list(parts), parts["grid"].is_grid, parts["order"].is_text) == (["order", "room", "grid"], True, True)
-    assert any("'title' is text that did not change" in note for note in env.notes)
+    assert any("'title' is text that did not change" in note for note in env.reading_notes)
     assert not make_env("gymnasium:brought:Board-v0", kwargs={"most": 200}).obs_spec.parts[-1].is_grid
-    as_before = make_simulator("gymnasium:brought:Board-v0", None, None, (), {}, inspects=False).obs_spec
+    as_before = make_env("gymnasium:brought:Board-v0", inspect_obs=False).obs_spec
     assert [(part.name, part.top) for part in as_before.parts] == [("room", 1), ("grid", 255)]
 
 
@@ -122,6 +122,8 @@ def test_a_history_holds_changes_and_leaves_out_what_the_actor_may_not_see():
 
 def test_an_object_stands_for_its_name():
     own = Counter(max_steps=9)
+    own.goals = own.notes = "the user's own"
+    assert make_env(make_env("gymnasium:brought:Seek-v0")).hindsight_goals.desired == slice(1, 2)
     assert (make_env(own, max_steps=4).max_steps, own.max_steps) == (4, 9)
     env, params = gymnax.make("Pendulum-v1")
     assert make_env((env, params.replace(max_steps_in_episode=7))).max_steps == 7
@@ -138,6 +140,8 @@ def test_objects_that_would_mislead_are_refused():
     hopper.unwrapped.model.opt.gravity[2] = -1
     with pytest.raises(InputError, match="a copy loses what was changed"):
         make_env(hopper)
+    with pytest.raises(InputError, match="FlattenObservationWrapper would have no effect"):
+        make_env(FlattenObservationWrapper(gymnax.make("Catch-bsuite")[0]))
     with pytest.raises(InputError, match="is made already"):
         make_env(Counter(), kwargs={"max_steps": 2})
     with pytest.raises(InputError, match="gives a dict"):

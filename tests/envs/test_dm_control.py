@@ -59,7 +59,7 @@ def test_the_observations_parts_keep_their_names_and_the_environment_is_left_as_
         ("dm_control:cheetah_run", {}, "Did you mean 'dm_control:cheetah-run'"),
         (NAME, {"action_repeat": 0}, "action_repeat must be 1 or more"),
         (NAME, {"gravity": 3}, "unexpected keyword argument 'gravity'"),
-        ("dm_control:lqr-lqr_2_1", {}, "has no time limit"),
+        ("dm_control:lqr-lqr_2_1", {}, "has no time limit, so its episodes were being measured"),
     ],
 )
 def test_mistakes_are_named(name, kwargs, message):

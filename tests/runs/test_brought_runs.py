@@ -107,6 +107,9 @@ def test_a_run_of_an_earlier_release_goes_on_reading_a_grid_as_pixels():
         ({"hides_state": True, "simulator": "host", "step_seconds": 1e-2}, [], ["sac"]),
         ({"hides_state": True}, ["budget.env_steps=50000"], ["sac"]),
         ({"actions": "multi-discrete", "options": (3, 3), "action_dim": 2, "simulator": "host"}, [], ["sac"]),
+        ({"hides_state": True}, ["agent.memory_size=8"], ["ppo"]),
+        ({"image_size": 147, "obs_dim": 148}, ["agent.n_step=2"], ["sac"]),
+        ({"mixed_options": 500, "action_dim": 2}, [], ["ppo"]),
         ({"actions": "discrete", "options": (50,)}, [], ["ppo"]),
         ({"image_size": 147, "obs_dim": 148, "simulator": "host", "step_seconds": 1e-4}, [], ["ppo"]),
         ({"image_size": 147, "obs_dim": 148, "simulator": "host", "step_seconds": 1e-2}, [], ["sac"]),
@@ -115,5 +118,5 @@ def test_a_run_of_an_earlier_release_goes_on_reading_a_grid_as_pixels():
 def test_auto_chooses_by_what_a_step_costs(facts, keys, agents):
     config = plan("auto", ["env=gymnax:Pendulum-v1", *keys], TaskFacts(**facts), Hardware())[0]
     assert [group.agent.name for group in config.all_groups.values()] == agents
-    assert config.online.history == (4 if "hides_state" in facts else 0)
+    assert config.online.history == (4 if "hides_state" in facts and "sac" in agents else 0)
     assert len(agents) == 1 or config.groups["ppo"].agent.memory == "gru"

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import KEY, TINY_SAC, built
+from helpers import KEY, TINY_SAC, Rig, built, random_batch
 
 import evorl_ext
 from evorl_ext import Batch, InputError, Scaling, make_env
+from evorl_ext.agents import SAC
 from evorl_ext.api.training import dry_run
 from evorl_ext.buffers import shared
 from evorl_ext.buffers.hindsight import GOALS, Hindsight, later_steps
@@ -29,7 +30,7 @@ def test_later_steps_stay_within_their_episode():
 
 
 def test_another_goal_changes_only_what_depends_on_the_goal():
-    goals, no = make_env(SEEK).goals, np.zeros(3, bool)
+    goals, no = make_env(SEEK).hindsight_goals, np.zeros(3, bool)
     next_obs = np.float32([[0.5, 2], [-2, 2], [2, 2]])  # on its way, crashed, and arrived
     outcome = Outcome(
         next_obs, np.array([-1, -6, 0]), np.array([0, 1, 1], bool), no, {"is_success": np.array([0, 0, 1])}
@@ -78,6 +79,8 @@ def test_a_run_stores_true_rewards_for_later_goals_and_reports_its_success(tmp_p
     assert (len(rows) > 50, (goal != reached).any()) == (True, True)
     np.testing.assert_array_equal(reward, -1.0 * (abs(goal - reached) > 0.25) - 5 * (reached < -1.5))
     assert 0 <= run.summary["success_rate"] < run.summary["baselines"]["controller"]["success_rate"] == 1
+    with pytest.raises(InputError, match=r"agent\.hindsight is 0\.8 in this run"):
+        evorl_ext.resume(run, ["pbt.rounds=4", "agent.hindsight=0"], quiet=True)
     assert evorl_ext.resume(run, ["pbt.rounds=4"], quiet=True).summary["rounds"] == 4
 
 
@@ -104,13 +107,23 @@ def test_auto_searches_the_share(env):
 
 
 def test_a_compiled_simulator_has_goals_too():
-    assert make_env(JaxSeek).goals.reward(np.float32([[1], [2]]), np.float32([[4], [2]]), {}).tolist() == [-3, 0]
+    assert make_env(JaxSeek).hindsight_goals.reward(np.float32([[1], [2]]), np.float32([[4], [2]]), {}).tolist() == [
+        -3,
+        0,
+    ]
 
 
 def test_hindsight_is_left_out_where_it_would_be_wrong():
     scaled = make_env(lambda: gymnasium.wrappers.TransformReward(brought.Seek(), lambda r: 3 * r), max_steps=5)
-    assert (scaled.goals, "a wrapper seems to change" in scaled.notes[0]) == (None, True)
+    assert (scaled.hindsight_goals, "a wrapper seems to change" in scaled.reading_notes[0]) == (None, True)
     assert "hindsight" not in dry_run(Reporter(), "auto", [f"env={SEEK}", "objective=-abs(action)"])["pbt"]["space"]
     for keys, reason in ([], "needs achieved_goal"), ([f"env={SEEK}", "online.history=2"], "old goal"):
         with pytest.raises(InputError, match=reason):
             built("pbt-sac-pendulum", [*keys, "agent.hindsight=0.5"])
+
+
+def test_rewards_that_only_hindsight_gives_fit_the_critics_support():
+    rig, batch = Rig(SAC, hindsight=0.8, discount=0.9, num_bins=11), random_batch()._replace(reward=np.ones(32, "f"))
+    state, _ = rig.agent.observe(rig.state, rig.agent.init_carry(2), np.zeros(2), np.zeros(2, bool), rig.hyperparams())
+    state, _ = rig.train(batch=batch, state=state)
+    assert 10 / rig.agent.reward_scale(state, rig.hyperparams()) == pytest.approx(rig.hyperparams().v_max)
