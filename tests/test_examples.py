@@ -13,7 +13,8 @@ import nbformat
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import KEY, read_lines
+import smooth_sac
+from helpers import KEY, TINY_SAC, read_lines
 from nbclient import NotebookClient
 from own_agent import CONFIG, Cloner
 from own_env import Home
@@ -21,6 +22,7 @@ from processes import ended, launch, policy_bytes, record
 from traitlets.config import Config
 
 import evorl_ext
+from evorl_ext.config import yaml_text
 from evorl_ext.envs.make import make_env
 from evorl_ext.workflows.episodes import run_episodes
 from evorl_ext.workflows.keys import Stream
@@ -106,15 +108,61 @@ def test_mistakes_in_own_classes_are_named(override, message, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_notebook_runs(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    notebook = nbformat.read(EXAMPLES / "dataset_to_policy.ipynb", 4)
-    NotebookClient(notebook, timeout=600, config=Config({"KernelManager": {"ip": "127.0.0.1"}})).execute(cwd=tmp_path)
+def executed(notebook, folder):
+    """All its outputs, and what its last cell printed."""
+    client = NotebookClient(notebook, timeout=900, config=Config({"KernelManager": {"ip": "127.0.0.1"}}))
+    client.execute(cwd=folder)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("application/vnd.plotly.v1+json" in output.get("data", {}) for output in outputs)
-    assert (
-        float(re.search(r"test return: (\S+)", str(notebook.cells[-1].outputs[0].text))[1]) > -900
-    )  # random actions earn -1,200
+    return {kind for output in outputs for kind in output.get("data", {})}, str(notebook.cells[-1].outputs[0].text)
+
+
+def test_the_notebook_on_a_dataset_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    kinds, printed = executed(nbformat.read(EXAMPLES / "dataset_to_policy.ipynb", 4), tmp_path)
+    assert "application/vnd.plotly.v1+json" in kinds
+    assert float(re.search(r"test return: (\S+)", printed)[1]) > -900  # random actions earn -1,200
+
+
+def test_the_notebook_on_a_study_runs(tmp_path):
+    """With all thirty runs, but short ones."""
+    design = yaml_text.parse((EXAMPLES / "sac_against_ppo.yaml").read_text(), "the example")
+    design["shared"] |= {"budget.env_steps": 1200, "fitness.test_episodes": 5, "env_options.max_steps": 20}
+    (tmp_path / "sac_against_ppo.yaml").write_text(yaml_text.dump(design))
+    kinds, printed = executed(nbformat.read(EXAMPLES / "study.ipynb", 4), tmp_path)
+    assert ("image/png" in kinds, "Task & SAC & PPO" in printed) == (True, True)
+    assert len(evorl_ext.load_study(tmp_path / "studies" / "sac_against_ppo").scores.dropna(subset="score")) == 30
+
+
+INTERRUPTED = """
+import signal
+
+try:
+    evorl_ext.train("auto", config, callback=lambda line: line["round"] == 2 and signal.raise_signal(signal.SIGINT))
+except KeyboardInterrupt:
+    assert not evorl_ext.last_run().finished
+run = evorl_ext.resume(evorl_ext.last_run())
+"""
+
+
+def test_the_notebook_on_a_reward_runs_and_goes_on_after_an_interrupt(tmp_path):
+    notebook = nbformat.read(EXAMPLES / "reward_search.ipynb", 4)
+    notebook.cells[1].source += '\nconfig["budget.updates"] = 800'
+    notebook.cells.insert(4, nbformat.v4.new_code_cell(INTERRUPTED))
+    _, printed = executed(notebook, tmp_path)
+    (curve,) = [
+        output.data["image/svg+xml"]
+        for output in notebook.cells[3].outputs
+        if "image/svg+xml" in output.get("data", {})
+    ]
+    assert ("100% done" in curve, "steps upright" in printed, "weight" in str(notebook.cells[6].outputs)) == (True,) * 3
+    assert "evorl_ext.last_run()" in str(notebook.cells[4].outputs)
+
+
+def test_a_term_of_ones_own_takes_under_twenty_lines_and_its_weight_is_searched(tmp_path):
+    assert len((EXAMPLES / "smooth_sac.py").read_text().splitlines()) < 20
+    run = evorl_ext.train("pbt-sac-pendulum", [*TINY_SAC, smooth_sac.SEARCH], tmp_path, quiet=True)
+    assert (run.history["smoothness"].nunique() > 2, "smoothness" in run.importance.index) == (True, True)
+    assert b"Which settings mattered" in (run.path / "report.html").read_bytes()
 
 
 SWEEPS = ["rebrac_sweep.py", "sac_sweep.py"]

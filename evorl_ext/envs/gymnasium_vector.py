@@ -162,6 +162,6 @@ class VectorSimulator(GymnasiumEnv):
         if not (lanes.resets_some or lanes.mode == AutoresetMode.SAME_STEP):
             self.reading_notes = (
                 f"Warning: {self.name} cannot reset one lane alone, so each episode that begins by itself needs "
-                "another copy of it. Unless its episodes are all of one length, the mode SameStep or Disabled is faster.",
+                "another copy of it. Unless its episodes are of one length, the mode SameStep or Disabled is faster.",
             )
         return first

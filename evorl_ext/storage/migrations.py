@@ -194,7 +194,8 @@ def _agent_leaf(name: str, flash: bool) -> str | None:
 def derived_totals(config: dict[str, Any], summary: Any, lines: list[dict[str, Any]]) -> list[tuple[float, float]]:
     """The steps and the updates after each of `lines`, or NaN. Up to version 2, a line did not record them.
 
-    Such a run had one group, so each member's round cost the same. A line needs only `round`, `turns` and `env_steps`.
+    Each member's round cost the same, and a finished run's summary says how much. A line needs only `round`, `turns`
+    and `env_steps`.
     """
     is_whole = np.array([line["round"] for line in lines]) == np.arange(len(lines)) + 1
     turns = np.where(is_whole, np.cumsum([line["turns"] for line in lines]), np.nan)
@@ -203,7 +204,9 @@ def derived_totals(config: dict[str, Any], summary: Any, lines: list[dict[str, A
         return list(zip(steps, turns, strict=True))
     online, each = config.get("online") or {}, config["pbt"]["updates_per_round"]
     first, per_turn = config["population"]["size"] * online.get("num_envs", 0) * online.get("random_steps", 0), 0.0
-    if "updates_per_step" in online:
+    if summary and summary.get("env_steps") and summary["rounds"] == len(lines) and turns[-1] > 0:
+        per_turn = (summary["env_steps"] - first) / turns[-1]
+    elif "updates_per_step" in online:
         per_turn = online["num_envs"] * -(-each // online["updates_per_step"])
     elif "rollout_steps" in online:  # the updates on a rollout are the agent's own affair
         per_turn = summary["env_steps"] * each / summary["updates"] if summary and summary["updates"] else np.nan

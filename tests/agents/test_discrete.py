@@ -89,8 +89,8 @@ def test_ppo_with_a_memory_learns_what_no_policy_without_one_can():
 def test_an_agent_that_does_not_fit_names_those_that_do():
     with pytest.raises(InputError, match=r"rebrac needs continuous ones. Use agent.name=bc or agent.name=iql"):
         ReBRAC(3, 1, choices=(2,))
-    with pytest.raises(InputError, match=r"multi-discrete actions, and sac .* Use agent.name=ppo\."):
-        SAC.of(evorl_ext.make_env(Lamps))
+    with pytest.raises(InputError, match=r"multi-discrete actions, and rebrac .* Use agent.name=bc or"):
+        ReBRAC.of(evorl_ext.make_env(Lamps))
     with pytest.raises(InputError, match=r"rebrac needs continuous actions. Use iql or bc"):
         Portfolio(3, 1, choices=(2,)).init(KEY, Portfolio.Hyperparams())
     with pytest.raises(InputError, match="is for discrete actions"):

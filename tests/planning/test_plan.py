@@ -113,7 +113,7 @@ def test_a_file_can_build_on_auto(tmp_path):
         (ONLINE, {"actions": "discrete"}, "sac", None),
         (ONLINE, {"actions": "multi-discrete"}, "ppo", "none"),
         (ONLINE, {"image_size": 400}, "ppo", "none"),
-        (ONLINE, {"hides_state": True}, "ppo", "gru"),
+        (ONLINE, {"hides_state": True, "image_size": 400}, "ppo", "gru"),
         (ONLINE | {"agent.memory": "gru"}, {}, "ppo", "gru"),
         (ONLINE | {"agent.memory": "none"}, {"hides_state": True}, "ppo", "none"),
         (ONLINE | {"agent.name": "ppo", "budget.env_steps": 5000}, {}, "ppo", "none"),

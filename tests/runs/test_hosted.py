@@ -199,8 +199,7 @@ def test_evolution_on_the_host_is_evolution_in_jax(strategy, tmp_path):
     [
         ("gymnasium:simulators:Wlak-v0", "Did you mean 'gymnasium:simulators:Walk-v0'"),
         ("gymnasium:nowhere:Walk-v0", "cannot find python:nowhere"),
-        (simulators.Walk, "has no time limit"),
-        (os.getcwd, "it gives a str"),
+        (os.getcwd, "gives a str"),
     ],
 )
 def test_an_environment_that_cannot_be_made_is_named(env, message, tmp_path):

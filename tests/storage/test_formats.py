@@ -112,3 +112,14 @@ def test_a_hyperparameter_that_is_newer_than_a_run_takes_its_fixed_value(tmp_pat
     arrays.write(run / "checkpoints/3", dict(zip(("state", "policies"), trees, strict=True)), about)
     resumed = evorl_ext.resume(run, ["population.devices=1"], quiet=True)
     assert resumed.history["tau"].tolist() == pytest.approx([resumed.config["agent"]["tau"]] * 15)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_every_stored_run_has_its_steps_and_updates_by_round(version, tmp_path):
+    for path in unpack_stored(tmp_path, version).glob("*-finished"):
+        run = evorl_ext.load_run(path)
+        last = run.history.iloc[-1]
+        assert last["updates"] == run.summary.get("updates", last["updates"]) > 0
+        assert last["env_steps"] == run.summary.get("env_steps", last["env_steps"])
+        axis = run.figures()["fitness"].layout.xaxis.title.text
+        assert axis == ("environment steps" if last["env_steps"] else "updates")
