@@ -115,8 +115,8 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     results = results_in(options.out / "results.jsonl")
     print(tables.table(suite, results))
-    if suite.table == "benchmarks":
-        (options.out / "curves.svg").write_text(curves.drawn(suite, results))
+    if any(result.get("curve") and result["method"] in suite.arms for result in results):
+        curves.drawn(suite, results).savefig(options.out / "curves.svg")
     return 0
 
 

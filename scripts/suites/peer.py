@@ -4,7 +4,9 @@ python peer.py LIBRARY-ALGORITHM ENV SEED MINUTES
 """
 
 import importlib
+import itertools
 import json
+import statistics
 import sys
 import time
 from importlib.resources import files
@@ -14,7 +16,7 @@ import yaml
 
 _CLASSES = {"sac": "SAC", "tqc": "TQC", "crossq": "CrossQ"}
 _LIBRARIES = {"sb3": "stable_baselines3", "sbx": "sbx"}
-_EPISODES = 50
+_EPISODES, _POINTS = 50, 20
 
 
 def zoo_settings(algorithm: str, env: str) -> dict[str, Any]:
@@ -28,6 +30,15 @@ def zoo_settings(algorithm: str, env: str) -> dict[str, Any]:
     return settings
 
 
+def curve_of(ends: list[tuple[float, float]], seconds: float) -> list[list[float]]:
+    """A point is the seconds so far, and the mean return of the episodes since the last point."""
+    curve = []
+    for _, part in itertools.groupby(ends, key=lambda end: int(end[0] / seconds * _POINTS)):
+        times, returns = zip(*part, strict=True)
+        curve.append([round(times[-1], 1), round(statistics.mean(returns), 1)])
+    return curve
+
+
 def main(peer: str, env: str, seed: str, minutes: str) -> None:
     began = time.perf_counter()
     from stable_baselines3.common.env_util import make_vec_env
@@ -36,10 +47,18 @@ def main(peer: str, env: str, seed: str, minutes: str) -> None:
     library, algorithm = peer.split("-")
     kind = getattr(importlib.import_module(_LIBRARIES[library]), _CLASSES[algorithm])
     model = kind(env=env, seed=int(seed), device="cpu", **zoo_settings(algorithm, env))
-    model.learn(10**9, callback=lambda *_: time.perf_counter() - began < 60 * float(minutes))
+    ends: list[tuple[float, float]] = []  # each training episode's time and return
+
+    def goes_on(names: dict[str, Any], _: Any) -> bool:
+        now = time.perf_counter() - began
+        ends.extend((now, float(info["episode"]["r"])) for info in names["infos"] if "episode" in info)
+        return now < 60 * float(minutes)
+
+    model.learn(10**9, callback=goes_on)
     seconds = round(time.perf_counter() - began, 1)
     score, _ = evaluate_policy(model, make_vec_env(env, 10, seed=10**6), _EPISODES)
-    print(json.dumps({"score": float(score), "seconds": seconds, "env_steps": model.num_timesteps}))
+    result = {"score": float(score), "seconds": seconds, "env_steps": model.num_timesteps}
+    print(json.dumps(result | {"curve": curve_of(ends, seconds)}))
 
 
 if __name__ == "__main__":
