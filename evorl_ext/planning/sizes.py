@@ -30,6 +30,7 @@ _STEPS_PER_UPDATE, _STEPS_PER_UPDATE_ON_HOST = (1, 8), (1 / 4, 4)  # the fewest 
 _GATHERING = 0.5  # of the time that updates take
 _BUFFER = 1_000_000
 _ROLLOUT_STEPS, _MINIBATCH = 64, 256
+_LONG_VECTOR = 250  # observed entries, from which an update's time grows with their number
 _ROLLOUTS = 400  # in a run, at the least
 
 
@@ -191,7 +192,9 @@ def _for_rollouts(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> 
     epochs = epochs_for(task)
     num_envs = int(np.clip(2 ** np.floor(np.log2(steps / (_ROLLOUTS * _ROLLOUT_STEPS))), 4, 32))
     batch_size = max(_MINIBATCH * num_envs // 32, _ROLLOUT_STEPS)
-    cost = task.update_cost + task.step_seconds / _UPDATE_SECONDS * batch_size / epochs
+    # PPO takes so many steps that even compiled ones count, and so does its first layer on a long vector.
+    step_cost = 1 / _SIMULATORS["heavy"][0] if task.simulator == "heavy" else task.step_seconds / _UPDATE_SECONDS
+    cost = task.update_cost * max((task.obs_dim - task.image_size) / _LONG_VECTOR, 1) + step_cost * batch_size / epochs
     numbers = for_a_race(
         task, hardware, budget, min(hardware.updates_within(budget, cost), steps * epochs / batch_size)
     )

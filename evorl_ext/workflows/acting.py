@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from evorl_ext.agents.base import Agent
 from evorl_ext.buffers.shared import SharedReplay
 from evorl_ext.envs.base import Env
-from evorl_ext.envs.pool import PooledEnv
+from evorl_ext.envs.pool import PooledEnv, step_all
 from evorl_ext.envs.simulator import Outcome
 from evorl_ext.errors import InputError
 from evorl_ext.networks.softmaxes import Softmaxes
@@ -84,7 +84,7 @@ def act(
 ) -> tuple[Member, Step]:
     before, carry, _ = member.worker
     keys = key if jax.random.key_data(key).ndim > 1 else jax.random.split(key, len(action))
-    envs, outcome = jax.vmap(env.step_and_reset)(keys, before, task.scaling.to_env(action))
+    envs, outcome = step_all(env, keys, before, task.scaling.to_env(action))
     outcome = task.to_agent(outcome)
     state, carry = agent.observe(member.agent, carry, outcome.reward, outcome.done, hyperparams)
     return Member(state, Worker(envs, carry)), Step(task.scaling.to_agent(before.obs), action, outcome)
