@@ -16,7 +16,7 @@ tasks:
   FetchPush:
     config: [env=gymnasium:FetchPush-v4, budget.minutes=30, stop.at=-16]
   parking:
-    config: [env=gymnasium:parking-v0, budget.minutes=10, stop.at=-7.3]
+    config: [env=gymnasium:parking-v0, budget.minutes=10]
     target: -8
   Pendulum with no velocity:
     config: [env=gymnasium:Pendulum-v1, "env_options.hide_obs=[2]", budget.minutes=10, budget.env_steps=50000]
