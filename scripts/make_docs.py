@@ -1,19 +1,20 @@
-"""Write the parts of the docs that come from the code: config keys, the agents' tables and the API reference.
+"""Write the parts of the docs that come from elsewhere: the config keys, and the suites' tables and curves.
 
-A test checks that they are current.
+A test checks that the tables are current.
 """
 
-import inspect
 import json
 import re
-import textwrap
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
+import matplotlib
+import suite
 from pydantic import BaseModel
+from suites.curves import drawn
+from suites.schema import FOLDER, Result, Suite
+from suites.tables import table
 
-import evorl_ext
 from evorl_ext import agents
 from evorl_ext.config.agents import agent_config
 from evorl_ext.config.evolution import STRATEGIES, EvolutionConfig, RNNConfig
@@ -22,28 +23,13 @@ from evorl_ext.config.resolve import LIMITS
 from evorl_ext.config.reward import Limit
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.schema import options_of
-from evorl_ext.workflows.search import Search
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- scripts/make_docs.py writes the rest of this page. -->\n"
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
-_INTERNAL = ("self", "run", "warmed")  # arguments that only the package gives
+_RESULTS = re.compile(r"(<!-- results: (\w+) -->).*?<!-- end -->", re.DOTALL)
+_WITH_CURVES = ("hard", "peers")
 _CELL = {"|": "\\|", "\t": "tab"}
-# The public members of each class. Those not listed are the package's own.
-MEMBERS = {
-    "Run": "finished config summary history schedule table figures policy export render",
-    "Policy": "reset __call__",
-    "Scaling": "of to_agent to_env",
-    "OfflineBuffer": "of sample",
-    "ReplayBuffer": "empty size add sample",
-    "Env": "start advance reset step step_and_reset",
-    "Rollout": "of",
-    "Agent": "of init update act policy init_carry explore observe when",
-    "Hyperparams": "replace",
-    "HostEnv": "make start advance close",
-    "Scheduler": "init decide propose",
-    "Search": "init step train score select copy",
-}
 
 
 def rows(model: type[BaseModel], prefix: str = "", skip: Collection[str] = ()) -> list[str]:
@@ -95,53 +81,28 @@ def agent_tables(name: str) -> str:
     return text
 
 
-def markdown(doc: str) -> str:
-    """Of a docstring with Google's sections."""
-
-    def section(found: re.Match[str]) -> str:
-        title, body = found[1], textwrap.dedent(found[2]).strip()
-        if title == "Example":
-            return f"```text\n{body}\n```\n\n"
-        if title == "Returns":
-            return f"Returns: {' '.join(body.split())}\n\n"
-        items = re.sub(r"(?m)^([\w*, ]+): ", r"- `\1`: ", re.sub(r"\n +", " ", body))
-        return f"Raises:\n\n{items}\n\n" if title == "Raises" else f"{items}\n\n"
-
-    return re.sub(r"(?m)^(Args|Attributes|Returns|Raises|Example):\n((?:(?: {4}.*)?\n)+)", section, doc + "\n").strip()
+def stored(name: str) -> tuple[Suite, list[Result]]:
+    return Suite.read(name), suite.results_in(FOLDER / f"{name}.jsonl")
 
 
-def entry(name: str, value: Any, level: int) -> str:
-    value = value.fget if isinstance(value, property) else value
-    call = ""
-    if not (inspect.isclass(value) and (issubclass(value, Exception) or name in MEMBERS or name == "Dataset")):
-        given = [p for p in inspect.signature(value).parameters.values() if p.name not in _INTERNAL]
-        call = str(inspect.Signature([p.replace(annotation=p.empty) for p in given]))
-        call = re.sub(r"<function (\w+) at \w+>", r"optax.\1", call) if given or name == "Run.figures" else ""
-    doc = markdown(inspect.getdoc(value) or "")
-    assert doc, f"{name} has no docstring"
-    members = [entry(f"{name}.{own}", getattr(value, own), level + 1) for own in MEMBERS.get(name, "").split()]
-    return f"\n{'#' * level} `{name}{call}`\n\n{doc}\n" + "".join(members)
-
-
-def api() -> str:
-    text = "\n## `evorl_ext`\n" + "".join(entry(name, getattr(evorl_ext, name), 3) for name in evorl_ext.__all__)
-    text += "\n## `evorl_ext.agents`\n" + "".join(entry(name, getattr(agents, name), 3) for name in agents.__all__)
-    members = (entry(f"workflow.{name}", getattr(Search, name), 3) for name in MEMBERS["Search"].split())
-    return (
-        text + "\n## What `make_workflow` returns\n\nNeuroevolution has `init` and `step` alone.\n" + "".join(members)
-    )
+def with_results(text: str) -> str:
+    return _RESULTS.sub(lambda found: f"{found[1]}\n\n{table(*stored(found[2]))}\n\n<!-- end -->", text)
 
 
 def pages() -> dict[Path, str]:
-    made = {DOCS / "config-keys.md": config_keys(), DOCS / "api.md": api()}
+    made = {DOCS / "config-keys.md": config_keys()}
     made |= {DOCS / "agents" / f"{name}.md": agent_tables(name) for name in agents.built_in()}
 
     def written(path: Path) -> str:
         return path.read_text("utf-8").partition(MARK)[0] if path.exists() else f"# {path.stem}\n\n"
 
-    return {path: written(path) + MARK + text for path, text in made.items()}
+    texts = {path: with_results(path.read_text("utf-8")) for path in DOCS.glob("*.md")}
+    return texts | {path: written(path) + MARK + text for path, text in made.items()}
 
 
 if __name__ == "__main__":
     for page, whole in pages().items():
         page.write_text(whole, encoding="utf-8")
+    for drawn_suite in _WITH_CURVES:
+        with matplotlib.rc_context({"svg.hashsalt": drawn_suite, "svg.fonttype": "none"}):  # so that it is repeatable
+            drawn(*stored(drawn_suite)).savefig(DOCS / "figures" / f"{drawn_suite}.svg", metadata={"Date": None})

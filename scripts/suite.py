@@ -78,7 +78,7 @@ def run_seed(suite: Suite, name: str, seed: int, options: argparse.Namespace) ->
         elif suite.timed:
             result = trials.timed(preset, overrides, out, options.out / "cache" if options.warm else None)
         else:
-            result = trials.trained(preset, overrides, out, task.until, suite.normalize)
+            result = trials.trained(preset, overrides, out, task.until)
         line = json.dumps({"task": name, "seed": seed, "method": arm, "config": words, "commit": commit} | result)
         with open(path, "a") as file:
             print(line, file=file)

@@ -46,6 +46,7 @@ os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _UNCHANGING, _SIMULATORS = ("python:racers.", "python:structured.Lamp"), {}
 
 
@@ -85,6 +86,16 @@ def real_data():
     if "EVORL_EXT_TEST_DATA" not in os.environ:
         pytest.skip("set EVORL_EXT_TEST_DATA to the folder of real datasets")
     return Path(os.environ["EVORL_EXT_TEST_DATA"])
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if (chromium := shutil.which("chromium") or shutil.which("google-chrome")) is None:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=_QUIET)
 
 
 def forget_programs():

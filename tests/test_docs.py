@@ -39,9 +39,34 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+def test_the_api_reference_lists_every_public_name():
+    listed = set(re.findall(r"(?m)^::: evorl_ext\.(\S+)", (ROOT / "docs" / "api.md").read_text()))
+    assert {*evorl_ext.__all__, *(f"agents.{name}" for name in evorl_ext.agents.__all__)} <= listed
+
+
+def test_the_study_in_the_docs_is_the_example():
+    example = (ROOT / "examples" / "sac_against_ppo.yaml").read_text()
+    assert example.partition("\n")[2] in (ROOT / "docs" / "studies.md").read_text("utf-8")
+
+
+def test_every_key_that_the_docs_name_exists():
+    tables = "".join(
+        make_docs.pages()[page] for page in [make_docs.DOCS / "config-keys.md", *ROOT.glob("docs/agents/*")]
+    )
+    known = {".".join(key.split(".")[:2]) for key in re.findall(r"(?m)^\| `([\w.]+)` \|", tables)}
+    sections = "|".join({key.partition(".")[0] for key in known if "." in key} - {"groups", "limits", "data", "agent"})
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    named = set(re.findall(rf"`((?:{sections})\.\w+)[`=.]", text)) | set(
+        re.findall(r"`((?:agent|data)\.\w+)[`=]", text)
+    )
+    assert len(named) > 100
+    assert named - known == {"agent.name", "agent.smoothness"}  # each agent's table leaves the first out
+
+
 def blocks(language):
     pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [pytest.param(block, id=page.stem) for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+    pages = [page for page in PAGES if page.stem != "tutorial"]  # test_tutorial.py runs that one whole
+    return [pytest.param(block, id=page.stem) for page in pages for block in pattern.findall(page.read_text("utf-8"))]
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 from types import SimpleNamespace
-from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -19,6 +18,7 @@ from suites.tables import normalized, table
 import evorl_ext
 from evorl_ext.config.resolve import resolve
 from evorl_ext.planning.plan import draft
+from evorl_ext.studies.design import Design
 
 AUTO, HARD = Suite.read("auto"), Suite.read("hard")
 TASKS = AUTO.tasks
@@ -76,11 +76,10 @@ def test_a_task_that_nobody_learns_favours_nobody():
     assert normalized(results)["reactor"].tolist() == [[0]] * 4
 
 
-def test_the_docs_have_the_table_of_the_stored_results():
-    assert table(AUTO, suite.results_in(FOLDER / "auto.jsonl")) in (FOLDER.parents[1] / "docs/auto.md").read_text()
-    hard, docs = suite.results_in(FOLDER / "hard.jsonl"), FOLDER.parents[1] / "docs"
-    assert table(HARD, hard) in (docs / "benchmarks.md").read_text()
-    assert drawn(HARD, hard) == (docs / "benchmarks.svg").read_text()
+@pytest.mark.parametrize("path", sorted(FOLDER.with_name("studies").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_study_is_valid(path):
+    cells = Design.read(path).cells()
+    assert {draft(cell.base, cell.layers)[0].population.size for cell in cells if cell.seed == 1} == {1}
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.yaml")), ids=lambda path: path.stem)
@@ -92,7 +91,7 @@ def test_a_shipped_suite_is_valid_and_keeps_its_runs_apart(path, tmp_path):
 
 
 def test_a_suite_goes_on_after_an_interruption(tmp_path, monkeypatch, capsys):
-    written = {"seeds": [1, 2], "arms": {"search": [], "grid": ["grid.values.variant=[default,ca]"]}}
+    written = {"seeds": [1, 2], "arms": {"search": [], "other": ["agent.tau=0.1"]}}
     config = ["pbt-iql-pendulum", *TINY, "env=gymnax:Pendulum-v1", "data.path=$DATASET"]
     written["tasks"] = {"a|b": {"config": config, "dataset": {"kind": "random", "episodes": 3}}}
     (file := tmp_path / "suite.yaml").write_text(yaml.safe_dump(written, sort_keys=False))
@@ -107,9 +106,9 @@ def test_a_suite_goes_on_after_an_interruption(tmp_path, monkeypatch, capsys):
     assert suite.main(args) == 0
     assert len(trained) == 4
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
-    assert [row[:2] for row in rows] == [["| a\\|b", arm] for arm in ("search", "grid default", "grid ca")]
+    assert [row[:2] for row in rows] == [["| a\\|b", arm] for arm in ("search", "other")]
     scores = [result["score"] for result in suite.results_in(tmp_path / "results.jsonl")[::2]]
-    assert float(rows[0][2]) == pytest.approx(np.mean(scores), abs=0.06)
+    assert list(map(float, rows[0][2].split(","))) == pytest.approx(scores, abs=0.06)
 
     for word, message in (("agent.tau=0.2", "another config"), ("data.path=$DATA/x", "add --data FOLDER")):
         config.append(word)
@@ -141,5 +140,5 @@ def test_the_findings_of_the_benchmarks_follow_from_the_medians():
     ):
         assert said in text
     assert "ends below the best peer on 1 of 1" in table(HARD, results + runs("Walker2d", "SBX TQC", 5e3, seconds=1800))
-    panels = ElementTree.fromstring(drawn(HARD, results)).findall("{*}g")
-    assert [len(panel.findall("{*}polyline")) for panel in panels] == [3]  # the axes, the target and the run
+    (panel,) = drawn(HARD, results).axes
+    assert [list(line.get_ydata()) for line in panel.lines] == [[3000, 900, 2000, 4400], [4933, 4933]]

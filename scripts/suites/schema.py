@@ -51,7 +51,6 @@ class Suite(Section):
     table: Literal["scores", "leads", "verdicts", "benchmarks", "margins", "limits"] = "scores"
     compare: Comparisons = Comparisons()
     timed: bool = False  # each run is a process of its own, whose whole time is taken
-    normalize: bool = False  # by the config's `data.reference_scores`
 
     @classmethod
     def read(cls, name: str) -> "Suite":

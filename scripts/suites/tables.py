@@ -1,12 +1,10 @@
 """A suite's results as Markdown."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
 from evorl_ext.reports import text
-from evorl_ext.runs.stats import over_seeds
 from suites import benchmarks
 from suites.methods import METHODS
 from suites.schema import Result, Suite, escaped
@@ -27,29 +25,24 @@ def table(suite: Suite, results: list[Result]) -> str:
 
 
 def _scores(suite: Suite, results: list[Result]) -> Rows:
-    """Progress is the share of the way from a random policy to the task's best score."""
-    rows = [["Task", "Arm", "IQM", "95% interval", "Progress", "Scores", "Target", "Median seconds", "Median steps"]]
+    """A column that no row has is left out."""
+    rows = [["Task", "Arm", "Target", "Score, by seed", "Success", "Learned", "Median seconds", "Median steps"]]
     for name, task in suite.tasks.items():
-        runs: dict[str, list[Result]] = defaultdict(list)
-        scores: dict[str, list[Any]] = defaultdict(list)
-        for result in (result for result in results if result["task"] == name):
-            for setting, seeds in result.get("settings", {"": [result["score"]]}).items():
-                runs[arm := f"{result['method']} {setting}".strip()].append(result)
-                scores[arm] += seeds
-        best = max((score for seeds in scores.values() for score in seeds if score is not None), default=np.nan)
-        for arm, seeds in scores.items():
-            over, random = over_seeds(seeds), runs[arm][0].get("random")
-            progress = ""
-            if over["iqm"] is not None and random is not None:
-                progress = f"{(over['iqm'] - random) / (best - random or 1):.0%}"
-            seconds = np.median([run.get("seconds", np.nan) for run in runs[arm]])
-            steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs[arm]])
-            cells = [text.points(over["iqm"]), text.interval(over), progress, ", ".join(map(text.points, seeds))]
-            if rates := [f"{run['success_rate']:.0%}" for run in runs[arm] if "success_rate" in run]:
-                cells[-1] += f"; success {', '.join(rates)}"
-            target = "" if task.target is None else f"{task.target:g}"
-            rows.append([escaped(name), escaped(arm), *cells, target, f"{seconds:.0f}", f"{steps:,.0f}"])
-    return rows
+        for arm in suite.arms_of(name):
+            runs = [result for result in results if (result["task"], result["method"]) == (name, arm)]
+            if not (runs := sorted(runs, key=lambda run: run["seed"])):
+                continue
+            scores = ", ".join(text.points(run["score"]) for run in runs)
+            rates = ", ".join(f"{run['success_rate']:.0%}" for run in runs if "success_rate" in run)
+            learned = [bool(run["learned"]) for run in runs if "learned" in run]
+            seconds = np.median([run.get("seconds", np.nan) for run in runs])
+            steps = np.median([run.get("env_steps", np.nan) + run.get("fitness_steps", 0) for run in runs])
+            row = [escaped(name), escaped(arm) if len(suite.arms_of(name)) > 1 else ""]
+            row += ["" if task.target is None else f"{task.target:g}", scores, rates]
+            row += [f"{sum(learned)} of {len(learned)}" if learned else "", f"{seconds:.0f}", f"{steps:,.0f}"]
+            rows.append(row)
+    kept = [column for column in zip(*rows, strict=True) if any(column[1:]) or len(rows) == 1]
+    return [list(row) for row in zip(*kept, strict=True)]
 
 
 def normalized(results: list[Result]) -> dict[str, np.ndarray]:

@@ -15,8 +15,6 @@ from typing import Any
 import numpy as np
 
 import evorl_ext
-from evorl_ext.datasets.options import REFERENCE_SCORES
-from evorl_ext.reports.text import number
 from suites.schema import FOLDER, Result
 
 ZOO = "rl_zoo3"  # in a preset's place: Stable-Baselines3's SAC, trained by RL Zoo's own command
@@ -49,7 +47,7 @@ def finished(config: Any, overrides: Any, out: Path, callback: Any = None) -> ev
     return run if run.finished else evorl_ext.resume(out, quiet=True, callback=callback)
 
 
-def trained(config: Any, overrides: Any, out: Path, until: float | None = None, normalize: bool = False) -> Result:
+def trained(config: Any, overrides: Any, out: Path, until: float | None = None) -> Result:
     """With `until`, it stops when a fitness reaches that, and goes on if fresh episodes do not agree."""
 
     def is_enough(line: dict[str, Any]) -> bool:
@@ -62,29 +60,17 @@ def trained(config: Any, overrides: Any, out: Path, until: float | None = None, 
             run = evorl_ext.resume(out, quiet=True, callback=callback)
     except evorl_ext.DivergedError:
         return {"score": None}
-    return result_of(run, normalize)
+    return result_of(run)
 
 
-def result_of(run: evorl_ext.Run, normalize: bool = False) -> Result:
-    """A grid also has its members' last fitness, by `settings`."""
-    summary, low, spread = run.summary, 0.0, 1.0
-    if normalize:
-        reference = run.config["data"]["reference_scores"]
-        low, high = REFERENCE_SCORES[reference] if isinstance(reference, str) else reference
-        spread = (high - low) / 100
-    score = summary["test_return"]
-    result = {"score": None if score is None else (score - low) / spread} | {key: summary[key] for key in _SPENT}
+def result_of(run: evorl_ext.Run) -> Result:
+    summary = run.summary
+    result = {"score": summary["test_return"]} | {key: summary[key] for key in _SPENT}
     if "success_rate" in summary:
         result["success_rate"] = summary["success_rate"]
     if baselines := summary["baselines"]:
-        random, constant = ((baselines[name]["mean_return"] - low) / spread for name in ("random", "constant"))
+        random, constant = (baselines[name]["mean_return"] for name in ("random", "constant"))
         result |= {"random": random, "baseline": max(random, constant)}
-    if "grid" in run.config:
-        fitness = (np.array(run.history.groupby("member")["fitness"].last(skipna=False)) - low) / spread
-        rows = sorted(summary["table"], key=lambda row: row["members"])
-        result["settings"] = {
-            " ".join(map(number, r["setting"].values())): fitness[r["members"]].tolist() for r in rows
-        }
     return result
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import yaml
 from helpers import TINY_SAC, call, read_lines, unpack_stored
-from playwright.sync_api import sync_playwright
 from racers import PLAIN
 from scipy import stats
 
@@ -20,7 +19,6 @@ from evorl_ext.storage.folder import RunFolder
 from evorl_ext.storage.history import History
 
 NAME = "<img src=x onerror=alert(1)><b>run"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +30,6 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def evolved(tmp_path_factory):
     return evorl_ext.load_run(unpack_stored(tmp_path_factory.mktemp("stored")) / "ga-finished")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if (chromium := shutil.which("chromium") or shutil.which("google-chrome")) is None:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 def opened(browser, path):

@@ -123,3 +123,11 @@ def test_every_stored_run_has_its_steps_and_updates_by_round(version, tmp_path):
         assert last["env_steps"] == run.summary.get("env_steps", last["env_steps"])
         axis = run.figures()["fitness"].layout.xaxis.title.text
         assert axis == ("environment steps" if last["env_steps"] else "updates")
+
+
+def test_a_stored_study_opens_and_goes_on(tmp_path):
+    before = evorl_ext.load_study(unpack_stored(tmp_path, "3-study") / "study").scores
+    assert before["seed"].tolist() == [1]
+    study = evorl_ext.study(tmp_path / "study.yaml", tmp_path / "study", quiet=True)
+    assert (study.finished, study.scores["score"][0]) == (True, before["score"][0])
+    assert study.history.groupby("seed")["round"].max().tolist() == [5, 5, 5]

@@ -24,6 +24,7 @@ from evorl_ext.storage.folder import FORMAT_VERSION
 
 TARGET = Path(__file__).resolve().parent / f"format-{FORMAT_VERSION}.tar.xz"
 SHARDED = TARGET.with_name(f"format-{FORMAT_VERSION}-sharded.tar.xz")
+STUDY = TARGET.with_name(f"format-{FORMAT_VERSION}-study.tar.xz")
 COMMON = ["fitness.episodes=2", "fitness.test_episodes=4", "env_options.max_steps=10", "checkpoint.keep=1"]
 PBT = ["population.size=3", "agent.hidden_sizes=[4]", "agent.batch_size=8", "pbt.rounds=5", "pbt.updates_per_round=4"]
 EVOLUTION = ["population.size=4", "agent.hidden_size=3", "evolution.generations=5", "evolution.generations_per_call=1"]
@@ -112,9 +113,26 @@ def write_whole() -> None:
             archive.add(".", filter=anonymous)
 
 
+def write_study() -> None:
+    """Of its three runs, one is finished, one was cut off after its last checkpoint, and one has not begun."""
+    shared = {key: yaml_text.parse(value, key) for key, _, value in (o.partition("=") for o in (*COMMON, *EVOLUTION))}
+    design = {"seeds": 3, "shared": shared, "configs": ["ga-rnn-cartpole"], "tasks": ["gymnax:CartPole-v1"]}
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        Path("study.yaml").write_text(yaml_text.dump(design))
+        for part in (1, 2):
+            evorl_ext.study("study.yaml", "study", part=(part, 3), quiet=True)
+        for pattern in ("report.html", "results/*", "seed-2/result.json", "seed-2/summary.json"):
+            for path in Path().rglob(pattern):
+                path.unlink()
+        for path in Path().rglob("_CHECKPOINT_METADATA"):
+            path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
+        with tarfile.open(STUDY, "w:xz") as archive:
+            archive.add(".", filter=anonymous)
+
+
 if __name__ == "__main__":
     sys.path += [str(TARGET.parents[2] / "examples"), str(TARGET.parents[1])]
-    for target, write in ((TARGET, write_whole), (SHARDED, write_sharded)):
+    for target, write in ((TARGET, write_whole), (SHARDED, write_sharded), (STUDY, write_study)):
         if target.exists():
             print(f"{target} exists, and later releases must go on opening it.")
         else:
