@@ -108,7 +108,7 @@ class Hyperparams:
         TypeError: If a name is not one of its fields.
         InputError: If a value is out of bounds.
 
-    Example:
+    Examples:
         >>> import jax
         >>> import numpy as np
         >>> from evorl_ext.agents import Hyperparams, hyperparam

@@ -104,7 +104,7 @@ class IQL(ActorAgent):
         value: Your own Flax module, in place of the built-in V.
         actor_hidden_sizes: The actor's widths; None takes the first two of `hidden_sizes`.
 
-    Example:
+    Examples:
         >>> import jax
         >>> import numpy as np
         >>> from evorl_ext import Batch

@@ -142,7 +142,7 @@ class PPO(StandardizingAgent):
         normalize_obs: Whether it standardises observations.
         obs_epsilon: What `normalize_obs` adds to each std.
 
-    Example:
+    Examples:
         One choice out of three, in each of eight environments:
 
         >>> import jax

@@ -69,7 +69,7 @@ class ReBRAC(ActorAgent):
         critic: Your own Flax module, in place of each built-in critic.
         actor_hidden_sizes: The actor's widths; None is `hidden_sizes`.
 
-    Example:
+    Examples:
         >>> import jax
         >>> import numpy as np
         >>> from evorl_ext import Batch

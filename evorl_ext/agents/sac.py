@@ -145,7 +145,7 @@ class SAC(StandardizingAgent):
         num_critics: The lower of two guards against hopeful values; one is quicker.
         noise_repeat_max: Most steps for which exploration noise is held.
 
-    Example:
+    Examples:
         >>> import jax
         >>> import numpy as np
         >>> from evorl_ext.agents import SAC

@@ -61,7 +61,7 @@ def train(
     Raises:
         InputError: The config, the data or the simulator cannot be used. Nothing has been written.
 
-    Example:
+    Examples:
         >>> import evorl_ext
         >>> small = {"population.size": 2, "agent.hidden_size": 3, "env_options.max_steps": 10}
         >>> run = evorl_ext.train("ga-rnn-cartpole", small | {"evolution.generations": 1}, quiet=True)

@@ -72,7 +72,7 @@ class ReplayBuffer:
         steps: How many each environment has added so far.
         obs_dim: The numbers in an observation.
 
-    Example:
+    Examples:
         >>> from types import SimpleNamespace
         >>> import jax
         >>> import numpy as np

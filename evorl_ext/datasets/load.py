@@ -57,7 +57,7 @@ def load_dataset(source: DataSource, **options: Any) -> Dataset:
     Raises:
         InputError: If it is unusable. The message names the file, the key or row, and the mend.
 
-    Example:
+    Examples:
         >>> steps = {"obs": [10, 11, 12], "action": [0.5, 0.1, 0.3], "reward": [1, 0, 2], "done": [0, 0, 1]}
         >>> data = load_dataset(steps)
         >>> data.next_obs[:2].tolist(), data.terminated.tolist()

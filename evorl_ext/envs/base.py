@@ -32,7 +32,7 @@ class Env(Simulator):
 
     A subclass gives `actions` and `max_steps`, and writes `start` and `advance`. Time limits and resets are added here.
 
-    Example:
+    Examples:
         >>> import jax, evorl_ext
         >>> class Walk(evorl_ext.Env):
         ...     actions, max_steps = evorl_ext.Discrete(2), 10

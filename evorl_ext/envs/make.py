@@ -57,7 +57,7 @@ def make_env(
     Returns:
         An `Env` if it is written in JAX, and else a `HostEnv`, which cannot be stepped under `jit`.
 
-    Example:
+    Examples:
         >>> import evorl_ext
         >>> env = evorl_ext.make_env("gymnasium:CartPole-v1", max_steps=50)
         >>> env.obs_dim, env.max_steps

@@ -107,7 +107,7 @@ class Scaling(NamedTuple):
         action_low: The task's least action, for which -1 stands. None leaves actions as they are.
         action_high: Its greatest, for which 1 stands.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from evorl_ext import Scaling
         >>> scaling = Scaling(obs_mean=np.array([20.0]), obs_std=np.array([5.0]), action_low=[0.0], action_high=[10.0])

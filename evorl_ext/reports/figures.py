@@ -29,12 +29,14 @@ def safe(text: object) -> str:
 
 def figure(title: str, traces: list[dict[str, Any]], x: str, y: str = "", **y_axis: Any) -> Figure:
     axis = {"gridcolor": "#e8eaed", "zeroline": False, "automargin": True}
+    if y_axis.get("type") == "log":
+        y_axis["nticks"] = 4  # with more, Plotly labels every digit, and they overlap
     layout = {
         "title": {"text": safe(title), "x": 0, "xref": "paper", "y": 0.96, "yanchor": "top", "font": {"size": 15}},
         "xaxis": axis | {"title": {"text": x}},
         "yaxis": axis | {"title": {"text": y}, "minorloglabels": "complete", "tickformat": "~g"} | y_axis,
-        "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"},
-        "margin": {"l": 55, "r": 15, "t": 72, "b": 45},
+        "legend": {"orientation": "h", "x": 0, "yref": "container", "y": 0, "yanchor": "bottom"},  # it has room to wrap
+        "margin": {"l": 55, "r": 15, "t": 48, "b": 45},
         "hovermode": "closest",
         "plot_bgcolor": "white",
     }

@@ -52,7 +52,8 @@ def rows(found: list[Effect]) -> Rows:
         verdict = {True: "yes", False: "not shown", None: "too few trials"}[effect.moved_the_score]
         shown = [number(effect.best, 3), f"{effect.explained:.0%}"] if effect.moved_the_score else ["", ""]
         table.append([effect.name, verdict, *shown, f"the winner sat at the {effect.edge} end" if effect.edge else ""])
-    return table if found else []
+    filled = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*filled, strict=True)]
 
 
 def _members_differ(history: History, name: str) -> bool:

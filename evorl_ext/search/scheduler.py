@@ -58,7 +58,7 @@ class Scheduler:
     A subclass writes `decide`, and `init` if it remembers anything. All methods are pure, and run under `jit`.
     As it is, it leaves every member alone, which is a grid or a random search.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp, evorl_ext
         >>> class FollowTheLeader(evorl_ext.Scheduler):
         ...     def decide(self, key, state, scores):

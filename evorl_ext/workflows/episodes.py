@@ -72,7 +72,7 @@ def run_episodes(
     Returns:
         The episodes' `returns` and `lengths`.
 
-    Example:
+    Examples:
         >>> import jax, evorl_ext
         >>> env, key = evorl_ext.make_env("gymnasium:Pendulum-v1", max_steps=5), jax.random.key(0)
         >>> agent = evorl_ext.agents.BC.of(env, hidden_sizes=(4,))

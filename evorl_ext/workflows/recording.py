@@ -72,7 +72,7 @@ def collect(
     Returns:
         A dataset in the environment's units.
 
-    Example:
+    Examples:
         >>> import jax, evorl_ext
         >>> env = evorl_ext.make_env("gymnasium:Pendulum-v1", max_steps=5)
         >>> evorl_ext.collect(env, jax.random.key(0), episodes=2).obs.shape
