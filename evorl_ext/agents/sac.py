@@ -201,7 +201,7 @@ class SAC(StandardizingAgent):
             2000.0, "Steps of each environment in which that divisor forgets a return by a factor of e.", ge=2
         )
         time_limit: int | None = hyperparam(
-            None, "An episode's most steps. Values go on past it, so that divisor then leaves room for the rest.", ge=1
+            None, "An episode's most steps. If set, the reward scale leaves room for the value past that limit.", ge=1
         )
         tau: float = hyperparam(0.01, "Polyak rate.", ge=0, le=1)
         actor_period: int = hyperparam(2, "Updates per actor and temperature step.", ge=1)

@@ -156,8 +156,9 @@ class FitnessConfig(Section):
     )
     in_training: bool = Field(
         False,
-        description="On the host: rank by episodes played in training, and keep `episodes` for the play-off. "
-        "With a replay buffer, those are of every fourth environment, which then does not explore.",
+        description="With a simulator in Python, rank members by the episodes that they play as they train. "
+        "`episodes` then counts only those of the play-off. With a replay buffer, every fourth environment stops "
+        "exploring, and gives the fitness.",
     )
     test_episodes: int = Field(500, ge=1, description="Fresh episodes for the winner's score.")
     guards: bool = Field(

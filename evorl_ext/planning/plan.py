@@ -88,6 +88,8 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if task.lag and "history" not in data and not given.get("start_from"):
         planned.setdefault("data", {})["history"] = task.lag
         reasons.append(f"Readings lag, so the policy also sees the last {task.lag} step(s). data.history changes that.")
+    if section_of(given, "agent").get("privileged"):
+        reasons.append("Only the critics read the parts that agent.privileged names.")
     if task.image_size and "evolution" not in planned:
         reasons.append("Images pass through a convolutional encoder.")
     if not (budget.limits or "rounds" in section_of(given, "pbt") or "generations" in section_of(given, "evolution")):
@@ -111,7 +113,9 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
     if recipe_name:
         reasons.append(f"The recipe is {RECIPES / recipe_name}.yaml.")
     actions = f"{task.action_dim} {task.actions} action(s)"
-    if task.options:
+    if task.mixed_options:
+        actions = f"{task.action_dim} actions that mix amounts and choices"
+    elif task.options:
         actions = f"a choice among {' x '.join(map(str, task.options))} actions"
     transitions = f", {task.transitions:,} transitions" if task.transitions else ""
     heading = f"Plan, for {task.obs_dim} observation(s), {actions}{transitions}:"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.reporter import counted_fitness, points
 from evorl_ext.runs.clock import Clock
 from evorl_ext.runs.limits import is_within
@@ -21,6 +22,7 @@ _OF_THE_LEAD, _OF_THE_LEVEL = (0.001, 0.01), 0.02  # see `_least_gain`
 _MOST_NOISE = 0.05  # of the lead, that a gain can be put down to
 _NOISE_ROUNDS = 12  # the last, from which noise is judged
 _FEWEST_ROUNDS = 3  # without a gain
+_FEWEST_EPISODES = 8  # of an environment, so that each quarter of a run sees some end
 _UNCHALLENGED = 0.7  # of the budget, after which no challenge is waited for
 _RISING = 3  # so many least gains, from a run's third quarter to its last
 
@@ -137,7 +139,7 @@ class Stopper:
     def _has_levelled_off(self, patience: float) -> bool:
         """Never at the baselines, or standing still, as learning often takes off from there."""
         config = self.clock.config
-        if len(self._best) - 1 - self._gained_in < _FEWEST_ROUNDS or not self._has_learned():
+        if len(self._best) - 1 - self._gained_in < _FEWEST_ROUNDS or not self._has_learned() or self._is_stale():
             return False
         if self._awaits_a_challenge():
             return False
@@ -166,7 +168,15 @@ class Stopper:
         rise = float(best[quarter == 4].mean() - best[quarter == 3].mean())
         if rise > _RISING * self._least_gain() + self._noise() / np.sqrt(np.sum(quarter == 4)):
             return rise
-        return 0.0 if self._has_learned() else None
+        return 0.0 if self._has_learned() and not self._is_stale() else None
+
+    def _is_stale(self) -> bool:
+        """A fitness from training episodes repeats until the next one ends, and that can pass for a plateau."""
+        config = self.clock.config
+        if not (isinstance(config, PBTRunConfig) and config.fitness.in_training) or len(set(self._best[-2:])) > 1:
+            return False
+        steps = len(self._best) * max(group.steps_per_round for group in config.all_groups.values())
+        return steps < _FEWEST_EPISODES * self.max_steps
 
 
 def _best_of(line: Line) -> float:

@@ -51,6 +51,13 @@ def test_a_plateau_ends_a_run_and_the_summary_says_whether_more_time_would_help(
     assert summary["more_time_helps"] is helps
 
 
+@pytest.mark.parametrize(("steps", "rounds", "helps"), [(4, 100, None), (400, 16, False)])
+def test_a_fitness_that_repeats_as_no_episode_has_ended_is_no_plateau(steps, rounds, helps):
+    keys = {"env": "gymnasium:Pendulum-v1", "fitness.in_training": True, "stop.patience": 0.15}
+    stopper, lines = watched(lambda round: 100.0, keys | {"pbt.updates_per_round": steps, "online.updates_per_step": 1})
+    assert (len(lines), stopper.summary(is_over=len(lines) == 100)["more_time_helps"]) == (rounds, helps)
+
+
 def test_noise_seldom_hides_a_plateau_or_a_slow_rise():
     def rounds(curve, noise, seed):
         draws = np.random.default_rng(seed).normal(0, noise, 101)
