@@ -105,7 +105,7 @@ def test_python_in_the_docs_runs(code, first_run):
 def test_commands_in_the_docs_parse_and_their_configs_are_valid(script, first_run):
     script = script.replace("\\\n", "")
     commands, scripts = (
-        re.findall(r"evorl-ext ([^;\n]*)", script),
+        re.findall(r"evorl-ext ([^;\n]*)", re.sub(r'--wrap "(.*)"', r"\1", script)),
         re.findall(r"(?:scripts|examples|tests)/[\w/.-]+", script),
     )
     assert commands or scripts or ".venv/bin/pytest" in script, "nothing in this block is checked"

@@ -50,4 +50,4 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(site, address,
 def test_its_search_finds_a_page(address, browser):
     page = browser.new_page()
     page.goto(f"{address}/index.html?q=hindsight")
-    assert "Goals" in page.locator(".md-search-result__item").first.inner_text()
+    assert "hindsight replay" in page.locator(".md-search-result__item", has_text="Goals and hidden").inner_text()

@@ -252,8 +252,9 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
         return "ppo", "agent.memory is set"
     options, reason = sum(task.options) + task.mixed_options, _why_ppo(task, budget)
     if task.hides_state or task.image_size or len(task.options) > 1 or options > _MOST_OPTIONS:  # either may suit
-        named = {*agent, *section_of(section_of(given, "pbt"), "space")}
-        of_sac, of_ppo = (agent_config(each).model_fields.keys() for each in ("sac", "ppo"))
+        named = {*agent, *section_of(given, "online"), *section_of(section_of(given, "pbt"), "space")}
+        of_sac = {*agent_config("sac").model_fields, "updates_per_step", "random_steps", "buffer_size"}
+        of_ppo = {*agent_config("ppo").model_fields, "rollout_steps"}
         if named & (of_sac - of_ppo):
             reason = None
         elif own := sorted(named & (of_ppo - of_sac)):

@@ -48,8 +48,8 @@ class Returns(NamedTuple):
         return self.std / self.episodes**0.5
 
     def bar(self, episodes: int, std: float = np.nan) -> float:
-        """What the mean of `episodes` others must pass to be clearly better. Their `std` defaults to this one's."""
-        spread = np.nan_to_num(self.std)
+        """What the mean of `episodes` others must pass to be clearly better. An unknown std is the other side's."""
+        spread = np.nan_to_num(self.std, nan=np.nan_to_num(std))
         noise = np.hypot(spread / self.episodes**0.5, np.nan_to_num(std, nan=spread) / episodes**0.5)
         return float(self.mean + _SURE * noise + 1e-5 * abs(self.mean))  # float32 sums differ in their last digits
 

@@ -313,14 +313,19 @@ def _share(groups: tuple[Group, ...], population: Population, buffer: Tree, trai
 
 
 def _widened(population: Population, seen: Any, trained: dict[str, Trained]) -> Any:
+    """Each device sends one range, and not one for each of its members."""
     for result in trained.values():
         if result.seen is not None:
-            by_member, healthy = population.members((result.seen, result.healthy))
-            both = jnp.where(healthy[:, None, None], by_member, seen)
-            seen = jnp.stack(
-                [jnp.minimum(seen[0], both[:, 0].min(axis=0)), jnp.maximum(seen[1], both[:, 1].max(axis=0))]
-            )
+            counts = result.healthy & (population.numbers >= 0)
+            ranges = jnp.where(counts[:, None, None], result.seen, seen)
+            seen = _hull(population.replicate(population.on_each_device(_hull, ranges)), seen)[0]
     return seen
+
+
+def _hull(ranges: jax.Array, *others: jax.Array) -> jax.Array:
+    """Of ranges as (row, end, entry), as one such row."""
+    ranges = jnp.concatenate([ranges, *(other[None] for other in others)])
+    return jnp.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])[None]
 
 
 def _end_training(

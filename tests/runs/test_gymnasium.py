@@ -108,7 +108,7 @@ def test_an_infinite_return_is_a_divergence_and_never_wins(run, tmp_path, monkey
 def test_few_simulators_are_open_at_once_and_all_members_meet_the_same_episodes(run, members, episodes):
     Jackpot.opened, Jackpot.paid = 0, True
     policies = repeat(run.policy(), members)
-    returns, lengths, _ = score_on_host(GymnasiumEnv("Jackpot-v0"), policies, KEY, episodes)
+    returns, lengths, *_ = score_on_host(GymnasiumEnv("Jackpot-v0"), policies, KEY, episodes)
     assert Jackpot.opened <= 32
     assert (lengths == 4).all()
     assert_allclose(returns, returns[[0] * members], atol=1e-5)

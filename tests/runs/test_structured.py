@@ -119,14 +119,14 @@ def test_actions_keep_their_shape(config, tmp_path):
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["pbt-sac-pendulum", "env=python:structured.Lamps"], "Use agent.name=ppo."),
+        (["pbt-rebrac-pendulum", "env=python:structured.Lamps"], "agent.name=iql"),
         (["ga-rnn-cartpole", "env=python:structured.Lamps"], "Use agent.name=ppo."),
         (["pbt-rebrac-pendulum", "env=gymnax:CartPole-v1"], "agent.name=iql"),
         (["auto", "env=python:structured.Locked", "agent.action_mask=legal"], "allows no action"),
         (["auto", "env=python:structured.Lamp", "agent.action_mask=legl"], "Did you mean 'legal'"),
         (["auto", "env=python:structured.Lamp", "agent.action_mask=dials/1"], "one for each of the 3 options"),
         (["auto", "env=gymnax:CartPole-v1", "agent.action_mask=legal"], "make it a dict"),
-        (["pbt-ppo-cartpole", "online.buffer_size=10"], "ppo reads only num_envs, rollout_steps"),
+        (["pbt-ppo-cartpole", "online.buffer_size=10"], "ppo reads only num_envs, history, rollout_steps"),
     ],
 )
 def test_what_does_not_fit_is_refused_before_compiling(args, message, tmp_path, capsys, monkeypatch):
