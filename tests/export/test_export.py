@@ -85,10 +85,10 @@ def test_the_operations_that_an_own_agent_may_use():
         return (jnp.concatenate(parts),)
 
     x = np.random.default_rng(0).normal(size=(5, 3)).astype("f")
-    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function)))
+    session = onnxruntime.InferenceSession(onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), function), {}))
     assert_allclose(session.run(None, {"obs": x})[0], jax.vmap(function)(x)[0], atol=1e-5)
     with pytest.raises(evorl_ext.InputError, match=r"'cumsum'.*stablehlo"):
-        onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),)))
+        onnx_graph.to_onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.cumsum(),)), {})
 
 
 @pytest.mark.parametrize(
@@ -104,13 +104,13 @@ def test_the_operations_that_an_own_agent_may_use():
 def test_booleans_and_short_floats_are_exported(function):
     form = Portable({"obs": ROW}, ("action",), lambda x: (function(x).astype(jnp.float32),))
     x = np.random.default_rng(0).normal(size=(50, 3)).astype("f")
-    (action,) = export._onnx(form)[1]({"obs": x})
+    (action,) = export._onnx(form, {})[1]({"obs": x})
     assert_allclose(action, jax.vmap(form.function)(x)[0], atol=export._tolerance(form) / 4)
 
 
 def test_what_onnx_lacks_for_a_type_is_named():
     with pytest.raises(evorl_ext.InputError, match=r"a type that ONNX lacks.*stablehlo"):
-        export._onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.astype(jnp.int32) & 3,)))
+        export._onnx(Portable({"obs": ROW}, ("action",), lambda x: (x.astype(jnp.int32) & 3,)), {})
 
 
 @pytest.mark.parametrize("command", ["evaluate", "render", "data collect --out d"])
