@@ -1,6 +1,6 @@
 """Train, resume and export with `auto` on a task of each simulator library, and test the adapters that CI leaves out.
 
-    python scripts/try_libraries.py [--only LIBRARY ...] [--minutes 1] [--install]
+    python scripts/try_libraries.py [--only LIBRARY ...] [--minutes 1 | --brief] [--install]
 
 --install adds the libraries to this Python, which takes over 1 GB. Each task then takes a few minutes.
 """
@@ -38,7 +38,7 @@ def install() -> None:
     subprocess.run([*pip, "--no-deps", "pcgym"], check=True)
 
 
-def tried(task: str, minutes: float | None) -> str:
+def tried(task: str, minutes: float | None, is_brief: bool) -> str:
     """A line on how it went. The first run is stopped by Ctrl-C after a round, so that the second has work to do."""
     environ = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "scripts"), *sys.path])}
     command = [sys.executable, "-m", "evorl_ext"]
@@ -55,7 +55,8 @@ def tried(task: str, minutes: float | None) -> str:
                     break
             else:
                 return f"FAILED to train: {''.join(said[-8:])}"
-        for words in (["resume", run], ["export", run, "--out", f"{folder}/policy.onnx"]):
+        rounds = [f"pbt.rounds={int(load_run(run).history['round'].max()) + 1}"] if is_brief else []
+        for words in (["resume", run, *rounds], ["export", run, "--out", f"{folder}/policy.onnx"]):
             done = subprocess.run([*command, *words], capture_output=True, text=True, env=environ)
             if done.returncode:
                 return f"FAILED to {words[0]}: {done.stderr[-2000:]}"
@@ -70,13 +71,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=TASKS, metavar="LIBRARY")
     parser.add_argument("--minutes", type=float, help="for each run; by default it gets no key but env")
+    parser.add_argument("--brief", action="store_true", help="resume each run for only one more round")
     parser.add_argument("--install", action="store_true")
     options = parser.parse_args()
     if options.install:
         install()
     has_failed = False
     for library in options.only or TASKS:
-        result = tried(TASKS[library], options.minutes)
+        result = tried(TASKS[library], options.minutes, options.brief)
         has_failed |= result.startswith("FAILED")
         print(f"{library}, {TASKS[library]}: {result}", flush=True)
     if not options.only:
