@@ -30,7 +30,7 @@ plugins:
             members: false
             members_order: source
             docstring_section_style: list
-            docstring_options: {warnings: false, returns_multiple_items: false, returns_named_value: false}
+            docstring_options: {warnings: false, returns_multiple_items: false}
 nav:
   - Home: index.md
   - tutorial.md
