@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
+from evorl_ext.runs.stats import iqm
+
 _RESAMPLES, _FOR_BANDS = 10_000, 1000
 
 
@@ -41,7 +43,7 @@ def interquartile_mean(scores: np.ndarray) -> Estimate:
     """The mean of the middle half of all runs. With an axis between the tasks and the seeds, it is a band."""
 
     def statistic(*tasks: np.ndarray) -> np.ndarray:
-        return scipy.stats.trim_mean(np.concatenate(tasks, axis=-1), 0.25, axis=-1)
+        return iqm(np.concatenate(tasks, axis=-1))
 
     return _estimate(list(scores), statistic, _RESAMPLES if scores.ndim == 2 else _FOR_BANDS)
 
