@@ -65,7 +65,7 @@ auto:
   starts:
     - {short_sight: =0.75 if begins_boldly else 0}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
-    - {restart_keeps: 0, discount: =discount(2 * lookahead), sparse_damping: 0}
+    - {restart_keeps: 0, discount: =discount(2 * lookahead), sparse_damping: 0, group: other}
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
     - {discount: =discount(0.4 * lookahead), n_step: 1}
     - {peak_lr: =two_digits(1e-3 * rate), tau: 0.02, actor_loss_weight: 0.5, target_sigma: 0.08, entropy_share: 0.14}
@@ -75,6 +75,13 @@ auto:
   when:
     - if: =actor_width < width and not has_widths
       config: {agent: {actor_hidden_sizes: [=actor_width, =actor_width]}}
+
+    - if: =other_width and may_add_groups
+      why: ["Critics {other_width} wide would suit about as well, so member 2 has those."]
+      config:
+        agent: {actor_hidden_sizes: [=actor_width, =actor_width]}
+        groups: {usual: {}, other: {agent: {hidden_sizes: [=other_width, =other_width]}}}
+      usual: {group: usual}
 
     - if: =num_envs < 4
       why: ["Those episodes explore, so the winner's score may be well above its fitness."]
@@ -128,7 +135,7 @@ auto:
       starts:
         - {novelty: =0 if starts_from_a_run else 1}  # that run may have found the reward already
         - {novelty: 0.5, noise_stretch: "=max(hold // 4, 1)", noise_floor: 0.5, n_step: 5}
-        - {novelty: 0}
+        - {novelty: 0, group: other}
         - {novelty: 2, discount: =discount(farthest), n_step: 5}
         - {novelty: 0, noise_stretch: =hold, noise_floor: 1, discount: =discount(2.5 * lookahead)}
         - {discount: =discount(0.4 * lookahead), n_step: 1}

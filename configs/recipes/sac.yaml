@@ -11,7 +11,7 @@ auto:
     - Members look about {lookahead:.0f} steps ahead, as episodes last up to {horizon:,}.
   config:
     population: {size: =members}
-    race: {survivors: =survivors, rest: true}
+    race: {survivors: =survivors, rest: true, restart: true}
     fitness: {episodes: =episodes, test_episodes: =test_episodes}
     agent:
       name: sac

@@ -97,6 +97,7 @@ def _scheduler(config: PBTRunConfig, to_beat: Any) -> Scheduler:
             rests=np.bool(race.rest),
             updates=updates,
             run_length=config.run_length,
+            restarts=race.restart and bool(sizes[-1] > 1),
             redrawn=tuple(map(weight_name, config.reward.searched)),
         )
     if pbt.exploit == "none":

@@ -32,12 +32,8 @@ class GroupConfig(Section):
 
     def online_keys(self, has_data: bool) -> list[str]:
         """Those of the section `online` that it reads."""
-        if self.experience == "rollout":
-            return ["num_envs", "history", "rollout_steps"]
-        if self.experience == "dataset":
-            return []
-        keys = [key for key in OnlineConfig.model_fields if key not in ("rollout_steps", "fine_tune")]
-        return [*keys, "fine_tune"] if has_data else keys
+        keys = online_keys(self.experience)
+        return [*keys, "fine_tune"] if has_data and self.experience == "replay" else keys
 
     @property
     def rollouts(self) -> int:
@@ -64,6 +60,15 @@ class GroupConfig(Section):
     @property
     def _updates_per_rollout(self) -> int:
         return self.agent.CLASS.updates_per_rollout(dict(self.agent), self.online.rollout_steps, self.online.num_envs)
+
+
+def online_keys(experience: str) -> list[str]:
+    """Those of the section `online` that a trainer reads, if it draws from that and has no dataset."""
+    if experience == "rollout":
+        return ["num_envs", "history", "rollout_steps"]
+    if experience == "dataset":
+        return []
+    return [key for key in OnlineConfig.model_fields if key not in ("rollout_steps", "fine_tune")]
 
 
 def inherited(shared: Mapping[str, Any], name: Any) -> dict[str, Any]:

@@ -260,6 +260,9 @@ class RaceConfig(Section):
         description="Never overwrite member 0. Cut it only when it is clearly behind, or with `always`, never.",
     )
     rest: bool = Field(False, description="Until the baselines are beaten, only as many train as a rung has places.")
+    restart: bool = Field(
+        False, description="When the survivors of a halving race stall, the worst of them start again from the best."
+    )
     margin: float = Field(
         0.3, ge=0, description="Clearly behind at first, as a share of the best member's lead over the baselines."
     )

@@ -13,6 +13,8 @@ _FLOPS, _OVERHEAD = 110e9, 2e-4  # of an update on one core: its products' rate,
 _STEP_OVERHEAD = 3e-5  # seconds, for choosing an action and passing it on
 _ATOMS = 51
 _SMALL_TASK = 12  # observed and chosen numbers, up to which narrow networks do as well
+_NARROW, _WIDE = 128, 256  # critics, for any other task on a CPU
+_CLOSE_CALL = 2  # the factor within which an estimate of time cannot tell which of those suits
 _MINUTES_FOR_STEPS = 18  # at most, where the budget gives only steps
 _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
@@ -31,6 +33,7 @@ class _Shape(NamedTuple):
     actor_width: int
     batch_size: int
     critics: int
+    other_width: int = 0  # that would suit about as well
 
     def seconds(self, task: TaskFacts, hardware: Hardware) -> float:
         """Of an update. In passes over a batch, a critic costs five, and the actor two and a half."""
@@ -99,8 +102,11 @@ def _shape(task: TaskFacts, hardware: Hardware, seconds: float, most_steps: floa
         return _Shape(256, 256, 256, critics)
     if task.obs_dim + task.action_dim <= _SMALL_TASK:
         return _Shape(64, 64, 128, critics)
-    wide = _Shape(256, 128, 128, critics)
-    return wide if wide.seconds(task, hardware) * most_steps <= seconds else wide._replace(width=128)
+    wide = _Shape(_WIDE, 128, 128, critics)
+    needed = wide.seconds(task, hardware) * most_steps / seconds  # as a share of the time
+    width, other = (_WIDE, _NARROW) if needed <= 1 else (_NARROW, _WIDE)
+    is_close = 1 / _CLOSE_CALL < needed < _CLOSE_CALL
+    return wide._replace(width=width, other_width=other if is_close else 0)
 
 
 def _power_of_two(steps_per_update: float, rounding: Any) -> float:

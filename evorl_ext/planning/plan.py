@@ -8,6 +8,7 @@ from typing import Any
 from evorl_ext.config import yaml_text
 from evorl_ext.config.agents import agent_config
 from evorl_ext.config.checks import MOST_FOR_PB2
+from evorl_ext.config.groups import online_keys
 from evorl_ext.config.layers import AUTO, CONFIGS, Overrides, Source, recipe_in, section_of, stack
 from evorl_ext.config.resolve import check_limits, resolve
 from evorl_ext.config.reward import RewardConfig, without_nulls
@@ -104,7 +105,7 @@ def plan(source: Source, overrides: Overrides, task: TaskFacts, hardware: Hardwa
         planned.pop("race", None)
 
     config, notes = resolve(source, overrides, planned)
-    if isinstance(config, PBTRunConfig) and config.groups:
+    if isinstance(config, PBTRunConfig) and config.groups and (section_of(given, "groups") or not config.is_challenge):
         who = [f"Members take these groups in turn, each as its agent's recipe says: {', '.join(config.groups)}."]
     if isinstance(config, PBTRunConfig) and len(rungs := config.rungs(1)) > 1:
         who.append(f"A race of {', '.join(str(size) for size, _ in rungs)} members. {_first_cut(config, task)}")
@@ -164,6 +165,7 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
         "devices": hardware.devices,
         "starts_from_a_run": bool(given.get("start_from")),
         # The user's, or those of the winner that it starts from.
+        "may_add_groups": _may_add_groups(given, members=3),
         "has_widths": "hidden_sizes" in agent,
         "algorithm": agent.get("algorithm", agent.get("name")),
         "most_cloning": cloning if isinstance(cloning, int | float) else None,
@@ -175,31 +177,26 @@ def _searched_weights(given: dict[str, Any]) -> int:
     return 0 if given.get("grid") else len(reward.searched)
 
 
+def _may_add_groups(given: dict[str, Any], members: int) -> bool:
+    """Whether the user has left room for so many members, and has set no key that may suit only one kind of them."""
+    is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "groups", "grid", "start_from"))
+    return not is_shaped and fixed_sizes(given).get("members", members) >= members
+
+
 def _why_both_race(
     recipe_name: str, given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig
 ) -> str | None:
-    if recipe_name == "sac" and _races_ppo_too(given, task, hardware, budget):
+    """SAC and PPO race only by the clock, as their steps and updates are unlike."""
+    is_timed = budget.updates is None and budget.env_steps is None
+    if not (recipe_name.startswith("sac") and is_timed and _may_add_groups(given, members=2)):
+        return None
+    suits_ppo = suits_parallel("rollout", hardware) and task.transitions is None and not task.sparse
+    if recipe_name == "sac" and suits_ppo and has_free_steps(hardware):
         return "Steps are nearly free here, so PPO"
-    if recipe_name.startswith("sac") and _races_a_gru(given, task, budget):
+    # Where steps are slow, it would take most of them, and learn little.
+    if task.hides_state and task.step_seconds < _SLOW_STEP and not given.get("race"):
         return "A short history may not be enough, so PPO with a GRU"
     return None
-
-
-def _races_ppo_too(given: dict[str, Any], task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> bool:
-    """Only by the clock, as their steps and updates are unlike, and only if the user has shaped neither."""
-    if not suits_parallel("rollout", hardware) or task.transitions is not None or task.sparse:
-        return False
-    is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "grid", "start_from"))
-    has_room = fixed_sizes(given).get("members", 2) >= 2
-    is_timed = budget.updates is None and budget.env_steps is None
-    return has_room and is_timed and not is_shaped and has_free_steps(hardware)
-
-
-def _races_a_gru(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig) -> bool:
-    """Where steps are scarce or slow, it would take most of them, and learn little."""
-    is_shaped = any(given.get(section) for section in ("agent", "online", "pbt", "race", "grid", "start_from"))
-    has_steps = budget.updates is None and budget.env_steps is None and task.step_seconds < _SLOW_STEP
-    return task.hides_state and has_steps and not is_shaped and fixed_sizes(given).get("members", 2) >= 2
 
 
 def _ranks_by_returns(given: dict[str, Any]) -> bool:
@@ -253,8 +250,8 @@ def _chosen(given: dict[str, Any], task: TaskFacts, budget: BudgetConfig, name: 
     options, reason = sum(task.options) + task.mixed_options, _why_ppo(task, budget)
     if task.hides_state or task.image_size or len(task.options) > 1 or options > _MOST_OPTIONS:  # either may suit
         named = {*agent, *section_of(given, "online"), *section_of(section_of(given, "pbt"), "space")}
-        of_sac = {*agent_config("sac").model_fields, "updates_per_step", "random_steps", "buffer_size"}
-        of_ppo = {*agent_config("ppo").model_fields, "rollout_steps"}
+        of_sac = {*agent_config("sac").model_fields, *online_keys("replay")}
+        of_ppo = {*agent_config("ppo").model_fields, *online_keys("rollout")}
         if named & (of_sac - of_ppo):
             reason = None
         elif own := sorted(named & (of_ppo - of_sac)):

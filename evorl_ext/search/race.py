@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from evorl_ext.search.pbt import ranking, share_of
+from evorl_ext.search.restarts import Stall
 from evorl_ext.search.scheduler import Decision, Scheduler, Scores
 from evorl_ext.search.space import Space, Values, sample
 
 _SMOOTHING = 0.5  # the weight of a round's fitness in a member's level, and of its change in the trend
 _LEFT_OUT = 1 / 3  # the chance that a value which is drawn again is 0, or as near as its range allows
+_RESTARTED = 0.25  # of the survivors, after a stall
 _PARTS, _FIRST_PART = 8, 2  # of the budget. Values are drawn again as each of those begins, from that one on
 
 
@@ -26,6 +28,7 @@ class Standings(NamedTuple):
     spent: jax.Array  # turns, by all
     open: jax.Array  # whether the baseline has been beaten
     waited: jax.Array  # rounds since the last cut or copy
+    stall: Stall | None = None  # in a race with restarts
 
 
 @jax.tree_util.register_dataclass
@@ -46,10 +49,20 @@ class Race(Scheduler):
     updates: ArrayLike = 1  # in a round, for each variant
     run_length: tuple[str, ...] = field(default=(), metadata={"static": True})  # set to a survivor's expected updates
     redrawn: tuple[str, ...] = field(default=(), metadata={"static": True})  # now and then, under the baseline
+    restarts: bool = field(default=False, metadata={"static": True})  # whether survivors start again after a stall
 
     def init(self, key: jax.Array, size: int, space: Space) -> Standings:
         zeros, none = jnp.zeros(size, jnp.float32), jnp.int32(0)
-        return Standings(jnp.ones(size, bool), zeros + jnp.nan, zeros, jnp.zeros(size, jnp.int32), none, none > 0, none)
+        return Standings(
+            alive=jnp.ones(size, bool),
+            level=zeros + jnp.nan,
+            trend=zeros,
+            turns=jnp.zeros(size, jnp.int32),
+            spent=none,
+            open=jnp.bool(False),
+            waited=none,
+            stall=Stall.none(size) if self.restarts else None,
+        )
 
     def decide(self, key: jax.Array, state: Standings, scores: Scores) -> tuple[Standings, Decision]:
         trained = scores.trained
@@ -63,16 +76,24 @@ class Race(Scheduler):
         stays = self._survivors(now, outlook, trained)
         has_cut = stays.sum() < now.alive.sum()
         copies_are_due = now.open & ~has_cut & (now.waited + 1 >= self.copy_every)
-        parent = self._parents(key, stays, outlook, copies_are_due & (scores.round > self.warmup_rounds))
+        may_copy = copies_are_due & (scores.round > self.warmup_rounds)
+        if now.stall is not None:
+            may_copy &= ~now.stall.is_on_trial(self._share_spent(now))
+        parent = self._parents(key, stays, outlook, may_copy)
         waited = jnp.where(copies_are_due | has_cut | ~now.open, 0, now.waited + 1)
-        now = Standings(stays, level[parent], trend[parent], (now.turns + trained)[parent], spent, now.open, waited)
+        turns = now.turns + trained
+        now = now._replace(alive=stays, level=level[parent], trend=trend[parent], turns=turns[parent], waited=waited)
 
         # If all that trained diverged, the next round shows whether the others do too.
         all_train = now.open | ~jnp.asarray(self.rests) | ~jnp.any(trained & jnp.isfinite(outlook))
-        return now, Decision(parent, stays, trains=stays & (all_train | self._has_a_place(now)))
+        decision = Decision(parent, stays, trains=stays & (all_train | self._has_a_place(now)))
+        if now.stall is None:
+            return now, decision
+        return self._with_restarts(now, now.stall, decision, outlook)
 
     def propose(self, key: jax.Array, state: Standings, scores: Scores, decision: Decision) -> tuple[Standings, Values]:
-        _, values = super().propose(key, state, scores, decision)
+        # One that starts again mutates its parent's values, as any copy does.
+        _, values = super().propose(key, state, scores, decision._replace(restarts=None))
         values |= self._drawn_again(jax.random.fold_in(key, len(scores.fitness)), state, scores, values)
         if not self.run_length:
             return state, values
@@ -81,6 +102,29 @@ class Race(Scheduler):
         updates = jnp.atleast_1d(self.updates)[scores.hyperparams["variant"].astype(jnp.int32)[decision.parent]]
         expected = ((state.turns + rounds_left) * updates).astype(jnp.float32)  # if all cuts come on time
         return state, values | dict.fromkeys(self.run_length, expected)
+
+    def _with_restarts(
+        self, now: Standings, stall: Stall, decision: Decision, outlook: jax.Array
+    ) -> tuple[Standings, Decision]:
+        """Only after the last cut, which a member that has just started again would not survive."""
+        members, kept, time = jnp.arange(len(outlook)), now.alive.sum(), self._share_spent(now)
+        order = ranking(jnp.where(now.alive, outlook, jnp.nan))
+        stall = stall.after(jnp.nanmax(jnp.where(now.alive, now.level, jnp.nan)), self.baseline, time)
+        is_due = now.open & (kept <= jnp.asarray(self.sizes)[-1]) & stall.is_due(time)
+
+        may_restart = now.alive & (members != order[0]) & (members != self.protected)
+        is_worst = _ranks(~may_restart, -jnp.argsort(order)) < share_of(kept, _RESTARTED)
+        restarts = is_due & may_restart & is_worst
+        now = now._replace(
+            level=jnp.where(restarts, jnp.nan, now.level),
+            trend=jnp.where(restarts, 0, now.trend),
+            turns=jnp.where(restarts, 0, now.turns),
+            stall=stall.with_trials(restarts, time),
+        )
+        return now, decision._replace(parent=jnp.where(restarts, order[0], decision.parent), restarts=restarts)
+
+    def _share_spent(self, now: Standings) -> jax.Array:
+        return (now.spent / jnp.asarray(self.ends)[-1]).astype(jnp.float32)
 
     def _drawn_again(self, key: jax.Array, state: Standings, scores: Scores, values: Values) -> Values:
         """While nobody beats the baseline, fitness cannot guide a search. Half of the members then try new values."""
@@ -117,12 +161,12 @@ class Race(Scheduler):
         is_cut, has_diverged, has_rested = ~now.alive, ~is_sound, now.alive & ~trained
         return _ranks(is_cut, has_diverged, has_rested, jnp.where(is_sound, -favoured, jnp.inf)) < kept
 
-    def _parents(self, key: jax.Array, stays: jax.Array, outlook: jax.Array, are_due: jax.Array) -> jax.Array:
+    def _parents(self, key: jax.Array, stays: jax.Array, outlook: jax.Array, may_copy: jax.Array) -> jax.Array:
         members, is_sound = jnp.arange(len(stays), dtype=jnp.int32), jnp.isfinite(outlook)
         order, kept = ranking(jnp.where(stays, outlook, jnp.nan)), stays.sum()
         few = share_of(kept, self.fraction)
         is_behind = (jnp.argsort(order) >= kept - few) & (members != self.protected)
-        is_replaced = (is_behind & are_due & (jnp.asarray(self.fraction) > 0)) | ~is_sound
+        is_replaced = (is_behind & may_copy & (jnp.asarray(self.fraction) > 0)) | ~is_sound
         best = order[jax.random.randint(key, members.shape, 0, jnp.minimum(few, jnp.sum(stays & is_sound)))]
         return jnp.where(stays & is_replaced & is_sound.any(), best, members)
 

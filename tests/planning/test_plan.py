@@ -335,6 +335,18 @@ def test_on_the_host_a_budget_of_steps_goes_on_training(steps):
     assert config.env_steps(turns) > 0.88 * steps
 
 
+@pytest.mark.parametrize(("step", "usual", "other"), [(1.2e-3, 128, 256), (3e-3, 256, 128)])
+def test_where_either_width_would_suit_a_challenger_has_the_other(step, usual, other):
+    task = replace(RUNNER, step_seconds=step)
+    config = config_for(ONLINE, task)
+    shapes = [config.group_of(setting).agent for setting in config.settings]
+    assert [agent.hidden_sizes[0] for agent in shapes] == [usual, usual, other, *[usual] * 5]
+    assert ({agent.actor_hidden_sizes for agent in shapes}, config.is_challenge) == ({(128, 128)}, True)
+    for keys in ({"population.size": 2}, {"agent.hidden_sizes": [32]}):
+        assert not config_for(ONLINE | keys, task).groups
+    assert not any(config_for(ONLINE, replace(RUNNER, step_seconds=step)).groups for step in (1e-4, 0.1))
+
+
 def test_on_the_host_the_shapes_follow_from_the_budget_and_the_task():
     timed, counted = (config_for(ONLINE | {"budget": b}, RUNNER) for b in ({"minutes": 10}, {"env_steps": 100_000}))
     assert (timed.agent.hidden_sizes, counted.agent.hidden_sizes) == ((128, 128), (256, 256))

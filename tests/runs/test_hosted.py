@@ -259,6 +259,20 @@ def test_a_challenge_ranks_by_steps_that_all_reach_the_buffer_and_leaves_a_stall
     assert evorl_ext.resume(tmp_path, {"budget.env_steps": 2200}, quiet=True).summary["best_member"] == 1
 
 
+def test_a_challenger_of_another_shape_begins_afresh_on_the_shared_buffer_and_can_win(tmp_path):
+    config = {"env": WALK, "env_options.workers": 0, "agent.name": Stalling, "budget.env_steps": 2000}
+    config |= {"population.size": 2, "race": {"rule": "challenge", "survivors": 1}}
+    config |= {"fitness": {"in_training": True, "episodes": 2, "test_episodes": 5}}
+    config |= {"online": {"num_envs": 4, "random_steps": 4, "buffer_size": 2000}}
+    config |= {"groups": {"usual": {}, "other": {"agent": {"batch_size": 3}}}}
+    starts = [{"group": "usual", "peak": -0.2}, {"group": "other", "peak": 0.0}]
+    config |= {"pbt": {"updates_per_round": 8, "winner": "playoff", "starts": starts}}
+    run = evorl_ext.train(config, (), tmp_path, quiet=True)
+    assert not any("woken_as" in line for line in read_lines(tmp_path))
+    assert (run.summary["best_member"], stored(run)["buffer.size"]) == (1, run.summary["env_steps"])
+    assert run.summary["test_return"] == pytest.approx(2.5, abs=1e-3)
+
+
 def test_fitness_from_training_is_of_the_episodes_that_ended_or_else_of_the_last_that_did():
     returns = EpisodeReturns((1, 2), max_steps=10)
     returns.add(np.array([[[1.0, 3.0]]]), np.array([[[False, False]]]))

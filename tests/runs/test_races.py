@@ -51,6 +51,18 @@ def test_the_best_start_wins_and_those_cut_keep_their_last_policy(race):
         assert skill(race, member) == pytest.approx(PEAKS[member] * (1 - 0.8 ** (10 * first["round"])), abs=1e-4)
 
 
+def test_a_stalled_race_restarts_a_survivor_keeps_its_best_and_resumes_exactly(tmp_path):
+    keys = {"race": {"survivors": 4, "final_share": 0.8, "restart": True}, "pbt.rounds": 30}
+    whole = evorl_ext.train(RACE, keys, tmp_path / "whole", quiet=True)
+    line = next(line for line in read_lines(whole.path) if "restarted" in line)
+    (member,) = line["restarted"]
+    lengths = whole.history.query(f"round == {line['round'] + 1}").set_index("member")["length"]
+    assert lengths[member] == 10 * (30 - line["round"]) < lengths.drop(member).min()  # its schedule begins again
+    assert skill(whole) == pytest.approx(1, abs=0.05)
+    evorl_ext.train(RACE, keys, tmp_path / "cut", quiet=True, callback=lambda line: "restarted" in line)
+    assert record(evorl_ext.resume(tmp_path / "cut", quiet=True).path) == record(whole.path)
+
+
 def test_a_run_length_is_the_survivors_own(race):
     assert set(race.history["length"]) == {10 * race.summary["rounds"]}
 

@@ -117,3 +117,43 @@ def test_any_number_of_survivors_is_spread_over_the_devices(size, devices):
     assert sorted(seats) == list(range(size))
     for count in range(1, size + 1):
         assert np.bincount(seats[:count] // (size // devices)).max() == -(-count // devices)
+
+
+def with_restarts(fitness_at, rounds=40, **changes):
+    """Four survivors from the start. It gives each round's decision, by its number."""
+    rules = RULES | {"sizes": [4], "ends": [4 * rounds], "copy_every": 1} | changes
+    scheduler = Race(**{name: np.asarray(value) for name, value in rules.items()}, restarts=True)
+    state, decisions = scheduler.init(KEY, 4, {}), {}
+    for round in range(1, rounds + 1):
+        scores = Scores(round, np.float32(fitness_at(round)), np.ones(4, bool), {}, {}, None)
+        state, decisions[round] = DECIDE(scheduler, KEY, state, scores)
+    return decisions
+
+
+def restarted(decisions):
+    return {round: np.flatnonzero(made.restarts).tolist() for round, made in decisions.items() if made.restarts.any()}
+
+
+def test_after_a_stall_the_worst_starts_again_from_the_best_and_is_left_alone_for_a_time():
+    decisions = with_restarts(lambda round: [8, 10, 1, 9], rounds=41)
+    assert restarted(decisions) == {8: [2], 23: [2]}
+    assert decisions[8].parent.tolist() == [0, 1, 1, 3]
+    assert [int(decisions[round].parent[2]) for round in (7, 9, 16, 17)] == [1, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("fitness_at", "changes"),
+    [
+        (lambda round: np.multiply([8, 10, 1, 9], 1.03**round), {}),
+        (lambda round: [8, 10, 1, 9], {"baseline": 20}),
+        (lambda round: [8, 10, 1, 9], {"sizes": [4, 2], "ends": [150, 160]}),
+        (lambda round: [8, 10, 1, 9], {"sizes": [4, 1], "ends": [4, 160]}),
+    ],
+    ids=["still gaining", "under the baseline", "before the last cut", "one survivor"],
+)
+def test_nobody_starts_again(fitness_at, changes):
+    assert restarted(with_restarts(fitness_at, **changes)) == {}
+
+
+def test_the_protected_member_never_starts_again():
+    assert {tuple(who) for who in restarted(with_restarts(lambda _: [1, 10, 8, 9], protected=0)).values()} == {(2,)}
