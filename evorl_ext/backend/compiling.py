@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from evorl_ext.backend.hardware import on_cpu
 
@@ -54,6 +55,20 @@ def same_code() -> Iterator[None]:
         yield
     finally:
         SHARED.reset(before)
+
+
+@contextmanager
+def nothing_compiled() -> Iterator[None]:
+    """Within it, no earlier program is used, whether it is in memory or in the compile cache."""
+    was_enabled = jax.config.jax_enable_compilation_cache
+    jax.clear_caches()
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()  # or JAX would not read that setting again
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", was_enabled)
+        compilation_cache.reset_cache()
 
 
 def quick_to_compile() -> dict[str, Any] | None:

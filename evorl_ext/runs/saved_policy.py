@@ -87,6 +87,12 @@ def evaluate_run(
     return result
 
 
+def score_winner(folder: RunFolder, episodes: int, seed: int) -> dict[str, Any]:
+    """Its return, and its costs, in the run's own environment."""
+    policy, _, config, env = policy_in_env(folder, None, None, Reporter())
+    return described(Scorer(env, seed, episodes, Compiler(Reporter())).play(policy), config.at_most)
+
+
 def _judged(config: RunConfig, env: Simulator, played: Played, seed: int) -> dict[str, Any]:
     result, count = described(played, config.at_most), len(played.returns)
     if (controller := controller_of(config, env)) is not None:

@@ -1,6 +1,7 @@
 """What a study's file holds, and the runs that it asks for."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from evorl_ext.config import yaml_text
 from evorl_ext.config.layers import preset_files, written_out
-from evorl_ext.errors import InputError
+from evorl_ext.errors import InputError, suggest
 from evorl_ext.schema import Section
 from evorl_ext.validation import validate
 
@@ -43,9 +44,16 @@ class Design(Section):
     shared: Keys = Field({}, description="Keys for every run. A config's own win over them, and a task's over both.")
     configs: dict[str, Keys] = Field(min_length=1, description="By name: its keys, or a preset or a file.")
     tasks: dict[str, Keys] = Field(min_length=1, description="By name: its keys, or a value for `env`.")
+    overrides: dict[str, dict[str, Keys]] = Field(
+        {}, description="By task and then by config: keys for those runs alone, which win over all others."
+    )
     reference_scores: dict[str, tuple[float, float]] = Field(
         {}, description="By task: the scores that count as 0 and 1. Unset, they are random actions' and the best run's."
     )
+    test_episodes: int | None = Field(
+        None, ge=1, le=10**5, description="Score each winner on so many new episodes, outside its budget."
+    )
+    cold: bool = Field(False, description="Every run compiles for itself, as a user's first run does.")
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -68,7 +76,14 @@ class Design(Section):
     def _makes_sense(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: one is listed twice")
-        if any("seed" in keys for keys in (self.shared, *self.configs.values(), *self.tasks.values())):
+        for task, by_config in self.overrides.items():
+            if task not in self.tasks:
+                raise ValueError(f"overrides: there is no task '{task}'. {suggest(task, self.tasks)}")
+            if unknown := [config for config in by_config if config not in self.configs]:
+                raise ValueError(
+                    f"overrides.{task}: there is no config '{unknown[0]}'. {suggest(unknown[0], self.configs)}"
+                )
+        if any("seed" in keys for task in self.tasks for config in self.configs for keys in self._layers(task, config)):
             raise ValueError("seed: a study gives each run its seed. List them under seeds")
         for name, (low, high) in self.reference_scores.items():
             if name not in self.tasks or low >= high:
@@ -94,20 +109,29 @@ class Design(Section):
                 keys["base"] = os.path.relpath(folder / keys["base"])
             return keys
 
-        named = {
-            part: {name: settled(keys) for name, keys in getattr(design, part).items()} for part in ("configs", "tasks")
+        def each_settled(named: dict[str, Keys]) -> dict[str, Keys]:
+            return {name: settled(keys) for name, keys in named.items()}
+
+        changes = {
+            "shared": settled(design.shared),
+            "configs": each_settled(design.configs),
+            "tasks": each_settled(design.tasks),
+            "overrides": {task: each_settled(by_config) for task, by_config in design.overrides.items()},
         }
-        return design.model_copy(update=named | {"shared": settled(design.shared)})
+        return design.model_copy(update=changes)
 
     def cells(self) -> list[Cell]:
         """Seeds follow each other, as they share their compiled programs."""
         cells = []
-        for task, of_task in self.tasks.items():
-            for config, of_config in self.configs.items():
-                base = (self.shared | of_config | of_task).get("base", "auto")
-                layers = [{k: v for k, v in keys.items() if k != "base"} for keys in (self.shared, of_config, of_task)]
-                cells += [Cell(task, config, seed, str(base), [*layers, {"seed": seed}]) for seed in self.seeds]
+        for task, config in itertools.product(self.tasks, self.configs):
+            written = self._layers(task, config)
+            base = next((keys["base"] for keys in reversed(written) if "base" in keys), "auto")
+            layers = [{key: value for key, value in keys.items() if key != "base"} for keys in written]
+            cells += [Cell(task, config, seed, str(base), [*layers, {"seed": seed}]) for seed in self.seeds]
         return cells
+
+    def _layers(self, task: str, config: str) -> list[Keys]:
+        return [self.shared, self.configs[config], self.tasks[task], self.overrides.get(task, {}).get(config, {})]
 
 
 def recipe_of(cell: Cell) -> Any:

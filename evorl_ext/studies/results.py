@@ -30,7 +30,18 @@ if TYPE_CHECKING:
 
 DESIGN, RESULT, OUTPUTS = "study.json", "result.json", "results"
 _AXES = ("env_steps", "updates", "seconds")
-_COLUMNS = ("task", "config", "seed", "score", "normalized", "success_rate", "learned", *_AXES)
+_COLUMNS = (
+    "task",
+    "config",
+    "seed",
+    "score",
+    "normalized",
+    "success_rate",
+    "learned",
+    *_AXES,
+    "evaluation_steps",
+    "commit",
+)
 _POINTS = 100  # of a curve or a profile
 
 
@@ -43,6 +54,12 @@ def read_json(path: Path) -> dict[str, Any] | None:
         raise InputError(f"{path} is damaged. Remove it, and run the study again, which writes it anew.") from None
     check_version(stored, path)
     return stored
+
+
+def stored_result(folder: Path, cell: Cell, design: Design) -> dict[str, Any] | None:
+    """None until its run has been scored as the design asks."""
+    result = read_json(folder / cell.place / RESULT)
+    return result if result is not None and result.get("test_episodes") == design.test_episodes else None
 
 
 @dataclass(frozen=True)
@@ -74,12 +91,14 @@ class Study:
         """A row per run: its task, config and seed, its score on fresh episodes, that score normalised, and its cost.
 
         A run that diverged, or found no policy within its limits, has no score, and a normalised one of 0.
+        Each limit adds a column `cost.NAME`.
         """
         rows = [cell._asdict() | result for cell, result in self._results()]
         frame = pd.DataFrame(rows, columns=[*_COLUMNS, "random"]).astype({"score": float, "random": float})
         low, spread = self._scale(frame)
         frame["normalized"] = ((frame["score"] - frame["task"].map(low)) / frame["task"].map(spread)).fillna(0.0)
-        return frame[list(_COLUMNS)]
+        costs = pd.DataFrame([row.get("costs", {}) for row in rows], dtype=float).add_prefix("cost.")
+        return frame[list(_COLUMNS)].join(costs)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -194,7 +213,8 @@ class Study:
         return page.table(self._rows())
 
     def _results(self) -> list[tuple[Cell, dict[str, Any]]]:
-        stored = ((cell, read_json(self.path / cell.place / RESULT)) for cell in self.design.cells())
+        design = self.design
+        stored = ((cell, stored_result(self.path, cell, design)) for cell in design.cells())
         return [(cell, result) for cell, result in stored if result is not None]
 
     def _scale(self, frame: pd.DataFrame | None = None) -> tuple[dict[str, float], dict[str, float]]:

@@ -3,23 +3,22 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
 from evorl_ext import plugins
 from evorl_ext.api.training import check_run, reporter_for, resume_with, train_with
 from evorl_ext.errors import DivergedError, InputError, argument, refuse_url
 from evorl_ext.reporter import Reporter, points
 from evorl_ext.storage.files import write_whole
-from evorl_ext.storage.folder import CONFIG, FORMAT_VERSION, RunFolder, plain
-from evorl_ext.storage.history import History
+from evorl_ext.storage.folder import CONFIG, FORMAT_VERSION, RunFolder
 from evorl_ext.storage.trust import remember
 from evorl_ext.studies.design import Cell, Design, recipe_of
-from evorl_ext.studies.results import DESIGN, OUTPUTS, RESULT, Study, read_json
-from evorl_ext.version import commit
+from evorl_ext.studies.results import DESIGN, OUTPUTS, RESULT, Study, read_json, stored_result
+from evorl_ext.studies.scoring import result_of
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 _ASKED, _CLAIM = "asked.json", ".claim"  # in a run's folder
@@ -56,17 +55,18 @@ def study_with(
 ) -> Study:
     design, folder = Design.read(source), _folder_for(source, out)
     cells = _share_of(design.cells(), part or _part_in_slurm())
-    waiting = [cell for cell in cells if not (folder / cell.place / RESULT).exists()]
+    waiting = [cell for cell in cells if stored_result(folder, cell, design) is None]
     _check(design, folder, waiting)
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / DESIGN, {"design": design.model_dump(mode="json")})
     reporter.note(f"{len(cells) - len(waiting)} of {len(cells)} runs in {folder} are done.")
     if waiting:
-        from evorl_ext.backend.compiling import same_code
+        from evorl_ext.backend.compiling import nothing_compiled, same_code
 
         with same_code():
             for number, cell in enumerate(waiting, 1):
-                _try(cell, folder, reporter, f"Run {number} of {len(waiting)}")
+                with nothing_compiled() if design.cold else nullcontext():
+                    _try(cell, design, folder, reporter, f"Run {number} of {len(waiting)}")
     (done := Study(folder)).write()
     return done
 
@@ -117,7 +117,7 @@ def _check(design: Design, folder: Path, waiting: list[Cell]) -> None:
             )
 
 
-def _try(cell: Cell, study_folder: Path, reporter: Reporter, heading: str) -> None:
+def _try(cell: Cell, design: Design, study_folder: Path, reporter: Reporter, heading: str) -> None:
     """The system frees a run's claim when its process dies."""
     place = study_folder / cell.place
     place.mkdir(parents=True, exist_ok=True)
@@ -126,18 +126,19 @@ def _try(cell: Cell, study_folder: Path, reporter: Reporter, heading: str) -> No
     except filelock.Timeout:
         return reporter.note(f"{heading}: another process is training {cell}.")
     with claim:
-        if (place / RESULT).exists():
+        if stored_result(study_folder, cell, design) is not None:
             return
         reporter.note(f"{heading}: {cell} ...")
         try:
             _train(cell, RunFolder(place), _Warnings(reporter))
+            result = result_of(cell, RunFolder(place), design.test_episodes)
         except InputError as error:
             if not (place / CONFIG).exists():  # it never began, so its keys may be mended
                 (place / _ASKED).unlink(missing_ok=True)
             raise type(error)(f"{cell}: {error}") from error
         except KeyboardInterrupt:
             raise KeyboardInterrupt("Stopped. The same command, or the same call, goes on from here.") from None
-        _write_json(place / RESULT, result := _result_of(History.read(RunFolder(place))))
+        _write_json(place / RESULT, result)
         reporter.note("  It has no score." if result["score"] is None else f"  It scored {points(result['score'])}.")
 
 
@@ -162,23 +163,6 @@ def _train(cell: Cell, folder: RunFolder, reporter: Reporter) -> None:
             resume_with(reporter, folder.path, ())
     except DivergedError as error:
         reporter.note(f"Warning: {error}")
-
-
-def _result_of(history: History) -> dict[str, Any]:
-    """With no simulator, the score is the fitness that chose the winner."""
-    summary = history.summary or {}
-    score = summary.get("best_fitness" if history.config["env"] is None else "test_return")
-    is_within = history.metrics.get("within_limits", np.ones(1)) == 1
-    fitness = np.fmax.reduce(np.where(is_within, history.fitness, np.nan), axis=1)
-    spent = {name: getattr(history, name) for name in ("env_steps", "updates", "seconds")}
-    result = {
-        "score": None if summary.get("within_limits") is False else score,
-        "random": ((summary.get("baselines") or {}).get("random") or {}).get("mean_return"),
-        **{key: summary.get(key) for key in ("success_rate", "learned", *spent)},
-        "commit": commit(),
-        "curve": {"round": history.rounds, **spent, "fitness": fitness},
-    }
-    return plain(result)
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:

@@ -1,4 +1,9 @@
 import json
+import os
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import filelock
@@ -12,6 +17,9 @@ import evorl_ext
 from evorl_ext import InputError
 from evorl_ext.config import yaml_text
 from evorl_ext.config.layers import as_layers
+from evorl_ext.planning.plan import draft
+from evorl_ext.reporter import Reporter
+from evorl_ext.runs.saved_policy import evaluate_run
 from evorl_ext.studies import running
 from evorl_ext.studies.design import Design
 
@@ -55,7 +63,9 @@ def test_a_killed_study_goes_on_to_the_same_results_and_skips_what_is_done(whole
     assert record(out / second) == record(whole.path / second)
 
 
-def test_seeds_and_values_share_their_programs_with_an_agent_of_ones_own_too(tmp_path, monkeypatch):
+@pytest.fixture
+def counts(monkeypatch):
+    """Of the programs that each run of a study compiles."""
     counts, train = [], running.train_with
 
     def counted(*given):
@@ -64,10 +74,40 @@ def test_seeds_and_values_share_their_programs_with_an_agent_of_ones_own_too(tmp
         counts.append(len(names))
 
     monkeypatch.setattr(running, "train_with", counted)
+    return counts
+
+
+def test_seeds_and_values_share_their_programs_with_an_agent_of_ones_own_too(counts, tmp_path):
     configs = {str(weight): {"agent.name": SmoothSAC, "agent.smoothness": weight} for weight in (0, 100)}
     study = evorl_ext.study(DESIGN | {"configs": configs}, tmp_path, quiet=True)
     assert (counts[0] > 0, counts[1:]) == (True, [0, 0, 0])
     assert study.scores["score"].nunique() == 4
+
+
+def test_in_a_cold_study_every_seed_compiles_and_the_cache_is_not_used(tmp_path):
+    tiny = {"population.size": 2, "agent.hidden_size": 3, "env_options.max_steps": 10, "evolution.generations": 1}
+    design = {"seeds": 2, "cold": True, "shared": tiny, "configs": ["ga-rnn-cartpole"], "tasks": {"CartPole": {}}}
+    (file := tmp_path / "cold.yaml").write_text(yaml_text.dump(design))
+    environ = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+    command = [sys.executable, "-m", "evorl_ext", "study", file, "--out", tmp_path / "out"]
+    said = subprocess.run(command, env=environ, capture_output=True, text=True, check=True).stderr
+    _, first, second = (part.count("Finished XLA compilation") for part in re.split(r"Run \d of 2", said))
+    assert (second > first / 2, "cache hit" in said) == (True, False)
+
+
+def test_winners_are_scored_on_new_episodes_with_no_new_training(whole, counts, tmp_path):
+    shutil.copytree(whole, tmp_path / "copy")
+    study = evorl_ext.study(DESIGN | {"test_episodes": 7}, tmp_path / "copy", quiet=True)
+    played = evaluate_run(study.run("Pendulum", "slow", 1), None, 7, 2**30 + 1, Reporter())
+    assert (counts, study.scores["score"][0]) == ([], played["mean_return"])
+    assert (study.scores["score"] != whole.scores["score"]).all()
+    assert evorl_ext.study(DESIGN, study, quiet=True).table() == whole.table()
+
+
+def test_overrides_are_for_one_config_on_one_task_and_win():
+    design = DESIGN | {"tasks": {"a": {"agent.tau": 0.3}, "b": {}}, "overrides": {"a": {"slow": {"agent.tau": 0.4}}}}
+    cells = [cell for cell in Design.read(design).cells() if cell.seed == 1]
+    assert [draft(cell.base, cell.layers)[0].agent.tau for cell in cells] == [0.4, 0.3, 0.01, 0.2]
 
 
 @pytest.fixture
@@ -75,15 +115,13 @@ def trained(monkeypatch):
     """The runs that a study would train. Each gets a made-up result: its seed, and 10 more for the config `b`."""
     cells = []
 
-    def result(_):
-        cell = cells[-1]
+    def result(cell, *_):
         score = None if cell.config == "broken" else cell.seed + 10 * (cell.config == "b")
         spent = {name: [1, 2] for name in ("round", "env_steps", "updates", "seconds")}
-        return {"score": score, "random": -1, "curve": spent | {"fitness": [0, score]}}
+        return {"score": score, "random": -1, "costs": {"heat": cell.seed}, "curve": spent | {"fitness": [0, score]}}
 
     monkeypatch.setattr(running, "_train", lambda cell, *_: cells.append(cell))
-    monkeypatch.setattr(running.History, "read", lambda folder: None)
-    monkeypatch.setattr(running, "_result_of", result)
+    monkeypatch.setattr(running, "result_of", result)
     monkeypatch.setattr(running, "check_run", lambda *_: None)
     return cells
 
@@ -112,6 +150,7 @@ def test_scores_are_normalised_and_a_failed_run_counts_against_its_config(traine
     by_run = study.scores.set_index(["task", "config", "seed"])["normalized"]
     assert by_run[:, "b", 3].tolist() + by_run[:, "a", 1].tolist() == pytest.approx([1, 1.3, 2 / 14, 0.1])
     assert (study.aggregate.loc["broken", "iqm"], study.improvement.loc[("b", "a"), "probability"]) == (0, 1)
+    assert study.scores["cost.heat"].tolist() == [1, 2, 3] * 6
     assert "| gymnax:One | 2 (1 to 3) | 12.0 (11.0 to 13.0) | -1 (-1 to -1), 3 failed |" in study.table()
 
 
@@ -134,6 +173,8 @@ def test_names_stay_text(trained, tmp_path):
         ({"configs": {"new": {"agent.tua": 0.5}}}, "new on Pendulum: Unknown key agent.tua"),
         ({"tasks": {"Typo": "gymnax:Pendlum-v1"}}, "on Typo: env: unknown environment"),
         ({"configs": {"new": {"seed": 3}}}, "List them under seeds"),
+        ({"overrides": {"Pendulum": {"slwo": {}}}}, "Did you mean 'slow'"),
+        ({"overrides": {"slow": {"Pendulum": {}}}}, "there is no task 'slow'"),
         ({"seeds": [1, 1]}, "listed twice"),
         ({"task": {}}, "Did you mean 'tasks'"),
     ],
