@@ -1,21 +1,24 @@
-"""Write the parts of the docs that come from elsewhere: the config keys, and the suites' tables and curves.
+"""Write the parts of the docs that come from elsewhere: the config keys, and the tables and curves of results.
 
+    python scripts/make_docs.py [--add studies/NAME ...]
+
+With --add, it first keeps that study's results in scripts/studies/NAME.jsonl.
 A test checks that the tables are current.
 """
 
+import argparse
 import json
 import re
 from collections.abc import Collection
 from pathlib import Path
 
 import matplotlib
-import suite
 from pydantic import BaseModel
-from suites.curves import drawn
-from suites.schema import FOLDER, Result, Suite
-from suites.tables import table
+from results import speed, stored
+from results import tables as of_studies
+from results.benchmarks import Benchmarks
 
-from evorl_ext import agents
+from evorl_ext import agents, load_study
 from evorl_ext.config.agents import agent_config
 from evorl_ext.config.evolution import STRATEGIES, EvolutionConfig, RNNConfig
 from evorl_ext.config.groups import GroupConfig
@@ -23,12 +26,23 @@ from evorl_ext.config.resolve import LIMITS
 from evorl_ext.config.reward import Limit
 from evorl_ext.config.run import PBTRunConfig
 from evorl_ext.schema import options_of
+from evorl_ext.studies.tables import markdown
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 MARK = "<!-- scripts/make_docs.py writes the rest of this page. -->\n"
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
-_RESULTS = re.compile(r"(<!-- results: (\w+) -->).*?<!-- end -->", re.DOTALL)
-_WITH_CURVES = ("hard", "peers")
+_RESULTS = re.compile(r"(<!-- results: ([\w-]+) -->).*?<!-- end -->", re.DOTALL)
+_OF_STUDIES = {
+    "brought": of_studies.by_seed,
+    "presets": of_studies.by_seed,
+    "start-up": of_studies.by_seed,
+    "easy": of_studies.leads,
+    "offline": of_studies.leads,
+    "shaping": of_studies.leads,
+    "limits": of_studies.limits,
+    "logs": of_studies.verdicts,
+}
+_OF_SPEED = {"speed": speed.against_peers, "settings": speed.against_settings, "loading": speed.loading}
 _CELL = {"|": "\\|", "\t": "tab"}
 
 
@@ -81,12 +95,19 @@ def agent_tables(name: str) -> str:
     return text
 
 
-def stored(name: str) -> tuple[Suite, list[Result]]:
-    return Suite.read(name), suite.results_in(FOLDER / f"{name}.jsonl")
+def results_text(name: str) -> str:
+    if name in _OF_STUDIES:
+        return markdown(_OF_STUDIES[name](stored.design(name), stored.results(name)))
+    if name in _OF_SPEED:
+        return markdown(_OF_SPEED[name]())
+    benchmarks = Benchmarks.read()
+    if name == "peers":
+        return markdown(benchmarks.peer_rows())
+    return markdown(benchmarks.rows()) + "\n" + "".join(f"- {finding}\n" for finding in benchmarks.findings())
 
 
 def with_results(text: str) -> str:
-    return _RESULTS.sub(lambda found: f"{found[1]}\n\n{table(*stored(found[2]))}\n\n<!-- end -->", text)
+    return _RESULTS.sub(lambda found: f"{found[1]}\n\n{results_text(found[2])}\n<!-- end -->", text)
 
 
 def pages() -> dict[Path, str]:
@@ -100,9 +121,22 @@ def pages() -> dict[Path, str]:
     return texts | {path: written(path) + MARK + text for path, text in made.items()}
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--add", nargs="+", type=Path, default=[], metavar="STUDY")
+    for folder in parser.parse_args().add:
+        if folder.name == "logs" or not (stored.FOLDER / f"{folder.name}.yaml").exists():
+            parser.error(
+                f"--add: {folder} must have the name of a study in scripts/studies. For logs, use judge_logs.py"
+            )
+        stored.keep(folder.name, stored.results_of(load_study(folder), with_curves=folder.name == "hard"))
     for page, whole in pages().items():
         page.write_text(whole, encoding="utf-8")
-    for drawn_suite in _WITH_CURVES:
-        with matplotlib.rc_context({"svg.hashsalt": drawn_suite, "svg.fonttype": "none"}):  # so that it is repeatable
-            drawn(*stored(drawn_suite)).savefig(DOCS / "figures" / f"{drawn_suite}.svg", metadata={"Date": None})
+    benchmarks = Benchmarks.read()
+    for name, draw in (("hard", benchmarks.figure), ("peers", benchmarks.peer_figure)):
+        with matplotlib.rc_context({"svg.hashsalt": name, "svg.fonttype": "none"}):  # so that it is repeatable
+            draw().savefig(DOCS / "figures" / f"{name}.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()

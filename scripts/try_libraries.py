@@ -21,7 +21,7 @@ TASKS = {
     "highway-env": "gymnasium:highway-fast-v0",
     "gymnasium-robotics": "gymnasium:FetchReach-v4",
     "gym-electric-motor": "gymnasium:Cont-CC-PMSM-v0",
-    "pcgym": "python:suites.stirred.stirred_tank",
+    "pcgym": "python:tasks.stirred.stirred_tank",
     "or-gym-inventory": "gymnasium:or_gym_inventory/InvManagementBacklog-v0",
     "jumanji": "jumanji:Game2048-v1",
     "navix": "navix:Navix-Empty-Random-6x6-v0",

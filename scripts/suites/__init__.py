@@ -1,1 +1,0 @@
-"""The suite of tasks that `auto` is measured on."""

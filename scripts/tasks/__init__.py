@@ -1,0 +1,1 @@
+"""Our own simulators, for the studies in scripts/studies."""
