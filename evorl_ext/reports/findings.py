@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from evorl_ext.reports.importance import SCALES
+from evorl_ext.reports.ranges import late, stuck_end
 from evorl_ext.storage.folder import SUMMARY, gaps_text
 from evorl_ext.storage.history import History
 
-_EDGE = 0.1  # of a range, on its own scale
+_CROWDED = 0.1  # of a range: how near an end the median member must be
 _SATURATED = 0.1  # of the target's mass
 
 
@@ -20,10 +20,6 @@ def findings(history: History) -> list[str]:
     return [*damaged, *_edges(history), *_divergence(history), *_saturation(history)]
 
 
-def _late(values: np.ndarray) -> np.ndarray:
-    return values[-max(len(values) // 4, 1) :]
-
-
 def _edges(history: History) -> list[str]:
     """The hyperparameters that the search has pushed to an end of their range."""
     found: list[str] = []
@@ -32,17 +28,16 @@ def _edges(history: History) -> list[str]:
     for name, entry in history.config.get("pbt", {}).get("space", {}).items():
         if "choices" in entry:
             continue
-        scale = SCALES[entry["scale"]]
-        unit = (scale(history.hyperparams[name]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
-        for end, distance in (("low", unit), ("high", 1 - unit)):
-            crowd = np.nanmedian(_late(distance)) < _EDGE
-            if crowd or _late(history.of_winner(distance)).max() < _EDGE / 2:
-                who, span = ("most members stay", "the run") if crowd else ("the winner stays", "its line")
-                found.append(
-                    f"{name} is stuck at the {end} end of its range ({entry[end]:g}): "
-                    f"{who} there over the last quarter of {span}. "
-                    f"A better value may lie beyond it; try moving pbt.space.{name}.{end}."
-                )
+        values = history.hyperparams[name]
+        crowded = stuck_end(np.nanmedian(late(values)), entry, _CROWDED)
+        winners = stuck_end(late(history.of_winner(values)), entry)
+        for end in (end for end in ("low", "high") if end in (crowded, winners)):
+            who, span = ("most members stay", "the run") if end == crowded else ("the winner stays", "its line")
+            found.append(
+                f"{name} is stuck at the {end} end of its range ({entry[end]:g}): "
+                f"{who} there over the last quarter of {span}. "
+                f"A better value may lie beyond it; try moving pbt.space.{name}.{end}."
+            )
     return found
 
 
@@ -58,7 +53,7 @@ def _divergence(history: History) -> list[str]:
 def _saturation(history: History) -> list[str]:
     if "edge_mass" not in history.metrics:
         return []
-    mass = _late(history.of_winner(history.metrics["edge_mass"])[history.trained]).mean()
+    mass = late(history.of_winner(history.metrics["edge_mass"])[history.trained]).mean()
     if not mass > _SATURATED:
         return []
     return [

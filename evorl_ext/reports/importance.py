@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evorl_ext.config.reward import weight_name
+from evorl_ext.reports.ranges import SCALES, late, stuck_end
 from evorl_ext.reports.text import Rows, number
 from evorl_ext.storage.history import History
 
 _FEWEST_TRIALS = 6
 _SHUFFLES = 2000
 _LEVEL = 0.05  # the chance of naming any hyperparameter, if none matters
-_AT_AN_END = 0.05  # of a range, on its own scale
-SCALES: dict[str, Any] = {"linear": np.asarray, "log": np.log, "horizon": lambda value: -np.log1p(-value)}
 
 
 class Trial(NamedTuple):
@@ -127,8 +126,4 @@ def _effect(history: History, name: str, trials: list[Trial], level: float) -> E
 def _edge(history: History, values: np.ndarray, entry: dict[str, Any]) -> str | None:
     if "low" not in entry or entry["scale"] not in SCALES:
         return None
-    scale, line = SCALES[entry["scale"]], history.of_winner(values)[history.trained]
-    unit = (scale(line[-max(len(line) // 4, 1) :]) - scale(entry["low"])) / (scale(entry["high"]) - scale(entry["low"]))
-    if len(unit) and unit.max() < _AT_AN_END:
-        return "low"
-    return "high" if len(unit) and unit.min() > 1 - _AT_AN_END else None
+    return stuck_end(late(history.of_winner(values)[history.trained]), entry)

@@ -49,9 +49,13 @@ class Recorder:
     @contextmanager
     def recording(self, done: int) -> Iterator[None]:
         """Around the rounds that follow those `done`."""
-        self._previous = next((line for line in self.folder.metrics() if line["round"] == done), None) if done else None
-        if done and isinstance(self.clock.config, EvolutionRunConfig):
-            steps = [line["env_steps"] for line in self.folder.metrics() if line["round"] <= done]
+        self._previous, steps = None, []
+        for line in self.folder.metrics() if done else ():
+            if line["round"] <= done:
+                steps.append(line.get("env_steps"))
+            if line["round"] == done:
+                self._previous = line
+        if isinstance(self.clock.config, EvolutionRunConfig):
             self._evolved_steps = sum(steps) if len(steps) == done else None
         self._spare_taken = time.perf_counter()
         if self.writer is not None:

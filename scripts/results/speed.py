@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.main import learning_text
-
 from evorl_ext.reports.text import Rows
 
 _FILE = Path(__file__).parents[2] / "docs" / "figures" / "peers.json"
@@ -31,13 +29,11 @@ def _memory(result: dict[str, Any]) -> str:
 
 
 def against_peers() -> Rows:
-    rows = [
-        ["Work", "Ours", "The rival, at its best setting", "Ratio", "Time to a score", "Compiling, s", "Memory, MiB"]
-    ]
+    rows = [["Work", "Ours", "The rival, at its best setting", "Ratio", "Compiling, s", "Memory, MiB"]]
     for name, result in _comparisons().items():
         if name.startswith(_LIBRARIES):
             compiling = ", ".join(f"{result[side]['compile_seconds']:.0f}" for side in ("ours", "rival"))
-            rows.append([*_rates(result), learning_text(result), compiling, _memory(result)])
+            rows.append([*_rates(result), compiling, _memory(result)])
     return rows
 
 

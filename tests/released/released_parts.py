@@ -1,5 +1,6 @@
 """A user's classes and files, written to the first release's docs and the changelog."""
 
+import importlib
 import io
 import json
 import tarfile
@@ -111,6 +112,7 @@ def data_file(folder):
 
 
 def stored_runs(folder):
+    importlib.import_module("own_agent")  # one of the runs names it, as a program that defines its own agent would
     with tarfile.open(Path(__file__).parents[1] / "stored" / "format-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
