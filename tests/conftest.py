@@ -81,6 +81,14 @@ def _our_classes_share_programs():
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _room_for_programs():
+    """Sooner than a run would make it, so that none does within a test that counts compilations."""
+    from evorl_ext.backend.compiling import make_room_for_programs
+
+    make_room_for_programs(most_used=0.4)
+
+
 @pytest.fixture
 def real_data():
     if "EVORL_EXT_TEST_DATA" not in os.environ:

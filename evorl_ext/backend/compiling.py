@@ -1,15 +1,19 @@
 """The stages of a round, and ways to spend less time on compiling them."""
 
 import functools
+import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from evorl_ext.backend.hardware import on_cpu
+
+_OWN_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 
 
 class Stage(NamedTuple):
@@ -55,6 +59,19 @@ def same_code() -> Iterator[None]:
         yield
     finally:
         SHARED.reset(before)
+
+
+def make_room_for_programs(most_used: float = 0.5) -> None:
+    """Forgets all compiled programs, if the process has used more than that share of its memory maps.
+
+    Each of a program's kernels takes a few. Linux allows 65,530 by default, and XLA aborts once they are gone, which
+    takes some fifty configs.
+    """
+    if not _MOST_MAPS.exists():
+        return
+    if _OWN_MAPS.read_bytes().count(b"\n") > most_used * int(_MOST_MAPS.read_bytes()):
+        jax.clear_caches()
+        gc.collect()
 
 
 @contextmanager

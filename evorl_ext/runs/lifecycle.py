@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from evorl_ext import plugins
+from evorl_ext.backend.compiling import make_room_for_programs
 from evorl_ext.build.dataset import dataset_of
 from evorl_ext.build.experiment import Experiment, Loaded
 from evorl_ext.build.search import build_search
@@ -169,6 +170,7 @@ class _Run:
         trains_on_host = simulator is not None and config.gathers and not simulator.is_compiled
         self._max_steps = simulator.max_steps if simulator else 0
         self.clock = Clock(config, caller.began, trains_on_host, self._max_steps)
+        make_room_for_programs()
         self.compiler = Compiler(caller.reporter, shares=not config.own_objects)
         self.data_rules: int | None = RULES_VERSION
         self._scorer = (

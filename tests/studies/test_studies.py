@@ -95,6 +95,28 @@ def test_in_a_cold_study_every_seed_compiles_and_the_cache_is_not_used(tmp_path)
     assert (second > first / 2, "cache hit" in said) == (True, False)
 
 
+_SHORT_OF_MAPS = """
+import sys, evorl_ext
+from pathlib import Path
+from evorl_ext.backend import compiling
+
+compiling._MOST_MAPS = Path(sys.argv[1], "most")
+for size, most in ((2, 10**6), (3, 10**6), (4, 10**6), (2, 10)):
+    compiling._MOST_MAPS.write_text(str(most))
+    tiny = {"population.size": 2, "agent.hidden_size": size, "env_options.max_steps": 10, "evolution.generations": 1}
+    evorl_ext.train("ga-rnn-cartpole", tiny, Path(sys.argv[1], f"{size}-{most}"), quiet=True)
+    print(len(compiling._OWN_MAPS.read_text().splitlines()))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory maps")
+def test_a_process_that_runs_short_of_memory_maps_frees_its_earlier_programs(tmp_path):
+    printed = subprocess.check_output([sys.executable, "-c", _SHORT_OF_MAPS, tmp_path], text=True)
+    first, second, third, after_freeing = map(int, printed.split())
+    assert first < second < third
+    assert after_freeing < second
+
+
 def test_winners_are_scored_on_new_episodes_with_no_new_training(whole, counts, tmp_path):
     shutil.copytree(whole, tmp_path / "copy")
     study = evorl_ext.study(DESIGN | {"test_episodes": 7}, tmp_path / "copy", quiet=True)
