@@ -6,7 +6,7 @@ from typing import Any
 
 from evorl_ext.reports.text import Rows
 
-_FILE = Path(__file__).parents[2] / "docs" / "figures" / "peers.json"
+_FILE = Path(__file__).parents[1] / "benchmarks" / "results.json"
 _LIBRARIES = "evorl", "rejax", "evosax", "sb3"  # with which the names of their comparisons begin
 
 

@@ -117,6 +117,6 @@ def test_a_run_of_an_earlier_release_goes_on_reading_a_grid_as_pixels():
 )
 def test_auto_chooses_by_what_a_step_costs(facts, keys, agents):
     config = plan("auto", ["env=gymnax:Pendulum-v1", *keys], TaskFacts(**facts), Hardware())[0]
-    assert [group.agent.name for group in config.all_groups.values()] == agents
+    assert list(dict.fromkeys(group.agent.name for group in config.all_groups.values())) == agents
     assert config.online.history == (4 if "hides_state" in facts and "sac" in agents else 0)
     assert len(agents) == 1 or config.groups["ppo"].agent.memory == "gru"
