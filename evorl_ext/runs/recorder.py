@@ -95,6 +95,9 @@ class Recorder:
         for member, parent in line.get("woken_as", {}).items() if not is_last else ():
             how = "starts again from the shrunken weights" if int(member) in line.get("restarted", ()) else "is a copy"
             self.reporter.note(f"After round {line['round']}, member {member} {how} of member {parent}.")
+        stalled = [member for member in line.get("restarted", ()) if member not in line["diverged"]]
+        if stalled and config.is_race and not (config.is_challenge or is_last):
+            self.reporter.note(f"The race has stalled, so it starts {members_text(stalled)} again from the best.")
         if played := line.get("confirmation"):
             self.reporter.note(
                 f"Trying stop.at after round {line['round']}: the fittest scores {points(played['mean_return'])}."

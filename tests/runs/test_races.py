@@ -51,11 +51,12 @@ def test_the_best_start_wins_and_those_cut_keep_their_last_policy(race):
         assert skill(race, member) == pytest.approx(PEAKS[member] * (1 - 0.8 ** (10 * first["round"])), abs=1e-4)
 
 
-def test_a_stalled_race_restarts_a_survivor_keeps_its_best_and_resumes_exactly(tmp_path):
+def test_a_stalled_race_restarts_a_survivor_keeps_its_best_and_resumes_exactly(tmp_path, capsys):
     keys = {"race": {"survivors": 4, "final_share": 0.8, "restart": True}, "pbt.rounds": 30}
-    whole = evorl_ext.train(RACE, keys, tmp_path / "whole", quiet=True)
+    whole = evorl_ext.train(RACE, keys, tmp_path / "whole")
     line = next(line for line in read_lines(whole.path) if "restarted" in line)
     (member,) = line["restarted"]
+    assert f"so it starts member {member} again from the best" in capsys.readouterr().err
     lengths = whole.history.query(f"round == {line['round'] + 1}").set_index("member")["length"]
     assert lengths[member] == 10 * (30 - line["round"]) < lengths.drop(member).min()  # its schedule begins again
     assert skill(whole) == pytest.approx(1, abs=0.05)
