@@ -77,7 +77,7 @@ def make_room_for_programs(most_used: float = 0.5) -> None:
 @contextmanager
 def nothing_compiled() -> Iterator[None]:
     """Within it, no earlier program is used, whether it is in memory or in the compile cache."""
-    was_enabled = jax.config.jax_enable_compilation_cache
+    was_enabled = jax.config.values["jax_enable_compilation_cache"]
     jax.clear_caches()
     jax.config.update("jax_enable_compilation_cache", False)
     compilation_cache.reset_cache()  # or JAX would not read that setting again

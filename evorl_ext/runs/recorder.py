@@ -52,7 +52,7 @@ class Recorder:
         self._previous, steps = None, []
         for line in self.folder.metrics() if done else ():
             if line["round"] <= done:
-                steps.append(line.get("env_steps"))
+                steps.append(line.get("env_steps", 0))
             if line["round"] == done:
                 self._previous = line
         if isinstance(self.clock.config, EvolutionRunConfig):

@@ -20,6 +20,7 @@ def result_of(cell: Cell, folder: RunFolder, test_episodes: int | None) -> dict[
     """With no simulator, the score is the fitness that chose the winner."""
     history = History.read(folder)
     summary = history.summary or {}
+    test: dict[str, Any]
     if history.config["env"] is None:
         test = summary | {"mean_return": summary.get("best_fitness")}
     elif test_episodes and summary:
