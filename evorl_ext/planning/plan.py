@@ -164,8 +164,8 @@ def _facts(given: dict[str, Any], task: TaskFacts, hardware: Hardware) -> dict[s
         "accelerator": hardware.accelerator,
         "devices": hardware.devices,
         "starts_from_a_run": bool(given.get("start_from")),
-        # The user's, or those of the winner that it starts from.
         "may_add_groups": _may_add_groups(given, members=3),
+        # The user's, or those of the winner that it starts from.
         "has_widths": "hidden_sizes" in agent,
         "algorithm": agent.get("algorithm", agent.get("name")),
         "most_cloning": cloning if isinstance(cloning, int | float) else None,

@@ -48,6 +48,11 @@ def interquartile_mean(scores: np.ndarray) -> Estimate:
     return _estimate(list(scores), statistic, _RESAMPLES if scores.ndim == 2 else _FOR_BANDS)
 
 
+def mean_over_tasks(by_task: Sequence[np.ndarray]) -> Estimate:
+    """Of each task's mean. The tasks may differ in their number of seeds."""
+    return _estimate(by_task, lambda *tasks: np.mean([task.mean(axis=-1) for task in tasks], axis=0), _RESAMPLES)
+
+
 def performance_profile(scores: np.ndarray, thresholds: np.ndarray) -> Estimate:
     """The share of all runs that score above each threshold."""
     is_above = (scores[:, None, :] > thresholds[:, None]).astype(float)

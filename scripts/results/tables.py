@@ -4,10 +4,10 @@ import numpy as np
 
 from evorl_ext.reporter import points
 from evorl_ext.reports.text import Rows
+from evorl_ext.studies import stats
 from evorl_ext.studies.design import Design
 from results.stored import SET_ASIDE, Result, runs_of
 
-_RESAMPLES = 10_000
 _WORSE = 0.05  # of the range from the worst member to the best
 
 
@@ -86,11 +86,9 @@ def _mean(by_task: list[list[float]]) -> str:
     """Over tasks, with a 95% bootstrap interval that resamples each task's seeds. It is empty if a task has none."""
     if not all(by_task):
         return ""
-    mean, rng = np.mean([np.mean(seeds) for seeds in by_task]), np.random.default_rng(0)
-    if min(map(len, by_task)) < 2:
+    mean, low, high = map(float, stats.mean_over_tasks([np.array(seeds, float) for seeds in by_task]))
+    if np.isnan(low):
         return f"{mean:z.1f}"
-    draws = np.mean([rng.choice(seeds, (_RESAMPLES, len(seeds))).mean(axis=1) for seeds in by_task], axis=0)
-    low, high = np.percentile(draws, [2.5, 97.5])
     return f"{mean:z.1f} ({low:z.1f} to {high:z.1f})"
 
 
