@@ -8,7 +8,7 @@ auto:
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
-    rate: "=1 / 3 if starts_from_a_run else clip((5e4 / updates) ** 0.25, 0.3, 1)"
+    rate: "=1 / 3 if starts_from_a_run else 0.3 if steady else clip((5e4 / updates) ** 0.25, 0.3, 1)"
     seeks_novelty: "=sparse and not (has_data or images or goals)"
     # News of a fall, or of a goal, has far to travel. But a long sum blames an action for the noise after it.
     summed: "=3 if sparse or discrete else 2 if terminates else 1"
@@ -82,6 +82,11 @@ auto:
         agent: {actor_hidden_sizes: [=actor_width, =actor_width]}
         groups: {usual: {}, other: {agent: {hidden_sizes: [=other_width, =other_width]}}}
       usual: {group: usual}
+
+    - if: =steady
+      why: ["Steps are scarce, and an episode can end early, so the weights and the targets change slowly."]
+      config: {agent: {end_lr: 1e-4}}
+      usual: {tau: 0.02}
 
     - if: =num_envs < 4
       why: ["Those episodes explore, so the winner's score may be well above its fitness."]

@@ -19,6 +19,7 @@ _MINUTES_FOR_STEPS = 18  # at most, where the budget gives only steps
 _GATHERING = 0.8  # of the time that updates take, where both share a core
 _STEPS_PER_UPDATE = (1 / 4, 4)  # the fewest and the most
 _FEWEST_STEPS_IF_WIDE = 1 / 2
+_STEPS_TO_BE_STEADY = 50_000  # with fewer, a steady learner would not get far
 _SCORING = 0.095, 0.045  # of all steps: where they are counted, and where their number is a guess
 _FOR_LIMITS = 0.3, 2.5  # test episodes for each of those: where steps are counted, and where they are not
 _FEWEST_TESTED = 4  # episodes, unless that is over a fifth of all
@@ -73,8 +74,11 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
         for_updates = max(seconds - budget.env_steps * step_seconds, seconds / 2)
         affordable = min(for_updates / update_seconds, budget.updates or np.inf)
         ratio = min(max(ratio, 1), _power_of_two(budget.env_steps / affordable, np.ceil))
-    if shape.width > shape.actor_width:
-        ratio = max(ratio, _FEWEST_STEPS_IF_WIDE)
+    # With many updates on few steps, a body that can fall learns more by changing slowly.
+    is_wide, can_fall = shape.width > shape.actor_width, task.terminates and not (task.discrete or task.sparse)
+    is_steady = is_wide and can_fall and not task.goals and most_steps >= _STEPS_TO_BE_STEADY
+    if is_wide:
+        ratio = max(ratio, 1 if is_steady else _FEWEST_STEPS_IF_WIDE)
 
     steps = min(budget.env_steps or np.inf, (budget.updates or np.inf) * ratio)
     if is_timed:
@@ -82,6 +86,7 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
         steps = min(steps, seconds / (max(learning, stepping) if has_own_cores else learning + stepping))
     numbers = {"members": 8, "survivors": places, "steps": steps, "updates": steps / places / ratio, **shape._asdict()}
     numbers |= _rounds(task, steps / places, ratio) | _scoring(task, steps, is_exact=steps == budget.env_steps)
+    numbers["steady"] = is_steady
     at_once = numbers["members"] * numbers["num_envs"] * max(_CYCLE, numbers["random_steps"])
     numbers["buffer_size"] = max(tidy(min(1e6, 1e8 / task.obs_dim)), at_once)
     critics = "Two critics" if shape.critics > 1 else "One critic"

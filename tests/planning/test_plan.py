@@ -351,9 +351,21 @@ def test_on_the_host_the_shapes_follow_from_the_budget_and_the_task():
     timed, counted = (config_for(ONLINE | {"budget": b}, RUNNER) for b in ({"minutes": 10}, {"env_steps": 100_000}))
     assert (timed.agent.hidden_sizes, counted.agent.hidden_sizes) == ((128, 128), (256, 256))
     assert timed.online.updates_per_step < timed.online.num_envs
-    assert counted.online.updates_per_step > counted.online.num_envs
+    assert counted.online.updates_per_step == counted.online.num_envs
     assert (timed.agent.num_critics, config_for(ONLINE, replace(RUNNER, terminates=False)).agent.num_critics) == (2, 1)
     assert [config_for(ONLINE, RUNNER, Hardware(devices=cores)).race.survivors for cores in (2, 4, 7)] == [1, 2, 2]
+
+
+def test_only_a_body_that_can_fall_learns_slowly_from_scarce_steps():
+    def pace(budget, task=RUNNER):
+        config = config_for(ONLINE | {"budget": budget}, task)
+        first = config.pbt.starts[0]
+        return first["peak_lr"] < 1e-3, first["tau"], config.online.updates_per_step / config.online.num_envs
+
+    assert pace({"env_steps": 100_000}) == (True, 0.02, 1)
+    assert pace({"env_steps": 100_000}, replace(RUNNER, terminates=False)) == (False, 0.05, 2)
+    assert pace({"env_steps": 20_000}) == (False, 0.05, 2)
+    assert pace({"minutes": 10})[:2] == (False, 0.05)
 
 
 @pytest.mark.parametrize("keys", [{"race.rule": "halving"}, {"race.survivors": None}, {"pbt.exploit": "none"}])
