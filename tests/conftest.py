@@ -23,6 +23,7 @@ _FLAGS += " --xla_cpu_max_isa=AVX2" * (platform.machine() == "x86_64")  # a fail
 _OLDER = " --xla_cpu_use_fusion_emitters=false --xla_backend_extra_options=-fast-isel=false"
 _OLDER *= jax.__version_info__ < (0, 11)
 os.environ["XLA_FLAGS"] = _FLAGS + _OLDER
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers share a GPU
 # Only a profiler reads the source lines that a program is labelled with.
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
@@ -55,6 +56,27 @@ def pytest_collection_modifyitems(items):
     forgetful = {item.path for item in items if {"optimised", "fresh_programs"} & set(item.fixturenames)}
     quick = ("buffers", "config", "datasets", "networks", "search")
     items.sort(key=lambda item: (item.path.parent.name in quick, item.path in forgetful))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+        pytest.skip("it is about CPU devices; set JAX_PLATFORMS=cpu to run it")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _at_most_the_accelerators_at_hand():
+    """Most runs here ask for two devices, and test nothing that needs them."""
+    from evorl_ext.population.layout import Population
+
+    create = Population.create
+
+    def on_those(size, layout="auto", devices=None, small=False):
+        return create(size, layout, devices and min(devices, jax.device_count()), small)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if jax.default_backend() != "cpu":
+            patch.setattr(Population, "create", on_those)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from evorl_ext.backend.compiling import SHARED, Stage, directly, jitted
+from evorl_ext.population.devices import usable_cores
 from evorl_ext.reporter import Reporter, signs_of_life
 
 
@@ -43,13 +44,17 @@ class Compiler:
             del self._traced[stage.name]
 
     def prepare_next(self, stages: list[Stage]) -> None:
-        """The first that is still missing, unless another is compiling. Rounds go on meanwhile."""
+        """The first that are still missing, on up to half of the cores. Rounds go on meanwhile."""
         missing = [stage for stage in stages if not self.has(stage)]
-        if missing and all(program.done() for program in self._programs.values()):
-            start = time.perf_counter()
-            self.prepare(missing[0])
-            self._not_yet_needed.add(missing[0].name)
-            self.seconds += time.perf_counter() - start
+        if not missing:
+            return
+        start = time.perf_counter()
+        compiling = sum(not program.done() for program in self._programs.values())
+        room = max(usable_cores() // 2, 1) - compiling
+        for stage in missing[: max(room, 0)]:
+            self.prepare(stage)
+            self._not_yet_needed.add(stage.name)
+        self.seconds += time.perf_counter() - start
 
     @contextmanager
     def compiling(self, what: str | None) -> Iterator[None]:

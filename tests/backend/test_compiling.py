@@ -24,6 +24,7 @@ def test_equal_stages_share_a_program_and_others_do_not():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.cpu
 def test_episodes_score_the_same_up_to_rounding():
     env = make_env("gymnax:Pendulum-v1", max_steps=20)
     agent = SAC(3, 1, hidden_sizes=(16, 16))

@@ -21,6 +21,7 @@ def value_and_gradients(run, variables, rows=X):
 
 
 @pytest.mark.parametrize(("norm", "count"), [("none", 5), ("none", 128), ("before_relu", 5), ("after_relu", 5)])
+@pytest.mark.cpu
 def test_written_out_gradients_match_autodiff_through_flax(norm, count):
     rows = jnp.asarray(np.random.default_rng(0).normal(size=(2, count, 3)), jnp.float32)
     module = MLP((20, 17), 2, norm)  # its first and last products are thin ones

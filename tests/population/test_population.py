@@ -27,11 +27,13 @@ def test_results_and_keys_do_not_depend_on_the_layout(layout, size, devices):
     np.testing.assert_allclose(jax.jit(run)(np.arange(size, dtype="f"), 10.0), expected)
 
 
+@pytest.mark.cpu
 def test_the_default_on_a_cpu_is_map_on_every_device_that_helps():
     assert Population.create(8).layout == "map"
     assert [Population.create(size).mesh.size for size in (1, 3, 5, 8)] == [1, 3, 3, 4]
 
 
+@pytest.mark.cpu
 def test_cpu_devices_share_one_copy_of_a_dataset(tmp_path):
     table = OfflineBuffer.of(
         load_dataset(pendulum_file(tmp_path / "d.h5", rows=10_000)), unit_scaling(3), clip_actions=True

@@ -151,6 +151,7 @@ def test_a_schedule_can_be_stretched_for_every_member(run):
     assert [line["hyperparams"]["actor_lr_decay_steps"] for line in read_lines(run)] == [[20] * 3] * 3 + [[24] * 3] * 3
 
 
+@pytest.mark.cpu
 def test_another_number_of_devices_and_a_moved_dataset(run, whole, tmp_path):
     resumed = evorl_ext.resume(run, ["population.devices=3", f"data.path={pendulum_file(tmp_path / 'same.h5')}"])
     assert len(resumed.summary["devices"]) == 3

@@ -41,7 +41,7 @@ def test_the_run_folder(run):
     assert summary["updates"] == 36
     assert summary["fitness_episodes"] == 18
     assert summary["fitness_steps"] == 180
-    assert len(summary["devices"]) == 2
+    assert len(summary["devices"]) == min(2, jax.device_count())
     assert summary["versions"]["jax"] == jax.__version__
 
 

@@ -3,6 +3,7 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from helpers import KEY
 
 from evorl_ext.search import pb2
@@ -77,6 +78,7 @@ def test_it_follows_a_moving_target_better_than_perturb():
     assert np.mean(ours) < np.mean(theirs)
 
 
+@pytest.mark.cpu
 def test_no_factorisation_is_batched_as_those_can_deadlock_on_several_cpu_devices():
     text = choose.lower(KEY, pb2.History.empty(8, SPACE), SPACE, COPIES, FALLBACK).as_text()
     batches = re.findall(r'lapack_\w+.*num_batch_dims = "(\d+)"', text)

@@ -47,7 +47,7 @@ def trained_alone(name):
 def test_a_member_in_a_population_matches_the_same_member_alone(name, layout, devices):
     workflow, _ = build(name, f"population.layout={layout}", f"population.devices={devices}")
     population, state = workflow.population, start(name)
-    if devices > 1:
+    if population.mesh.size > 1:
         state = state._replace(members=population.pad(state.members))
         state = jax.device_put(state, population.shardings(state))
     state, _ = jax.jit(workflow.step)(state)
