@@ -178,6 +178,9 @@ def _parse_override(text: str) -> dict[str, Any]:
         raise InputError(f"'{text}' is not an override. Write key=value, as in population.size=16.")
     if not value:
         raise InputError(f"{key} has no value after '='. To unset it, write {key}=null.")
+    if value == "null" and tuple(key.split(".")) in _SECTIONS:  # in a file, that is a heading with nothing under it
+        example = "race.survivors" if key == "race" else f"{key}.KEY"
+        raise InputError(f"{key} is a section, so {key}=null would change nothing. Unset a key, as in {example}=null.")
     if _FORMULA_KEY.fullmatch(key) and value[0] not in "'\"" and value != "null":  # YAML would misread much of one
         return {key: value}
     if key in _TEXT_KEYS and value != "null":
