@@ -102,8 +102,10 @@ def results_text(name: str) -> str:
         return markdown(_OF_SPEED[name]())
     benchmarks = Benchmarks.read()
     if name == "peers":
-        return markdown(benchmarks.peer_rows())
-    return markdown(benchmarks.rows()) + "\n" + "".join(f"- {finding}\n" for finding in benchmarks.findings())
+        table, findings = benchmarks.peer_rows(), benchmarks.peer_findings()
+    else:
+        table, findings = benchmarks.rows(), benchmarks.findings()
+    return markdown(table) + "\n" + "".join(f"- {finding}\n" for finding in findings)
 
 
 def with_results(text: str) -> str:

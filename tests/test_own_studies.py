@@ -1,5 +1,7 @@
 """Our own studies, with their tasks and the tables that are made of them. Their runs are too long for a test."""
 
+from dataclasses import replace
+
 import jax
 import make_datasets
 import numpy as np
@@ -105,6 +107,9 @@ def test_the_findings_of_the_benchmarks_follow_from_the_medians():
     expected = "on 1 of 2 tasks", "0.75 times", "by 10% in the mean over 1", "Of 8 runs, 1 did not"
     assert all(said in finding for said, finding in zip(expected, benchmarks.findings(), strict=True))
     assert [row[-1] for row in benchmarks.peer_rows()[1:]] == ["200", "Not within five minutes"]
+    assert benchmarks.peer_findings() == []
+    matched = replace(benchmarks, peers=runs("Walker", "SBX", 1000, 4000, seconds=1500))
+    assert "in 20% of its time" in matched.peer_findings()[0]
     assert [list(line.get_ydata()) for line in benchmarks.figure().axes[0].lines[1:]] == [
         [3000, 900, 2000, 4400],
         [0],

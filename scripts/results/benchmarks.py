@@ -1,6 +1,7 @@
 """The hard benchmarks: their table, what follows from it, and their curves beside those of other libraries."""
 
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -69,13 +70,23 @@ class Benchmarks:
     def peer_rows(self) -> Rows:
         rows = [["Task", "Library", "Minutes", "Steps", "Score", "Seconds until auto had that score"]]
         for task in self.targets:
-            ours = runs_of(self.results, task, _SHORT)
             for peer in (result for result in self.peers if result["task"] == task):
-                seconds = np.median([_seconds_until(run["curve"], peer["score"]) for run in ours] or [np.inf])
+                seconds = self._seconds_to_match(peer)
                 spent = f"{peer['seconds'] / 60:.0f}", f"{peer['env_steps']:,}"
                 had = f"{seconds:.0f}" if np.isfinite(seconds) else "Not within five minutes"
                 rows.append([task, peer["config"], *spent, f"{peer['score']:,.0f}", had])
         return rows
+
+    def peer_findings(self) -> list[str]:
+        """Against the better library on each task, if auto had all of their scores."""
+        best = {peer["task"]: peer for peer in sorted(self.peers, key=lambda peer: peer["score"])}
+        shares = [self._seconds_to_match(peer) / peer["seconds"] for peer in best.values()]
+        if not np.isfinite(shares).all():
+            return []
+        share = geometric_mean(shares)
+        return [
+            f"Auto had the better library's score in {share:.0%} of its time, in the geometric mean over the tasks."
+        ]
 
     def figure(self) -> Figure:
         """Returns against the clock. A dashed line is a task's target."""
@@ -93,6 +104,10 @@ class Benchmarks:
         tasks = [task for task in self.targets if any(result["task"] == task for result in self.peers)]
         panels = {task.removesuffix(SET_ASIDE): _lines(ours + self.peers, task, names) for task in tasks}
         return plots.bands(panels, names, "seconds", "return while training")
+
+    def _seconds_to_match(self, peer: Result) -> float:
+        ours = runs_of(self.results, peer["task"], _SHORT)
+        return float(np.median([_seconds_until(run["curve"], peer["score"]) for run in ours] or [np.inf]))
 
     def _medians(self, config: str) -> dict[str, float]:
         return {task: _median(runs) for task in self.targets if (runs := runs_of(self.results, task, config))}
