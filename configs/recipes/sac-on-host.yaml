@@ -85,7 +85,7 @@ auto:
 
     - if: =steady
       why: ["Steps are scarce, and an episode can end early, so the weights and the targets change slowly."]
-      config: {agent: {end_lr: 1e-4}}
+      config: {online: {random_steps: "=max(random_steps // 2, 1)"}}
       usual: {tau: 0.02}
 
     - if: =num_envs < 4
