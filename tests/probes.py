@@ -2,7 +2,7 @@
 
 from evorl_ext.planning.probes import Probes
 
-# Made up, as no GPU has been measured. Small kernels bound an update of up to 8 members, and a step of thousands.
+# Made up, as no GPU has been timed. Small kernels bound an update of up to 8 members, and a step of thousands.
 MADE_UP_GPU = Probes(
     by_members={1: 3e-4, 8: 3.6e-4, 64: 1.2e-3},
     by_batch={256: 3e-4, 2048: 3.4e-4, 16384: 6e-4},

@@ -16,7 +16,7 @@ def failures(figures: Figures) -> list[str]:
 
 def markdown(figures: Figures) -> str:
     parts = [_about(figures), _costs(figures["costs"]), _forms(figures["forms"]), _checks(figures)]
-    return "\n\n".join(parts)
+    return "\n\n".join(part for part in parts if part)
 
 
 def _about(figures: Figures) -> str:
@@ -25,7 +25,8 @@ def _about(figures: Figures) -> str:
     if machine["platform"] == "cpu":
         hardware = f"{machine['cores']} core(s) of {machine['device']}"
     code = f"jax {machine['versions']['jax']} and commit {machine['commit'] or 'unknown'}"
-    return f"Measured on {hardware}, with {code}, in {figures['seconds']:.0f} s."
+    ending = "" if figures["finished"] else " The run did not finish."
+    return f"Measured on {hardware}, with {code}, in {figures['seconds']:.0f} s.{ending}"
 
 
 def _costs(costs: list[Figures]) -> str:
@@ -61,4 +62,6 @@ def _checks(figures: Figures) -> str:
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    if not rows:
+        return ""
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))

@@ -61,6 +61,7 @@ def test_each_figure_is_saved_as_it_comes_and_one_that_does_not_fit_is_passed(ma
     assert not figures["finished"]
     assert [cost["skipped"] for cost in figures["costs"]] == ["It needs 9 GiB."] * 3
     assert "It needs 9 GiB." in text.markdown(figures)
+    assert "The run did not finish." in text.markdown(figures)
 
 
 def test_a_wrong_result_fails_the_command(made_up, tmp_path, monkeypatch, capsys):
