@@ -14,9 +14,6 @@ from jax.experimental.compilation_cache import compilation_cache
 from evorl_ext.backend.hardware import on_cpu
 
 _OWN_MAPS, _MOST_MAPS = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
-_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}
-_LIBRARY_PRODUCTS = {"xla_gpu_enable_triton_gemm": False}
-_ON_A_GPU: dict[str, Any] = {}
 
 
 class Stage(NamedTuple):
@@ -50,7 +47,7 @@ def jitted(function: Callable[..., Any], static: tuple[Any, ...], donated: int, 
     """The same object for equal arguments, so that another seed or a resumed run compiles nothing."""
     call = functools.wraps(function)(functools.partial(function, *static))
     del call.__wrapped__  # or JAX would take the static arguments for the first ones
-    options = quick_to_compile() if quick else quick_to_run()
+    options = quick_to_compile() if quick else None
     return jax.jit(call, donate_argnums=tuple(range(donated)), compiler_options=options)
 
 
@@ -91,15 +88,10 @@ def nothing_compiled() -> Iterator[None]:
         compilation_cache.reset_cache()
 
 
-def quick_to_run() -> dict[str, Any] | None:
-    """`compiler_options` for a program that trains or scores."""
-    return (_ON_A_GPU or None) if jax.default_backend() == "gpu" else None
-
-
 def quick_to_compile() -> dict[str, Any] | None:
     """`compiler_options` for a program that takes longer to compile than to run. They slow training by a fifth."""
     if jax.default_backend() == "gpu":
-        return _NO_AUTOTUNING | _LIBRARY_PRODUCTS
+        return {"xla_gpu_autotune_level": 0}  # or it would compile and time many kernels for each product
     # Level 0 uses LLVM's FastISel, which has given wrong gradients with the older emitters.
     if not on_cpu() or jax.config.values["jax_disable_most_optimizations"]:
         return None

@@ -15,7 +15,7 @@ import numpy as np
 from etils import epath
 
 from evorl_ext.agents.sac import SAC
-from evorl_ext.backend.compiling import quick_to_compile, quick_to_run
+from evorl_ext.backend.compiling import quick_to_compile
 from evorl_ext.backend.timing import seconds_per_call
 from evorl_ext.buffers.batch import Batch
 from evorl_ext.datasets.budget import free_memory
@@ -125,7 +125,7 @@ def _timed(probes: dict[int, Probe]) -> Curve:
     with ThreadPoolExecutor() as pool:
         for size, probe in probes.items():
             start = jax.jit(probe.start, compiler_options=quick_to_compile()).trace(key)
-            lowered = start.lower(), jax.jit(probe.work, compiler_options=quick_to_run()).lower(start.out_info)
+            lowered = start.lower(), jax.jit(probe.work).lower(start.out_info)
             programs[size] = [pool.submit(program.compile) for program in lowered]
     curve = {}
     for size, (start, work) in programs.items():

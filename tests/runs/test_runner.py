@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from evorl_ext import SimulatorError
+from evorl_ext.backend.compiling import Stage
 from evorl_ext.config.resolve import resolve
 from evorl_ext.reporter import Reporter
 from evorl_ext.runs.clock import Clock
@@ -125,3 +126,13 @@ def test_several_generations_are_one_call_and_a_line_each():
     workflow = Counting()
     workflow.run(["evolution.generations=4", "evolution.generations_per_call=2"], preset="ga-rnn-cartpole")
     assert workflow.events == ["train 2", "train 4", "log 1", "log 2", "log 3", "log 4", "save 4"]
+
+
+@pytest.mark.parametrize(("cores", "begun"), [(1, 1), (2, 1), (6, 3), (16, 4)])
+def test_later_programs_compile_on_up_to_half_of_the_cores(cores, begun, monkeypatch):
+    monkeypatch.setattr("evorl_ext.runs.compiler.usable_cores", lambda: cores)
+    stages = [Stage(number, abs, (), (1.0,)) for number in range(4)]
+    compiler = Compiler(Reporter())
+    compiler.prepare_next(stages)
+    assert list(map(compiler.has, stages)) == [True] * begun + [False] * (4 - begun)
+    assert compiler.run(stages[0]) == 1
