@@ -105,6 +105,8 @@ def results_text(name: str) -> str:
         table, findings = benchmarks.peer_rows(), benchmarks.peer_findings()
     else:
         table, findings = benchmarks.rows(), benchmarks.findings()
+    if not findings:
+        return markdown(table)
     return markdown(table) + "\n" + "".join(f"- {finding}\n" for finding in findings)
 
 

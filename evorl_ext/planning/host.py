@@ -74,7 +74,7 @@ def for_the_host(task: TaskFacts, hardware: Hardware, budget: BudgetConfig) -> t
         for_updates = max(seconds - budget.env_steps * step_seconds, seconds / 2)
         affordable = min(for_updates / update_seconds, budget.updates or np.inf)
         ratio = min(max(ratio, 1), _power_of_two(budget.env_steps / affordable, np.ceil))
-    # With many updates on few steps, a body that can fall learns more by changing slowly.
+    # From scarce steps, a body that can fall learns more with fewer and smaller updates.
     is_wide, can_fall = shape.width > shape.actor_width, task.terminates and not (task.discrete or task.sparse)
     is_steady = is_wide and can_fall and not task.goals and most_steps >= _STEPS_TO_BE_STEADY
     if is_wide:
