@@ -92,7 +92,20 @@ def stack(
 
 def as_layers(overrides: Overrides) -> list[Mapping[str, Any]]:
     listed = [overrides] if isinstance(overrides, str | Mapping) else overrides
-    return [layer if isinstance(layer, Mapping) else _parse_override(layer) for layer in listed]
+    layers = [layer if isinstance(layer, Mapping) else _parse_override(layer) for layer in listed]
+    for layer in layers:
+        _refuse_an_unset_section(layer)
+    return layers
+
+
+def _refuse_an_unset_section(override: Mapping[str, Any]) -> None:
+    """In a file, that is a heading with nothing under it. In an override, it was meant to change something."""
+    for key, value in override.items():
+        if value is None and tuple(str(key).split(".")) in _SECTIONS:
+            example = "race.survivors" if key == "race" else f"{key}.KEY"
+            raise InputError(
+                f"{key} is a section, so {key}=null would change nothing. Unset a key, as in {example}=null."
+            )
 
 
 def written_out(layer: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,9 +191,6 @@ def _parse_override(text: str) -> dict[str, Any]:
         raise InputError(f"'{text}' is not an override. Write key=value, as in population.size=16.")
     if not value:
         raise InputError(f"{key} has no value after '='. To unset it, write {key}=null.")
-    if value == "null" and tuple(key.split(".")) in _SECTIONS:  # in a file, that is a heading with nothing under it
-        example = "race.survivors" if key == "race" else f"{key}.KEY"
-        raise InputError(f"{key} is a section, so {key}=null would change nothing. Unset a key, as in {example}=null.")
     if _FORMULA_KEY.fullmatch(key) and value[0] not in "'\"" and value != "null":  # YAML would misread much of one
         return {key: value}
     if key in _TEXT_KEYS and value != "null":

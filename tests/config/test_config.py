@@ -224,5 +224,6 @@ def test_every_agents_schedule_follows_an_extension_or_is_refused_at_a_rate_of_z
 
 @pytest.mark.parametrize(("section", "advice"), [("race", "race.survivors=null"), ("budget", "budget.KEY=null")])
 def test_unsetting_a_whole_section_is_refused(section, advice):
-    with pytest.raises(InputError, match=f"{section} is a section.*{advice}"):
-        load(SAC, f"{section}=null")
+    for override in (f"{section}=null", f"{section}=~", {section: None}):
+        with pytest.raises(InputError, match=f"{section} is a section.*{advice}"):
+            load(SAC, override)
