@@ -3,8 +3,10 @@ auto:
   sizing: host
   let:
     begins_boldly: "=pays_to_survive and not (discrete or sparse or starts_from_a_run or has_data)"
+    ignores_base: "=begins_boldly and base_reward > 0"
+    is_short_sighted: "=begins_boldly and not ignores_base"
     # In steps. Looking far is slow to learn.
-    lookahead: "=clip(horizon / 5, 20, 50 if goals else 150 if begins_boldly else 200 if steps > 5e5 else 100)"
+    lookahead: "=clip(horizon / 5, 20, 50 if goals else 150 if is_short_sighted else 200 if steps > 5e5 else 100)"
     farthest: "=clip(horizon, 100, 2000)"
     hold: "=max(horizon // 10, 1)"  # the most steps for which an exploring action is held
     # A large step would undo a policy that it begins with, and a long run gains from small ones.
@@ -59,11 +61,12 @@ auto:
     recency: =0 if sparse else 1  # a rare reward must not fade from view
     restart_keeps: 0.5
     short_sight: 0
+    base_reward: 0
     noise_stretch: 1
     noise_floor: 0
   # In the order in which they challenge the leader: each is the cure for one cause of a stall.
   starts:
-    - {short_sight: =0.75 if begins_boldly else 0}
+    - {short_sight: =0.75 if is_short_sighted else 0, base_reward: =two_digits(0.9 * base_reward) if ignores_base else 0}
     - {discount: =discount(farthest), n_step: 5, tau: 0.1}
     - {restart_keeps: 0, discount: =discount(2 * lookahead), sparse_damping: 0, group: other}
     - {target_sigma: 0.3, entropy_share: 0.6, noise_stretch: "=max(hold // 20, 1)", noise_floor: 0.5}
@@ -96,9 +99,14 @@ auto:
       usual: {target_sigma: null, entropy_share: 0.3}
 
     # One that looks far from the start learns to be careful first, and keeps a slow gait for good.
-    - if: =begins_boldly
+    - if: =is_short_sighted
       why: ["A step pays for not falling, so member 0 looks a quarter as far at first, and learns to move."]
       config: {agent: {explore_share: 0.6}, race: {grace: 0.5}}
+
+    # A fall would lose so much of that pay that no step forward is worth its risk.
+    - if: =ignores_base
+      why: ["Most of a step's reward is the {base_reward:.3g} for not falling, so member 0 counts little of that, and learns to move."]
+      config: {race: {grace: 0.5}}
 
     # While a cost's weight settles, a member's rank swings, and that would pass for a stall.
     - if: =limits

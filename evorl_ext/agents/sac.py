@@ -31,6 +31,7 @@ _OBS_MEMORY = 1000  # batches
 _INITIAL_LOG_ALPHA = math.log(0.01)
 _LEAST_SHOWN = 0.1  # of a value. With a discount near 1, learning never gets further than that allows
 _LEAST_DISCOUNTING = 1e-3  # of a step, so that a steady reward's value is finite
+_BASE_WEIGHT = 0.1  # of the pay for not falling. Above 0, so that falling never becomes a gain
 _MOST_NOVELTY = 4.0  # so that one outlier does not outweigh a batch
 
 
@@ -224,6 +225,12 @@ class SAC(StandardizingAgent):
         explore_share: float | None = hyperparam(
             None, "The share of `decay_steps` over which the four above fade; unset never.", gt=0
         )
+        base_reward: float = hyperparam(
+            0.0,
+            "Up to this much of a step's reward counts only a tenth, as pay for not falling.",
+            ge=0,
+            skips_work=True,
+        )
         sparse_damping: float = hyperparam(
             0.0, "Quietens inputs that are mostly 0, such as contact forces; 3 suits those.", ge=0, skips_work=True
         )
@@ -248,6 +255,14 @@ class SAC(StandardizingAgent):
             if is_off(self.short_sight):
                 return self.discount
             return jnp.maximum(1 - (1 - self.discount) / (1 - self.short_sight) ** self.exploring(step), 0)
+
+        def without_base(self, reward: jax.Array, steps: Any = 1) -> jax.Array:
+            """What it learns from. `reward` is the discounted sum over `steps`, and keeps its sign and its order."""
+            if is_off(self.base_reward):
+                return reward
+            discount = jnp.minimum(self.discount, 1 - _LEAST_DISCOUNTING)
+            base = self.base_reward * (1 - discount**steps) / (1 - discount)
+            return reward - (1 - _BASE_WEIGHT) * jnp.clip(reward, 0, base)
 
         READ_IF: ClassVar[Mapping[str, ReadIf]] = {
             "v_min": ("the critic is categorical", lambda atoms: atoms > 0),
@@ -361,7 +376,7 @@ class SAC(StandardizingAgent):
     def observe(
         self, state: SACState, carry: Carry, reward: jax.Array, done: jax.Array, hyperparams: Hyperparams
     ) -> tuple[SACState, Carry]:
-        returns = hyperparams.discount_at(state.step) * carry.returns + reward
+        returns = hyperparams.discount_at(state.step) * carry.returns + hyperparams.without_base(reward)
         state = state._replace(returns=state.returns.add(returns, hyperparams.reward_memory))
         return state, carry._replace(returns=jnp.where(done, 0, returns))
 
@@ -437,7 +452,7 @@ class SAC(StandardizingAgent):
         return given_or(hyperparams.target_entropy, self.actions.default_entropy(obs, hyperparams))
 
     def backup(self, state: SACState, batch: Batch, next_log_prob: jax.Array, hyperparams: Hyperparams) -> Backup:
-        reward = batch.reward / self.reward_scale(state, hyperparams)
+        reward = hyperparams.without_base(batch.reward, batch.steps) / self.reward_scale(state, hyperparams)
         if not is_off(hyperparams.novelty):
             weight = hyperparams.novelty * hyperparams.exploring(state.step) * hyperparams.v_max
             reward += weight * (1 - hyperparams.discount**batch.steps) * novelty(batch.next_obs)

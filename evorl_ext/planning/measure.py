@@ -79,7 +79,7 @@ def planned(
             hides_state=baselines.hides_state and not task.goals,
         )
         task = replace(task, terminates=baselines.terminates, pays_to_survive=baselines.pays_to_survive)
-        task = replace(task, sparse_inputs=baselines.sparse_inputs)
+        task = replace(task, base_reward=baselines.base_reward, sparse_inputs=baselines.sparse_inputs)
     if not on_cpu():
         reporter.note("Timing updates and steps on this device ...")
         with signs_of_life(reporter, "timing them"):

@@ -35,6 +35,7 @@ _FACTS = (
     "reward_size",
     "terminates",
     "pays_to_survive",
+    "base_reward",
     "sparse_inputs",
     "searched_weights",
     "limits",

@@ -47,6 +47,7 @@ class TaskFacts:
     sparse: bool = False
     terminates: bool = True  # whether random actions end an episode before its time limit
     pays_to_survive: bool = False  # whether a step pays for not falling
+    base_reward: float = 0.0  # that pay, where it is most of the reward
     sparse_inputs: int = 0  # observed amounts that are mostly 0
     transitions: int | None = None  # of a dataset
     reward_size: float = 1.0  # the root mean square of its rewards

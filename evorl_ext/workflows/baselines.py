@@ -26,6 +26,7 @@ _IDLE = 1  # the behaviour that is the first constant, which is the middle of ea
 _PROBES = 4  # short episodes that look for an early end, and together last as long as one
 _SHARES = (0.5, 0.0, 1.0, 0.25, 0.75)  # of each action's range
 _SPARSE = 0.05  # of steps
+_MOSTLY = 0.5  # of the pay for not falling
 _SURE = 2.0  # standard errors
 _BEYOND_STILL = 0.1  # of a constant action's return, or of its lead over random ones if that is less
 
@@ -67,6 +68,7 @@ class Baselines(NamedTuple):
     survival_reward: float | None = None  # what a step pays for not falling, where moving pays more
     terminates: bool = False  # whether some episode ended before the time limit
     idle_reward: float = 0.0  # of a first step with the middle of each action's range
+    least_reward: float = 0.0  # a step's mean, under the behaviour that earns least
     sparse_inputs: int = 0  # observed amounts that random actions mostly leave at 0, as contact forces are
     sizes: Sizes | None = None  # of the reward's terms and the costs
     outside: tuple[str, ...] = ()  # `random` and `constant`, if they exceed a limit
@@ -89,6 +91,13 @@ class Baselines(NamedTuple):
     def pays_to_survive(self) -> bool:
         """Whether doing nothing earns a reward, which a fall would end."""
         return self.terminates and self.idle_reward > 0 and self.constant.mean > 0
+
+    @property
+    def base_reward(self) -> float:
+        """The pay for not falling, if it outweighs all that blind actions change. Otherwise it is 0."""
+        if self.survival_reward is None or self.sizes is not None:  # with terms, members learn from another reward
+            return 0.0
+        return self.survival_reward if self.least_reward > _MOSTLY * self.survival_reward else 0.0
 
     def to_beat(self, episodes: int) -> float:
         """The mean return, over `episodes`, that clearly beats both, and is more than a better way to stand still."""
@@ -217,6 +226,7 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         survival_reward=None if simulator.actions.counts else _survival_reward(played, simulator.max_steps),
         terminates=terminates,
         idle_reward=float(np.median(played.first_rewards[_IDLE])),
+        least_reward=float(np.min(played.returns.sum(axis=1) / played.lengths.sum(axis=1))),
         sparse_inputs=played.sparse_inputs,
         sizes=played.sizes,
         outside=tuple(name for name, row in (("random", 0), ("constant", 1 + best)) if not is_within[row]),

@@ -249,6 +249,20 @@ def test_a_short_sight_grows_to_the_discounts_horizon(rig, step, horizon):
     assert_allclose(backup.discount, [(1 - 1 / horizon) ** 2, 0], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("steps", "worth"), [(1, 1.0), (3, 1.75)])
+def test_a_base_reward_counts_a_tenth_and_never_turns_a_gain_into_a_loss(rig, steps, worth):
+    hyperparams = rig.hyperparams(discount=0.5, base_reward=4.0, scale_rewards=False)
+    paid, counted = jnp.array([-1.0, 2.0, 4.0, 6.0]), jnp.array([-1.0, 0.2, 0.4, 2.4])
+    batch = SimpleNamespace(reward=worth * paid, terminated=jnp.zeros(4), steps=steps, next_obs=jnp.eye(4))
+    assert_allclose(rig.agent.backup(rig.state, batch, jnp.zeros(4), hyperparams).reward, worth * counted, rtol=1e-5)
+
+
+def test_rewards_are_scaled_by_what_is_left_of_them(rig):
+    hyperparams, carry = rig.hyperparams(base_reward=4.0), rig.agent.init_carry(2)
+    state, _ = rig.agent.observe(rig.state, carry, jnp.array([5.0, 6.0]), jnp.zeros(2, bool), hyperparams)
+    assert_allclose(state.returns.largest, 2.4, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("power", "size"), [(0.0, 8.0), (1.0, 1.0), (3.0, 1 / 64)])
 def test_an_input_that_is_mostly_0_is_damped_and_the_others_are_not(power, size):
     agent = SAC(3, 2, hidden_sizes=(4,), normalize_obs=True, obs_epsilon=1e-6)

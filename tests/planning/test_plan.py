@@ -380,6 +380,21 @@ def test_member_0_begins_short_sighted_only_where_a_step_pays_for_not_falling():
     assert not any(start.get("short_sight") for start in usual.pbt.starts)
 
 
+def test_where_that_pay_is_most_of_the_reward_member_0_discounts_it_instead():
+    paid = replace(RUNNER, pays_to_survive=True, base_reward=5.0)
+    starts = config_for(ONLINE, paid).pbt.starts
+    assert [(start["base_reward"], start["short_sight"]) for start in starts[:2]] == [(4.5, 0), (0, 0)]
+    assert not any(start["base_reward"] for start in config_for(ONLINE, replace(paid, sparse=True)).pbt.starts)
+
+
+@pytest.mark.parametrize(
+    ("task", "base"), [("Humanoid-v5", 5), ("Hopper-v5", 0), ("Ant-v5", 0), ("InvertedDoublePendulum-v5", 0)]
+)
+def test_a_base_reward_is_found_only_where_it_outweighs_what_moving_pays(task, base):
+    baselines = measure_baselines(evorl_ext.make_env(f"gymnasium:{task}"), KEY, on_host=1)
+    assert baselines.base_reward == pytest.approx(base, abs=0.1)
+
+
 class Touching(Follow):
     """It observes a steady amount, two forces that come in a tenth of the steps, and a flag for each."""
 
