@@ -3,7 +3,8 @@ auto:
   sizing: host
   let:
     begins_boldly: "=pays_to_survive and not (discrete or sparse or starts_from_a_run or has_data)"
-    ignores_base: "=begins_boldly and base_reward > 0"
+    # With fewer steps, a body that takes risks often ends before it has learned to stay up.
+    ignores_base: "=begins_boldly and base_reward > 0 and steps >= 1.5e5"
     is_short_sighted: "=begins_boldly and not ignores_base"
     # In steps. Looking far is slow to learn.
     lookahead: "=clip(horizon / 5, 20, 50 if goals else 150 if is_short_sighted else 200 if steps > 5e5 else 100)"

@@ -385,6 +385,8 @@ def test_where_that_pay_is_most_of_the_reward_member_0_discounts_it_instead():
     starts = config_for(ONLINE, paid).pbt.starts
     assert [(start["base_reward"], start["short_sight"]) for start in starts[:2]] == [(4.5, 0), (0, 0)]
     assert not any(start["base_reward"] for start in config_for(ONLINE, replace(paid, sparse=True)).pbt.starts)
+    first = config_for(ONLINE | {"budget": {"env_steps": 100_000}}, paid).pbt.starts[0]
+    assert (first["base_reward"], first["short_sight"]) == (0, 0.75)
 
 
 @pytest.mark.parametrize(
