@@ -98,13 +98,14 @@ def test_regret_is_a_share_of_the_range_and_a_false_verdict_is_counted():
 def test_the_findings_of_the_benchmarks_follow_from_the_medians():
     flat, dips = [[300, 0]], [[50, 3000], [100, 900], [200, 2000], [300, 4400]]
     results = runs("Walker", "10 minutes", 9000, None, 4900, curve=flat) + runs("Ant", "10 minutes", 4000, curve=flat)
-    results += runs("Walker", "100k steps", 3000) + runs("Ant", "100k steps", 1000, learned=False)
+    results += runs("Walker", "100k steps", 3000, learned=None) + runs("Ant", "100k steps", 1000, learned=False)
     results += runs("Walker", "5 minutes", 4400, curve=dips) + runs("Walker", "one agent", 4000, curve=flat)
     peers = runs("Walker", "SBX", 1000, 5000, seconds=1800)
     benchmarks = Benchmarks(results, peers, {"Walker": 4933, "Ant": 4000}, {"Walker": 3000, "Ant": 2000})
     row = ["Walker", "4,933", "4,900 (3)", "4,400 (1)", "4,000 (1)", "3,000 (1)", "3,000", "2.0%"]
     assert benchmarks.rows()[1] == row
-    expected = "on 1 of 2 tasks", "0.75 times", "by 10% in the mean over 1", "Of 8 runs, 1 did not"
+    verdicts = "Of 8 runs, 2 did not learn or only stood still, and 1 had too few"
+    expected = "on 1 of 2 tasks", "0.75 times", "by 10% in the mean over 1", verdicts
     assert all(said in finding for said, finding in zip(expected, benchmarks.findings(), strict=True))
     assert [row[-1] for row in benchmarks.peer_rows()[1:]] == ["200", "Not within five minutes"]
     assert benchmarks.peer_findings() == []

@@ -64,8 +64,13 @@ class Benchmarks:
                 f"{len(leads)} tasks, and by {np.median(list(leads.values())):z.0%} in the median. "
                 f"The lead ranges from {ends}."
             )
-        unlearned = sum(not run.get("learned") for run in self.results)
-        return [*said, f"Of {len(self.results)} runs, {unlearned} did not learn, or only stood still."]
+        # A run that failed has no score, and so has not learned.
+        verdicts = [run.get("learned") if run.get("score") is not None else False for run in self.results]
+        said.append(
+            f"Of {len(verdicts)} runs, {verdicts.count(False)} did not learn or only stood still, "
+            f"and {verdicts.count(None)} had too few episodes to tell."
+        )
+        return said
 
     def peer_rows(self) -> Rows:
         rows = [["Task", "Library", "Minutes", "Steps", "Score", "Seconds until auto had that score"]]
