@@ -266,7 +266,8 @@ class _Run:
         if (ranges := self._results.ranges(state)) is not None and writer is not None:
             writer.write_ranges(ranges)
         summary = summarize(self._results, finalists, int(state.round), folder.metrics())
-        summary |= stopper.summary(self.clock.is_over(int(state.round), *experiment.workflow.progress(state)))
+        is_over = self.clock.is_over(int(state.round), *experiment.workflow.progress(state))
+        summary |= stopper.summary(is_over, summary["learned"])
         if lost := folder.lost_rounds(int(state.round)):
             summary["lost_rounds"] = lost
         recorder.saver.wait()  # a run with a summary can be extended

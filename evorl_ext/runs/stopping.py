@@ -65,13 +65,17 @@ class Stopper:
             last["confirmation"] = self.confirm(state, last["round"])
         self.recall(lines)
 
-    def summary(self, is_over: bool) -> dict[str, Any]:
-        """`is_over` says whether the budget is spent."""
+    def summary(self, is_over: bool, learned: bool | None = None) -> dict[str, Any]:
+        """`is_over` says whether the budget is spent, and `learned` is the verdict of the winner's test."""
         config, rise = self.clock.config, self._last_rise()
         reason = self.reason or ("budget" if is_over else "callback")
         helps, note = None, None
         if reason == "score":
             note = f"Fresh episodes confirmed a score of at least {config.stop.at:g}, as stop.at asks."
+        elif learned is False and not rise:
+            # A few lucky rounds can pass for having learned, and learning may yet take off.
+            if reason == "plateau":
+                note = "Its fitness had stopped improving."
         elif reason == "plateau":
             helps, note = False, "It had stopped improving, so more time is unlikely to help."
         elif rise:

@@ -51,6 +51,18 @@ def test_a_plateau_ends_a_run_and_the_summary_says_whether_more_time_would_help(
     assert summary["more_time_helps"] is helps
 
 
+@pytest.mark.parametrize("keys", [{}, {"stop.patience": 0.15}])
+def test_a_flat_run_whose_winner_did_not_learn_is_not_told_that_more_time_is_useless(keys):
+    stopper, lines = watched(lambda round: 900.0 if round == 5 else 0.0, keys)
+    is_over = len(lines) == 100
+    assert stopper.summary(is_over, learned=True)["more_time_helps"] is False
+    summary = stopper.summary(is_over, learned=False)
+    assert summary["more_time_helps"] is None
+    assert "unlikely" not in (summary["stop_note"] or "")
+    rising, _ = watched(lambda round: 10 * round**0.5, keys)
+    assert rising.summary(True, learned=False)["more_time_helps"] is True
+
+
 @pytest.mark.parametrize(("steps", "rounds", "helps"), [(4, 100, None), (400, 16, False)])
 def test_a_fitness_that_repeats_as_no_episode_has_ended_is_no_plateau(steps, rounds, helps):
     keys = {"env": "gymnasium:Pendulum-v1", "fitness.in_training": True, "stop.patience": 0.15}
