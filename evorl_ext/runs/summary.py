@@ -18,10 +18,11 @@ from evorl_ext.runs.results import Finalists, Results
 from evorl_ext.runs.scorer import described
 from evorl_ext.storage.folder import FORMAT_VERSION, plain
 from evorl_ext.version import __version__
-from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
+from evorl_ext.workflows.baselines import Baselines, Returns, with_more_episodes
 from evorl_ext.workflows.keys import Stream
 
-_FEW = 5  # episodes of a baseline
+_FEW, _MORE = 5, 10  # episodes of a baseline: below the first, it may play up to the second again
+_KEPT_OUT = 0.1  # of all steps, at most
 _RISING = 0.1  # of the range of the rounds' best fitness
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "brax", "mujoco", "evosax", "orbax-checkpoint")
 
@@ -35,7 +36,9 @@ def summarize(results: Results, finalists: Finalists, rounds: int, lines: Iterat
         test = described(played, config.at_most)
     baselines = experiment.baselines
     if baselines is not None and experiment.simulator is not None:
-        baselines = sure_baselines(config, experiment.simulator, baselines, test)
+        evaluated = _evaluation_steps(results, finalists.summary, test, baselines)
+        room = room_for_baselines(config, finalists.summary["env_steps"], evaluated)
+        baselines = sure_baselines(config, experiment.simulator, baselines, test, room)
     summary = {
         "format_version": FORMAT_VERSION,
         "best_member": finalists.policies.best_member,
@@ -86,22 +89,41 @@ def versions() -> dict[str, str]:
     return found
 
 
-def sure_baselines(config: RunConfig, simulator: Simulator, baselines: Baselines, test: dict[str, Any]) -> Baselines:
-    """Played again, with more episodes, if the verdict hangs on too few. A budget of steps has no room for that."""
-    if config.budget.env_steps or not _are_too_few(baselines, test):
+def sure_baselines(
+    config: RunConfig, simulator: Simulator, baselines: Baselines, test: dict[str, Any], room: float
+) -> Baselines:
+    """Those on whose few episodes the verdict hangs play more, in at most `room` steps."""
+    names = _too_few(baselines, test)
+    if not names:
         return baselines
-    again = measure_baselines(simulator, Stream.TEST.key(jax.random.key(config.seed)))
-    return again._replace(steps=again.steps + baselines.steps)
+    count = int(min(room / len(names) / simulator.max_steps, _MORE))
+    if count < 1:
+        return baselines
+    key = Stream.TEST.key(jax.random.key(config.seed), 1)  # their first episodes were those of round 0
+    for name in names:
+        baselines = with_more_episodes(simulator, baselines, name, key, count)
+    return baselines
 
 
-def _are_too_few(baselines: Baselines, test: dict[str, Any]) -> bool:
-    """Whether the winner is clearly ahead of the baselines' means, and only their own noise leaves a doubt."""
-    if baselines.random.episodes >= _FEW or (mean := test["mean_return"]) is None:
-        return False
-    error, blind = test["standard_error"] or 0.0, baselines.bars.values()
-    is_ahead = all(mean - 2 * error > returns.mean for returns in blind)
-    bars = (returns.bar(test["episodes"], error * test["episodes"] ** 0.5) for returns in blind)
-    return is_ahead and mean >= baselines.beyond_constant and any(mean <= bar for bar in bars)
+def room_for_baselines(config: RunConfig, training_steps: int | None, evaluation_steps: int | None) -> float:
+    """In steps. A budget of steps has none left, and a run that scores as it trains keeps few out of its buffer."""
+    if config.budget.env_steps:
+        return 0
+    if not config.fitness.in_training or training_steps is None or evaluation_steps is None:
+        return np.inf
+    return training_steps * _KEPT_OUT / (1 - _KEPT_OUT) - evaluation_steps
+
+
+def _too_few(baselines: Baselines, test: dict[str, Any]) -> list[str]:
+    """The baselines whose own noise leaves the only doubt, as the winner is clearly ahead of their means."""
+    if (mean := test["mean_return"]) is None or mean < baselines.beyond_constant:
+        return []
+    error, blind = test["standard_error"] or 0.0, baselines.bars
+    if not all(mean - 2 * error > returns.mean for returns in blind.values()):
+        return []
+    std = error * test["episodes"] ** 0.5
+    unbeaten = [name for name, returns in blind.items() if mean <= returns.bar(test["episodes"], std)]
+    return unbeaten if all(blind[name].episodes < _FEW for name in unbeaten) else []
 
 
 def _evaluation_steps(
@@ -168,8 +190,8 @@ def verdict(
     stored, mean, note = stored_baselines(baselines, data_returns), test["mean_return"], None
     if mean is None:
         note = "The winner's return is not finite: the simulator gave NaN or infinity in a test episode."
-    elif _are_too_few(baselines, test):
-        note = f"The winner is ahead of the baselines, but their {baselines.random.episodes} episodes differ too much."
+    elif _too_few(baselines, test):
+        note = "The winner is ahead of the baselines, but they played too few episodes to be sure of that."
         return {"learned": None, "learned_note": note, "baselines": stored}
     else:
         std = np.nan if test["standard_error"] is None else test["standard_error"] * test["episodes"] ** 0.5

@@ -18,6 +18,7 @@ from evorl_ext.networks.softmaxes import Softmaxes
 from evorl_ext.spaces import Actions, Box, Mixed, action_dim, bounds, nearest_member
 from evorl_ext.trees import Tree, take
 from evorl_ext.workflows.collector import play
+from evorl_ext.workflows.episodes import score_on_host
 from evorl_ext.workflows.markov import hides_state, traced_steps
 
 _STEPS, _FEWEST, _MOST = 32_000, 32, 320  # for each behaviour: about that many steps, in so many episodes
@@ -47,6 +48,16 @@ class Returns(NamedTuple):
     @property
     def error(self) -> float:
         return self.std / self.episodes**0.5
+
+    def joined(self, other: "Returns") -> "Returns":
+        """Of both sets of episodes together."""
+        episodes = self.episodes + other.episodes
+        mean = (self.mean * self.episodes + other.mean * other.episodes) / episodes
+        squares = sum(
+            (part.episodes - 1) * np.nan_to_num(part.std) ** 2 + part.episodes * (part.mean - mean) ** 2
+            for part in (self, other)
+        )
+        return Returns(mean, float(np.sqrt(squares / (episodes - 1))), episodes)
 
     def bar(self, episodes: int, std: float = np.nan) -> float:
         """What the mean of `episodes` others must pass to be clearly better. An unknown std is the other side's."""
@@ -191,6 +202,12 @@ def _constants(actions: Actions, shares: tuple[float, ...]) -> np.ndarray:
     return np.unique(np.round(rows), axis=0).astype(np.int32).reshape(-1, *actions.shape)
 
 
+def _policies(simulator: Simulator, is_random: np.ndarray, constants: np.ndarray) -> Policy:
+    actor = _BaselineActor(simulator.obs_dim, simulator.actions, mask_of(simulator))
+    zeros = np.zeros(len(constants), np.float32)
+    return Policy(actor, (is_random, constants), Scaling(zeros, zeros + 1))
+
+
 def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_HOST, probes: bool = False) -> Baselines:
     """All behaviours meet the same first states. Steps on the host are dear, so each has `on_host` episodes there.
 
@@ -201,8 +218,7 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         count = int(np.clip(_STEPS // simulator.max_steps, _FEWEST, _MOST))
         constants = _constants(simulator.actions, _SHARES)
     actions = np.concatenate([constants[:1], constants])  # the first is unread
-    actor, zeros = _BaselineActor(simulator.obs_dim, simulator.actions, mask_of(simulator)), np.zeros(len(actions), "f")
-    policies = Policy(actor, (np.arange(len(actions)) == 0, actions), Scaling(zeros, zeros + 1))
+    policies = _policies(simulator, np.arange(len(actions)) == 0, actions)
     with np.errstate(over="ignore", invalid="ignore"):  # a broken simulator is reported later
         played = _play(simulator, policies, key, count)
     random, *steady = map(Returns.of, played.returns)
@@ -231,6 +247,15 @@ def measure_baselines(simulator: Simulator, key: jax.Array, on_host: int = _ON_H
         sizes=played.sizes,
         outside=tuple(name for name, row in (("random", 0), ("constant", 1 + best)) if not is_within[row]),
     )
+
+
+def with_more_episodes(simulator: Simulator, baselines: Baselines, name: str, key: jax.Array, count: int) -> Baselines:
+    """After `count` more episodes of one baseline, which is `random` or `constant`."""
+    constant = np.array([baselines.action], np.float32 if isinstance(simulator.actions, Box) else np.int32)
+    played = score_on_host(simulator, _policies(simulator, np.array([name == "random"]), constant), key, count)
+    returns = baselines.bars[name].joined(Returns.of(played.returns[0]))
+    baselines = baselines._replace(steps=baselines.steps + int(played.lengths.sum()))
+    return baselines._replace(random=returns) if name == "random" else baselines._replace(constant=returns)
 
 
 def _ends_early(simulator: Simulator, policies: Policy, key: jax.Array) -> tuple[int, bool]:

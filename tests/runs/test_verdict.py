@@ -8,7 +8,7 @@ from evorl_ext.config.resolve import resolve
 from evorl_ext.envs.gymnasium import GymnasiumEnv
 from evorl_ext.envs.make import make_env
 from evorl_ext.reports.text import score_text
-from evorl_ext.runs.summary import sure_baselines, verdict
+from evorl_ext.runs.summary import room_for_baselines, sure_baselines, verdict
 from evorl_ext.workflows.baselines import Baselines, Returns, measure_baselines
 
 BASELINES = Baselines(Returns(-10, 5, 100), Returns(0, 0, 100), [0], 0, 10, reward_changes=1)
@@ -94,13 +94,32 @@ def test_a_score_of_few_episodes_has_a_wider_interval(episodes, interval):
     assert interval in score_text(100.0, 10.0, episodes, "env", None)
 
 
-def test_a_verdict_that_hangs_on_two_lucky_episodes_plays_more_or_is_left_open():
+def test_a_verdict_that_hangs_on_two_lucky_episodes_is_left_open():
     lucky = {"random": Returns.of([0, 400]), "constant": Returns.of([0, 1000])}
     assert judged(950, 10, **lucky)["learned"] is None
     assert judged(510, 10, **lucky)["learned"] is False
+    assert judged(950, 10, **lucky | {"random": Returns(900, 500, 10)})["learned"] is False
 
-    test, env = {"mean_return": 950, "standard_error": 10, "episodes": 16}, GymnasiumEnv("Pendulum-v1", max_steps=5)
-    few = BASELINES._replace(steps=7, **lucky)
-    again = sure_baselines(resolve(PLAIN)[0], env, few, test)
-    assert (again.constant.episodes, again.steps) == (10, 7 + 4 * 10 * 5)
-    assert sure_baselines(resolve("pbt-sac-pendulum", {"budget.env_steps": 10**6})[0], env, few, test) is few
+
+@pytest.mark.parametrize("task", ["Pendulum-v1", "MountainCar-v0"])
+@pytest.mark.parametrize(("room", "more"), [(np.inf, 10), (17, 3), (4, 0), (-9, 0)])
+def test_only_the_baseline_in_doubt_plays_more_and_within_its_room(task, room, more):
+    test, env = {"mean_return": 950, "standard_error": 10, "episodes": 16}, GymnasiumEnv(task, max_steps=5)
+    few = measure_baselines(env, KEY, on_host=2)._replace(steps=7, constant=Returns.of([0, 1000]))
+    again = sure_baselines(resolve(PLAIN)[0], env, few, test, room)
+    assert (again.random, again.constant.episodes, again.steps) == (few.random, 2 + more, 7 + more * 5)
+    assert again.constant.mean <= 1000 / (2 + more)  # no step of these tasks pays above 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "room"), [({}, np.inf), ({"budget.env_steps": 10**6}, 0), ({"fitness.in_training": True}, 3000)]
+)
+def test_more_episodes_keep_to_a_budget_of_steps_and_to_a_tenth_of_a_run_that_scores_as_it_trains(keys, room):
+    config = resolve("pbt-sac-pendulum", {"env": "gymnasium:Pendulum-v1"} | keys)[0]
+    assert room_for_baselines(config, 90_000, 7000) == pytest.approx(room)
+
+
+@pytest.mark.parametrize("split", [1, 3, 6])
+def test_joined_returns_are_those_of_all_the_episodes(split):
+    returns = np.random.default_rng(0).normal(50, 20, 7)
+    assert Returns.of(returns[:split]).joined(Returns.of(returns[split:])) == pytest.approx(Returns.of(returns))
