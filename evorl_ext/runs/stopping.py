@@ -73,7 +73,7 @@ class Stopper:
         if reason == "score":
             note = f"Fresh episodes confirmed a score of at least {config.stop.at:g}, as stop.at asks."
         elif learned is False and not rise:
-            # A few lucky rounds can pass for having learned, and learning may yet take off.
+            # The fitness can be ahead of the baselines where the test is not, and learning may yet take off.
             if reason == "plateau":
                 note = "Its fitness had stopped improving."
         elif reason == "plateau":
@@ -152,9 +152,11 @@ class Stopper:
         return has_waited and not self._last_rise()
 
     def _has_learned(self) -> bool:
+        """By the rounds since the last gain. That gain alone may have been luck."""
         assert self.baselines is not None
-        is_ahead = self._record > self.baselines.to_lead(self.clock.config.fitness.test_episodes)
-        return is_ahead and not self.baselines.only_survives(self._record / self.max_steps)
+        held = float(np.mean(self._best[self._gained_in + 1 :] or self._best[-1:]))
+        is_ahead = held > self.baselines.to_lead(self.clock.config.fitness.test_episodes)
+        return is_ahead and not self.baselines.only_survives(held / self.max_steps)
 
     def _last_rise(self) -> float | None:
         """In the best fitness, from the run's third quarter to its last.

@@ -40,6 +40,7 @@ def watched(curve, keys, baselines=BLIND, fresh=None, config=None):
         (lambda round: 100 * min(round / 55, 1), [100], False),
         (lambda round: 10 * round**0.5, [100], True),
         (lambda round: 0.1, [100], None),  # at the baselines, where learning may yet take off
+        (lambda round: 900.0 if round == 5 else 0.1, [100], None),  # and one lucky round does not change that
         (lambda round: None, [100], None),
     ],
 )
@@ -53,7 +54,7 @@ def test_a_plateau_ends_a_run_and_the_summary_says_whether_more_time_would_help(
 
 @pytest.mark.parametrize("keys", [{}, {"stop.patience": 0.15}])
 def test_a_flat_run_whose_winner_did_not_learn_is_not_told_that_more_time_is_useless(keys):
-    stopper, lines = watched(lambda round: 900.0 if round == 5 else 0.0, keys)
+    stopper, lines = watched(lambda round: 100.0, keys)
     is_over = len(lines) == 100
     assert stopper.summary(is_over, learned=True)["more_time_helps"] is False
     summary = stopper.summary(is_over, learned=False)
