@@ -1,4 +1,4 @@
-"""How members are spread over devices, and run within one."""
+"""How members are spread over devices."""
 
 import math
 from collections.abc import Callable
@@ -10,17 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from evorl_ext.errors import InputError
-from evorl_ext.population import moves
+from evorl_ext.population import moves, on_device
 from evorl_ext.population.sharding import shard_map
-from evorl_ext.trees import Tree, is_key, select, take
+from evorl_ext.trees import Tree, is_key, take
 
 AXIS = "population"
-_LANE = "lane"  # the members that one device runs side by side
 T = TypeVar("T")
+State = TypeVar("State")
 
 
 class Spread(NamedTuple):
@@ -86,34 +85,36 @@ class Population:
         members: tuple[Tree, ...],
         shared: tuple[Tree, ...] = (),
         active: jax.Array | None = None,
-        idle: Callable[..., T] = lambda zeros, *_: zeros,
     ) -> T:
-        """`function(*member, *shared)` for each slot. All read the same `shared`, or their device's part.
+        """`function(*member, *shared)` for each slot, and zeros for one that is not `active`.
 
-        A member that is not `active` gives `idle(zeros, *member, *shared)`, at no cost where members run in turn.
-        Under `vmap`, it costs as much as an active one, unless it is left out of the `lanes`.
+        All read the same `shared`, or their device's part.
         """
+        return self.update(lambda _, *given: (None, function(*given)), None, members, shared, active)[1]
+
+    def update(
+        self,
+        function: Callable[..., tuple[State, T]],
+        states: State,
+        members: tuple[Tree, ...],
+        shared: tuple[Tree, ...] = (),
+        active: jax.Array | None = None,
+    ) -> tuple[State, T]:
+        """Like `map`, but `function(state, *member, *shared)` gives a new state too. An idle slot keeps its own."""
         flags = None if active is None else jnp.pad(active, (0, self.slots - self.size))
 
-        def on_device(flags: jax.Array | None, members: tuple[Tree, ...], shared: tuple[Tree, ...]) -> T:
-            def one(row: tuple[jax.Array | None, tuple[Tree, ...]]) -> T:
-                if row[0] is None:
-                    return function(*row[1], *shared)
-                return _unless_idle(function, idle, self.layout == "map", row[0], *row[1], *shared)
+        def of_device(states: State, members: tuple[Tree, ...], flags: jax.Array | None, shared: Tree) -> Tree:
+            def of_row(state: State, member: tuple[Tree, ...]) -> tuple[State, T]:
+                return function(state, *member, *shared)
 
             if self.layout == "map":
-                return jax.lax.map(one, (flags, members))
-            if flags is None or self.lanes is None:
-                return jax.vmap(one, axis_name=_LANE)((flags, members))
-            rows = jnp.argsort(~flags, stable=True)[: self.lanes]
-            results = jax.vmap(one, axis_name=_LANE)(take((flags, members), rows))
-            zeros = jax.tree.map(jnp.zeros_like, take(results, 0))
-            rested = jax.vmap(lambda member: idle(zeros, *member, *shared))(members)
-            return jax.tree.map(lambda whole, part: whole.at[rows].set(part), rested, results)
+                return on_device.in_turn(of_row, states, members, flags)
+            return on_device.side_by_side(of_row, states, members, flags, self.lanes)
 
         by_row = PartitionSpec(AXIS)
         of_shared = tuple(by_row if isinstance(part, Spread) else PartitionSpec() for part in shared)
-        return shard_map(on_device, self.mesh, (by_row, by_row, of_shared), by_row)(flags, members, shared)
+        run = shard_map(of_device, self.mesh, (by_row, by_row, by_row, of_shared), by_row)
+        return run(states, members, flags, shared)
 
     def narrowed(self, rows: np.ndarray) -> "Population":
         """With just enough `lanes` for those active `rows`."""
@@ -159,7 +160,7 @@ class Population:
 
         A loop on this has one condition for them all, so what they share is computed once.
         """
-        return jax.lax.pmax(flag.astype(jnp.int32), _LANE) > 0 if self.layout == "vmap" else flag
+        return jax.lax.pmax(flag.astype(jnp.int32), on_device.LANE) > 0 if self.layout == "vmap" else flag
 
     def pad(self, tree: T) -> T:
         """From `size` rows to `slots`; padding repeats the last member."""
@@ -238,18 +239,3 @@ class Population:
 
 def sharded_parts(state: Tree) -> dict[str, Tree]:
     return {name: part for name, part in state._asdict().items() if name == "members" or isinstance(part, Spread)}
-
-
-def _unless_idle(
-    function: Callable[..., T], idle: Callable[..., T], branches: bool, active: jax.Array, *args: Tree
-) -> T:
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)  # once, for the shapes and the work
-
-    def work(*args: Tree) -> T:
-        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(traced)(*jax.tree.leaves(args)))
-
-    def rest(*args: Tree) -> T:
-        return idle(jax.tree.map(jnp.zeros_like, shapes), *args)
-
-    # Under `vmap`, a `cond` would copy what the members share, for each of them.
-    return jax.lax.cond(active, work, rest, *args) if branches else select(active, work(*args), rest(*args))

@@ -88,7 +88,7 @@ class Group:
     ) -> tuple[Member, Trained]:
         """A round or, with steps that the host has `gathered`, a cycle."""
 
-        def train_member(key: jax.Array, member: Member, values: Values, *rest: Tree) -> tuple[Member, Trained]:
+        def train_member(member: Member, key: jax.Array, values: Values, *rest: Tree) -> tuple[Member, Trained]:
             shard, gathered, task, buffer = rest
             task = task.for_member(values)
             if shard is not None:
@@ -105,8 +105,8 @@ class Group:
             shard = jnp.arange(population.size) * len(buffer.parts.size) // population.size
         keys = population.keys(Stream.TRAIN.key(seating.key, seating.round), seating.seated)
         values, gathered = population.pad((take(seating.hyperparams, seating.seated), gathered))
-        each = keys, members, values, shard, gathered
-        return population.map(train_member, each, (task, buffer), self.active(seating), _unchanged)
+        each = keys, values, shard, gathered
+        return population.update(train_member, members, each, (task, buffer), self.active(seating))
 
     def score(self, population: Population, agents: Tree, seating: Seating, key: jax.Array, task: Task) -> Score:
         """With a row per slot. All are scored on the same random numbers."""
@@ -129,19 +129,15 @@ class Group:
     ) -> Tree:
         """With new weights for those of its members that `seating.trains` marks. A copy keeps some of what it has."""
 
-        def restart(key: jax.Array, agent: Tree, values: Values, is_copy: jax.Array, task: Task) -> Tree:
+        def restart(agent: Tree, key: jax.Array, values: Values, is_copy: jax.Array, task: Task) -> tuple[Tree, None]:
             fresh = self.trainer.first_agent(key, values, task.for_member(values))
-            return select(is_copy, self.trainer.agent.shrunk(agent, fresh, self.trainer.typed(values)), fresh)
+            return select(is_copy, self.trainer.agent.shrunk(agent, fresh, self.trainer.typed(values)), fresh), None
 
         keys = population.keys(Stream.INIT.key(seating.key, seating.round), seating.seated)
-        each = keys, agents, *population.pad(take((seating.hyperparams, is_copy), seating.seated))
+        each = keys, *population.pad(take((seating.hyperparams, is_copy), seating.seated))
         shared = (replace(task, start=origin),)
-        return population.map(restart, each, shared, self.active(seating), lambda _, key, agent, *rest: agent)
+        return population.update(restart, agents, each, shared, self.active(seating))[0]
 
     def policies(self, agents: Tree, task: Task) -> Policy:
         """One policy whose arrays have a row for each of `agents`."""
         return jax.vmap(lambda agent: task.policy(self.trainer.agent, agent))(agents)
-
-
-def _unchanged(zeros: tuple[Member, Trained], key: jax.Array, member: Member, *_: Tree) -> tuple[Member, Trained]:
-    return member, zeros[1]

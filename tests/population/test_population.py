@@ -27,6 +27,37 @@ def test_results_and_keys_do_not_depend_on_the_layout(layout, size, devices):
     np.testing.assert_allclose(jax.jit(run)(np.arange(size, dtype="f"), 10.0), expected)
 
 
+@pytest.mark.parametrize(("layout", "narrow"), [("map", False), ("vmap", False), ("vmap", True)])
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("rows", [[1], [0, 2, 6], list(range(7))])
+def test_an_idle_member_keeps_its_state_and_gives_zeros(layout, narrow, devices, rows):
+    population = Population.create(7, layout, devices)
+    if narrow:
+        population = population.narrowed(np.array(rows))
+
+    def one(state, x, shared):
+        return state + x * shared, state - x
+
+    def run(states, xs, active):
+        return population.members(population.update(one, population.pad(states), (population.pad(xs),), (10,), active))
+
+    states, xs, active = 100 + np.arange(7), 1 + np.arange(7), np.isin(np.arange(7), rows)
+    new_states, results = jax.jit(run)(states, xs, active)
+    np.testing.assert_array_equal(new_states, np.where(active, states + 10 * xs, states))
+    np.testing.assert_array_equal(results, np.where(active, states - xs, 0))
+
+
+@pytest.mark.cpu
+def test_members_that_run_in_turn_are_updated_in_place():
+    population, states = Population.create(16, "map", devices=1), np.zeros((16, 100, 100), np.float32)
+
+    def run(states, active):
+        return population.update(lambda state: (state @ state, state.sum()), states, (), (), active)
+
+    program = jax.jit(run, donate_argnums=0).lower(states, np.ones(16, bool)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < states.nbytes / 4
+
+
 @pytest.mark.cpu
 def test_the_default_on_a_cpu_is_map_on_every_device_that_helps():
     assert Population.create(8).layout == "map"
