@@ -17,7 +17,7 @@ Update = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
 
 def in_turn(function: Update, states: Tree, members: Tree, active: jax.Array | None) -> tuple[Tree, Tree]:
-    """An idle row costs nothing. The states change in place, as a `lax.map` would copy all of them in every call."""
+    """Where rows may be idle, the states change in place, as a `lax.map` would copy the idle ones in every call."""
     if active is None:
         return jax.lax.map(lambda row: function(*row), (states, members))
 
