@@ -34,6 +34,7 @@ SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 _RESULTS = re.compile(r"(<!-- results: ([\w-]+) -->).*?<!-- end -->", re.DOTALL)
 _OF_STUDIES = {
     "brought": of_studies.by_seed,
+    "humanoid": of_studies.by_config,
     "presets": of_studies.by_seed,
     "start-up": of_studies.by_seed,
     "easy": of_studies.leads,

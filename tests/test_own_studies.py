@@ -36,7 +36,8 @@ def test_the_reactor_has_its_known_score():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_study_is_valid_and_its_stored_results_are_its_own(name):
     cells = stored.design(name).cells()
-    assert {draft(cell.base, cell.layers)[0].seed for cell in cells if cell.seed == 1} == {1}
+    first = cells[0].seed
+    assert {draft(cell.base, cell.layers)[0].seed for cell in cells if cell.seed == first} == {first}
     assert set(map(stored.key_of, stored.results(name))) <= {cell[:3] for cell in cells}
 
 
@@ -87,6 +88,12 @@ def test_leads_are_on_the_seeds_that_both_have_and_a_failed_run_scores_nothing()
     results = runs("reactor", "auto", -2, 0) + runs("reactor", "one agent", -102) + runs("reactor", "PBT", None, None)
     scores = ["99.5 (99.0 to 100.0)", "50.0", "99.5 (99.0 to 100.0)", ""]
     assert tables.leads(design, results)[1:] == [["reactor", "1 to 2", *scores], ["All", "", *scores]]
+
+
+def test_each_config_has_the_median_of_its_own_runs():
+    results = runs("Humanoid", "one agent", 5, 7) + runs("Humanoid", "5 minutes", 9, 1, 2, env_steps=1200)
+    rows = tables.by_config(stored.design("humanoid"), results)[1:]
+    assert [(row[0], row[1], row[3]) for row in rows] == [("5 minutes", "2", "1,200"), ("one agent", "6", "98")]
 
 
 def test_regret_is_a_share_of_the_range_and_a_false_verdict_is_counted():

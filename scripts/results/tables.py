@@ -25,6 +25,17 @@ def by_seed(design: Design, results: list[Result]) -> Rows:
     return [list(row) for row in zip(*kept, strict=True)] or rows
 
 
+def by_config(design: Design, results: list[Result]) -> Rows:
+    """For a study of one task."""
+    (task,) = design.tasks
+    rows = [["Run", "Median score", "Score, by seed", "Median steps"]]
+    for config in design.configs:
+        runs = runs_of(results, task, config)
+        score, steps = (f"{np.median([run[key] for run in runs]):,.0f}" for key in ("score", "env_steps"))
+        rows.append([config, score, _listed(runs, "score"), steps])
+    return rows
+
+
 def limits(design: Design, results: list[Result]) -> Rows:
     """A run has a score only if it said that it met its limits."""
     rows = [["Task", "Target", "Score", "Limit", "Cost", "Said that it met the limit"]]
