@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from evorl_ext.reports.text import Rows
 from evorl_ext.studies import plots, stats
 from results import stored
-from results.stored import SET_ASIDE, Result, runs_of
+from results.stored import SET_ASIDE, Result, median_score, runs_of
 
 _LONG, _SHORT, _ALONE, _BY_STEPS = "10 minutes", "5 minutes", "one agent", "100k steps"  # the studies' configs
 _OURS = "evorl-ext"
@@ -38,7 +38,7 @@ class Benchmarks:
         rows = [["Task", "Target", *configs, "Published", "Most steps kept out"]]
         for task, target in self.targets.items():
             by_config = [runs_of(self.results, task, config) for config in configs]
-            cells = [f"{_median(runs):,.0f} ({len(runs)})" if runs else "" for runs in by_config]
+            cells = [f"{median_score(runs):,.0f} ({len(runs)})" if runs else "" for runs in by_config]
             kept_out = [_kept_out(run) for runs in by_config for run in runs]
             published = f"{self.published[task]:,.0f}" if task in self.published else ""
             rows.append([task, f"{target:,.0f}", *cells, published, f"{max(kept_out):.1%}" if kept_out else ""])
@@ -115,12 +115,7 @@ class Benchmarks:
         return float(np.median([_seconds_until(run["curve"], peer["score"]) for run in ours] or [np.inf]))
 
     def _medians(self, config: str) -> dict[str, float]:
-        return {task: _median(runs) for task in self.targets if (runs := runs_of(self.results, task, config))}
-
-
-def _median(runs: list[Result]) -> float:
-    """A run with no score counts as the worst."""
-    return float(np.median([-np.inf if run["score"] is None else run["score"] for run in runs]))
+        return {task: median_score(runs) for task in self.targets if (runs := runs_of(self.results, task, config))}
 
 
 def _kept_out(run: Result) -> float:

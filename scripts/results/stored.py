@@ -33,6 +33,11 @@ def runs_of(results: list[Result], task: str, config: str) -> list[Result]:
     return sorted((result for result in results if key_of(result)[:2] == (task, config)), key=key_of)
 
 
+def median_score(runs: list[Result]) -> float:
+    """A run with no score counts as the worst."""
+    return float(np.median([-np.inf if run["score"] is None else run["score"] for run in runs]))
+
+
 def keep(name: str, new: list[Result]) -> None:
     """A new result replaces that of the same task, config and seed. The others stay."""
     by_run = {key_of(result): result for result in [*results(name), *new]}

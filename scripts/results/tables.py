@@ -6,7 +6,7 @@ from evorl_ext.reporter import points
 from evorl_ext.reports.text import Rows
 from evorl_ext.studies import stats
 from evorl_ext.studies.design import Design
-from results.stored import SET_ASIDE, Result, runs_of
+from results.stored import SET_ASIDE, Result, median_score, runs_of
 
 _WORSE = 0.05  # of the range from the worst member to the best
 
@@ -31,8 +31,8 @@ def by_config(design: Design, results: list[Result]) -> Rows:
     rows = [["Run", "Median score", "Score, by seed", "Median steps"]]
     for config in design.configs:
         runs = runs_of(results, task, config)
-        score, steps = (f"{np.median([run[key] for run in runs]):,.0f}" for key in ("score", "env_steps"))
-        rows.append([config, score, _listed(runs, "score"), steps])
+        steps = np.median([run["env_steps"] for run in runs])
+        rows.append([config, f"{median_score(runs):,.0f}", _listed(runs, "score"), f"{steps:,.0f}"])
     return rows
 
 
